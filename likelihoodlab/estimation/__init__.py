@@ -1,0 +1,1 @@
+"""Point estimates, with the user's names and labels on them."""

@@ -1,0 +1,106 @@
+"""The labels of a result: how named arrays are laid end to end in one vector of entries."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.solvers.problem import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    shapes: dict[str, tuple[int, ...]]
+    # Dims and coords may be given for more names than are in use, or for fewer.
+    dims: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
+    coords: Mapping[str, Any] = field(default_factory=dict)
+    # The dims and coords that tell separate series apart. It has none for a single data set.
+    series: xr.DataArray = field(default_factory=lambda: xr.DataArray(0))
+
+    @classmethod
+    def of(cls, dataset: xr.Dataset, series: Iterable[str] = ()) -> "Layout":
+        """The layout of a dataset in which every variable begins with the `series` dims."""
+        series = list(series)
+        dims = {str(k): tuple(map(str, v.dims[len(series) :])) for k, v in dataset.items()}
+        shapes = {name: dataset[name].shape[len(series) :] for name in dims}
+        own = {dim for some in dims.values() for dim in some}
+        coords = {dim: dataset[dim].values for dim in own}
+        template = xr.DataArray(np.zeros([dataset.sizes[dim] for dim in series]), dims=series)
+        outer = {k: v for k, v in dataset.coords.items() if set(v.dims) <= set(series)}
+        return cls(shapes, dims, coords, template.assign_coords(outer))
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        ends = [0, *accumulate(int(np.prod(shape)) for shape in self.shapes.values())]
+        return {name: slice(ends[i], ends[i + 1]) for i, name in enumerate(self.shapes)}
+
+    @property
+    def size(self) -> int:
+        return sum(part.stop - part.start for part in self.slices.values())
+
+    def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> "Layout":
+        return replace(self, shapes=dict(shapes))
+
+    def axes(self, name: str, shape: tuple[int, ...] | None = None) -> dict[str, Any]:
+        """The labels along each dim of one variable."""
+        shape = self.shapes[name] if shape is None else shape
+        given = (*self.dims.get(name, ()), *[None] * len(shape))
+        dims = [d if d and d not in given[:i] else f"{name}_dim_{i}" for i, d in enumerate(given)]
+        return {
+            dim: _labels(self.coords.get(dim), length) for dim, length in zip(dims, shape, strict=False)
+        }
+
+    def labels_of(self, name: str, shape: tuple[int, ...] | None = None) -> list[str]:
+        """A name for each entry of one variable, such as `beta[age]`."""
+        axes = self.axes(name, shape).values()
+        return [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*axes)]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [label for name in self.shapes for label in self.labels_of(name)]
+
+    def per_series(self, values: Array) -> Any:
+        """One value for each series: a plain scalar for a single data set."""
+        if not self.series.ndim:
+            return np.asarray(values).item(0)
+        return self.series.copy(data=np.reshape(values, self.series.shape))
+
+    def dataset(
+        self,
+        entries: Array,
+        *,
+        before: Mapping[str, Any] | None = None,
+        after: Mapping[str, Any] | None = None,
+        **attrs: Any,
+    ) -> xr.Dataset:
+        """Label an array over (*before, series, entry, *after)."""
+        before, after = dict(before or {}), dict(after or {})
+        variables, coords = {}, {**before, **after, **self.series.coords}
+        for name, part in self.slices.items():
+            own = self.axes(name)
+            values = entries[(..., part, *[slice(None)] * len(after))]
+            shape = (*map(len, before.values()), *self.series.shape, *self.shapes[name])
+            dims = (*before, *self.series.dims, *own, *after)
+            variables[name] = dims, values.reshape((*shape, *map(len, after.values()))).copy()
+            coords |= own
+        return xr.Dataset(variables, coords, attrs)
+
+    def entries(self, dataset: xr.Dataset, *, before: int = 0, after: int = 0) -> Array:
+        """The inverse of `dataset`, given how many dims stand before and after."""
+        parts = []
+        for name in self.shapes:
+            values = dataset[name].values
+            outer = (*values.shape[:before], self.series.size, -1, *values.shape[values.ndim - after :])
+            parts.append(values.reshape(outer))
+        return np.concatenate(parts, axis=before + 1)
+
+
+def _labels(given: Any, length: int) -> Any:
+    if given is None or len(given) != length:
+        return np.arange(length)
+    # Tuples, as from a MultiIndex, cannot be saved.
+    return np.array([str(label) if isinstance(label, tuple) else label for label in given])

@@ -1,0 +1,149 @@
+"""The verdict on a fit in plain words: which parameter, why, and what the user can do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.solvers.climb import climb
+from likelihoodlab.solvers.problem import Array, Problem
+from likelihoodlab.solvers.solution import Fate, Solution
+
+_MOST_NAMES = 8
+# Half the 95% point of chi-squared with one degree of freedom.
+_NOTICEABLE_DROP = 1.92
+
+
+def listing(names: Sequence[str]) -> str:
+    """Names as in a sentence: "a, b and c"."""
+    names = list(dict.fromkeys(names))
+    if len(names) > _MOST_NAMES:
+        names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str:
+    """The message for a single solution."""
+    parameters = quantities.select(quantities.likelihood.parameters.blocks)
+    labels = np.array(parameters.layout.labels)
+    fates, values = parameters.fates(solution)[0], parameters(solution.x)[0]
+    ends = parameters(np.where(np.isnan(solution.ends[0]), solution.anchor, solution.ends[0]))
+    sentences = []
+    for fate in sorted(set(fates) - {Fate.REGULAR}, reverse=True):
+        which = fates == fate
+        sentences.append(_about(Fate(fate), labels[which], values[which], ends[:, which]))
+    if solution.spike.any():
+        sentences.append(_about_spike(parameters, solution))
+    if solution.stands[0]:
+        sentences += _about_flat_integers(parameters, problem, solution)
+    if fates.max() <= Fate.SINGULAR and fates.max() != Fate.BETWEEN_KINKS and not solution.spike.any():
+        sentences.insert(0, "A unique maximum, checked.")
+    return " ".join(sentences)
+
+
+def _about(fate: Fate, labels: Array, values: Array, ends: Array) -> str:
+    names, it = listing(list(labels)), "it" if len(labels) == 1 else "them"
+    pairs = list(zip(labels, values, strict=True))
+    settings = listing([f"{label} = {value:.6g}" for label, value in pairs])
+    limits = [f"{label} → {value:.6g}" for label, value in pairs if not np.isnan(value)]
+    spans = [
+        f"{label} from {min(span):.6g} to {max(span):.6g}"
+        for label, span in zip(labels, ends.T, strict=True)
+        if span[0] != span[1]
+    ]
+    match fate:
+        case Fate.NO_DATA:
+            return "The data are missing, too few or impossible under the model."
+        case Fate.UNKNOWN:
+            return (
+                f"The search could not confirm a maximum in {names}, so the values shown are only "
+                "the best that it saw. Give `initvals` nearer the answer, or simplify the model."
+            )
+        case Fate.COLLAPSED:
+            return (
+                f"No maximum exists: the likelihood grows without limit as "
+                f"{listing(limits) if limits else f'{names} approach a degenerate point'}, and no "
+                "interior maximum was found. The model can match some observations exactly, with "
+                "no spread. Check for constant or repeated data, or fix or bound the parameter."
+            )
+        case Fate.RUNAWAY:
+            return (
+                f"No finite maximum exists: the likelihood keeps rising as {listing(limits) if limits else names + ' run away'}. "
+                "Either the data favour the simpler model that this limit gives, or a predictor "
+                "separates the outcomes perfectly. Fit the limiting model, or report the finite "
+                'end of `interval(fit, method="profile")`.'
+            )
+        case Fate.FLAT if not spans:
+            return (
+                f"The data cannot identify {names}: the likelihood is flat along a direction that "
+                f"moves {it}, so the values shown are one maximum of many. Fix or remove a "
+                "parameter, or use `derive` for a combination that is identified."
+            )
+        case Fate.FLAT:
+            return (
+                f"The likelihood has a flat top: every {listing(spans)} is a maximum, so the data "
+                "cannot choose among them. The estimate is the midpoint. Report the whole interval."
+            )
+        case Fate.BETWEEN_KINKS:
+            return (
+                f"Every {listing(spans) if spans else names} is a maximum, as with the median of "
+                "an even sample. The estimate is the midpoint, and its errors and intervals hold."
+            )
+        case Fate.TIED:
+            other = listing([f"{a} = {b:.6g}" for a, b in zip(labels, ends[1], strict=True)])
+            return (
+                f"Separate maxima are equally high: one at {settings}, another at {other}. "
+                "Report both, or use a prior's support to rule one out."
+            )
+        case Fate.WALL:
+            return (
+                f"The maximum is at {settings}, an edge beyond which the data or a constraint "
+                f"would be impossible. Wald errors do not hold for {it}, nor does resampling rows "
+                "if the data set that edge. Use `interval(fit)`, which allows for the edge."
+            )
+        case Fate.EDGE:
+            return (
+                f"The maximum is at {settings}, on the edge of the range that the model allows. "
+                f"Wald errors do not hold for {it}, so use `interval(fit)`, which allows for the "
+                "edge. If a prior's bound set that edge by accident, widen the bound."
+            )
+        case Fate.SINGULAR:
+            return f"It has no curvature in {names}, so use profile intervals for {it}, not Wald."
+        case Fate.INTEGER:
+            return f"As {names} takes whole numbers only, use profile or bootstrap intervals."
+    return f"It lies on a corner in {names}, so errors come from the expected information."
+
+
+def _about_spike(parameters: Quantities, solution: Solution) -> str:
+    space, spike = parameters.likelihood.parameters.space, solution.spike[0]
+    depends, routes = parameters.depends_on(solution.anchor[0]), []
+    for j in np.flatnonzero(spike):
+        label = parameters.layout.labels[np.argmax(depends[:, j])]
+        end = space.upper[j] if spike[j] > 0 else space.lower[j]
+        is_scale = space.bounded[j] and (np.isinf(space.upper[j] - space.lower[j]) and spike[j] < 0)
+        routes.append(f"{label} → {end:.6g}" if is_scale or np.isfinite(end) else f"{label} nears an edge")
+    return (
+        f"No global maximum exists: the likelihood grows without limit as {' or '.join(routes)}, "
+        "where the density piles up on a single observation. Such a spike says nothing about the "
+        "population. The estimate is the best maximum away from it, which is the one to report."
+    )
+
+
+@np.errstate(all="ignore")
+def _about_flat_integers(parameters: Quantities, problem: Problem, solution: Solution) -> list[str]:
+    """How little is lost far above the estimate, for an integer that has no upper limit."""
+    space, x, sentences = problem.space, solution.anchor[0], []
+    for j in np.flatnonzero(space.integer & (solution.fate[0] == Fate.INTEGER) & (x > 0)):
+        far = np.floor(min(space.upper[j], 1000 * x[j]))
+        if far < 10 * x[j]:
+            continue
+        start = np.where(np.arange(space.size) == j, far, x)
+        drop = solution.value[0] - climb(problem, start[None]).value[0]
+        if drop < _NOTICEABLE_DROP:
+            label = parameters.layout.labels[np.argmax(parameters.coordinate == j)]
+            sentences.append(
+                f"The likelihood is nearly flat in {label}: at {label} = {far:.0f} its logarithm is "
+                f"only {drop:.2g} lower. So the data set no upper limit on {label}, and a small "
+                "change in one count can move the estimate far. Report the lower limit."
+            )
+    return sentences

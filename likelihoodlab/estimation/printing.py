@@ -1,0 +1,71 @@
+"""How results show themselves, in a terminal and in a notebook."""
+
+import html
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.solvers.problem import Array
+
+_WIDTH = 88
+_MOST_ROWS = 40
+
+
+class Table(NamedTuple):
+    title: str
+    index: Any
+    columns: Mapping[str, Any]
+    notes: Sequence[str]
+
+    @classmethod
+    def of_series(cls, title: str, layout: Layout, values: Array, note: str) -> "Table":
+        """The range of each entry over many series."""
+        with warnings.catch_warnings(action="ignore"):
+            spread = np.nanquantile(values, [0, 0.5, 1], axis=0, method="nearest")
+        columns = dict(zip(["lowest", "median", "highest"], spread, strict=True))
+        return cls(f"{title} over {dict(layout.series.sizes)}", layout.labels, columns, [note])
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns, index=self.index)
+
+
+class Printed:
+    """A result that prints as its `table`."""
+
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        table = self.table()
+        body = table.frame.to_string(float_format=number, na_rep="nan", max_rows=_MOST_ROWS)
+        return as_text(table.title, body, table.notes)
+
+    def _repr_html_(self) -> str:
+        table = self.table()
+        return as_html(table.title, table.frame.to_html(float_format=number, max_rows=_MOST_ROWS), table.notes)
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def as_text(title: str, body: str, notes: Sequence[str]) -> str:
+    return "\n".join(filter(None, [title, body, *(textwrap.fill(note, _WIDTH) for note in notes)]))
+
+
+def as_html(title: str, body: str, notes: Sequence[str]) -> str:
+    heading = f"<b>{html.escape(title)}</b>" if title else ""
+    paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes if note)
+    # The classes keep notebooks from reading a label with dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{body}{paragraphs}</div>'
+
+
+def count_statuses(statuses: Array) -> str:
+    names, counts = np.unique(statuses, return_counts=True)
+    return ", ".join(f"{counts[i]} {names[i]}" for i in np.argsort(-counts, kind="stable"))

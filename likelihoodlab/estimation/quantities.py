@@ -1,0 +1,160 @@
+"""What a fit reports: parameters, deterministics and derived values, as functions of a point."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.functions import Derived
+from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate, Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """The variables of `layout` are the chosen ones. `select` reaches all the others."""
+
+    likelihood: Likelihood
+    layout: Layout
+    derived: Mapping[str, Derived] = field(default_factory=dict)
+    # Single entries that were chosen by label, such as "beta[age]": their variable and position.
+    entries: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, **labels: Any) -> "Quantities":
+        reading = likelihood.reading
+        shapes = {name: block.shape for name, block in likelihood.parameters.blocks.items()}
+        shapes |= {name: () for name, graph in reading.deterministics.items() if graph.ndim == 0}
+        return cls(likelihood, Layout(shapes, reading.dims, reading.coords, **labels))
+
+    @property
+    def known(self) -> list[str]:
+        likelihood = self.likelihood
+        return [*likelihood.parameters.blocks, *likelihood.reading.deterministics, *self.derived]
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        if name in self.derived:
+            return self.derived[name].shape
+        if name in self.likelihood.parameters.blocks:
+            return self.likelihood.parameters.blocks[name].shape
+        return self.likelihood.deterministic(name, self.likelihood.reading.start).shape
+
+    def select(self, names: str | Iterable[str] | None, argument: str = "var_names") -> "Quantities":
+        if names is None:
+            return self
+        shapes, entries = {}, {}
+        for name in [names] if isinstance(names, str) else names:
+            if name in self.known:
+                shapes[name] = self._shape(name)
+                continue
+            whole = str(name).partition("[")[0]
+            labels = self.layout.labels_of(whole, self._shape(whole)) if whole in self.known else []
+            if name not in labels:
+                raise ModelError(
+                    f"`{argument}` names {name!r}, which is not in this result. "
+                    f"Choose from {labels[:20] or self.known}."
+                )
+            shapes[name], entries[name] = (), (whole, labels.index(name))
+        if not shapes:
+            raise ModelError(f"`{argument}` is empty. Choose from {self.known}.")
+        return replace(self, layout=self.layout.with_shapes(shapes), entries=entries)
+
+    def adding(self, functions: Mapping[str, Callable[..., Any]], x: Array) -> "Quantities":
+        """More quantities, each of which may use those before it. `x` is a typical point."""
+        grown = self
+        for name, function in functions.items():
+            values = _Values(grown, x[None])
+            derived = Derived.of(name, function, grown.known, lambda k, v=values: v[k][0])  # type: ignore[misc]
+            layout = grown.layout.with_shapes({**grown.layout.shapes, name: derived.shape})
+            grown = replace(grown, layout=layout, derived={**grown.derived, name: derived})
+        return grown
+
+    def __call__(self, x: Array) -> Array:
+        """The chosen entries at a batch of points, over (point, entry)."""
+        values = _Values(self, x)
+        return self._gather(lambda name: values[name].reshape(len(x), -1))
+
+    def _gather(self, of_variable: Callable[[str], Array]) -> Array:
+        parts = [
+            getitem(of_variable(self.entries[name][0]), (..., [self.entries[name][1]]))
+            if name in self.entries
+            else of_variable(name)
+            for name in self.layout.shapes
+        ]
+        return np.concatenate(parts, axis=-1)
+
+    def _of_blocks(self, of_block: Callable[[Any], Any], otherwise: float) -> Array:
+        blocks = self.likelihood.parameters.blocks
+        return self._gather(
+            lambda name: np.broadcast_to(
+                of_block(blocks[name]) if name in blocks else otherwise, self._shape(name)
+            ).ravel()
+        )
+
+    @cached_property
+    def coordinate(self) -> Array:
+        """The coordinate that each entry is, or -1 for an entry that is not simply one."""
+        slices = self.likelihood.parameters.slices
+        return self._of_blocks(
+            lambda b: np.r_[slices[b.name]].reshape(b.shape) if b.elementwise else -1, -1
+        )
+
+    @cached_property
+    def limits(self) -> Array:
+        """The known range of each entry, over (entry, end)."""
+        lower = self._of_blocks(lambda block: block.limits()[0], -np.inf)
+        return np.stack([lower, self._of_blocks(lambda block: block.limits()[1], np.inf)], axis=-1)
+
+    @np.errstate(all="ignore")
+    def depends_on(self, x: Array) -> Array:
+        """Which coordinates move each entry, over (entry, coordinate), judged near one point."""
+        space = self.likelihood.parameters.space
+        direct = self.coordinate[:, None] == np.arange(space.size)
+        if (self.coordinate >= 0).all():
+            return direct
+        x = np.where(space.bounded, np.clip(np.nan_to_num(x), -8, 8), np.nan_to_num(x))
+        step = np.where(space.integer, 1.0, 0.0137 * space.magnitude(x))
+        x = x + step * ~space.integer * np.sin(np.arange(1, space.size + 1))
+        values = self(np.concatenate([x[None], x + np.diag(step)]))
+        moved = ~(np.abs(values[1:] - values[0]) <= 1e-14 * np.abs(values[0]))
+        return np.where(self.coordinate[:, None] >= 0, direct, moved.T)
+
+    def fates(self, solution: Solution) -> Array:
+        """The worst fate among the coordinates that each entry rests on, over (problem, entry)."""
+        if not solution.fate.any():
+            return np.zeros((len(solution.x), self.layout.size), np.int8)
+        depends = self.depends_on(solution.anchor[0])
+        fates = solution.fate[:, None, :] * depends
+        worst = fates.max(axis=2)
+        # Weights that share a simplex with a zero weight are themselves still inside their range.
+        joint = self._of_blocks(lambda block: not block.elementwise, False).astype(bool)
+        if joint.any():
+            values = self(solution.x)
+            tied = np.diff(values, axis=1, prepend=np.nan) == 0
+            at_limit = np.any(values[:, :, None] == self.limits, axis=2) | tied | np.roll(tied, -1, 1)
+            inside = np.where(fates == Fate.EDGE, 0, fates).max(axis=2)
+            worst = np.where(joint & ~at_limit, inside, worst)
+        return worst
+
+
+class _Values(dict[str, Array]):
+    """Variables at a batch of points, each computed when it is first asked for."""
+
+    def __init__(self, quantities: Quantities, x: Array) -> None:
+        super().__init__(quantities.likelihood.parameters.values(x))
+        self.quantities, self.count = quantities, len(x)
+
+    def __missing__(self, name: str) -> Array:
+        likelihood = self.quantities.likelihood
+        if name in self.quantities.derived:
+            self[name] = self.quantities.derived[name](self, self.count)
+        else:
+            points = ({k: self[k][i] for k in likelihood.parameters.blocks} for i in range(self.count))
+            self[name] = np.array([likelihood.deterministic(name, point) for point in points])
+        return self[name]

@@ -1,0 +1,147 @@
+"""The result of a maximum-likelihood fit."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.estimation.messages import explain
+from likelihoodlab.estimation.printing import Printed, Table, count_statuses
+from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.problem import Array, Problem, subset
+from likelihoodlab.solvers.solution import Fate, Solution, Status
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Printed):
+    """A maximum-likelihood estimate and the verdict on it. `fit` makes one.
+
+    For many series, each scalar below is a DataArray over their dims.
+
+    Attributes
+    ----------
+    estimate : xarray.Dataset
+        The free parameters, scalar deterministics and derived quantities.
+    status : Status
+        What kind of maximum this is. Read `message` unless it is "ok".
+    message : str
+        The verdict in words.
+    log_likelihood, aic, bic : float
+    n_obs, n_parameters : int
+        The number of rows, and of free numbers. A simplex has one fewer than its length.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0])
+    >>> round(float(fit.estimate["lam"]), 6), fit.n_obs
+    (0.5, 3)
+    """
+
+    likelihood: Likelihood
+    quantities: Quantities
+    solution: Solution
+    # Of a single data set: other maxima, and points with the same density. See `solvers.search`.
+    rivals: Array
+    twins: Array
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, quantities: Quantities, solution: Solution) -> "Fit":
+        return cls(likelihood, quantities, solution, solution.x[:0], solution.x[:0])
+
+    @property
+    def layout(self) -> Layout:
+        return self.quantities.layout
+
+    @property
+    def problem(self) -> Problem:
+        return self.likelihood.problem
+
+    def select(self, var_names: Any, argument: str = "var_names") -> "Fit":
+        """The same fit, reporting only the named quantities."""
+        return self if var_names is None else replace(self, quantities=self.quantities.select(var_names, argument))
+
+    def take(self, which: Array | list[int]) -> "Fit":
+        """Some of the series, by position, without their labels."""
+        if len(self.solution.x) == 1:
+            return self
+        return self.with_batch(self.likelihood.take(which), subset(self.solution, which))
+
+    def with_batch(self, likelihood: Likelihood, solution: Solution) -> "Fit":
+        """The same quantities for other data sets."""
+        series = xr.DataArray(np.zeros(len(solution.x)), dims="series")
+        layout = replace(self.layout, series=series)
+        return Fit.of(likelihood, replace(self.quantities, layout=layout), solution)
+
+    def require_one_series(self, action: str) -> None:
+        if self.layout.series.size > 1:
+            raise ModelError(f"{action} needs a fit to one data set. Fit one series without `dim=`.")
+
+    @cached_property
+    def fates(self) -> Array:
+        return self.quantities.fates(self.solution)
+
+    @cached_property
+    def values(self) -> Array:
+        """The estimate, over (series, entry)."""
+        values = self.quantities(self.solution.x)
+        # An edge that an observation sets is that observation, to the last digit.
+        for i, k in np.argwhere((self.fates == Fate.WALL) | (self.fates == Fate.KINK)):
+            data = np.concatenate([[], *(a[i % len(a)].ravel() for a in self.likelihood.data)])
+            near = data[np.abs(data - values[i, k]) <= 1e-13 * np.abs(values[i, k])]
+            values[i, k] = near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
+        return values
+
+    @property
+    def estimate(self) -> xr.Dataset:
+        return self.layout.dataset(self.values)
+
+    @property
+    def status(self) -> Any:
+        status = self.layout.per_series(self.solution.status)
+        return Status(status) if isinstance(status, str) else status
+
+    @cached_property
+    def message(self) -> str:
+        if self.layout.series.ndim:
+            return f"Of {self.layout.series.size} series, {count_statuses(self.solution.status)}."
+        return explain(self.quantities, self.problem, self.solution)
+
+    @property
+    def log_likelihood(self) -> Any:
+        return self.layout.per_series(self.solution.value)
+
+    @property
+    def n_obs(self) -> Any:
+        return self.layout.per_series(self.likelihood.n_obs.round().astype(int))
+
+    @property
+    def n_parameters(self) -> int:
+        return self.likelihood.parameters.space.size
+
+    def _criterion(self, penalty: Any) -> Any:
+        value = np.where(self.solution.stands, self.solution.value, np.nan)
+        return self.layout.per_series(penalty * self.n_parameters - 2 * value)
+
+    @property
+    def aic(self) -> Any:
+        return self._criterion(2.0)
+
+    @property
+    def bic(self) -> Any:
+        return self._criterion(np.log(np.maximum(self.likelihood.n_obs, 1)))
+
+    def table(self) -> Table:
+        title = f"Maximum-likelihood fit: {self.status}"
+        if self.layout.series.ndim:
+            return Table.of_series("Maximum-likelihood fits", self.layout, self.values, self.message)
+        facts = (
+            f"{self.n_obs} rows, log-likelihood {self.log_likelihood:.4f}, "
+            f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
+        )
+        return Table(title, self.layout.labels, {"estimate": self.values[0]}, [facts, self.message])

@@ -1,0 +1,149 @@
+"""Copy, tidy and evaluate PyTensor graphs without compiling them or touching the user's."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor import scalar as ps
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.type import TensorType
+
+_NARROW_FLOATS = ("float16", "float32")
+
+
+def scalar_op(variable: Variable) -> Any:
+    """The scalar operation that computes this variable element by element, if one does."""
+    op = variable.owner.op if variable.owner else None
+    return op.scalar_op if isinstance(op, Elemwise) else None
+
+
+def dependants(outputs: Iterable[Variable], sources: Iterable[Variable]) -> set[Variable]:
+    """The sources, and every variable on the way to the outputs that is computed from them."""
+    found = set(sources)
+    for node in toposort(list(outputs), blockers=found):
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def sources_of(output: Variable, candidates: Iterable[Variable]) -> list[Variable]:
+    """The candidates from which the output is computed, looking no further back than them."""
+    candidates = list(candidates)
+    found = set(ancestors([output], blockers=candidates))
+    return [candidate for candidate in candidates if candidate in found]
+
+
+def snapshot(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -> list[Variable]:
+    """A copy of the graph in double precision, with its data frozen and its subgraphs inlined.
+
+    PyMC's parameter checks become switches to -inf. JAX would otherwise drop them.
+    """
+    memo = dict(replace)
+
+    def copy_of(variable: Variable) -> Variable:
+        if variable not in memo:
+            memo[variable] = _frozen(variable)
+        return memo[variable]
+
+    for node in toposort(list(outputs), blockers=list(replace)):
+        copies = _copy_node(node, [copy_of(variable) for variable in node.inputs])
+        for old, new in zip(node.outputs, copies, strict=True):
+            memo.setdefault(old, new)
+    return [copy_of(output) for output in outputs]
+
+
+def _frozen(leaf: Variable) -> Variable:
+    if not isinstance(leaf.type, TensorType):
+        is_data = isinstance(leaf, SharedVariable) and hasattr(leaf.type, "dtype")
+        return leaf.type.make_constant(leaf.get_value()) if is_data else leaf
+    dtype = "float64" if leaf.dtype in _NARROW_FLOATS else leaf.dtype
+    if isinstance(leaf, SharedVariable):
+        return pt.constant(np.array(leaf.get_value(), dtype=dtype))
+    if isinstance(leaf, Constant):
+        return pt.constant(np.array(leaf.data, dtype=dtype))
+    return leaf
+
+
+def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    op = node.op
+    if isinstance(op, CheckParameterValue):
+        holds = pt.all([pt.as_tensor(condition) for condition in inputs[1:]])
+        return [pt.switch(holds, inputs[0], np.float64(-np.inf))]
+    if isinstance(op, CheckAndRaise):
+        return [inputs[0]]
+    if isinstance(op, OpFromGraph):
+        return snapshot(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+    if isinstance(op, Elemwise) and node.outputs[0].dtype in _NARROW_FLOATS:
+        wide = [x if x.dtype == "bool" else x.astype("float64") for x in inputs]
+        if isinstance(op.scalar_op, ps.Cast):
+            return [inputs[0].astype("float64")]
+        return list(op.make_node(*wide).outputs)
+    if isinstance(op, HasInnerGraph) or getattr(op, "itypes", None):
+        # These were built for exact types, so give them what they had.
+        pairs = zip(node.inputs, inputs, strict=True)
+        return list(node.clone_with_new_inputs([_as_type_of(*pair) for pair in pairs]).outputs)
+    return list(node.clone_with_new_inputs(inputs, strict=False).outputs)
+
+
+def _as_type_of(old: Variable, new: Variable) -> Variable:
+    if not isinstance(old.type, TensorType):
+        return new
+    return new.astype(old.dtype)
+
+
+def node_function(node: Apply) -> Callable[..., list[Any]]:
+    """One node as a function of NumPy arrays, through the operation's Python implementation."""
+    storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
+    computed = {variable: [True] for variable in storage}
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
+
+    def run(*values: Any) -> list[Any]:
+        for variable, value in zip(node.inputs, values, strict=True):
+            storage[variable][0] = value
+        for output in node.outputs:
+            storage[output][0] = None
+        thunk()
+        return [storage[output][0] for output in node.outputs]
+
+    return run
+
+
+class Interpreter:
+    """Evaluates a graph with NumPy, for work too small to repay compiling it."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        nodes = toposort(self.outputs, blockers=self.inputs)
+        self._steps = [(node, node_function(node)) for node in nodes]
+
+    def __call__(self, *values: Any) -> list[Any]:
+        known = {
+            variable: np.asarray(value, variable.dtype) if hasattr(variable, "dtype") else value
+            for variable, value in zip(self.inputs, values, strict=True)
+        }
+
+        def value_of(variable: Variable) -> Any:
+            if variable in known:
+                return known[variable]
+            return variable.data if isinstance(variable, Constant) else variable.get_value()
+
+        with np.errstate(all="ignore"):
+            for node, run in self._steps:
+                results = run(*map(value_of, node.inputs))
+                for output, result in zip(node.outputs, results, strict=True):
+                    known.setdefault(output, result)
+        return [value_of(output) for output in self.outputs]
+
+
+def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Any]:
+    return Interpreter(list(values), outputs)(*values.values())

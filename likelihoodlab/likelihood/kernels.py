@@ -1,0 +1,169 @@
+"""Compiled batches of a row-wise function: its values, gradients and curvature.
+
+Each kernel is compiled for one number of lanes, and a batch of any size is fed through it in
+pieces. So the size of a batch never causes a compilation, and never changes a result.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab.likelihood.differences import differentiate
+from likelihoodlab.solvers.problem import Array, Data, Local, is_shared, pick
+
+# (x, data, constants, with_errors) -> the value of each row, and its rounding error if asked for
+RowFunction = Callable[[Any, Any, Any, bool], tuple[Any, Any]]
+
+# Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
+_ENTRIES_PER_CALL = 2**15
+_MOST_LANES = 128
+_UNIT_ROUNDOFF = np.finfo(float).eps / 2
+# What JAX raises for a function that it can evaluate but not differentiate.
+_NO_DERIVATIVE = (NotImplementedError, ValueError, TypeError)
+
+
+def _total(rows: Any, weights: Any) -> Any:
+    # A row of weight zero may be -inf.
+    return jnp.sum(jnp.where(weights > 0, rows, 0.0) * weights)
+
+
+class Kernels:
+    """The weighted sum of a row function, for a batch of points, weights and data.
+
+    Weights and each array of `data` have a leading axis with one entry for each point, or one
+    entry for all. Where JAX gives no derivative, finite differences stand in.
+    """
+
+    def __init__(
+        self, function: RowFunction, constants: Sequence[Any], n_rows: int, bounded: Array
+    ) -> None:
+        self._function, self._constants = function, tuple(constants)
+        self._n_rows, self._bounded = n_rows, bounded
+        self._compiled: dict[tuple[str, tuple[bool, ...]], Callable[..., Any]] = {}
+        self._without_derivative: set[str] = set()
+
+    def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        """The totals and their rounding errors. An undefined total is -inf."""
+        total, error = self._run(self._values, 1, (x, weights), data, keep=(0, 1))
+        usable = np.isfinite(total)
+        error = np.where(usable & np.isfinite(error), error * _UNIT_ROUNDOFF, 0.0)
+        return np.where(usable, total, -np.inf), error
+
+    def rows(self, x: Array, data: Data) -> Array:
+        return self._run(self._values, 1, (x, np.ones((1, self._n_rows))), data, keep=(2,))[0]
+
+    def gradients(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        """The totals and their gradients."""
+        exact = self._differentiated(self._gradients, 1, (x, weights), data, keep=(0, 1))
+        if exact is not None:
+            return exact[0], exact[1]
+        basis = np.eye(x.shape[1])[None]
+        gradient = self._by_differences(x, basis, weights, data, second=False)[0]
+        return self.values(x, weights, data)[0], gradient
+
+    def local(self, x: Array, basis: Array, weights: Array, data: Data) -> Local:
+        """Derivatives of the totals along the columns of `basis`."""
+        return Local(*self._second_order(x, basis, weights, data, keep=(0, 1, 2)))
+
+    def scores(self, x: Array, weights: Array, data: Data) -> Array:
+        """The gradient of each row, over (point, row, coordinate)."""
+        basis = np.eye(x.shape[1])[None]
+        return self._second_order(x, basis, weights, data, keep=(0, 3))[1].swapaxes(1, 2)
+
+    def _second_order(
+        self, x: Array, basis: Array, weights: Array, data: Data, keep: tuple[int, ...]
+    ) -> list[Array]:
+        parts = self._differentiated(self._local, x.shape[1], (x, basis, weights), data, keep)
+        if parts is None:
+            approximate = self._by_differences(x, basis, weights, data, second=1 in keep)
+            return [approximate[i] for i in keep]
+        finite = [np.isfinite(part.reshape(len(x), -1)).all(axis=1) for part in parts]
+        if (spoilt := np.flatnonzero(~np.all(finite, axis=0))).size:
+            approximate = self._by_differences(
+                x[spoilt],
+                np.asarray(pick(basis, spoilt)),
+                pick(weights, spoilt),
+                tuple(pick(array, spoilt) for array in data),
+                second=1 in keep,
+            )
+            for part, i in zip(parts, keep, strict=True):
+                part[spoilt] = approximate[i]
+        return parts
+
+    def _by_differences(
+        self, x: Array, basis: Array, weights: Array, data: Data, second: bool
+    ) -> tuple[Array, Array, Array, Array]:
+        rows = partial(self.rows, data=data)
+        return differentiate(rows, x, basis, np.asarray(weights), self._bounded, second=second)
+
+    def _differentiated(
+        self,
+        kernel: Callable[..., Any],
+        width: int,
+        arguments: tuple[Array, ...],
+        data: Data,
+        keep: tuple[int, ...],
+    ) -> list[Array] | None:
+        if kernel.__name__ not in self._without_derivative:
+            try:
+                return self._run(kernel, width, arguments, data, keep)
+            except _NO_DERIVATIVE:
+                self._without_derivative.add(kernel.__name__)
+        return None
+
+    def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        rows, errors = self._function(x, data, constants, True)
+        return _total(rows, weights), _total(errors, weights), rows
+
+    def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        return jax.value_and_grad(
+            lambda x: _total(self._function(x, data, constants, False)[0], weights)
+        )(x)
+
+    def _local(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
+        def total(x: Any) -> tuple[Any, Any]:
+            rows = self._function(x, data, constants, False)[0]
+            return _total(rows, weights), rows
+
+        def along(direction: Any) -> Any:
+            return jax.jvp(jax.grad(total, has_aux=True), (x,), (direction,))
+
+        # Differentiating along the basis, rather than rotating a finished Hessian, keeps the
+        # small eigenvalues of an ill-conditioned model.
+        (gradient, _), (turning, scores) = jax.vmap(along, 1, (None, 0))(basis)
+        scores = jnp.where(weights > 0, scores, 0.0)
+        return gradient @ basis, turning @ basis, (scores * weights) @ scores.T, scores
+
+    def _run(
+        self,
+        kernel: Callable[..., Any],
+        width: int,
+        arguments: tuple[Array, ...],
+        data: Data,
+        keep: tuple[int, ...],
+    ) -> list[Array]:
+        count = len(arguments[0])
+        lanes = int(np.clip(_ENTRIES_PER_CALL // max(self._n_rows * width, 1), 1, _MOST_LANES))
+        per_lane = tuple(not is_shared(array) for array in data)
+        key = (kernel.__name__, per_lane)
+        if key not in self._compiled:
+            data_axes = tuple(0 if own else None for own in per_lane)
+            self._compiled[key] = jax.jit(jax.vmap(kernel, (None, data_axes, *[0] * len(arguments))))
+        fixed = [np.repeat(a, lanes, axis=0) if is_shared(a) else None for a in arguments]
+        pieces: list[list[Array]] = [[] for _ in keep]
+        for first in range(0, max(count, 1), lanes):
+            index: slice | Array = slice(first, first + lanes)
+            if first + lanes > count:
+                index = np.minimum(np.arange(first, first + lanes), count - 1)
+            outputs = self._compiled[key](
+                self._constants,
+                tuple(array[0] if is_shared(array) else array[index] for array in data),
+                *(a[index] if same is None else same for a, same in zip(arguments, fixed, strict=True)),
+            )
+            for piece, i in zip(pieces, keep, strict=True):
+                piece.append(np.asarray(outputs[i]))
+        return [np.concatenate(piece)[:count] for piece in pieces]

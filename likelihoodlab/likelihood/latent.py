@@ -1,0 +1,96 @@
+"""Refuse latent variables, which must be integrated out and not maximised over."""
+
+from collections.abc import Collection
+
+import numpy as np
+from pytensor import scalar as ps
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.math import Dot
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.graphs import Interpreter, dependants, scalar_op
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.parameters import Block
+from likelihoodlab.solvers.problem import Array
+
+
+def refuse_latent_variables(likelihood: Likelihood, declared: Collection[str]) -> None:
+    """Raise for the first vector that looks latent and is not declared a fixed effect."""
+    for name, block in likelihood.parameters.blocks.items():
+        if name in declared or np.prod(block.shape) < 2:
+            continue
+        if parents := likelihood.reading.hyperparameters[name]:
+            reason = f"its prior depends on the free {', '.join(map(repr, parents))}"
+        elif _has_entry_for_each_row(likelihood, block):
+            reason = "it has an entry for each row of the data"
+        elif _is_scaled_freely(likelihood, block):
+            reason = "it is identified only up to a free scale, as a non-centred effect is"
+        else:
+            continue
+        raise ModelError(
+            f"{name!r} looks like a latent variable: {reason}. Maximising over a latent variable "
+            "gives a wrong answer, so integrate it out of the model. If its entries are fixed "
+            f'effects to be estimated, say so with `parameters=["{name}"]`.'
+        )
+
+
+def _generic_point(likelihood: Likelihood) -> Array:
+    """A point near the default start, without its zeros and ties."""
+    start, space = likelihood.default_start, likelihood.parameters.space
+    shift = np.random.default_rng(0).uniform(0.01, 0.1, space.size)
+    return np.where(space.integer, start, start + shift)
+
+
+def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
+    reading = likelihood.reading
+    lengths = {length for group in likelihood.rows.groups for length in (group.length, len(group.rows))}
+    independent = block.shape[: max(reading.batch_ndim[block.name], block.elementwise)]
+    if (lengths - {1}).isdisjoint(independent):
+        return False
+    # Three coefficients for three rows are a coincidence: each of them moves every row.
+    x, space = _generic_point(likelihood), likelihood.parameters.space
+    moved, last = x.copy(), likelihood.parameters.slices[block.name].stop - 1
+    moved[last] += -1 if space.integer[last] and x[last] == space.upper[last] else 1
+    densities = Interpreter(reading.inputs, reading.densities)
+    before, after = (densities(*likelihood.parameters.values(at).values(), *reading.data) for at in (x, moved))
+    return all(np.mean(a != b) <= 0.5 for a, b in zip(before, after, strict=True))
+
+
+def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
+    """Whether smaller variables can undo a stretch of the vector, row by row."""
+    reading, parameters = likelihood.reading, likelihood.parameters
+    inputs = dict(zip(parameters.blocks, reading.parameters, strict=True))
+    scales = [
+        name for name, other in parameters.blocks.items()
+        if other is not block and other.lower.size <= block.lower.size
+    ]  # fmt: skip
+    from_vector = dependants(reading.densities, [inputs[block.name]])
+    from_scales = dependants(reading.densities, [inputs[name] for name in scales]) - from_vector
+    multiplied = any(
+        not from_vector.isdisjoint(v.owner.inputs) and not from_scales.isdisjoint(v.owner.inputs)
+        for v in ancestors(reading.densities)
+        if v.owner
+        and (
+            isinstance(scalar_op(v), ps.Mul | ps.TrueDiv)
+            or isinstance(getattr(v.owner.op, "core_op", v.owner.op), Dot)
+        )
+    )
+    own = parameters.slices[block.name]
+    others = [i for name in scales for i in range(parameters.space.size)[parameters.slices[name]]]
+    if not multiplied or parameters.space.bounded[own].any() or likelihood.rows.size <= len(others) + 1:
+        return False
+    x = _generic_point(likelihood)
+    if not np.isfinite(likelihood.problem.values(x[None])[0][0]):
+        return False
+    scores = likelihood.problem.scores(x[None])[0]
+    stretch, rest = scores[:, own] @ x[own], scores[:, others]
+    if not np.isfinite(scores).all() or not stretch.any():
+        return False
+    with np.errstate(all="ignore"):
+        # Rows are levelled first, so that no single large score passes for all of them.
+        size = np.maximum(np.abs(stretch), 1e-300)[:, None]
+        rest = np.nan_to_num(rest / size, posinf=0, neginf=0)[stretch != 0]
+        rest = rest / np.maximum(np.abs(rest).max(axis=0), 1e-300)
+    signs = np.sign(stretch[stretch != 0])
+    residual = signs - rest @ np.linalg.lstsq(rest, signs)[0]
+    return bool(np.abs(residual).max() < 1e-9)

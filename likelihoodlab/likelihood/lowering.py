@@ -1,0 +1,207 @@
+"""Run a PyTensor graph inside a JAX trace, one node at a time.
+
+PyTensor supplies the JAX form of each operation. Walking the graph ourselves lets us keep shapes
+static, call back into Python for operations that JAX lacks, and keep NaN out of derivatives.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor import scalar as ps
+from pytensor.compile.mode import get_mode
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.tensor.shape import Shape, Shape_i
+
+from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
+from likelihoodlab.likelihood.rounding import rounding_error
+
+jax.config.update("jax_enable_x64", True)
+
+# Constants with more entries are passed as arguments, because XLA is slow to compile them in.
+_LARGEST_INLINE_CONSTANT = 64
+
+# PyTensor lowers these only through TensorFlow Probability, or not in every release.
+_SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
+    ps.Erfcx: jax.scipy.special.erfcx,
+    ps.Erfcinv: lambda x: -jax.scipy.special.ndtri(x / 2) / np.sqrt(2),
+}
+_ALWAYS_FINITE_SLOPE = (
+    ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Identity, ps.Second, ps.Cast, ps.Abs, ps.Sign,
+)  # fmt: skip
+
+
+class Program:
+    """A stabilised graph as a function that JAX can trace.
+
+    `inputs` begin with `n_varying` variables, the ones by which the outputs are differentiated.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], n_varying: int
+    ) -> None:
+        graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
+            self._steps = [(node, _jax_form(node)) for node in graph.toposort()]
+        self._inputs, self._outputs = graph.inputs, graph.outputs
+        self._varying = dependants(graph.outputs, graph.inputs[:n_varying])
+        leaves = dict.fromkeys(v for node, _ in self._steps for v in node.inputs)
+        self._large = [variable for variable in leaves if _is_large_constant(variable)]
+        self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
+
+    def __call__(self, inputs: Sequence[Any], constants: Sequence[Any]) -> list[Any]:
+        return self._run(inputs, constants, with_errors=False)[0]
+
+    def with_errors(
+        self, inputs: Sequence[Any], constants: Sequence[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """The outputs, and a bound on the rounding error of each in units of the precision."""
+        return self._run(inputs, constants, with_errors=True)
+
+    def _run(
+        self, inputs: Sequence[Any], constants: Sequence[Any], with_errors: bool
+    ) -> tuple[list[Any], list[Any]]:
+        known = dict(zip([*self._inputs, *self._large], [*inputs, *constants], strict=True))
+        errors: dict[Variable, Any] = {}
+
+        def value_of(variable: Variable) -> Any:
+            return known[variable] if variable in known else variable.data
+
+        for node, function in self._steps:
+            values = [value_of(variable) for variable in node.inputs]
+            varying = [variable in self._varying for variable in node.inputs]
+            results = _apply(node, function, values, varying, protect=not with_errors)
+            known.update(zip(node.outputs, results, strict=True))
+            if with_errors and function is not None and any(varying) and len(results) == 1:
+                incoming = [errors.get(variable) for variable in node.inputs]
+                errors[node.out] = rounding_error(node, function, values, incoming, results[0])
+        outputs = [jnp.asarray(value_of(output)) for output in self._outputs]
+        bounds = [errors.get(output) for output in self._outputs]
+        pairs = zip(outputs, bounds, strict=True)
+        return outputs, [jnp.abs(output) if bound is None else bound for output, bound in pairs]
+
+
+def _is_large_constant(variable: Variable) -> bool:
+    # A boolean mask decides a shape, so it has to stay concrete.
+    return (
+        isinstance(variable, Constant)
+        and isinstance(variable.data, np.ndarray)
+        and variable.data.size > _LARGEST_INLINE_CONSTANT
+        and variable.data.dtype != bool
+    )
+
+
+def _jax_form(node: Apply) -> Callable[..., Any] | None:
+    operation = scalar_op(node.outputs[0])
+    if type(operation) in _SPECIAL_FUNCTIONS:
+        return _SPECIAL_FUNCTIONS[type(operation)]
+    try:
+        return jax_funcify(operation or node.op, node=node)
+    except (NotImplementedError, AttributeError, ImportError):
+        return None
+
+
+def _apply(
+    node: Apply,
+    function: Callable[..., Any] | None,
+    values: list[Any],
+    varying: list[bool],
+    protect: bool,
+) -> Sequence[Any]:
+    if isinstance(node.op, Shape):
+        return [np.array(np.shape(values[0]), dtype="int64")]
+    if isinstance(node.op, Shape_i):
+        return [np.array(np.shape(values[0])[node.op.i], dtype="int64")]
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
+        try:
+            with np.errstate(all="ignore"):
+                return node_function(node)(*values)
+        except NotImplementedError:
+            pass
+    if function is None:
+        return _call_back(node, values)
+    if protect and any(varying) and _can_spoil_slope(node):
+        values = _hold_singular_entries(node, function, values, varying)
+    try:
+        results = function(*values)
+    except NotImplementedError:
+        return _call_back(node, values)
+    return results if len(node.outputs) > 1 else [results]
+
+
+def _can_spoil_slope(node: Apply) -> bool:
+    operation = scalar_op(node.outputs[0])
+    return (
+        operation is not None
+        and len(node.outputs) == 1
+        and node.out.dtype == "float64"
+        and not isinstance(operation, _ALWAYS_FINITE_SLOPE)
+    )
+
+
+def _hold_singular_entries(
+    node: Apply, function: Callable[..., Any], values: list[Any], varying: list[bool]
+) -> list[Any]:
+    """Stop derivatives at the entries where this operation has no finite slope.
+
+    Such entries sit in branches that a switch discards, or in rows of weight zero. Reverse-mode
+    differentiation would multiply their infinite slope by zero, and spread the NaN everywhere.
+    """
+    operation = scalar_op(node.out)
+    held = [jax.lax.stop_gradient(value) for value in values]
+    regular = jnp.isfinite(function(*held))
+    if not isinstance(operation, ps.Mul | ps.Sqr | ps.Log | ps.Log1p):
+        for value in held:
+            regular &= jnp.isfinite(value)
+    if isinstance(operation, ps.Sqrt):
+        regular &= held[0] != 0
+    if isinstance(operation, ps.Pow):
+        regular &= (held[0] != 0) | (held[1] >= 2)
+    triples = zip(values, held, varying, strict=True)
+    return [jax.lax.select(*jnp.broadcast_arrays(regular, v, h)) if on else v for v, h, on in triples]
+
+
+def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
+    """Run an operation in Python from compiled code. JAX cannot differentiate through this."""
+    run = node_function(node)
+    traced = [i for i, value in enumerate(values) if isinstance(value, jax.Array)]
+
+    def attempt(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        arguments = list(values)
+        for position, array in zip(traced, arrays, strict=True):
+            arguments[position] = np.array(array)
+        with np.errstate(all="ignore"):
+            return [np.asarray(result) for result in run(*arguments)]
+
+    if all(None not in output.type.shape for output in node.outputs):
+        shapes = [output.type.shape for output in node.outputs]
+    else:
+        shapes = [r.shape for r in attempt([np.ones(values[i].shape, values[i].dtype) for i in traced])]
+    kinds = [jax.ShapeDtypeStruct(s, v.dtype) for s, v in zip(shapes, node.outputs, strict=True)]
+
+    def over_lanes(*arguments: Any) -> list[np.ndarray]:
+        arrays = [np.asarray(argument) for argument in arguments]
+        lanes = arrays[0].shape[: arrays[0].ndim - values[traced[0]].ndim]
+        results = [np.empty((*lanes, *kind.shape), kind.dtype) for kind in kinds]
+        previous: list[np.ndarray] = []
+        for lane in np.ndindex(lanes):
+            current = [array[lane] for array in arrays]
+            # Idle lanes repeat their neighbour, and need no second call.
+            if not previous or not all(map(np.array_equal, previous, current)):
+                try:
+                    outputs: Sequence[Any] = attempt(current)
+                except (ValueError, ArithmeticError):
+                    outputs = [np.nan if kind.dtype.kind == "f" else 0 for kind in kinds]
+            for result, output in zip(results, outputs, strict=True):
+                result[lane] = output
+            previous = current
+        return results
+
+    arguments = [values[i] for i in traced]
+    return jax.pure_callback(over_lanes, kinds, *arguments, vmap_method="broadcast_all")

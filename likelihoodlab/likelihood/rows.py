@@ -1,0 +1,118 @@
+"""Which entries of a model's log densities make up each row of its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.solvers.problem import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An observed variable or a likelihood potential."""
+
+    name: str
+    # The shape and dims of its log density, with any missing entries put back.
+    shape: tuple[int, ...]
+    dims: tuple[str | None, ...]
+    # Which entries were observed, if some were not.
+    present: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Terms whose rows are resampled together."""
+
+    names: tuple[str, ...]
+    dim: str | None
+    # Its rows among those of the whole model, and where each lies along `dim`.
+    rows: Array
+    positions: Array
+    length: int
+
+
+class Rows:
+    """The rows of all terms, group after group."""
+
+    def __init__(self, terms: Sequence[Term], row_dim: str | None) -> None:
+        known = sorted({dim for term in terms for dim in term.dims if dim is not None})
+        if row_dim is not None and row_dim not in known:
+            raise ModelError(
+                f"`row_dim={row_dim!r}` is not a dim of any observed variable's log density. "
+                + (f"Choose from {known}." if known else "Name the rows with `dims=` in the model.")
+            )
+        self.terms = list(terms)
+        self.axes = [term.dims.index(row_dim) if row_dim and row_dim in term.dims else 0 for term in terms]
+        members: dict[Any, list[int]] = {}
+        for i, (term, axis) in enumerate(zip(terms, self.axes, strict=True)):
+            members.setdefault((term.dims[axis] if term.shape else None) or i, []).append(i)
+        self.groups: list[Group] = []
+        self._members = list(members.values())
+        self._row_of_entry: dict[int, Array] = {}
+        self.size = 0
+        for key, indices in members.items():
+            self._add_group(key if isinstance(key, str) else None, indices)
+
+    def _add_group(self, dim: str | None, indices: list[int]) -> None:
+        first = self.terms[indices[0]]
+        length = first.shape[self.axes[indices[0]]] if first.shape else 1
+        places = {
+            i: np.nonzero(present)[self.axes[i]]
+            for i in indices
+            if (present := self.terms[i].present) is not None
+        }
+        positions = np.arange(length)
+        if len(places) == len(indices):
+            positions = np.unique(np.concatenate(list(places.values())))
+        self._row_of_entry |= {i: np.searchsorted(positions, at) for i, at in places.items()}
+        names = tuple(self.terms[i].name for i in indices)
+        rows = self.size + np.arange(len(positions))
+        self.groups.append(Group(names, dim, rows, positions, length))
+        self.size += len(rows)
+
+    def gather(self, densities: Sequence[Any]) -> Any:
+        """Sum the terms' log densities into rows, inside a JAX trace."""
+        parts = [
+            sum(self._by_row(i, densities[i], len(group.rows)) for i in members)
+            for group, members in zip(self.groups, self._members, strict=True)
+        ]
+        return jnp.concatenate(parts)
+
+    def _by_row(self, i: int, density: Any, count: int) -> Any:
+        if i in self._row_of_entry:
+            entries = density.reshape(len(self._row_of_entry[i]), -1).sum(axis=1)
+            return jnp.zeros(count).at[self._row_of_entry[i]].add(entries)
+        density = jnp.broadcast_to(density, self.terms[i].shape or (1,))
+        return jnp.moveaxis(density, self.axes[i], 0).reshape(count, -1).sum(axis=1)
+
+    def of_entries(self, i: int, shape: tuple[int, ...]) -> Array:
+        """The row of each entry of an array that lines up with term `i`, or -1 if it does not."""
+        group = next(g for g, members in zip(self.groups, self._members, strict=True) if i in members)
+        rows, axis = group.rows, self.axes[i]
+        if i in self._row_of_entry:
+            rows, axis = rows[self._row_of_entry[i]], 0
+        if len(shape) <= axis or shape[axis] != len(rows):
+            return np.full(shape, -1)
+        return np.broadcast_to(rows.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+
+    def why_not_exchangeable(self) -> str | None:
+        """Why rows can neither be resampled nor treated as independent, if they cannot."""
+        for group in self.groups:
+            if len(group.rows) == 1:
+                return (
+                    f"{group.names[0]!r} has a single row, as a time series or a scalar potential "
+                    "does. Write its log density with one entry for each observation"
+                )
+        for i, a in enumerate(self.groups):
+            for b in self.groups[:i]:
+                if a.length == b.length and None in (a.dim, b.dim):
+                    return (
+                        f"{b.names[0]!r} and {a.names[0]!r} both have {a.length} rows, which may "
+                        "or may not be paired. Give them the same `dims=` if they are, and "
+                        "different `dims=` if they are not"
+                    )
+        return None

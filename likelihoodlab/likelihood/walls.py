@@ -1,0 +1,89 @@
+"""Compile the places where a likelihood ends or has a corner, for the solvers that need them."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab.likelihood.graphs import dependants, evaluate
+from likelihoodlab.likelihood.kernels import Kernels
+from likelihoodlab.likelihood.lowering import Program
+from likelihoodlab.likelihood.parameters import Parameters
+from likelihoodlab.likelihood.reading import Reading
+from likelihoodlab.likelihood.rows import Rows
+from likelihoodlab.likelihood.surfaces import breaches, corners
+
+# Stands in for an infinite or undefined distance, which has no slope.
+_OUT_OF_REACH = 1e300
+
+
+class CompiledWalls:
+    """Every surface as one entry of a vector function. See `solvers.problem.Walls`."""
+
+    def __init__(self, reading: Reading, parameters: Parameters, rows: Rows) -> None:
+        self._reading, self._parameters = reading, parameters
+        blocks = zip(reading.parameters, reading.blocks, strict=True)
+        smooth = [variable for variable, block in blocks if not block.integer]
+        found = []
+        for term, density in enumerate([*reading.densities, *reading.constraints]):
+            own = term if term < len(reading.densities) else None
+            for excess, aligned in breaches(density, reading.parameters):
+                found.append((-excess, own if aligned else None, True))
+            found += [(corner, own, False) for corner in corners(density, smooth)]
+        graphs = [graph for graph, _, _ in found]
+        moving = dependants(graphs, reading.parameters)
+        of_data = dependants(graphs, reading.inputs[len(reading.parameters) :])
+        found = [entry for entry in found if entry[0] in moving]
+        self._graphs = [graph.astype("float64") for graph, _, _ in found]
+        shapes = [np.shape(value) for value in evaluate(self._graphs, reading.example)]
+        sizes = [int(np.prod(shape)) for shape in shapes]
+        self.is_edge = np.repeat([edge for _, _, edge in found], sizes).astype(bool)
+        self.moves_with_data = np.repeat([graph in of_data for graph, _, _ in found], sizes).astype(bool)
+        self.row = np.concatenate(
+            [np.zeros(0, int)]
+            + [
+                np.full(size, -1) if term is None else rows.of_entries(term, shape).ravel()
+                for (_, term, _), shape, size in zip(found, shapes, sizes, strict=True)
+            ]
+        )
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._reading.inputs, self._graphs, len(self._reading.parameters))
+
+    def _distances(self, x: Any, data: Any, constants: Any) -> Any:
+        parts = self._program([*self._parameters.traced(x), *data], constants)
+        distances = jnp.concatenate([part.ravel() for part in parts])
+        unreachable = jnp.where(distances < 0, -_OUT_OF_REACH, _OUT_OF_REACH)
+        return jnp.where(jnp.isfinite(distances), distances, unreachable)
+
+    def _kernels(self, shaped: Any) -> Kernels:
+        def function(x: Any, data: Any, constants: Any, with_errors: bool) -> tuple[Any, Any]:
+            rows = shaped(x, data, constants)
+            return rows, jnp.abs(rows)
+
+        return Kernels(function, self._program.constants, len(self.row), self._parameters.space.bounded)
+
+    @cached_property
+    def distances(self) -> Kernels:
+        return self._kernels(self._distances)
+
+    @cached_property
+    def barrier(self) -> Kernels:
+        def shaped(x: Any, data: Any, constants: Any) -> Any:
+            ratio = self._distances(x, data[:-1], constants) / data[-1]
+            inside = ratio > 0
+            safe = jnp.where(inside, jnp.minimum(ratio, 1e100), 1.0)
+            return jnp.where(inside, jnp.log(safe) - jnp.log1p(safe), -jnp.inf)
+
+        return self._kernels(shaped)
+
+    @cached_property
+    def invitation(self) -> Kernels:
+        def shaped(x: Any, data: Any, constants: Any) -> Any:
+            ratio = self._distances(x, data[:-1], constants) / data[-1]
+            return jax.nn.log_sigmoid(jnp.clip(ratio, -1e100, 1e100))
+
+        return self._kernels(shaped)

@@ -1,0 +1,86 @@
+"""Tell apart the ways in which a likelihood can fail to curve: edges, runaways and flat sets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab.solvers.climb import climb
+from likelihoodlab.solvers.curvature import Whitening, diagonal_of, finite
+from likelihoodlab.solvers.newton import Ascent
+from likelihoodlab.solvers.penalties import Pull
+from likelihoodlab.solvers.problem import Array, Problem
+from likelihoodlab.solvers.reach import both_ways, reach
+
+
+class Probed(NamedTuple):
+    flat: Array
+    # Whether the profile falls far faster than its curvature says, as a quartic does.
+    singular: Array
+    best: Array
+    credible: Array
+
+
+def loose_coordinates(problem: Problem, x: Array, whitening: Whitening) -> Array:
+    """Those whose error dwarfs their size, or their error with the others fixed."""
+    error = np.linalg.norm(whitening.root, axis=2)
+    return (error > 30 * problem.space.magnitude(x)) | (error**2 * whitening.diagonal > 1e5)
+
+
+def inward_pull(problem: Problem, x: Array, value: Array) -> Pull:
+    """A spring of unit strength that draws a point back from the far reaches of the space."""
+    space = problem.space
+    lines = both_ways(problem.axes(len(x)) * space.bounded)
+    behind, ahead = np.split(reach(problem, x, lines, value - 1).distance, 2, axis=1)
+    # For a coordinate on a plateau, inwards is where the plateau ends. For the rest it is zero.
+    plateau = np.fmax(behind, ahead) > 20
+    shore = x + np.where(behind < ahead, -behind, ahead)
+    centre = np.where(plateau & np.isfinite(shore), shore, 0.0)
+    distance = np.where(plateau, 3.0, np.maximum(np.abs(x), space.magnitude(x)))
+    return Pull(centre, problem.free(len(x)) / np.maximum(distance, 1e-100) ** 2)
+
+
+def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
+    """The way, -1 or 1, in which each coordinate runs without end, and the point after the test.
+
+    The point is pulled inwards by a weak spring, which is then relaxed. An attained maximum is
+    regained at once. A supremum is chased as far at each relaxation as at the one before.
+    """
+    pull = inward_pull(problem, ascent.x, ascent.value)
+    firm = climb(problem.adding(Pull(pull.centre, 1e-2 * pull.stiffness)), ascent.x)
+    gentle = climb(problem.adding(Pull(pull.centre, 1e-5 * pull.stiffness)), firm.x)
+    released = climb(problem, gentle.x)
+    first, second = gentle.x - firm.x, released.x - gentle.x
+    local = problem.local(firm.x, problem.axes(len(first)))
+    unit = finite(np.sqrt(np.abs(diagonal_of(local.hessian)) + diagonal_of(local.outer)))
+    runs = (second * np.sign(first) > 0.3 * np.abs(first)) & (np.abs(second) * unit > 1e-2)
+    return np.sign(second) * runs, released
+
+
+def probe_profiles(problem: Problem, ascent: Ascent, whitening: Whitening, loose: Array) -> Probed:
+    """Move each loose coordinate well aside and refit the rest. If nothing is lost, it is flat."""
+    x, space = ascent.x, problem.space
+    flat, singular = np.zeros(x.shape, bool), np.zeros(x.shape, bool)
+    best, credible = x.copy(), np.full(len(x), -np.inf)
+    owner, coordinate = (np.tile(index, 2) for index in np.nonzero(loose))
+    if not owner.size:
+        return Probed(flat, singular, best, credible)
+    error = np.linalg.norm(whitening.root, axis=2)
+    alone = np.minimum(whitening.diagonal**-0.5, np.maximum(np.abs(x), 1.0))
+    far = np.where(space.bounded, 0.5, np.maximum(np.abs(x) / 2, 10 * alone))
+    step = np.minimum(error, far)[owner, coordinate] * np.repeat([-1, 1], len(owner) // 2)
+    held = np.eye(space.size, dtype=bool)[coordinate]
+    # The others start where the covariance says that they go with it, unless that is worse.
+    covariance = np.einsum("bk,bik->bi", whitening.root[owner, coordinate], whitening.root[owner])
+    following = finite(covariance / error[owner, coordinate, None] ** 2)
+    starts = space.confine(x[owner, None] + step[:, None, None] * np.stack([held, following], 1))
+    part = problem.take(owner).holding(held)
+    value, noise = part.values_around(starts)
+    refit = climb(part, starts[np.arange(len(owner)), np.argmax(value - noise, axis=1)])
+    loss = ascent.value[owner] - refit.value
+    level = loss < 1e-10 + 4 * (ascent.noise[owner] + np.minimum(refit.noise, 1e-6))
+    np.logical_or.at(flat, (owner, coordinate), level)
+    predicted = (step / error[owner, coordinate]) ** 2 / 2
+    np.logical_or.at(singular, (owner, coordinate), np.isfinite(loss) & (loss > 1e3 * predicted))
+    order = np.argsort(refit.credible, kind="stable")
+    best[owner[order]], credible[owner[order]] = refit.x[order], refit.credible[order]
+    return Probed(flat, singular & ~flat, best, credible)

@@ -1,0 +1,84 @@
+"""Walk towards each edge of the parameter space, to see whether the likelihood is unbounded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab.solvers.newton import newton
+from likelihoodlab.solvers.problem import Array, Problem
+from likelihoodlab.solvers.reach import both_ways, reach
+
+# The walk ends e**-32 from an edge, where a float can barely tell them apart.
+_LAST_DEPTHS = (16.0, 22.0, 27.0, 32.0)
+
+
+class Walk(NamedTuple):
+    # The way, -1 or 1, in which each coordinate leads to growth without limit.
+    spike: Array
+    # The highest point on the other walks, which may lead to a better maximum.
+    best: Array
+    credible: float
+
+
+def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
+    """Follow the profile of each coordinate of one problem, shrinking its gap by equal ratios."""
+    space, size = problem.space, problem.space.size
+    sides, coordinate = np.repeat([-1.0, 1.0], size), np.tile(np.arange(size), 2)
+    wall = _walls_in_line(problem, x)
+    walks = np.flatnonzero(problem.free(1)[0, coordinate] & (np.isfinite(wall) | space.bounded[coordinate]))
+    sides, coordinate, wall = sides[walks], coordinate[walks], wall[walks]
+    held = np.eye(size, dtype=bool)[coordinate]
+    points = np.tile(x, (len(walks), 1))
+    n_obs = float(np.sum(problem.weights))
+    # Short steps come first, so that a narrowing component stays on its observations.
+    depths = np.append(np.arange(1.0, min(np.log(n_obs) + 3, 14)), _LAST_DEPTHS)
+    heights = np.full((len(walks), len(depths)), np.nan)
+    summits = points.copy()
+    live = np.arange(len(walks))
+    for stage, depth in enumerate(depths):
+        gap = (wall - x[coordinate]) * np.exp(-depth)
+        target = np.where(np.isfinite(wall), wall - gap, x[coordinate] + sides * depth)
+        trial = np.where(held, target[:, None], points)
+        step = np.where(np.isfinite(wall), np.abs(gap), 1.0)
+        live = live[(space.resolution(trial)[held] < step / 16)[live]]
+        if not live.size:
+            break
+        part = problem.holding(held[live])
+        ascent = newton(part, trial[live], iterations=12, tolerance=1e-3)
+        points[live] = ascent.x
+        heights[live, stage] = np.where(ascent.noise < 0.1, ascent.value, np.nan)
+        highest = ascent.credible >= np.fmax.reduce(heights[live], axis=1) - ascent.noise
+        summits[live[highest]] = ascent.x[highest]
+        live = live[ascent.value > value - 20 - 10 * n_obs]
+    grows = np.array([_grows(depths, row) for row in heights], bool)
+    spike = np.zeros(size, np.int8)
+    spike[coordinate[grows]] = sides[grows]
+    tops = np.where(grows, -np.inf, np.fmax.reduce(heights, axis=1, initial=-np.inf))
+    if not tops.size:
+        return Walk(spike, x, -np.inf)
+    return Walk(spike, summits[np.argmax(tops)], float(tops.max()))
+
+
+def _walls_in_line(problem: Problem, x: Array) -> Array:
+    """Where each coordinate, moved alone, meets an edge that the data set. NaN if it does not."""
+    walls, space = problem.density.walls, problem.space
+    wall = np.full(2 * space.size, np.nan)
+    if np.any(walls.is_edge & walls.moves_with_data):
+        lines = both_ways(problem.axes(1) * space.magnitude(x))
+        distance = reach(problem, x[None], lines, np.array([-np.inf]), rounds=64).distance[0]
+        beyond = x + lines[0] * (distance * (1 + 1e-6))[:, None]
+        # A density that merely underflows has no edge there.
+        breached = walls.distances.rows(space.confine(beyond), problem.data) < 0
+        is_wall = np.any(breached & walls.is_edge & walls.moves_with_data, axis=1)
+        ends = np.tile(x, 2) + lines[0].sum(axis=1) * distance
+        wall = np.where(is_wall & np.isfinite(distance), ends, np.nan)
+    return wall
+
+
+def _grows(depths: Array, heights: Array) -> bool:
+    """Whether a profile still rises at its last steps, and is not levelling off."""
+    known = np.isfinite(heights)
+    if known.sum() < 3 or depths[known][-1] < _LAST_DEPTHS[0]:
+        return False
+    before, last = (np.diff(heights[known]) / np.diff(depths[known]))[-2:]
+    return bool(last > 0.02 and last > 0.8 * before)

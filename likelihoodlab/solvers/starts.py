@@ -1,0 +1,81 @@
+"""Starting points, found from the likelihood and the data alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import norm, qmc
+
+from likelihoodlab.solvers.curvature import whiten
+from likelihoodlab.solvers.problem import Array, Problem
+
+_POWERS = 10.0 ** np.arange(-15, 15.1, 0.5)
+
+
+def _candidates(problem: Problem, x: Array, j: int, hints: Array, detail: int) -> Array:
+    """Points that differ from `x` in one coordinate: every size, and values from the data."""
+    one = problem.space.part([j])
+    (lower,), (upper,), (current,) = one.lower, one.upper, one.natural(x[[j]])
+    values = [_POWERS, -_POWERS, lower + _POWERS, upper - _POWERS, [0.0, current]]
+    values.append(current * np.geomspace(0.25, 4, detail // 2))
+    if hints.size:
+        between = (hints[1:] + hints[:-1]) / 2
+        values.append(hints[np.linspace(0, len(hints) - 1, detail).astype(int)])
+        values.append(between[np.argsort(np.abs(between - current))[:detail]])
+        values.append([hints[0] - np.ptp(hints) / 10, hints[-1] + np.ptp(hints) / 10])
+    if np.isfinite(upper - lower):
+        values.append(np.linspace(lower, upper, 4 * detail))
+    natural = np.concatenate(values)
+    column = one.coordinates(np.round(natural) if one.integer[0] else natural)
+    column = np.unique(column[np.isfinite(column)])
+    return np.where(np.arange(len(x)) == j, column[:, None], x)
+
+
+def sweep(problem: Problem, x: Array, hints: Array, *, passes: int = 2) -> Array:
+    """Move each coordinate in turn to its best candidate. This finds the units of the data."""
+    space = problem.space
+    movable = np.flatnonzero(~problem.held[0])
+    # Scales come first, because nothing else can be judged at a scale that is far too small.
+    order = movable[np.argsort(~space.bounded[movable], kind="stable")]
+    for j in np.tile(order, passes):
+        points = np.concatenate([x[None], _candidates(problem, x, j, hints, detail=16)])
+        value, noise = problem.values(points)
+        credible = value - noise
+        # Of the values that are nearly as good as the best, the nearest is off any plateau.
+        good = credible >= credible.max() - 0.5
+        x = points[np.argmin(np.where(good, np.abs(points[:, j] - x[j]), np.inf))]
+    return x
+
+
+def peaks(problem: Problem, x: Array, hints: Array, count: int) -> Array:
+    """The highest other peaks along the lines through `x` in each coordinate."""
+    found = []
+    for j in np.flatnonzero(problem.free(1)[0]):
+        points = _candidates(problem, x, j, hints, detail=128)
+        value, noise = problem.values(points)
+        credible = value - noise
+        inner, slack = credible[1:-1], 1e-9 + 4 * noise[1:-1]
+        is_peak = (inner > credible[:-2] + slack) & (inner >= credible[2:] - slack)
+        others = 1 + np.flatnonzero(is_peak & (np.abs(points[1:-1, j] - x[j]) > 1e-9 * abs(x[j])))
+        ranked = others[np.argsort(-credible[others], kind="stable")]
+        found += [(rank, -credible[i], points[i]) for rank, i in enumerate(ranked)]
+    found.sort(key=lambda entry: entry[:2])
+    return np.reshape([point for *_, point in found[:count]], (-1, len(x)))
+
+
+def scatter(problem: Problem, x: Array, count: int, seed: Sequence[int]) -> Array:
+    """Points around each of `x`, as far off as a single row would allow, over (problem, point)."""
+    space = problem.space
+    n_obs = np.asarray(problem.weights).sum(axis=1)[:, None, None]
+    whitening = whiten(problem, x, outer=1.0)
+    sequence = qmc.Halton(space.size, rng=np.random.default_rng(seed)).random(count)
+    draws = norm.ppf(sequence) * np.resize([1.0, 0.4, 1.0, 2.5], count)[:, None]
+    alone = np.where(whitening.diagonal > 0, whitening.diagonal**-0.5, space.magnitude(x))
+    # Half follow the correlations, and half ignore them so as to leave a ridge.
+    joint, separate = draws @ whitening.root.mT, draws * alone[:, None, :]
+    moves = np.sqrt(n_obs) * np.where((np.arange(count) // 4 % 2)[:, None], joint, separate)
+    longest = np.where(space.bounded, 2.0, 3 * np.fmax(np.abs(x), np.sqrt(n_obs[:, 0]) * alone))
+    moves = np.tanh(moves / longest[:, None, :]) * longest[:, None, :]
+    # A coordinate with two bounds may have sunk onto one of them, so some start it afresh.
+    afresh = space.has_lower & space.has_upper & (np.arange(count) % 3 == 2)[:, None]
+    points = np.where(afresh, np.log(sequence / (1 - sequence)), x[:, None] + moves)
+    return np.where(problem.free(len(x))[:, None, :], points, x[:, None])
