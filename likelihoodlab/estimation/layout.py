@@ -51,7 +51,8 @@ class Layout:
         given = (*self.dims.get(name, ()), *[None] * len(shape))
         dims = [d if d and d not in given[:i] else f"{name}_dim_{i}" for i, d in enumerate(given)]
         return {
-            dim: _labels(self.coords.get(dim), length) for dim, length in zip(dims, shape, strict=False)
+            dim: _labels(self.coords.get(dim), length)
+            for dim, length in zip(dims, shape, strict=False)
         }
 
     def labels_of(self, name: str, shape: tuple[int, ...] | None = None) -> list[str]:
@@ -94,7 +95,12 @@ class Layout:
         parts = []
         for name in self.shapes:
             values = dataset[name].values
-            outer = (*values.shape[:before], self.series.size, -1, *values.shape[values.ndim - after :])
+            outer = (
+                *values.shape[:before],
+                self.series.size,
+                -1,
+                *values.shape[values.ndim - after :],
+            )
             parts.append(values.reshape(outer))
         return np.concatenate(parts, axis=before + 1)
 

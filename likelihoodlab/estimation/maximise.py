@@ -60,7 +60,9 @@ def _guesses(likelihood: Likelihood, initvals: Mapping[Any, Any] | None) -> Arra
     if initvals is not None:
         given = coordinates_of(likelihood, initvals, "initvals")
         inside = np.where(space.bounded, np.clip(given, -20, 20), given)
-        defaults.insert(0, np.select([np.isnan(given), np.isinf(given)], [defaults[0], inside], given))
+        defaults.insert(
+            0, np.select([np.isnan(given), np.isinf(given)], [defaults[0], inside], given)
+        )
     first = np.unique(defaults, axis=0, return_index=True)[1]
     return np.array(defaults)[np.sort(first)]
 

@@ -36,7 +36,11 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
         sentences.append(_about_spike(parameters, solution))
     if solution.stands[0]:
         sentences += _about_flat_integers(parameters, problem, solution)
-    if fates.max() <= Fate.SINGULAR and fates.max() != Fate.BETWEEN_KINKS and not solution.spike.any():
+    if (
+        fates.max() <= Fate.SINGULAR
+        and fates.max() != Fate.BETWEEN_KINKS
+        and not solution.spike.any()
+    ):
         sentences.insert(0, "A unique maximum, checked.")
     return " ".join(sentences)
 
@@ -121,7 +125,9 @@ def _about_spike(parameters: Quantities, solution: Solution) -> str:
         label = parameters.layout.labels[np.argmax(depends[:, j])]
         end = space.upper[j] if spike[j] > 0 else space.lower[j]
         is_scale = space.bounded[j] and (np.isinf(space.upper[j] - space.lower[j]) and spike[j] < 0)
-        routes.append(f"{label} → {end:.6g}" if is_scale or np.isfinite(end) else f"{label} nears an edge")
+        routes.append(
+            f"{label} → {end:.6g}" if is_scale or np.isfinite(end) else f"{label} nears an edge"
+        )
     return (
         f"No global maximum exists: the likelihood grows without limit as {' or '.join(routes)}, "
         "where the density piles up on a single observation. Such a spike says nothing about the "

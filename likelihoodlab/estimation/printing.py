@@ -48,7 +48,9 @@ class Printed:
 
     def _repr_html_(self) -> str:
         table = self.table()
-        return as_html(table.title, table.frame.to_html(float_format=number, max_rows=_MOST_ROWS), table.notes)
+        return as_html(
+            table.title, table.frame.to_html(float_format=number, max_rows=_MOST_ROWS), table.notes
+        )
 
 
 def number(value: float) -> str:

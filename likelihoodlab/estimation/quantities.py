@@ -45,7 +45,9 @@ class Quantities:
             return self.likelihood.parameters.blocks[name].shape
         return self.likelihood.deterministic(name, self.likelihood.reading.start).shape
 
-    def select(self, names: str | Iterable[str] | None, argument: str = "var_names") -> "Quantities":
+    def select(
+        self, names: str | Iterable[str] | None, argument: str = "var_names"
+    ) -> "Quantities":
         if names is None:
             return self
         shapes, entries = {}, {}
@@ -137,7 +139,9 @@ class Quantities:
         if joint.any():
             values = self(solution.x)
             tied = np.diff(values, axis=1, prepend=np.nan) == 0
-            at_limit = np.any(values[:, :, None] == self.limits, axis=2) | tied | np.roll(tied, -1, 1)
+            at_limit = (
+                np.any(values[:, :, None] == self.limits, axis=2) | tied | np.roll(tied, -1, 1)
+            )
             inside = np.where(fates == Fate.EDGE, 0, fates).max(axis=2)
             worst = np.where(joint & ~at_limit, inside, worst)
         return worst
@@ -155,6 +159,8 @@ class _Values(dict[str, Array]):
         if name in self.quantities.derived:
             self[name] = self.quantities.derived[name](self, self.count)
         else:
-            points = ({k: self[k][i] for k in likelihood.parameters.blocks} for i in range(self.count))
+            points = (
+                {k: self[k][i] for k in likelihood.parameters.blocks} for i in range(self.count)
+            )
             self[name] = np.array([likelihood.deterministic(name, point) for point in points])
         return self[name]

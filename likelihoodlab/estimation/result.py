@@ -64,7 +64,11 @@ class Fit(Printed):
 
     def select(self, var_names: Any, argument: str = "var_names") -> "Fit":
         """The same fit, reporting only the named quantities."""
-        return self if var_names is None else replace(self, quantities=self.quantities.select(var_names, argument))
+        return (
+            self
+            if var_names is None
+            else replace(self, quantities=self.quantities.select(var_names, argument))
+        )
 
     def take(self, which: Array | list[int]) -> "Fit":
         """Some of the series, by position, without their labels."""
@@ -80,7 +84,9 @@ class Fit(Printed):
 
     def require_one_series(self, action: str) -> None:
         if self.layout.series.size > 1:
-            raise ModelError(f"{action} needs a fit to one data set. Fit one series without `dim=`.")
+            raise ModelError(
+                f"{action} needs a fit to one data set. Fit one series without `dim=`."
+            )
 
     @cached_property
     def fates(self) -> Array:
@@ -94,7 +100,9 @@ class Fit(Printed):
         for i, k in np.argwhere((self.fates == Fate.WALL) | (self.fates == Fate.KINK)):
             data = np.concatenate([[], *(a[i % len(a)].ravel() for a in self.likelihood.data)])
             near = data[np.abs(data - values[i, k]) <= 1e-13 * np.abs(values[i, k])]
-            values[i, k] = near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
+            values[i, k] = (
+                near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
+            )
         return values
 
     @property
@@ -139,7 +147,9 @@ class Fit(Printed):
     def table(self) -> Table:
         title = f"Maximum-likelihood fit: {self.status}"
         if self.layout.series.ndim:
-            return Table.of_series("Maximum-likelihood fits", self.layout, self.values, self.message)
+            return Table.of_series(
+                "Maximum-likelihood fits", self.layout, self.values, self.message
+            )
         facts = (
             f"{self.n_obs} rows, log-likelihood {self.log_likelihood:.4f}, "
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"

@@ -53,10 +53,14 @@ def with_bound_replaced(graphs: list[Variable], bound: Array, stand_in: Variable
     def is_fixed(variable: Variable) -> bool:
         if variable not in fixed:
             inputs = variable.owner.inputs if variable.owner else None
-            fixed[variable] = all(map(is_fixed, inputs)) if inputs else isinstance(variable, Constant)
+            fixed[variable] = (
+                all(map(is_fixed, inputs)) if inputs else isinstance(variable, Constant)
+            )
         return fixed[variable]
 
-    shaped = [v for v in ancestors(graphs) if getattr(v.type, "ndim", -1) == bound.ndim and is_fixed(v)]
+    shaped = [
+        v for v in ancestors(graphs) if getattr(v.type, "ndim", -1) == bound.ndim and is_fixed(v)
+    ]
     values = evaluate(shaped, {})
     equal = [v for v, value in zip(shaped, values, strict=True) if np.array_equal(value, bound)]
     return snapshot(graphs, dict.fromkeys(equal, stand_in))

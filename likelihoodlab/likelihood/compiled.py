@@ -39,7 +39,9 @@ class Compiled:
         self.rows = Rows(reading.terms, row_dim)
         outputs = [*reading.densities, *reading.constraints]
         self._program = Program(reading.inputs, outputs, len(reading.parameters))
-        self.kernels = Kernels(self._rows, self._program.constants, self.rows.size, self.space.bounded)
+        self.kernels = Kernels(
+            self._rows, self._program.constants, self.rows.size, self.space.bounded
+        )
         self._deterministics: dict[str, Interpreter] = {}
 
     def _rows(self, x: Any, data: Any, constants: Any, with_errors: bool) -> tuple[Any, Any]:
@@ -80,4 +82,3 @@ class Compiled:
             graph = self.reading.deterministics[name]
             self._deterministics[name] = Interpreter(self.reading.inputs, [graph])
         return self._deterministics[name]
-

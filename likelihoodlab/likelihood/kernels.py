@@ -152,7 +152,9 @@ class Kernels:
         key = (kernel.__name__, per_lane)
         if key not in self._compiled:
             data_axes = tuple(0 if own else None for own in per_lane)
-            self._compiled[key] = jax.jit(jax.vmap(kernel, (None, data_axes, *[0] * len(arguments))))
+            self._compiled[key] = jax.jit(
+                jax.vmap(kernel, (None, data_axes, *[0] * len(arguments)))
+            )
         fixed = [np.repeat(a, lanes, axis=0) if is_shared(a) else None for a in arguments]
         pieces: list[list[Array]] = [[] for _ in keep]
         for first in range(0, max(count, 1), lanes):
@@ -162,7 +164,10 @@ class Kernels:
             outputs = self._compiled[key](
                 self._constants,
                 tuple(array[0] if is_shared(array) else array[index] for array in data),
-                *(a[index] if same is None else same for a, same in zip(arguments, fixed, strict=True)),
+                *(
+                    a[index] if same is None else same
+                    for a, same in zip(arguments, fixed, strict=True)
+                ),
             )
             for piece, i in zip(pieces, keep, strict=True):
                 piece.append(np.asarray(outputs[i]))

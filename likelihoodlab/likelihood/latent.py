@@ -43,7 +43,9 @@ def _generic_point(likelihood: Likelihood) -> Array:
 
 def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
     reading = likelihood.reading
-    lengths = {length for group in likelihood.rows.groups for length in (group.length, len(group.rows))}
+    lengths = {
+        length for group in likelihood.rows.groups for length in (group.length, len(group.rows))
+    }
     independent = block.shape[: max(reading.batch_ndim[block.name], block.elementwise)]
     if (lengths - {1}).isdisjoint(independent):
         return False
@@ -52,7 +54,9 @@ def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
     moved, last = x.copy(), likelihood.parameters.slices[block.name].stop - 1
     moved[last] += -1 if space.integer[last] and x[last] == space.upper[last] else 1
     densities = Interpreter(reading.inputs, reading.densities)
-    before, after = (densities(*likelihood.parameters.values(at).values(), *reading.data) for at in (x, moved))
+    before, after = (
+        densities(*likelihood.parameters.values(at).values(), *reading.data) for at in (x, moved)
+    )
     return all(np.mean(a != b) <= 0.5 for a, b in zip(before, after, strict=True))
 
 
@@ -77,7 +81,11 @@ def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
     )
     own = parameters.slices[block.name]
     others = [i for name in scales for i in range(parameters.space.size)[parameters.slices[name]]]
-    if not multiplied or parameters.space.bounded[own].any() or likelihood.rows.size <= len(others) + 1:
+    if (
+        not multiplied
+        or parameters.space.bounded[own].any()
+        or likelihood.rows.size <= len(others) + 1
+    ):
         return False
     x = _generic_point(likelihood)
     if not np.isfinite(likelihood.problem.values(x[None])[0][0]):

@@ -106,7 +106,9 @@ class Likelihood:
         for length in sorted(lengths & set(range(2, _MOST_LABELS + 1))):
             for order in list(permutations(range(length)))[1:]:
                 yield {
-                    name: value.take(order, value.shape.index(length)) if length in value.shape else value
+                    name: value.take(order, value.shape.index(length))
+                    if length in value.shape
+                    else value
                     for name, value in values.items()
                 }
 
@@ -120,7 +122,9 @@ class Likelihood:
             raise ModelError(f"The model cannot be simulated, because {self.why_not_simulated}.")
         return self._simulate(self.parameters.values(x), rng, count)
 
-    def _simulate(self, values: dict[str, Array], rng: np.random.Generator, count: int) -> "Likelihood":
+    def _simulate(
+        self, values: dict[str, Array], rng: np.random.Generator, count: int
+    ) -> "Likelihood":
         first = tuple(array[0] for array in self.data)
         data = self.compiled.simulator.draw(list(values.values()), first, rng, count)
         return replace(self, data=data, weights=self.weights[:1])

@@ -164,7 +164,9 @@ def _hold_singular_entries(
     if isinstance(operation, ps.Pow):
         regular &= (held[0] != 0) | (held[1] >= 2)
     triples = zip(values, held, varying, strict=True)
-    return [jax.lax.select(*jnp.broadcast_arrays(regular, v, h)) if on else v for v, h, on in triples]
+    return [
+        jax.lax.select(*jnp.broadcast_arrays(regular, v, h)) if on else v for v, h, on in triples
+    ]
 
 
 def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
@@ -182,7 +184,9 @@ def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
     if all(None not in output.type.shape for output in node.outputs):
         shapes = [output.type.shape for output in node.outputs]
     else:
-        shapes = [r.shape for r in attempt([np.ones(values[i].shape, values[i].dtype) for i in traced])]
+        shapes = [
+            r.shape for r in attempt([np.ones(values[i].shape, values[i].dtype) for i in traced])
+        ]
     kinds = [jax.ShapeDtypeStruct(s, v.dtype) for s, v in zip(shapes, node.outputs, strict=True)]
 
     def over_lanes(*arguments: Any) -> list[np.ndarray]:

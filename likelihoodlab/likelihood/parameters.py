@@ -127,7 +127,9 @@ class Parameters:
         """Each variable on the user's scale. Any leading axes of `x` are a batch."""
         natural = self.space.natural(x)
         return {
-            name: block.value(natural[..., self.slices[name]].reshape(x.shape[:-1] + block.lower.shape), np)
+            name: block.value(
+                natural[..., self.slices[name]].reshape(x.shape[:-1] + block.lower.shape), np
+            )
             for name, block in self.blocks.items()
         }
 
@@ -160,6 +162,8 @@ class Parameters:
             inner = np.eye(block.lower.size)
             if not block.elementwise:
                 free = natural[part].reshape(block.lower.shape)
-                inner = np.reshape(jax.jit(jax.jacfwd(block.value), static_argnums=1)(free, jnp), (-1, free.size))
+                inner = np.reshape(
+                    jax.jit(jax.jacfwd(block.value), static_argnums=1)(free, jnp), (-1, free.size)
+                )
             jacobians[name][:, part] = inner * slope[part]
         return jacobians

@@ -67,7 +67,11 @@ class Reading:
 
     @property
     def inputs(self) -> list[Variable]:
-        return [*self.parameters, *(o.input for o in self.observed), *(c.input for c in self.covariates)]
+        return [
+            *self.parameters,
+            *(o.input for o in self.observed),
+            *(c.input for c in self.covariates),
+        ]
 
     @property
     def data(self) -> tuple[Array, ...]:
@@ -91,7 +95,9 @@ def read_model(
     values |= dict(zip(model.observed_RVs, data, strict=True))
     inputs = {rv: _stand_in(rv, value) for rv, value in values.items()}
     point = {inputs[rv]: np.array(value, inputs[rv].dtype) for rv, value in values.items()}
-    shared = {model[name]: _stand_in(model[name], model[name].get_value()) for name in variable_data}
+    shared = {
+        model[name]: _stand_in(model[name], model[name].get_value()) for name in variable_data
+    }
     covariates = [Covariate(new, old.get_value()) for old, new in shared.items()]
     point |= {covariate.input: covariate.data for covariate in covariates}
     density_of = _log_densities(model, inputs, shared)
@@ -105,7 +111,10 @@ def read_model(
     densities = snapshot(list(named.values()), padding) if padding else list(named.values())
 
     free = [rv for rv in model.free_RVs if rv not in imputed]
-    parents = {rv: [p for p in free if p is not rv and sources_of(density_of[rv], [inputs[p]])] for rv in free}
+    parents = {
+        rv: [p for p in free if p is not rv and sources_of(density_of[rv], [inputs[p]])]
+        for rv in free
+    }
     blocks = {}
     used = {rv for rv in free if any(sources_of(d, [inputs[rv]]) for d in densities + constraints)}
     # A variable that only shapes a prior, or only predicts, is no part of the likelihood.
@@ -129,7 +138,9 @@ def read_model(
     for i, one in enumerate(observed):
         for side, bound in bounds_set_by_outcomes(one.draw, one.data):
             stand_in = pt.tensor(dtype="float64", shape=bound.shape)
-            densities[i], draw = with_bound_replaced([densities[i], observed[i].draw], bound, stand_in)
+            densities[i], draw = with_bound_replaced(
+                [densities[i], observed[i].draw], bound, stand_in
+            )
             observed[i], point[stand_in] = replace(one, draw=draw), bound
             covariates.append(Covariate(stand_in, bound, censors=(i, side)))
     dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
@@ -142,7 +153,9 @@ def read_model(
         start={rv.name: point[inputs[rv]] for rv in kept},
         observed=observed,
         covariates=covariates,
-        terms=[_term(n, s, dims.get(n, ()), masks.get(n)) for n, s in zip(named, shapes, strict=True)],
+        terms=[
+            _term(n, s, dims.get(n, ()), masks.get(n)) for n, s in zip(named, shapes, strict=True)
+        ],
         densities=densities,
         constraints=constraints,
         deterministics={v.name: g for v, g in deterministics if not sources_of(g, absent)},
@@ -170,7 +183,9 @@ def _initial_values(model: pm.Model) -> list[Array]:
     return evaluate(snapshot(graphs, {}), {})
 
 
-def _log_densities(model: pm.Model, inputs: Mapping[Variable, Variable], shared: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+def _log_densities(
+    model: pm.Model, inputs: Mapping[Variable, Variable], shared: Mapping[Variable, Variable]
+) -> dict[Variable, Variable]:
     """The log density of every random variable on the user's scale, with no Jacobian."""
     values = {rv: rv.type(name=rv.name) for rv in inputs}
     with warnings.catch_warnings(action="ignore"):

@@ -46,7 +46,9 @@ class Rows:
                 + (f"Choose from {known}." if known else "Name the rows with `dims=` in the model.")
             )
         self.terms = list(terms)
-        self.axes = [term.dims.index(row_dim) if row_dim and row_dim in term.dims else 0 for term in terms]
+        self.axes = [
+            term.dims.index(row_dim) if row_dim and row_dim in term.dims else 0 for term in terms
+        ]
         members: dict[Any, list[int]] = {}
         for i, (term, axis) in enumerate(zip(terms, self.axes, strict=True)):
             members.setdefault((term.dims[axis] if term.shape else None) or i, []).append(i)
@@ -91,7 +93,9 @@ class Rows:
 
     def of_entries(self, i: int, shape: tuple[int, ...]) -> Array:
         """The row of each entry of an array that lines up with term `i`, or -1 if it does not."""
-        group = next(g for g, members in zip(self.groups, self._members, strict=True) if i in members)
+        group = next(
+            g for g, members in zip(self.groups, self._members, strict=True) if i in members
+        )
         rows, axis = group.rows, self.axes[i]
         if i in self._row_of_entry:
             rows, axis = rows[self._row_of_entry[i]], 0

@@ -34,11 +34,15 @@ class Simulator:
         self._n_generators = len(generators)
         self.obstacle = self._find_obstacle()
 
-    def draw(self, values: Sequence[Array], data: Data, rng: np.random.Generator, count: int) -> Data:
+    def draw(
+        self, values: Sequence[Array], data: Data, rng: np.random.Generator, count: int
+    ) -> Data:
         """`count` data sets like `data`, which is one. Each array gains a leading axis."""
         first = len(self._reading.observed)
         covariates = list(zip(self._reading.covariates, data[first:], strict=True))
-        uncensored = [np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in covariates]
+        uncensored = [
+            np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in covariates
+        ]
         fixed = self._prepare(*values, *uncensored)
         drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
         for i in range(count):

@@ -94,7 +94,8 @@ def _probes(value: Variable, excesses: list[Variable], start: Array, whole: bool
     candidates = [np.zeros(start.shape)]
     for limit in evaluate(list(limits), {}):
         fits = limit.ndim <= start.ndim and all(
-            length in (1, wanted) for length, wanted in zip(limit.shape[::-1], start.shape[::-1], strict=False)
+            length in (1, wanted)
+            for length, wanted in zip(limit.shape[::-1], start.shape[::-1], strict=False)
         )
         parts = [limit] if fits else np.unique(limit)[:16]
         candidates += [np.broadcast_to(np.where(np.isfinite(p), p, 0), start.shape) for p in parts]

@@ -40,7 +40,9 @@ class CompiledWalls:
         shapes = [np.shape(value) for value in evaluate(self._graphs, reading.example)]
         sizes = [int(np.prod(shape)) for shape in shapes]
         self.is_edge = np.repeat([edge for _, _, edge in found], sizes).astype(bool)
-        self.moves_with_data = np.repeat([graph in of_data for graph, _, _ in found], sizes).astype(bool)
+        self.moves_with_data = np.repeat([graph in of_data for graph, _, _ in found], sizes).astype(
+            bool
+        )
         self.row = np.concatenate(
             [np.zeros(0, int)]
             + [
@@ -64,7 +66,9 @@ class CompiledWalls:
             rows = shaped(x, data, constants)
             return rows, jnp.abs(rows)
 
-        return Kernels(function, self._program.constants, len(self.row), self._parameters.space.bounded)
+        return Kernels(
+            function, self._program.constants, len(self.row), self._parameters.space.bounded
+        )
 
     @cached_property
     def distances(self) -> Kernels:

@@ -71,7 +71,9 @@ def _along_edges(problem: Problem, x: Array, root: Array) -> Array:
         path = ascent.x
         if (kinked := np.flatnonzero(ascent.stalled)).size:
             part = stage.take(kinked)
-            path[kinked] = _along_kinks(part, path[kinked], whiten(part, path[kinked], outer=1).root)
+            path[kinked] = _along_kinks(
+                part, path[kinked], whiten(part, path[kinked], outer=1).root
+            )
     no_worse = problem.values(path)[0] > problem.values(x)[0] - 1e-7
     return np.where(no_worse[:, None], path, x)
 

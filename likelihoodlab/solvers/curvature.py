@@ -59,7 +59,9 @@ def whiten(
     matrix = information(Local(local.gradient, local.hessian / both, local.outer / both))
     values, vectors, used = decompose(matrix, large > 0)
     floor = EIGENVALUE_FLOOR * np.maximum(np.abs(values).max(axis=1, keepdims=True), 1.0)
-    root = (basis / scale[:, None, :]) @ (vectors / np.sqrt(np.fmax(np.abs(values), floor))[:, None])
+    root = (basis / scale[:, None, :]) @ (
+        vectors / np.sqrt(np.fmax(np.abs(values), floor))[:, None]
+    )
     concave = values > floor
     # Small eigenvalues are known only roughly. Differentiating along their directions mends that.
     if (rough := np.flatnonzero((used & (np.abs(values) < 1e-7)).any(axis=1))).size:

@@ -92,7 +92,9 @@ def _refinements(line: Ascent, j: int) -> Array:
         return line.x[:0]
     towards = np.where(np.arange(len(gaps)) < best, 1, -1) * np.diff(line.value)
     rough = np.any(towards < -1e-6 - 4 * (line.noise[1:] + line.noise[:-1]))
-    rival = line.credible > line.credible[best] - _RIVALRY if rough else np.zeros(len(gaps) + 1, bool)
+    rival = (
+        line.credible > line.credible[best] - _RIVALRY if rough else np.zeros(len(gaps) + 1, bool)
+    )
     rival[best] = True
     # The two ends of a run of ties are wanted as well.
     tied = _ties(line, best)
@@ -122,7 +124,10 @@ def _read(problem: Problem, j: int, line: Ascent) -> tuple[Array, Fate, Array, A
     # An exactly flat run ends in a real step. A run that only rounding has levelled does not.
     outside = [i for i in (first - 1, last + 1) if 0 <= i < len(values)]
     is_flat = last > first and all(line.value[best] - line.value[i] > 1e-4 for i in outside)
-    for end, index, bound in ((last, -1, problem.space.upper[j]), (first, 0, problem.space.lower[j])):
+    for end, index, bound in (
+        (last, -1, problem.space.upper[j]),
+        (first, 0, problem.space.lower[j]),
+    ):
         if values[end] == values[index] and not is_flat:
             if np.isfinite(bound):
                 return line.x[index], Fate.EDGE, point, point

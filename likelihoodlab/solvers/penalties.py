@@ -96,6 +96,10 @@ def differences(function: Function, x: Array, steps: Array) -> tuple[Array, Arra
     h = np.where(h > 0, h, np.inf)[:, moving]
     slope, bend, even = np.zeros((count, size)), np.zeros((count, size, size)), ahead + behind
     slope[:, moving], bend[:, moving, moving] = (ahead - behind) / (2 * h), even / h / h
-    twist = (up + down - even[:, pairs[0]] - even[:, pairs[1]]) / 2 / h[:, pairs[0]] / h[:, pairs[1]]
-    bend[:, moving[pairs[0]], moving[pairs[1]]] = bend[:, moving[pairs[1]], moving[pairs[0]]] = twist
+    twist = (
+        (up + down - even[:, pairs[0]] - even[:, pairs[1]]) / 2 / h[:, pairs[0]] / h[:, pairs[1]]
+    )
+    bend[:, moving[pairs[0]], moving[pairs[1]]] = bend[:, moving[pairs[1]], moving[pairs[0]]] = (
+        twist
+    )
     return values[:, 0], slope, bend

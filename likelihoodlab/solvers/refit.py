@@ -78,7 +78,9 @@ def quick_refit(
     # A slope that fades towards an edge also looks converged, but it leaves a long next step.
     move = (root @ path.step[:, :, None])[:, :, 0]
     trusted &= np.all((np.abs(move) < 1e-2) & (np.abs(path.x - x) < 8) | ~problem.space.bounded, 1)
-    return Solution.at(path.x + move, path.value, np.where(trusted, Fate.REGULAR, Fate.UNKNOWN)[:, None])
+    return Solution.at(
+        path.x + move, path.value, np.where(trusted, Fate.REGULAR, Fate.UNKNOWN)[:, None]
+    )
 
 
 def solve_from(problem: Problem, starts: Array) -> Solution:
@@ -89,7 +91,9 @@ def solve_from(problem: Problem, starts: Array) -> Solution:
     solution = _best_of(problem, starts)
     if (failed := np.flatnonzero(~solution.stands)).size:
         part = problem.take(failed)
-        _keep_better(solution, failed, _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [0])))
+        _keep_better(
+            solution, failed, _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [0]))
+        )
     return solution
 
 

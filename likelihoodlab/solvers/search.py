@@ -56,7 +56,9 @@ def search(problem: Problem, guesses: Array, hints: Array, seed: int) -> Found |
         leader, height = pool.leader(), pool.height()
         around = scatter(problem, leader[None], count, (seed, round_number))[0]
         if round_number % 2:
-            around[::2] = scatter(problem, pool.first_inside()[None], count, (seed, round_number))[0, ::2]
+            around[::2] = scatter(problem, pool.first_inside()[None], count, (seed, round_number))[
+                0, ::2
+            ]
         pool.add(np.concatenate([peaks(problem, leader, hints, count // 2), around]), iterations=80)
         idle = 0 if pool.height() > height + 1e-3 else idle + 1
         if idle >= (_PATIENCE if pool.has_several_maxima() else 1):
@@ -133,7 +135,9 @@ def _finish(problem: Problem, pool: _Pool) -> Solution:
     solutions = []
     for first in range(0, len(ranked), 3):
         # Beside the leader, only a search that has not finished can still overtake it.
-        group = [i for i in ranked[first : first + 3] if i == ranked[first] or not ascents.converged[i]]
+        group = [
+            i for i in ranked[first : first + 3] if i == ranked[first] or not ascents.converged[i]
+        ]
         for i in group:
             ahead = [s.value[0] for s in solutions if not s.has(Fate.COLLAPSED, Fate.UNKNOWN)[0]]
             if ascents.value[i] > max(ahead, default=-np.inf) - (1 if ascents.stalled[i] else 10):
@@ -146,7 +150,9 @@ def _finish(problem: Problem, pool: _Pool) -> Solution:
         break
     standing = [solution for solution in solutions if not solution.has(Fate.COLLAPSED)[0]]
     if not standing:
-        return solutions[0] if solutions else _solve(problem, ascents.x[[np.argmax(pool.collapsed)]])
+        return (
+            solutions[0] if solutions else _solve(problem, ascents.x[[np.argmax(pool.collapsed)]])
+        )
     heights = np.array([s.value[0] - 1e-4 * s.has(Fate.UNKNOWN)[0] for s in standing])
     return standing[np.argmax(heights >= heights.max() - 1e-9)]
 

@@ -25,7 +25,9 @@ def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
     space, size = problem.space, problem.space.size
     sides, coordinate = np.repeat([-1.0, 1.0], size), np.tile(np.arange(size), 2)
     wall = _walls_in_line(problem, x)
-    walks = np.flatnonzero(problem.free(1)[0, coordinate] & (np.isfinite(wall) | space.bounded[coordinate]))
+    walks = np.flatnonzero(
+        problem.free(1)[0, coordinate] & (np.isfinite(wall) | space.bounded[coordinate])
+    )
     sides, coordinate, wall = sides[walks], coordinate[walks], wall[walks]
     held = np.eye(size, dtype=bool)[coordinate]
     points = np.tile(x, (len(walks), 1))
