@@ -32,7 +32,7 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
     for fate in sorted(set(fates) - {Fate.REGULAR}, reverse=True):
         which = fates == fate
         sentences.append(_about(Fate(fate), labels[which], values[which], ends[:, which]))
-    if solution.spike.any():
+    if solution.spike.any() and fates.max() < Fate.EDGE:
         sentences.append(_about_spike(parameters, solution))
     if solution.stands[0]:
         sentences += _about_flat_integers(parameters, problem, solution)

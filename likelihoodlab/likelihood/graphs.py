@@ -87,6 +87,9 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
         if isinstance(op.scalar_op, ps.Cast):
             return [inputs[0].astype("float64")]
         return list(op.make_node(*wide).outputs)
+    if not isinstance(node, Apply):
+        # The nodes of a subgraph are frozen in PyTensor 3, and cannot be cloned.
+        node = Apply(op, node.inputs, [output.type() for output in node.outputs])
     if isinstance(op, HasInnerGraph) or getattr(op, "itypes", None):
         # These were built for exact types, so give them what they had.
         pairs = zip(node.inputs, inputs, strict=True)

@@ -21,6 +21,7 @@ RowFunction = Callable[[Any, Any, Any, bool], tuple[Any, Any]]
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 _ENTRIES_PER_CALL = 2**15
 _MOST_LANES = 128
+_LARGEST_DRAFT = 2**14
 _UNIT_ROUNDOFF = np.finfo(float).eps / 2
 # What JAX raises for a function that it can evaluate but not differentiate.
 _NO_DERIVATIVE = (NotImplementedError, ValueError, TypeError)
@@ -43,7 +44,7 @@ class Kernels:
     ) -> None:
         self._function, self._constants = function, tuple(constants)
         self._n_rows, self._bounded = n_rows, bounded
-        self._compiled: dict[tuple[str, tuple[bool, ...]], Callable[..., Any]] = {}
+        self._compiled: dict[tuple[str, bool, tuple[bool, ...]], Callable[..., Any]] = {}
         self._without_derivative: set[str] = set()
 
     def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
@@ -147,13 +148,17 @@ class Kernels:
         keep: tuple[int, ...],
     ) -> list[Array]:
         count = len(arguments[0])
-        lanes = int(np.clip(_ENTRIES_PER_CALL // max(self._n_rows * width, 1), 1, _MOST_LANES))
         per_lane = tuple(not is_shared(array) for array in data)
-        key = (kernel.__name__, per_lane)
+        entries = max(self._n_rows * width, 1)
+        # Work on one small data set is over before an optimising compiler would have finished.
+        draft = is_shared(arguments[-1]) and not any(per_lane) and entries <= _LARGEST_DRAFT
+        lanes = int(np.clip(_ENTRIES_PER_CALL // (8 if draft else 1) // entries, 1, _MOST_LANES))
+        key = (kernel.__name__, draft, per_lane)
         if key not in self._compiled:
             data_axes = tuple(0 if own else None for own in per_lane)
             self._compiled[key] = jax.jit(
-                jax.vmap(kernel, (None, data_axes, *[0] * len(arguments)))
+                jax.vmap(kernel, (None, data_axes, *[0] * len(arguments))),
+                compiler_options={"xla_backend_optimization_level": 0} if draft else None,
             )
         fixed = [np.repeat(a, lanes, axis=0) if is_shared(a) else None for a in arguments]
         pieces: list[list[Array]] = [[] for _ in keep]

@@ -20,17 +20,13 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
 from likelihoodlab.likelihood.rounding import rounding_error
+from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
 
 jax.config.update("jax_enable_x64", True)
 
 # Constants with more entries are passed as arguments, because XLA is slow to compile them in.
 _LARGEST_INLINE_CONSTANT = 64
 
-# PyTensor lowers these only through TensorFlow Probability, or not in every release.
-_SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
-    ps.Erfcx: jax.scipy.special.erfcx,
-    ps.Erfcinv: lambda x: -jax.scipy.special.ndtri(x / 2) / np.sqrt(2),
-}
 _ALWAYS_FINITE_SLOPE = (
     ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Identity, ps.Second, ps.Cast, ps.Abs, ps.Sign,
 )  # fmt: skip
@@ -99,8 +95,8 @@ def _is_large_constant(variable: Variable) -> bool:
 
 def _jax_form(node: Apply) -> Callable[..., Any] | None:
     operation = scalar_op(node.outputs[0])
-    if type(operation) in _SPECIAL_FUNCTIONS:
-        return _SPECIAL_FUNCTIONS[type(operation)]
+    if type(operation) in SPECIAL_FUNCTIONS:
+        return SPECIAL_FUNCTIONS[type(operation)]
     try:
         return jax_funcify(operation or node.op, node=node)
     except (NotImplementedError, AttributeError, ImportError):

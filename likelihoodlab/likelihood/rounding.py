@@ -57,6 +57,8 @@ def rounding_error(
     if isinstance(operation, ps.Neg | ps.Abs | ps.Identity):
         return errors[0]
     total = jnp.abs(out)
+    if operation is None:
+        return total
     if isinstance(operation, ps.Add) and len(values) > 2:
         total = reduce(jnp.add, map(jnp.abs, values))
     for position, error in enumerate(errors):

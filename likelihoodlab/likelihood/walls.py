@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likelihoodlab.likelihood.graphs import dependants, evaluate
+from likelihoodlab.likelihood.graphs import Interpreter, dependants
 from likelihoodlab.likelihood.kernels import Kernels
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.reading import Reading
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.likelihood.surfaces import breaches, corners
+from likelihoodlab.solvers.problem import Array, Data
 
 # Stands in for an infinite or undefined distance, which has no slope.
 _OUT_OF_REACH = 1e300
@@ -37,7 +38,8 @@ class CompiledWalls:
         of_data = dependants(graphs, reading.inputs[len(reading.parameters) :])
         found = [entry for entry in found if entry[0] in moving]
         self._graphs = [graph.astype("float64") for graph, _, _ in found]
-        shapes = [np.shape(value) for value in evaluate(self._graphs, reading.example)]
+        self._interpreter = Interpreter(reading.inputs, self._graphs)
+        shapes = [np.shape(value) for value in self._interpreter(*reading.example.values())]
         sizes = [int(np.prod(shape)) for shape in shapes]
         self.is_edge = np.repeat([edge for _, _, edge in found], sizes).astype(bool)
         self.moves_with_data = np.repeat([graph in of_data for graph, _, _ in found], sizes).astype(
@@ -50,6 +52,11 @@ class CompiledWalls:
                 for (_, term, _), shape, size in zip(found, shapes, sizes, strict=True)
             ]
         )
+
+    def evaluate(self, x: Array, data: Data) -> Array:
+        first = [array[0] for array in data]
+        parts = (self._interpreter(*self._parameters.values(one).values(), *first) for one in x)
+        return np.array([np.concatenate([np.ravel(part) for part in some]) for some in parts])
 
     @cached_property
     def _program(self) -> Program:

@@ -46,8 +46,11 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     regained at once. A supremum is chased as far at each relaxation as at the one before.
     """
     pull = inward_pull(problem, ascent.x, ascent.value)
-    firm = climb(problem.adding(Pull(pull.centre, 1e-2 * pull.stiffness)), ascent.x)
-    gentle = climb(problem.adding(Pull(pull.centre, 1e-5 * pull.stiffness)), firm.x)
+    # Both pulls have to be felt through the rounding that ended the search.
+    weak = np.maximum(1e-5, 300 * ascent.noise)[:, None]
+    strong = np.maximum(1e-2, 30 * weak)
+    firm = climb(problem.adding(Pull(pull.centre, strong * pull.stiffness)), ascent.x)
+    gentle = climb(problem.adding(Pull(pull.centre, weak * pull.stiffness)), firm.x)
     released = climb(problem, gentle.x)
     first, second = gentle.x - firm.x, released.x - gentle.x
     local = problem.local(firm.x, problem.axes(len(first)))

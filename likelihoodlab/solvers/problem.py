@@ -83,6 +83,9 @@ class Walls(Protocol):
     # The row of the data that each surface belongs to, or -1.
     row: Array
 
+    def evaluate(self, x: Array, data: Data) -> Array:
+        """The distances at a few points, for one data set, with nothing compiled."""
+
     @property
     def distances(self) -> Kernels: ...
     @property

@@ -75,6 +75,7 @@ class _Pool:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self._parts: list[Ascent] = []
+        self._starts = np.zeros((0, problem.space.size))
         self.collapsed = np.zeros(0, bool)
 
     def add(self, starts: Array, iterations: int) -> None:
@@ -82,6 +83,7 @@ class _Pool:
             ascent = newton(self.problem, starts, iterations=iterations, tolerance=1e-10)
             self._parts.append(ascent)
             self.ascents = join(self._parts)
+            self._starts = np.concatenate([self._starts, starts])
             collapsed = np.zeros(len(starts), bool)
             if (odd := np.flatnonzero(~ascent.converged | (ascent.noise > 1e-3))).size:
                 collapsed[odd] = find_collapse(self.problem, ascent.x[odd], ascent.value[odd])[0]
@@ -104,8 +106,8 @@ class _Pool:
         return self.ascents.credible[ranked[0]] if (ranked := self.ranked()) else -np.inf
 
     def first_inside(self) -> Array:
-        inside = np.isfinite(self.ascents.value)
-        return self.ascents.x[np.argmax(inside * (2 - self.collapsed))]
+        first = np.argmax(np.isfinite(self.ascents.value) * (2 - self.collapsed))
+        return (self._starts if self.collapsed[first] else self.ascents.x)[first]
 
     def has_several_maxima(self) -> bool:
         return self.collapsed.any() or self.ascents.converged[self.ranked()[1:]].any()
@@ -149,6 +151,8 @@ def _finish(problem: Problem, pool: _Pool) -> Solution:
             continue
         break
     standing = [solution for solution in solutions if not solution.has(Fate.COLLAPSED)[0]]
+    if pool.collapsed.any() and all(solution.has(Fate.UNKNOWN)[0] for solution in standing):
+        standing, solutions = [], [s for s in solutions if s.has(Fate.COLLAPSED)[0]]
     if not standing:
         return (
             solutions[0] if solutions else _solve(problem, ascents.x[[np.argmax(pool.collapsed)]])

@@ -46,7 +46,7 @@ def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
         if not live.size:
             break
         part = problem.holding(held[live])
-        ascent = newton(part, trial[live], iterations=12, tolerance=1e-3)
+        ascent = newton(part, trial[live], iterations=12, tolerance=1e-10)
         points[live] = ascent.x
         heights[live, stage] = np.where(ascent.noise < 0.1, ascent.value, np.nan)
         highest = ascent.credible >= np.fmax.reduce(heights[live], axis=1) - ascent.noise
@@ -70,7 +70,7 @@ def _walls_in_line(problem: Problem, x: Array) -> Array:
         distance = reach(problem, x[None], lines, np.array([-np.inf]), rounds=64).distance[0]
         beyond = x + lines[0] * (distance * (1 + 1e-6))[:, None]
         # A density that merely underflows has no edge there.
-        breached = walls.distances.rows(space.confine(beyond), problem.data) < 0
+        breached = walls.evaluate(space.confine(beyond), problem.data) < 0
         is_wall = np.any(breached & walls.is_edge & walls.moves_with_data, axis=1)
         ends = np.tile(x, 2) + lines[0].sum(axis=1) * distance
         wall = np.where(is_wall & np.isfinite(distance), ends, np.nan)

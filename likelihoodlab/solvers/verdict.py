@@ -29,7 +29,9 @@ def solve(problem: Problem, x: Array, *, iterations: int = 300, attempts: int = 
         which = pending[collapsed]
         solution.x[which], solution.value[which] = limit[collapsed], np.inf
         solution.fate[which] = Fate.COLLAPSED
-        pending = pending[~collapsed & (ascent.converged | ascent.stalled)[pending]]
+        # Where rounding swamps the value, everything looks flat and nothing can be concluded.
+        finished = (ascent.converged | ascent.stalled) & (ascent.noise < 0.1)
+        pending = pending[~collapsed & finished[pending]]
     if pending.size:
         part = problem.take(pending)
         assign(solution, pending, _diagnose(part, subset(ascent, pending), attempts))
