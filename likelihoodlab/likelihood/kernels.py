@@ -21,7 +21,7 @@ RowFunction = Callable[[Any, Any, Any, bool], tuple[Any, Any]]
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 _ENTRIES_PER_CALL = 2**15
 _MOST_LANES = 128
-_LARGEST_DRAFT = 2**14
+_LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_local": 2**14}
 _UNIT_ROUNDOFF = np.finfo(float).eps / 2
 # What JAX raises for a function that it can evaluate but not differentiate.
 _NO_DERIVATIVE = (NotImplementedError, ValueError, TypeError)
@@ -84,6 +84,11 @@ class Kernels:
             return [approximate[i] for i in keep]
         finite = [np.isfinite(part.reshape(len(x), -1)).all(axis=1) for part in parts]
         if (spoilt := np.flatnonzero(~np.all(finite, axis=0))).size:
+            # Differences are slow, and of no use where overflow or rounding is the cause.
+            own = (pick(weights, spoilt), tuple(pick(array, spoilt) for array in data))
+            value, noise = self.values(x[spoilt], *own)
+            spoilt = spoilt[np.isfinite(value) & (noise < 1e-7)]
+        if spoilt.size:
             approximate = self._by_differences(
                 x[spoilt],
                 np.asarray(pick(basis, spoilt)),
@@ -151,7 +156,8 @@ class Kernels:
         per_lane = tuple(not is_shared(array) for array in data)
         entries = max(self._n_rows * width, 1)
         # Work on one small data set is over before an optimising compiler would have finished.
-        draft = is_shared(arguments[-1]) and not any(per_lane) and entries <= _LARGEST_DRAFT
+        small = entries <= _LARGEST_DRAFT[kernel.__name__]
+        draft = small and is_shared(arguments[-1]) and not any(per_lane)
         lanes = int(np.clip(_ENTRIES_PER_CALL // (8 if draft else 1) // entries, 1, _MOST_LANES))
         key = (kernel.__name__, draft, per_lane)
         if key not in self._compiled:

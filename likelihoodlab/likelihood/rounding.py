@@ -13,14 +13,14 @@ from pytensor import scalar as ps
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import Dot, Max, Sum
+from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from likelihoodlab.likelihood.graphs import scalar_op
 
 _CARRY_ERRORS = (
-    DimShuffle, Sum, Max, Alloc, Join, MakeVector, Reshape, SpecifyShape, Subtensor,
+    DimShuffle, Sum, Alloc, Join, MakeVector, Reshape, SpecifyShape, Subtensor,
     AdvancedSubtensor,
 )  # fmt: skip
 

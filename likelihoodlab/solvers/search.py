@@ -185,11 +185,8 @@ def _compare_maxima(problem: Problem, pool: _Pool, solution: Solution) -> Found:
         return Found(solution, none, none)
     ascents = subset(ascents, np.argsort(-ascents.credible, kind="stable")[:200])
     weights, x = problem.weights[0], solution.anchor[0]
-    own = problem.rows(x[None])[0]
-    spread = np.array([
-        np.sqrt(np.sum(weights * np.where(weights > 0, problem.rows(other[None])[0] - own, 0) ** 2))
-        for other in ascents.x
-    ])  # fmt: skip
+    rows = problem.rows(np.concatenate([x[None], ascents.x]))
+    spread = np.sqrt(np.where(weights > 0, rows[1:] - rows[0], 0) ** 2 @ weights)
     deficit = solution.value[0] - ascents.value
     same = spread < 1e-2 + 10 * ascents.noise
     tied = ~same & (np.abs(deficit) < 1e-8)
