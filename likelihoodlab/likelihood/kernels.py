@@ -87,7 +87,8 @@ class Kernels:
             # Differences are slow, and of no use where overflow or rounding is the cause.
             own = (pick(weights, spoilt), tuple(pick(array, spoilt) for array in data))
             value, noise = self.values(x[spoilt], *own)
-            spoilt = spoilt[np.isfinite(value) & (noise < 1e-7)]
+            moderate = np.all(np.abs(x[spoilt]) * self._bounded < 100, axis=1)
+            spoilt = spoilt[np.isfinite(value) & (noise < 1e-7) & moderate]
         if spoilt.size:
             approximate = self._by_differences(
                 x[spoilt],

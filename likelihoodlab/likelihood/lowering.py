@@ -15,12 +15,14 @@ from pytensor import scalar as ps
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.traversal import ancestors
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
 from likelihoodlab.likelihood.rounding import rounding_error
 from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
+from likelihoodlab.likelihood.surfaces import is_always
 
 jax.config.update("jax_enable_x64", True)
 
@@ -47,6 +49,7 @@ class Program:
             self._steps = [(node, _jax_form(node)) for node in graph.toposort()]
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self._varying = dependants(graph.outputs, graph.inputs[:n_varying])
+        self._at_risk = _may_spoil_slopes(graph, self._varying)
         leaves = dict.fromkeys(v for node, _ in self._steps for v in node.inputs)
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
         self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
@@ -72,7 +75,7 @@ class Program:
         for node, function in self._steps:
             values = [value_of(variable) for variable in node.inputs]
             varying = [variable in self._varying for variable in node.inputs]
-            results = _apply(node, function, values, varying, protect=not with_errors)
+            results = _apply(node, function, values, varying, protect=not with_errors and node in self._at_risk)
             known.update(zip(node.outputs, results, strict=True))
             if with_errors and function is not None and any(varying) and len(results) == 1:
                 incoming = [errors.get(variable) for variable in node.inputs]
@@ -122,7 +125,7 @@ def _apply(
             pass
     if function is None:
         return _call_back(node, values)
-    if protect and any(varying) and _can_spoil_slope(node):
+    if protect:
         values = _hold_singular_entries(node, function, values, varying)
     try:
         results = function(*values)
@@ -131,14 +134,25 @@ def _apply(
     return results if len(node.outputs) > 1 else [results]
 
 
-def _can_spoil_slope(node: Apply) -> bool:
-    operation = scalar_op(node.outputs[0])
-    return (
-        operation is not None
-        and len(node.outputs) == 1
-        and node.out.dtype == "float64"
+def _may_spoil_slopes(graph: FunctionGraph, varying: set[Variable]) -> set[Apply]:
+    """The nodes that can have no finite slope while the total is finite."""
+    branches = []
+    for variable in varying:
+        if isinstance(scalar_op(variable), ps.Switch):
+            condition, *options = variable.owner.inputs
+            by_row = condition in varying and not all(condition.type.broadcastable)
+            if by_row or not any(is_always(option, -np.inf) for option in options):
+                branches += options
+    discarded = set(ancestors(branches))
+    return {
+        variable.owner
+        for variable in varying
+        if (operation := scalar_op(variable)) is not None
+        and len(variable.owner.outputs) == 1
+        and variable.dtype == "float64"
         and not isinstance(operation, _ALWAYS_FINITE_SLOPE)
-    )
+        and (variable in discarded or isinstance(operation, ps.Pow | ps.Sqrt | ps.Log))
+    }
 
 
 def _hold_singular_entries(

@@ -84,7 +84,7 @@ def _constant(variable: Variable) -> np.ndarray | None:
     return np.asarray(variable.data) if isinstance(variable, Constant) else None
 
 
-def _is_always(variable: Variable, value: float) -> bool:
+def is_always(variable: Variable, value: float) -> bool:
     constant = _constant(variable)
     return constant is not None and bool(np.all(constant == value))
 
@@ -213,7 +213,7 @@ class _Reader:
     def _switched(self, x: Variable, read: _Read, fatal: float) -> list[Breach]:
         condition, if_true, if_false = x.owner.inputs
         for truth, branch, other in ((True, if_true, if_false), (False, if_false, if_true)):
-            if _is_always(branch, fatal):
+            if is_always(branch, fatal):
                 return self.holds(condition, truth) + read(other)
         return _both(self.holds(condition, True), read(if_true)) + _both(
             self.holds(condition, False), read(if_false)

@@ -43,6 +43,8 @@ def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
         trial = np.where(held, target[:, None], points)
         step = np.where(np.isfinite(wall), np.abs(gap), 1.0)
         live = live[(space.resolution(trial)[held] < step / 16)[live]]
+        if live.size:
+            live = live[problem.values(trial[live])[0] > value - 100 * n_obs]
         if not live.size:
             break
         part = problem.holding(held[live])
@@ -70,7 +72,8 @@ def _walls_in_line(problem: Problem, x: Array) -> Array:
         distance = reach(problem, x[None], lines, np.array([-np.inf]), rounds=64).distance[0]
         beyond = x + lines[0] * (distance * (1 + 1e-6))[:, None]
         # A density that merely underflows has no edge there.
-        breached = walls.evaluate(space.confine(beyond), problem.data) < 0
+        inside = walls.evaluate(space.confine(beyond), problem.data)
+        breached = (inside < 0) & np.isfinite(inside)
         is_wall = np.any(breached & walls.is_edge & walls.moves_with_data, axis=1)
         ends = np.tile(x, 2) + lines[0].sum(axis=1) * distance
         wall = np.where(is_wall & np.isfinite(distance), ends, np.nan)

@@ -1,0 +1,109 @@
+"""Turn what users pass as data into arrays of floats, or say why that cannot be done."""
+
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.errors import DataError, ModelError
+
+
+def as_numbers(data: Any, argument: str) -> NDArray[Any]:
+    """A new array of doubles, with NaN for each missing value."""
+    if isinstance(data, np.ma.MaskedArray):
+        numbers = as_numbers(data.data, argument)
+        return np.where(np.ma.getmaskarray(data), np.nan, numbers)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise DataError(f"`{argument}` has rows of different lengths. Give one array.") from None
+    if array.dtype.kind in "biuf":
+        return array.astype(float)
+    if array.dtype.kind in "mM":
+        raise DataError(
+            f"`{argument}` holds dates or durations. Divide them by a unit of your choice, "
+            'such as `np.timedelta64(1, "D")`.'
+        )
+    objects = np.asarray(data, dtype=object)
+    missing = np.asarray(pd.isna(objects))
+    numeric = np.vectorize(lambda one: isinstance(one, Real | Decimal | np.bool_), otypes=[bool])
+    refuse(
+        ~missing & ~numeric(objects),
+        objects,
+        argument,
+        "text or otherwise not real numbers",
+        "Give a list or array of numbers, converting text with `pandas.to_numeric`.",
+    )
+    return np.where(missing, np.nan, objects).astype(float)
+
+
+def as_column(data: Any, argument: str) -> NDArray[Any]:
+    numbers = as_numbers(data, argument)
+    if numbers.ndim == 2 and numbers.shape[1] == 1:
+        numbers = numbers[:, 0]
+    if numbers.ndim != 1:
+        raise DataError(
+            f"`{argument}` must be one column of numbers, but has shape {numbers.shape}. Pick a "
+            "column. For many series at once, give a DataArray and name its rows with `dim=`."
+        )
+    return numbers
+
+
+def refuse(bad: Any, values: Any, argument: str, cause: str, remedy: str) -> None:
+    """Raise if any value is bad, counting them and showing the first."""
+    if (count := int(np.sum(bad))) == 0:
+        return
+    first = np.unravel_index(np.argmax(bad), np.shape(bad))
+    shown = np.broadcast_to(values, np.shape(bad))[first]
+    shown = f"{shown:.15g}" if isinstance(shown, float) else repr(shown)
+    position = ", ".join(map(str, first[1:] if np.shape(bad)[:-1] == (1,) else first)) or "0"
+    raise DataError(
+        f"{count} of the {np.size(bad)} values in `{argument}` {'is' if count == 1 else 'are'} "
+        f"{cause}. The first is {shown[:60]}, at position {position}. {remedy}"
+    )
+
+
+def check_missing(values: NDArray[Any], argument: str, nan_policy: str) -> NDArray[Any]:
+    """Which values are missing, provided that the policy allows any."""
+    check_choice("nan_policy", nan_policy, ["raise", "omit"])
+    missing = np.isnan(values)
+    if nan_policy == "raise":
+        refuse(missing, values, argument, "missing", 'Pass `nan_policy="omit"` to leave them out.')
+    return missing
+
+
+def split_series(data: Any, dim: str) -> tuple[NDArray[Any], xr.DataArray]:
+    """The values over (series, row), and an array with the labels of the series."""
+    rows_last = with_rows_last(data, dim)
+    if not data.size:
+        raise DataError(f"`data` is empty, with sizes {dict(data.sizes)}. Check the selection.")
+    series = rows_last.isel({dim: 0}, drop=True).drop_attrs(deep=False).rename(None)
+    values = as_numbers(rows_last.values, "data").reshape(series.size, -1)
+    return values, series.copy(data=np.zeros(series.shape))
+
+
+def with_rows_last(data: Any, dim: str) -> xr.DataArray:
+    if not isinstance(data, xr.DataArray):
+        raise DataError(
+            f"`dim={dim!r}` needs `data` as an xarray DataArray, not {type(data).__name__}. "
+            "Wrap it with `xarray.DataArray(data, dims=...)`."
+        )
+    if dim not in data.dims:
+        raise ModelError(f"`dim={dim!r}` is not a dim of `data`. Choose from {list(data.dims)}.")
+    return data.transpose(..., dim)
+
+
+def as_labels(labels: Any, length: int, argument: str) -> NDArray[Any]:
+    """A code from 0 up for the group of each row."""
+    array = np.asarray(labels)
+    if array.shape != (length,):
+        raise DataError(
+            f"`{argument}` must hold one label for each of the {length} rows, but has shape "
+            f"{array.shape}."
+        )
+    return pd.factorize(array)[0]

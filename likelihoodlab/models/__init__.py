@@ -1,0 +1,1 @@
+"""Model objects: one small class for each family."""

@@ -1,0 +1,211 @@
+"""Families of counts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special, stats
+
+from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
+from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
+from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate
+
+
+class Poisson(Family):
+    """Counts of independent events with mean `mu`.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Poisson(), [0, 1, 2], counts=[5, 3, 2])
+    >>> round(float(fit.estimate["mu"]), 6)
+    0.7
+    """
+
+    mu: Any = parameter(NON_NEGATIVE)
+    support = COUNT
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Poisson.dist(self.mu)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.poisson, self.mu
+
+    def start(self, sample: Sample) -> Values:
+        return {"mu": (sample.total + 0.5) / sample.size}
+
+    def closed_form(self, sample: Sample) -> Values:
+        return {"mu": sample.mean}
+
+    from_moments = closed_form
+
+    def exact(self, sample: Sample, below: float, above: float) -> Values:
+        lower = np.where(sample.total > 0, stats.gamma.ppf(below, sample.total), 0.0)
+        return {"mu": [lower / sample.size, stats.gamma.isf(above, sample.total + 1) / sample.size]}
+
+    def sufficient(self, sample: Sample) -> Values:
+        return {"sum": sample.total}
+
+
+class NegativeBinomial(Family):
+    """Counts with mean `mu` and variance `mu + mu**2 / alpha`.
+
+    If the data vary no more than Poisson counts, `alpha` runs to infinity and the status is
+    "no_maximum".
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.NegativeBinomial(mu=2, alpha=2).variance())
+    4.0
+    """
+
+    mu: Any = parameter(NON_NEGATIVE)
+    alpha: Any = parameter(POSITIVE)
+    support = COUNT
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.NegativeBinomial.dist(mu=self.mu, alpha=self.alpha)
+
+    def scipy(self) -> tuple[Any, ...]:
+        alpha = np.minimum(self.alpha, 1e9 * (1 + self.mu))
+        return stats.nbinom, alpha, alpha / (alpha + self.mu)
+
+    def start(self, sample: Sample) -> Values:
+        mu = (sample.total + 0.5) / sample.size
+        return {"mu": mu, "alpha": mu**2 / np.fmax(sample.variance - mu, mu / 10)}
+
+    def from_moments(self, sample: Sample) -> Values:
+        return {"mu": sample.mean, "alpha": sample.mean**2 / (sample.variance - sample.mean)}
+
+
+class Binomial(Family):
+    """Successes among `k` trials that each succeed with probability `p`.
+
+    A free `k` is the exact whole number that maximises the likelihood. It is infinite when the
+    variance of the data reaches their mean, and is very unstable when the two are close.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.fit(ll.Binomial(), [16, 18, 22, 25, 27]).estimate["k"])
+    99.0
+    """
+
+    k: Any = parameter(Range(1, closed=True, whole=True))
+    p: Any = parameter(PROBABILITY)
+    support = COUNT
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Binomial.dist(pt.as_tensor(self.k).astype("int64"), self.p)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.binom, np.asarray(self.k).astype(int), self.p
+
+    def limits(self) -> tuple[Any, Any]:
+        return 0, unless_given(self.k, np.inf)
+
+    def start(self, sample: Sample) -> Values:
+        k = unless_given(self.k, 2 * sample.highest + 1)
+        return {"k": k, "p": (sample.total + 0.5) / (sample.of(k).total + 1)}
+
+    def closed_form(self, sample: Sample) -> Values:
+        if self.k is not None:
+            return {"p": sample.total / sample.of(self.k).total}
+        mean, least = sample.mean, np.where(sample.highest > 0, sample.highest, np.nan)
+
+        def gain(k: Array) -> Array:
+            """The mean change in the log-likelihood from k to k + 1, free of cancellation."""
+            ways = -sample.of(np.log1p(-np.minimum(sample.y, k) / (k + 1))).mean
+            if self.p is not None:
+                return ways + sample.of(np.log1p(-self.p)).mean
+            rest = special.xlog1py(k - mean, mean / ((k + 1) * (k - mean)))
+            return ways - mean * np.log1p(1 / k) + np.log1p(-mean / (k + 1)) + rest
+
+        # DeRiggi (1983, JASA 78, 181) proves that the likelihood has one peak in k.
+        endless = (sample.variance >= mean * (1 - 1e-13)) & (self.p is None)
+        k = _first_loss(gain, np.where(endless, np.nan, least))
+        if self.p is not None:
+            k = np.where(np.fmin(np.abs(gain(k)), np.abs(gain(k - 1))) < 1e-14 / k, np.nan, k)
+        far = np.round(1e6 * least)
+        fate = np.select([endless, k == least], [Fate.RUNAWAY, Fate.WALL], Fate.INTEGER)
+        anchor = np.where(endless, far, k)
+        edge = np.where(mean == k, Fate.EDGE, Fate.REGULAR)
+        return {
+            "k": Irregular(np.where(endless, np.inf * least, k), fate, anchor),
+            "p": Irregular(np.where(endless, 0.0, mean / k), np.where(endless, fate, edge), mean / anchor),
+        }
+
+    def exact(self, sample: Sample, below: float, above: float) -> Values:
+        if self.k is None:
+            return {}
+        hits, misses = sample.total, sample.of(self.k).total - sample.total
+        lower = np.where(hits > 0, stats.beta.ppf(below, hits, misses + 1), 0.0)
+        return {"p": [lower, np.where(misses > 0, stats.beta.isf(above, hits + 1, misses), 1.0)]}
+
+    def from_moments(self, sample: Sample) -> Values:
+        p = 1 - sample.variance / sample.mean
+        return {"k": sample.mean / p, "p": p}
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        # The method of moments asks for these at a k that is not whole.
+        if method in ("mean", "var") and not self.free:
+            return self.k * self.p * (1 - self.p if method == "var" else 1)
+        return super().evaluate(method, *first, **options)
+
+    def sufficient(self, sample: Sample) -> Values | None:
+        return None if self.k is None else {"sum": sample.total}
+
+
+def _first_loss(gain: Callable[[Array], Array], least: Array) -> Array:
+    """The first whole number from `least` on at which nothing is gained, by doubling and halving."""
+    low, high = least - 1, least
+    while np.any(rising := (gain(high) > 0) & (high < 2.0**50)):
+        low, high = np.where(rising, high, low), np.where(rising, 2 * high, high)
+    while np.any(high - low > 1):
+        middle = np.ceil((low + high) / 2)
+        rising = gain(middle) > 0
+        low, high = np.where(rising, middle, low), np.where(rising & (middle < high), high, middle)
+    return np.where(high < 2.0**50, high, np.nan)
+
+
+class Bernoulli(Family):
+    """Outcomes that are 1 with probability `p`, and otherwise 0.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> round(float(ll.fit(ll.Bernoulli(), [0, 0, 0, 1]).estimate["p"]), 6)
+    0.25
+    """
+
+    p: Any = parameter(PROBABILITY)
+    support = Range(0, 1, closed=True, whole=True)
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Bernoulli.dist(self.p)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.bernoulli, self.p
+
+    def start(self, sample: Sample) -> Values:
+        return Binomial(k=1).start(sample)
+
+    def closed_form(self, sample: Sample) -> Values:
+        return {"p": sample.mean}
+
+    from_moments = closed_form
+
+    def exact(self, sample: Sample, below: float, above: float) -> Values:
+        return Binomial(k=1).exact(sample, below, above)
+
+    def sufficient(self, sample: Sample) -> Values:
+        return {"sum": sample.total}

@@ -1,0 +1,91 @@
+"""Simulate observations from a family, under the censoring and truncation of a real sample."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from likelihoodlab.likelihood.censoring import draw_limits
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.observations import Observations, censored_columns
+from likelihoodlab.models.roots import invert
+from likelihoodlab.solvers.problem import Array
+
+
+@np.errstate(all="ignore")
+def draw_like(model: Family, observed: Observations, rng: np.random.Generator, count: int) -> Observations:
+    """`count` samples like the first series. `model` has every parameter given."""
+    by_row = any(v.ndim == 2 and k != "w" for k, v in observed.given.items())
+    truncated = {"floor", "ceiling"} & observed.columns.keys()
+    if not by_row and not truncated and (table := _draw_table(model, observed, rng, count)):
+        return table
+    observed = observed.expanded()
+    model, columns = observed.bind(model), dict(observed.columns)
+    shape = (count, observed.length)
+    if truncated:
+        floor, ceiling = columns.get("floor", -np.inf), columns.get("ceiling", np.inf)
+        y = _between(model, floor, ceiling, rng.random(shape))
+    else:
+        y = model.evaluate("rvs", size=shape, random_state=rng)
+    if not model.support.closed:
+        # A draw can round to an end at which the density is not finite.
+        y = np.clip(y, model.support.lower + 1e-300, np.nextafter(model.support.upper, 0))
+    columns["y"] = y
+    if "lower" in columns:
+        bounds = _censor(y, columns["lower"][0], columns["upper"][0], rng)
+        columns |= censored_columns(model, *bounds, columns)
+    return replace(observed, columns=columns)
+
+
+def _draw_table(
+    model: Family, observed: Observations, rng: np.random.Generator, count: int
+) -> Observations | None:
+    """New counts for each value or bin, where the data are a frequency table or are binned."""
+    used, total = observed.weights[0] > 0, int(observed.weights[0].sum())
+    if "lower" in observed.columns:
+        lower, upper = (observed.columns[name][0, used] for name in ("lower", "upper"))
+        edges = np.unique(np.concatenate([[-np.inf, np.inf], lower, upper]))
+        if np.any(np.searchsorted(edges, upper) - np.searchsorted(edges, lower) != 1):
+            return None
+        columns = censored_columns(model, edges[None, :-1], edges[None, 1:], {})
+    elif model.support.whole and total > used.sum():
+        first, last = model.quantile(1e-9 / total), model.evaluate("isf", max(1e-9 / total, 1e-15))
+        if not last - first < total:
+            return None
+        values = np.arange(first, last + 1)
+        edges, columns = np.append(-np.inf, values), {"y": values[None]}
+    else:
+        return None
+    shares = np.diff(np.concatenate([[0], model.cdf(edges[1:-1]), [1]])).clip(0)
+    weights = rng.multinomial(total, shares / shares.sum(), count).astype(float)
+    return replace(observed, columns=columns, weights=weights, length=len(shares))
+
+
+def _between(model: Family, floor: Array | float, ceiling: Array | float, level: Array) -> Array:
+    below, above = model.cdf(floor), model.sf(floor)
+    if np.all(below < 0.5):
+        y = model.quantile(below + level * (model.cdf(ceiling) - below))
+    else:
+        y = model.evaluate("isf", above - level * (above - model.sf(ceiling)))
+    if not np.all((y >= floor) & (y <= ceiling) & np.isfinite(y)):
+        # So far out that the tail areas underflow.
+        near, far = model.evaluate("logsf", floor), model.evaluate("logsf", ceiling)
+        target = near + np.log1p(level * np.expm1(far - near))
+        y = invert(lambda x: -model.evaluate("logsf", x), -target, floor, ceiling)
+    return y
+
+
+def _censor(y: Array, lower: Array, upper: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The interval in which each new value is seen, given those of the real rows."""
+    left, right = np.isinf(lower), np.isinf(upper)
+    if np.all(left | right):
+        # Each row was inspected once.
+        cut = np.where(left, upper, lower)
+        return np.where(y > cut, cut, -np.inf), np.where(y > cut, np.inf, cut)
+    # A row that was seen within an interval is inspected on a grid of that width.
+    width = np.where(left | right, 0.0, upper - lower)
+    low = np.where(width > 0, lower + np.floor((y - lower) / width) * width, y)
+    high = low + width
+    ceiling = draw_limits(np.where(left, upper, lower), right, rng, len(y))
+    floor = -draw_limits(-np.where(right, lower, upper), left, rng, len(y))
+    cases = [y > ceiling, y < floor]
+    return np.select(cases, [ceiling, -np.inf], low), np.select(cases, [np.inf, floor], high)

@@ -1,0 +1,181 @@
+"""Families for maxima and for excesses over a threshold."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special, stats
+
+from likelihoodlab.models.family import Family, Values, parameter, unless_given
+from likelihoodlab.models.ranges import POSITIVE
+from likelihoodlab.models.roots import invert
+from likelihoodlab.models.sample import Sample
+
+
+class Gumbel(Family):
+    """The Gumbel distribution of maxima, with location `mu` and scale `beta`.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> round(float(ll.Gumbel(mu=0, beta=1).return_level(100)), 2)
+    4.6
+    """
+
+    mu: Any = parameter()
+    beta: Any = parameter(POSITIVE)
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Gumbel.dist(self.mu, self.beta)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.gumbel_r, self.mu, self.beta
+
+    def graph_logsf(self, value: Any) -> Any:
+        return _gumbel_logsf((value - self.mu) / self.beta)
+
+    def start(self, sample: Sample) -> Values:
+        # The lower tail is so thin that the scale has to cover the lowest value.
+        beta = np.fmax(0.86 * sample.spread, (sample.median - sample.lowest) / 4)
+        return {"mu": sample.median - 0.37 * beta, "beta": beta}
+
+    def from_moments(self, sample: Sample) -> Values:
+        beta = np.sqrt(6 * sample.variance) / np.pi
+        return {"mu": sample.mean - np.euler_gamma * beta, "beta": beta}
+
+
+class _Shaped(Family):
+    """A location and scale with a shape `xi` that makes the upper tail heavy when positive."""
+
+    mu: Any = parameter()
+    sigma: Any = parameter(POSITIVE)
+    xi: Any = parameter()
+
+    @property
+    def tail_index(self) -> Any:
+        return 1 / np.fmax(self.xi, 1e-300)
+
+    def dist(self) -> Any:
+        blank = self.at(mu=None, sigma=None, xi=None)
+
+        def of(mu: Any, sigma: Any, xi: Any) -> Any:
+            return blank.at(mu=mu, sigma=sigma, xi=xi)
+
+        return pm.CustomDist.dist(
+            self.mu,
+            self.sigma,
+            self.xi,
+            logp=lambda value, *values: of(*values).graph_logp(value),
+            logcdf=lambda value, *values: of(*values).graph_logcdf(value),
+            random=lambda *values, rng, size: of(*values).evaluate("rvs", size=size, random_state=rng),
+            class_name=self.name,
+        )
+
+    def _reduced(self, value: Any) -> tuple[Any, Any]:
+        """log(1 + xi z) / xi, smooth through xi = 0, and whether it exists."""
+        z = (value - self.mu) / self.sigma
+        u = self.xi * z
+        series = 0.0
+        for k in range(9, 0, -1):
+            series = 1 / k - u * series
+        return z * pt.switch(u * u < 1e-4, series, pt.log1p(u) / u), u > -1
+
+    def _scaled_to(self, sample: Sample, xi: Any, mean: Any, variance: Any) -> Values:
+        sigma = np.sqrt(sample.variance / variance)
+        return {"mu": sample.mean - sigma * mean, "sigma": sigma, "xi": xi}
+
+
+class GEV(_Shaped):
+    """The generalised extreme value distribution of block maxima.
+
+    The upper tail is heavy for `xi > 0` and bounded for `xi < 0`. SciPy's `c` is `-xi`. Wald
+    errors need `xi > -0.5`.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> round(float(ll.GEV(mu=0, sigma=1, xi=0.1).return_level(100)), 2)
+    5.84
+    """
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.genextreme, -self.xi, self.mu, self.sigma
+
+    def graph_logp(self, value: Any) -> Any:
+        h, exists = self._reduced(value)
+        return pt.switch(exists, -pt.log(self.sigma) - (1 + self.xi) * h - pt.exp(-h), -np.inf)
+
+    def graph_logcdf(self, value: Any) -> Any:
+        h, exists = self._reduced(value)
+        return pt.switch(exists, -pt.exp(-h), pt.switch(self.xi > 0, -np.inf, 0.0))
+
+    def graph_logsf(self, value: Any) -> Any:
+        h, exists = self._reduced(value)
+        return pt.switch(exists, _gumbel_logsf(h), pt.switch(self.xi > 0, 0.0, -np.inf))
+
+    def start(self, sample: Sample) -> Values:
+        gumbel = Gumbel().start(sample)
+        return {"mu": gumbel["mu"], "sigma": gumbel["beta"], "xi": 0.0}
+
+    def from_moments(self, sample: Sample) -> Values:
+        def moments(xi: Any) -> tuple[Any, Any, Any]:
+            one, two, three = (special.gamma(1 - order * xi) for order in (1, 2, 3))
+            third = (three - 3 * one * two + 2 * one**3) / xi**3
+            return (one - 1) / xi, (two - one**2) / xi**2, third
+
+        def skewness(xi: Any) -> Any:
+            # The formula cancels near zero, so it is bridged by a straight line there.
+            away = np.where(np.abs(xi) < 1e-3, 1e-3, xi)
+            left, right, own = (m[2] / m[1] ** 1.5 for m in map(moments, (-1e-3, 1e-3, away)))
+            return np.where(np.abs(xi) < 1e-3, left + (right - left) * (xi + 1e-3) / 2e-3, own)
+
+        xi = invert(skewness, sample.standard_moment(3), -20, 1 / 3 - 1e-9)
+        return self._scaled_to(sample, xi, *moments(np.where(np.abs(xi) < 1e-5, 1e-5, xi))[:2])
+
+
+class GeneralizedPareto(_Shaped):
+    """Values above the threshold `mu`, with scale `sigma` and shape `xi`.
+
+    Give `mu`. If it is left out it is estimated by the smallest value, with status "boundary".
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.GeneralizedPareto(mu=30, sigma=2, xi=0.5).sf(34))
+    0.25
+    """
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.genpareto, self.xi, self.mu, self.sigma
+
+    def limits(self) -> tuple[Any, Any]:
+        return unless_given(self.mu, -np.inf), np.inf
+
+    def graph_logp(self, value: Any) -> Any:
+        h, exists = self._reduced(value)
+        inside = exists & (value >= self.mu)
+        return pt.switch(inside, -pt.log(self.sigma) - (1 + self.xi) * h, -np.inf)
+
+    def graph_logsf(self, value: Any) -> Any:
+        h, exists = self._reduced(value)
+        return pt.switch(value > self.mu, pt.switch(exists, -h, -np.inf), 0.0)
+
+    def graph_logcdf(self, value: Any) -> Any:
+        return pt.switch(value > self.mu, pt.log1mexp(self.graph_logsf(value)), -np.inf)
+
+    def start(self, sample: Sample) -> Values:
+        mu = unless_given(self.mu, sample.lowest - sample.spread / sample.size)
+        return {"mu": mu, "sigma": sample.of(sample.y - mu).mean, "xi": 0.0}
+
+    def from_moments(self, sample: Sample) -> Values:
+        def skewness(xi: Any) -> Any:
+            return 2 * (1 + xi) * np.sqrt(1 - 2 * xi) / (1 - 3 * xi)
+
+        xi = invert(skewness, sample.standard_moment(3), -1e3, 1 / 3 - 1e-9)
+        return self._scaled_to(sample, xi, 1 / (1 - xi), 1 / ((1 - xi) ** 2 * (1 - 2 * xi)))
+
+
+def _gumbel_logsf(z: Any) -> Any:
+    return pt.switch(z > 40, -z, pt.log1mexp(-pt.exp(-z)))

@@ -1,0 +1,250 @@
+"""What every model object does, and what a family has to supply."""
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from likelihoodlab.arguments import Seed, check_count, resolve_seed
+from likelihoodlab.errors import ModelError
+from likelihoodlab.models.building import build_model
+from likelihoodlab.models.observations import read_observations
+from likelihoodlab.models.ranges import REAL, Range
+from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate
+
+Values = dict[str, Any]
+
+
+class Irregular(NamedTuple):
+    """A closed-form estimate that may not be an ordinary maximum."""
+
+    value: Array
+    fate: Array | Fate
+    # A value that is as good, where the estimate is infinite or rounding may put it out of bounds.
+    anchor: Array | None = None
+    # The ends of a flat interval.
+    ends: tuple[Array, Array] | None = None
+
+
+def parameter(allowed: Range = REAL) -> Any:
+    """Declare a parameter of a family. It is estimated unless the user gives it."""
+    return field(default=None, metadata={"range": allowed})
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+class Family:
+    """The base of all model objects. docs/architecture.md shows how to add a family.
+
+    A parameter that is given is fixed, as a number or one number for each row. One that is left
+    out is estimated. With every parameter given, the object is a distribution.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> round(float(ll.Exponential(lam=2.0).sf(1.0)), 4)
+    0.1353
+    """
+
+    support: ClassVar[Range] = REAL
+    # Whether theory rules out a second maximum for uncensored data.
+    has_one_maximum: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in self.given.items():
+            checked = self.ranges[name].check(name, value)
+            kept = value.copy(data=checked) if isinstance(value, xr.DataArray) else checked[()]
+            object.__setattr__(self, name, kept)
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v:.6g}" if np.ndim(v) == 0 else f"{k}=[...]" for k, v in self.given.items())
+        return f"{self.name}({', '.join(shown)})"
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def kind(self) -> Any:
+        """Equal for two objects whose densities differ only in the values of parameters."""
+        return type(self), tuple(self.ranges)
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {f.name: f.metadata["range"] for f in fields(self) if f.metadata}  # type: ignore[arg-type]
+
+    @property
+    def given(self) -> Values:
+        values = {name: getattr(self, name) for name in self.ranges}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name in self.ranges if name not in self.given]
+
+    def at(self, **values: Any) -> Self:
+        """A copy with these values, unchecked. They may be arrays, tensors, or None for free."""
+        other = copy(self)
+        other.__dict__.update(values)
+        return other
+
+    # A family supplies the next three.
+
+    def dist(self) -> Any:
+        """The PyMC distribution."""
+        raise NotImplementedError
+
+    def scipy(self) -> tuple[Any, ...]:
+        """The SciPy distribution, followed by its arguments."""
+        raise NotImplementedError
+
+    def start(self, sample: Sample) -> Values:
+        """A rough estimate of each parameter."""
+        raise NotImplementedError
+
+    # A family may override these.
+
+    def starts(self, sample: Sample) -> list[Values]:
+        return [self.start(sample)]
+
+    def closed_form(self, sample: Sample) -> Values | None:
+        """The exact estimates from complete data, with NaN where the formula fails."""
+        return None
+
+    def exact(self, sample: Sample, below: float, above: float) -> Values:
+        """Exact limits, as a pair for each parameter that has them, with these tail areas."""
+        return {}
+
+    def from_moments(self, sample: Sample) -> Values | None:
+        """The method of moments when no parameter is given, unclipped."""
+        return None
+
+    def sufficient(self, sample: Sample) -> Values | None:
+        """Statistics that are sufficient, together with the number of rows."""
+        return None
+
+    def limits(self) -> tuple[Any, Any]:
+        """The least and greatest possible observation, given the fixed parameters."""
+        return -np.inf, np.inf
+
+    def prepare(self, y: Array) -> Array:
+        return y
+
+    @property
+    def tail_index(self) -> Any:
+        """The order from which moments are infinite."""
+        return np.inf
+
+    @property
+    def collapsing(self) -> list[str]:
+        """Free scales whose shrinking always makes the likelihood unbounded."""
+        return []
+
+    def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], Values]]:
+        """Maps of the free parameters that leave the density unchanged."""
+        return iter(())
+
+    def disorder(self, values: Mapping[str, Array]) -> Array:
+        """How far each of a batch of values is from carrying the conventional labels."""
+        return np.array(0)
+
+    def graph_logp(self, value: Any) -> Any:
+        return pm.logp(self.dist(), value, warn_rvs=False)
+
+    def graph_logcdf(self, value: Any) -> Any:
+        return pm.logcdf(self.dist(), value, warn_rvs=False)
+
+    def graph_logsf(self, value: Any) -> Any:
+        return pt.log1mexp(self.graph_logcdf(value))
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        """Call one of SciPy's methods at this object's parameters."""
+        self.require_given()
+        family, *arguments = self.scipy()
+        method = method.replace("pdf", "pmf") if self.support.whole else method
+        with np.errstate(all="ignore"):
+            return getattr(family, method)(*first, *arguments, **options)
+
+    def require_given(self) -> None:
+        if self.free:
+            raise ModelError(
+                f"{self!r} is not a distribution until {self.free} are given. Give them, or use "
+                "the `distribution` of a fit."
+            )
+
+    # What users call.
+
+    def pdf(self, x: Any) -> Any:
+        """The density, or for counts the probability."""
+        return np.exp(self.logpdf(x))
+
+    def logpdf(self, x: Any) -> Any:
+        return self.evaluate("logpdf", x)
+
+    def cdf(self, x: Any) -> Any:
+        return self.evaluate("cdf", x)
+
+    def sf(self, x: Any) -> Any:
+        """The probability of a value above `x`."""
+        return self.evaluate("sf", x)
+
+    def quantile(self, p: Any) -> Any:
+        if np.any((np.asarray(p) < 0) | (np.asarray(p) > 1)):
+            raise ModelError(f"`p` must lie between 0 and 1, such as 0.9 for 90%, not {p!r}.")
+        return self.evaluate("ppf", p)
+
+    def return_level(self, period: Any) -> Any:
+        """The value that one observation in `period` exceeds, on average."""
+        if np.any(np.asarray(period) <= 1):
+            raise ModelError(f"`period` must be more than 1 observation, not {period!r}.")
+        return self.evaluate("isf", 1 / np.asarray(period, float))
+
+    def mean(self) -> Any:
+        return self.evaluate("mean")
+
+    def variance(self) -> Any:
+        return self.evaluate("var")
+
+    def simulate(self, n: int | tuple[int, ...], *, random_seed: Seed = None) -> Array:
+        """Independent draws: `n` of them, or an array of that shape."""
+        for length in n if isinstance(n, tuple) else [n]:
+            check_count("n", length, 1)
+        rng = np.random.default_rng(resolve_seed(random_seed))
+        return self.evaluate("rvs", size=n, random_state=rng)
+
+    def sufficient_statistics(self, data: Any, *, counts: Any = None) -> dict[str, float]:
+        """The few numbers that hold all that complete data say about the parameters."""
+        observed = read_observations(self, data, counts=counts)
+        by_row = any(column.ndim > 1 for column in observed.given.values())
+        found = self.sufficient(observed.sample) if observed.is_complete and not by_row else None
+        if found is None:
+            raise ModelError(
+                f"For {self!r} and these data, nothing shorter than the sample is sufficient."
+            )
+        return {k: float(v.item()) for k, v in {"n": observed.sample.size, **found}.items()}
+
+    def to_pymc(
+        self, data: Any, *, counts: Any = None, truncation: Any = None, nan_policy: str = "raise"
+    ) -> pm.Model:
+        """The same likelihood as a `pm.Model` with flat priors, and start values from the data."""
+        observed = read_observations(
+            self, data, counts=counts, truncation=truncation, nan_policy=nan_policy
+        ).expanded()
+        with np.errstate(all="ignore"):
+            starts = observed.bind(self).starts(observed.sample)
+        start = {name: np.squeeze(starts[0][name]) for name in self.free} if starts else {}
+        usable = {k: v for k, v in start.items() if self.ranges[k].holds(v).all()}
+        return build_model(self, observed, usable)
+
+
+def unless_given(given: Any, estimate: Any) -> Any:
+    return estimate if given is None else given

@@ -1,0 +1,216 @@
+"""The likelihood of a model object, with the shortcuts that its family knows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.compiled import Compiled
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.building import build_model, censored_sides
+from likelihoodlab.models.drawing import draw_like
+from likelihoodlab.models.family import Family, Irregular
+from likelihoodlab.models.observations import Observations
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate, Solution
+
+# Compiled densities by their structure, and then by their number of rows.
+_COMPILED: dict[Any, dict[int, Compiled]] = {}
+_LEAST_ROWS = 16
+# How far out a coordinate stands in for the end of its range.
+_AT_EDGE = 50.0
+
+
+def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> "FamilyLikelihood":
+    """Pad the data to a size that is compiled already, or to one that leaves room for more."""
+    given = tuple((name, value.ndim) for name, value in observed.given.items())
+    key = (model.kind, given, tuple(observed.columns), censored_sides(observed))
+    known, length = _COMPILED.setdefault(key, {}), observed.length
+    if size is None or size < length:
+        roomy = [size for size in known if length <= size <= max(2 * length, _LEAST_ROWS)]
+        size = min(roomy, default=max(8 * int(np.ceil(1.2 * length / 8)), _LEAST_ROWS))
+    observed = observed.padded(size)
+    names = (*observed.columns, *observed.given)
+    if size not in known:
+        variable = names[1:] if observed.is_complete else names
+        known[size] = Compiled(build_model(model, observed, {}), variable_data=variable)
+    pairs = zip((*observed.columns.values(), *observed.given.values()), known[size].reading.data, strict=True)
+    data = tuple(np.ascontiguousarray(array, like.dtype) for array, like in pairs)
+    return FamilyLikelihood(known[size], data, observed.weights, model, names, length, observed.in_order)
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyLikelihood(Likelihood):
+    model: Family
+    # What each array of `data` is.
+    names: tuple[str, ...]
+    length: int
+    keeps_order: bool
+
+    @cached_property
+    def observed(self) -> Observations:
+        arrays = dict(zip(self.names, self.data, strict=True))
+        given = {name: arrays.pop(name) for name in self.model.given}
+        return Observations(arrays, given, self.weights, self.length, self.keeps_order)
+
+    @property
+    def n_given(self) -> int:
+        return self.length
+
+    @property
+    def in_order(self) -> bool:
+        return self.keeps_order
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.model.support.whole
+
+    @property
+    def periods(self) -> Array:
+        circular = [name for name in self.model.free if self.model.ranges[name].circular]
+        return self._marking(circular) * 2 * np.pi
+
+    def _marking(self, names: list[str]) -> Array:
+        marked = np.zeros(self.parameters.space.size, bool)
+        for name in names:
+            marked[self.parameters.slices[name]] = True
+        return marked
+
+    def observations(self) -> dict[str, Array]:
+        used = self.weights[:, : self.length] > 0
+        columns = self.observed.columns.items()
+        return {name: np.where(used, column[:, : self.length], np.nan) for name, column in columns}
+
+    def distribution(self, x: Array) -> Family:
+        """The model at a batch of points, with parameters over (point, row)."""
+        values = {name: np.moveaxis(v, 0, -1)[..., None] for name, v in self.parameters.values(x).items()}
+        return self.observed.bind(self.model).at(**values)
+
+    def _coordinates(self, values: Mapping[str, Any]) -> Array:
+        named = {k: v for k, v in values.items() if k in self.parameters.blocks}
+        scalars = {k: np.squeeze(v, -1) if np.ndim(v) == 2 else v for k, v in named.items()}
+        return self.parameters.coordinates(scalars, (len(self),))
+
+    @np.errstate(all="ignore")
+    def starts(self) -> Array | None:
+        starts = self.observed.bind(self.model).starts(self.observed.sample)
+        if not starts:
+            return None
+        x = np.stack([self._coordinates(start) for start in starts], axis=1)
+        return np.where(np.isfinite(x), x, self.parameters.space.centre)
+
+    @property
+    def has_one_maximum(self) -> bool:
+        return self.model.has_one_maximum and self.observed.is_complete
+
+    @property
+    def known_spike(self) -> Array:
+        return -self._marking(self.model.collapsing).astype(np.int8)
+
+    @np.errstate(all="ignore")
+    def shortcut(self, held: Mapping[str, Array] | None = None) -> Solution | None:
+        held = {name: value[:, None] for name, value in (held or {}).items()}
+        model = self.observed.bind(self.model).at(**held)
+        if not self.observed.is_complete:
+            return None
+        found = model.closed_form(self.observed.sample) if model.free else {}
+        if found is None:
+            return None
+        found = {**found, **held}
+        parts = {k: v if isinstance(v, Irregular) else Irregular(v, Fate.REGULAR) for k, v in found.items()}
+        x = self._coordinates({name: part.value for name, part in parts.items()})
+        solution = Solution.at(x, np.full(len(x), np.nan))
+        if any(isinstance(value, Irregular) for value in found.values()):
+            anchors = {k: p.value if p.anchor is None else p.anchor for k, p in parts.items()}
+            solution.anchor[:] = self._coordinates(anchors)
+            for name in model.free:
+                solution.fate[:, self.parameters.slices[name]] = parts[name].fate
+            for end in (0, 1):
+                ends = {name: part.ends[end] for name, part in parts.items() if part.ends}
+                solution.ends[:, end] = self._coordinates(ends)
+        # The likelihood of counts is bounded, so there an edge is simply the maximum.
+        if self.is_discrete:
+            edge = np.isinf(solution.anchor) & self.parameters.space.bounded
+            solution.anchor[edge] = _AT_EDGE * np.sign(solution.anchor[edge])
+            solution.fate[edge] = Fate.EDGE
+        solution.fate[~np.isfinite(solution.anchor).all(axis=1)] = Fate.UNKNOWN
+        return solution
+
+    @np.errstate(all="ignore")
+    def exact_limits(self, below: float, above: float) -> dict[str, Array]:
+        if not self.observed.is_complete:
+            return {}
+        limits = self.observed.bind(self.model).exact(self.observed.sample, below, above)
+        return {k: np.hstack(np.broadcast_arrays(*v)) for k, v in limits.items() if k in self.model.free}
+
+    def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
+        return self.model.relabellings()
+
+    @np.errstate(all="ignore")
+    def disorder(self, x: Array) -> Array:
+        return np.broadcast_to(self.model.disorder(self.parameters.values(x)), len(x))
+
+    @property
+    def why_not_simulated(self) -> str | None:
+        return None
+
+    def _simulate(self, values: dict[str, Array], rng: np.random.Generator, count: int) -> Likelihood:
+        first = self.take([0]).observed
+        drawn = draw_like(first.bind(self.model).at(**values), first, rng, count)
+        return likelihood_of(self.model, drawn, self.rows.size)
+
+    def observing(self, other: Likelihood) -> Likelihood:
+        if not isinstance(other, FamilyLikelihood):
+            y = np.hstack([array.reshape(len(array), -1) for array in other.observations().values()])
+            first = self.observed.expanded()
+            if not first.is_complete:
+                raise ModelError("Write both models as model objects, or both in PyMC.")
+            return likelihood_of(self.model, replace(first, columns={"y": y}))
+        mine = self.observed.expanded()
+        if mine.length != other.length and any(np.ndim(v) for k, v in self.model.given.items() if k != "w"):
+            raise ModelError("A frequency table cannot carry parameters for each row. Expand it.")
+        return likelihood_of(self.model, replace(other.observed, given=mine.given))
+
+    def brackets(self) -> tuple[Array, Array]:
+        columns = self.observed.columns
+        return columns.get("lower", columns["y"] - self.is_discrete), columns.get("upper", columns["y"])
+
+    @np.errstate(all="ignore")
+    def cdf(self, x: Array, y: Array) -> Array:
+        model, columns = self.distribution(x), self.observed.columns
+        if not {"floor", "ceiling"} & columns.keys():
+            return model.cdf(y)
+        floor, ceiling = columns.get("floor", -np.inf), columns.get("ceiling", np.inf)
+        near, here, far = (model.evaluate("logsf", at) for at in (floor, y, ceiling))
+        return np.clip(np.expm1(here - near) / np.expm1(far - near), 0, 1)
+
+    @np.errstate(all="ignore")
+    def quadrature(self, x: Array) -> Iterator[Likelihood] | None:
+        """Nodes by quantiles. Identical rows need only one set, which is laid along the rows."""
+        observed = self.observed
+        if not observed.is_complete:
+            return None
+        if any(v.ndim == 2 and k != "w" for k, v in observed.given.items()) or self.model.support.circular:
+            return super().quadrature(x)
+        model = self.distribution(x[None])
+        if self.is_discrete:
+            first, last = model.quantile(1e-15).item(), model.evaluate("isf", 1e-15).item()
+            if not last - first < 1e6:
+                return None
+            y = np.arange(first, last + 1)
+            mass = model.pdf(y).ravel()
+        else:
+            # The tanh-sinh rule on each half of the unit interval.
+            t = np.linspace(-3.1, 3.1, 400 if len(self.model.free) > 3 else 64)
+            tail = 0.5 / (1 + np.exp(np.pi * np.sinh(t)))
+            y = np.concatenate([model.evaluate(side, tail).ravel() for side in ("ppf", "isf")])
+            mass = np.tile(tail * (1 - 2 * tail) * np.cosh(t), 2)
+            mass = mass * np.isfinite(model.logpdf(y).ravel()) / mass.sum()
+        lanes = -(-len(y) // self.rows.size)
+        index = np.arange(lanes * self.rows.size).reshape(lanes, -1)
+        weights = self.n_obs[0] * np.append(mass, 0)[np.minimum(index, len(y))]
+        y = y[np.where(index < len(y), index, len(y) // 2)].astype(self.data[0].dtype)
+        return iter([replace(self, data=(y, *self.data[1:]), weights=weights)])

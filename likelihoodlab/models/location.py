@@ -1,0 +1,239 @@
+"""Families on the whole line that have a location and a scale."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import stats
+
+from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
+from likelihoodlab.models.ranges import POSITIVE
+from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.solution import Fate
+
+
+class Normal(Family):
+    """The normal distribution, with mean `mu` and standard deviation `sigma`.
+
+    The estimate of `sigma` has divisor n. With a known `sigma` for each row, `mu` is the weighted
+    mean.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.fit(ll.Normal(sigma=[1.0, 2.0]), [10.0, 15.0]).estimate["mu"])
+    11.0
+    """
+
+    mu: Any = parameter()
+    sigma: Any = parameter(POSITIVE)
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Normal.dist(self.mu, self.sigma)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.norm, self.mu, self.sigma
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self.at(mu=-self.mu).graph_logcdf(-value)
+
+    def start(self, sample: Sample) -> Values:
+        return {"mu": sample.mean, "sigma": np.fmax(np.sqrt(sample.variance), sample.spread)}
+
+    def closed_form(self, sample: Sample) -> Values:
+        if self.sigma is not None:
+            return {"mu": sample.weighted(self.sigma**-2.0).mean}
+        squares = sample.variance if self.mu is None else sample.of((sample.y - self.mu) ** 2).mean
+        return {"mu": sample.mean, "sigma": np.sqrt(squares)}
+
+    def from_moments(self, sample: Sample) -> Values:
+        return self.closed_form(sample)
+
+    def exact(self, sample: Sample, below: float, above: float) -> Values:
+        estimate, n = self.closed_form(sample), sample.size
+        if self.sigma is not None:
+            pivot, error = stats.norm(), sample.weighted(self.sigma**-2.0).size ** -0.5
+        else:
+            freedom = n - (self.mu is None)
+            pivot, error = stats.t(freedom), estimate["sigma"] / np.sqrt(freedom)
+        limits = {"mu": [estimate["mu"] + error * z for z in (pivot.ppf(below), pivot.isf(above))]}
+        if self.sigma is None:
+            squares = stats.chi2.isf(below, freedom), stats.chi2.ppf(above, freedom)
+            limits["sigma"] = [estimate["sigma"] * np.sqrt(n / square) for square in squares]
+        return limits
+
+    def sufficient(self, sample: Sample) -> Values:
+        return {"mean": sample.mean, "squared_deviations": sample.variance * sample.size}
+
+
+class Laplace(Family):
+    """The Laplace distribution. `mu` is estimated by the median, `b` by the mean distance from it.
+
+    With an even number of rows every value between the middle two is a maximum, and the status is
+    "non_unique". Errors come from the expected information.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.fit(ll.Laplace(), [1.0, 2.0, 7.0]).estimate["mu"])
+    2.0
+    """
+
+    mu: Any = parameter()
+    b: Any = parameter(POSITIVE)
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Laplace.dist(self.mu, self.b)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.laplace, self.mu, self.b
+
+    def graph_logcdf(self, value: Any) -> Any:
+        z = (value - self.mu) / self.b
+        return pt.switch(z < 0, z - np.log(2), pt.log1p(-pt.exp(-z) / 2))
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self.at(mu=-self.mu).graph_logcdf(-value)
+
+    def start(self, sample: Sample) -> Values:
+        return {"mu": sample.median, "b": sample.spread}
+
+    def closed_form(self, sample: Sample) -> Values:
+        weighted = sample.weighted(1 / unless_given(self.b, 1.0))
+        low, high = weighted.quantile(0.5 - 1e-13), weighted.quantile(0.5 + 1e-13)
+        middle, fate = (low + high) / 2, np.where(low < high, Fate.BETWEEN_KINKS, Fate.KINK)
+        distance = sample.of(np.abs(sample.y - unless_given(self.mu, middle))).mean
+        return {"mu": Irregular(middle, fate, ends=(low, high)), "b": distance}
+
+    def from_moments(self, sample: Sample) -> Values:
+        return {"mu": sample.mean, "b": np.sqrt(sample.variance / 2)}
+
+
+class Logistic(Family):
+    """The logistic distribution, with location `mu` and scale `s`.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.Logistic(mu=3, s=2).cdf(3))
+    0.5
+    """
+
+    mu: Any = parameter()
+    s: Any = parameter(POSITIVE)
+    has_one_maximum = True
+
+    def dist(self) -> Any:
+        return pm.Logistic.dist(self.mu, self.s)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.logistic, self.mu, self.s
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self.at(mu=-self.mu).graph_logcdf(-value)
+
+    def start(self, sample: Sample) -> Values:
+        return {"mu": sample.median, "s": 0.6 * sample.spread}
+
+    def from_moments(self, sample: Sample) -> Values:
+        return {"mu": sample.mean, "s": np.sqrt(3 * sample.variance) / np.pi}
+
+
+class Cauchy(Family):
+    """The Cauchy distribution, with location `alpha` and scale `beta`. It has no moments.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.Cauchy(alpha=0, beta=1).cdf(1))
+    0.75
+    """
+
+    alpha: Any = parameter()
+    beta: Any = parameter(POSITIVE)
+
+    def dist(self) -> Any:
+        return pm.Cauchy.dist(self.alpha, self.beta)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.cauchy, self.alpha, self.beta
+
+    @property
+    def tail_index(self) -> Any:
+        return 1.0
+
+    def graph_logcdf(self, value: Any) -> Any:
+        return pt.log(pt.arctan2(self.beta, self.alpha - value) / np.pi)
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self.at(alpha=-self.alpha).graph_logcdf(-value)
+
+    def start(self, sample: Sample) -> Values:
+        return {"alpha": sample.median, "beta": 0.67 * sample.spread}
+
+    def starts(self, sample: Sample) -> list[Values]:
+        return _spread_out(self.start(sample), "alpha", sample, scale_is_given=self.beta is not None)
+
+
+class StudentT(Family):
+    """Student's t, with `nu` degrees of freedom, location `mu` and scale `sigma`.
+
+    If the tails of the data are no heavier than normal, `nu` runs to infinity and the status is
+    "no_maximum".
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.StudentT(nu=4, mu=0, sigma=1).variance())
+    2.0
+    """
+
+    nu: Any = parameter(POSITIVE)
+    mu: Any = parameter()
+    sigma: Any = parameter(POSITIVE)
+
+    def dist(self) -> Any:
+        return pm.StudentT.dist(self.nu, mu=self.mu, sigma=self.sigma)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return stats.t, self.nu, self.mu, self.sigma
+
+    @property
+    def tail_index(self) -> Any:
+        return self.nu
+
+    def graph_logcdf(self, value: Any) -> Any:
+        t = (value - self.mu) / self.sigma
+        # Each form of the incomplete beta function keeps its digits on one side of |t| = 1.
+        near, half_nu, total = pt.abs(t) < 1, self.nu / 2, self.nu + t**2
+        area = pt.betainc(
+            pt.switch(near, 0.5, half_nu),
+            pt.switch(near, half_nu, 0.5),
+            pt.switch(near, t**2, self.nu) / total,
+        )
+        tail = pt.switch(near, 1 - area, area) / 2
+        return pt.switch(t < 0, pt.log(tail), pt.log1p(-tail))
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self.at(mu=-self.mu).graph_logcdf(-value)
+
+    def start(self, sample: Sample) -> Values:
+        return {"nu": 5.0, "mu": sample.median, "sigma": 0.9 * sample.spread}
+
+    def starts(self, sample: Sample) -> list[Values]:
+        return _spread_out(self.start(sample), "mu", sample, scale_is_given=self.sigma is not None)
+
+    def from_moments(self, sample: Sample) -> Values:
+        excess = sample.standard_moment(4) - 3
+        # No t has tails lighter than the normal's, whatever the formula for `nu` would give.
+        nu = np.where(excess > 0, 4 + 6 / excess, np.inf)
+        return {"nu": nu, "mu": sample.mean, "sigma": np.sqrt(sample.variance * (1 - 2 / nu))}
+
+
+def _spread_out(start: Values, location: str, sample: Sample, scale_is_given: bool) -> list[Values]:
+    """With heavy tails and a fixed scale, each clump of data can hold a maximum."""
+    shares = np.linspace(0.05, 0.95, 10) if scale_is_given else []
+    return [start, *({**start, location: sample.quantile(share)} for share in shares)]

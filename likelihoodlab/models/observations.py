@@ -1,0 +1,246 @@
+"""The data for a model object: values, counts, censoring, truncation and fixed parameters."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from scipy.stats import CensoredData
+
+from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.inputs import as_column, as_numbers, check_missing, refuse, split_series
+from likelihoodlab.models.ranges import COUNT
+from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.problem import Array
+
+
+class Intervals(NamedTuple):
+    """Observations that are known only to lie between two bounds, kept in their order.
+
+    Equal bounds are an exact value, `upper=inf` is right censoring and `lower=-inf` is left
+    censoring. Use it in place of `scipy.stats.CensoredData`, which sorts rows by their kind, when
+    rows have their own counts, truncation or cluster.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> hours = ll.Intervals(lower=[2.0, 3.0, 5.0], upper=[2.0, 3.0, float("inf")])
+    >>> round(float(ll.fit(ll.Exponential(), hours).estimate["lam"]), 6)
+    0.2
+    """
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Columns over (series, row), where one series stands for all.
+
+    "y" is the value, or for a censored row a point of its interval. "lower" and "upper" bound
+    that interval, and "floor" and "ceiling" the truncation. A bound that is infinite in every row
+    is left out of the truncation. Fixed parameters go by their names, and may lack the row axis.
+    """
+
+    columns: dict[str, Array]
+    given: dict[str, Array]
+    weights: Array
+    # The rows before any padding, and whether they still have the user's order.
+    length: int
+    in_order: bool = True
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(np.asarray(self.columns["y"], float), self.weights)
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.columns) == 1
+
+    def bind(self, model: Any) -> Any:
+        """The model, with its fixed parameters lined up with the rows."""
+        values = {name: value[0] if value.ndim != 2 else value for name, value in self.given.items()}
+        return model.at(**{k: v[0] if model.ranges[k].simplex else v for k, v in values.items()})
+
+    def rows(self, index: Array, weights: Array) -> Self:
+        """The rows at these positions, under new weights."""
+        given = {k: v[:, index] if v.ndim == 2 and k != "w" else v for k, v in self.given.items()}
+        columns = {name: column[:, index] for name, column in self.columns.items()}
+        return replace(self, columns=columns, given=given, weights=weights)
+
+    def expanded(self) -> Self:
+        """The first series, with a row for each observation."""
+        index = np.repeat(np.arange(self.weights.shape[1]), self.weights[0].astype(int))
+        return replace(self.rows(index, np.ones((1, len(index)))), length=len(index))
+
+    def padded(self, size: int) -> Self:
+        weights = np.zeros((len(self.weights), size))
+        weights[:, : self.length] = self.weights[:, : self.length]
+        return self.rows(np.minimum(np.arange(size), self.length - 1), weights)
+
+
+def read_observations(
+    model: Any,
+    data: Any,
+    *,
+    counts: Any = None,
+    truncation: Any = None,
+    nan_policy: str = "raise",
+    dim: str | None = None,
+) -> Observations:
+    """Check the data against the model. Among many series, an unusable one gets no weight."""
+    lower, upper, in_order = _read_bounds(data, dim)
+    if not lower.size:
+        raise DataError("`data` is empty. Check the selection that produced it.")
+
+    def by_row(value: Any, argument: str) -> Array:
+        column = _line_up(value, argument, data, dim, lower.shape[1])
+        if np.ndim(value) and not in_order:
+            raise DataError(
+                f"`{argument}` has a value for each row, but `CensoredData` has sorted the rows "
+                "by kind. Give the data as `ll.Intervals(lower, upper)`, which keeps their order."
+            )
+        return column
+
+    weights = np.ones((1, lower.shape[1])) if counts is None else by_row(counts, "counts")
+    refuse(~COUNT.holds(weights), weights, "counts", "negative, fractional or missing",
+           "Give how many times each value was seen.")  # fmt: skip
+    weights = weights * ~check_missing(np.where(np.isnan(upper), upper, lower), "data", nan_policy)
+    given = {
+        name: by_row(value, name) if np.ndim(value) and name != "w" else np.asarray(value)[None]
+        for name, value in model.given.items()
+    }
+    columns = {"lower": lower, "upper": upper}
+    if truncation is not None:
+        if not isinstance(truncation, tuple | list) or len(truncation) != 2:
+            raise ModelError("`truncation` must be a pair (lower, upper), with None for no bound.")
+        for name, bound, side in zip(("floor", "ceiling"), truncation, (-1, 1), strict=True):
+            columns[name] = by_row(side * np.inf if bound is None else bound, "truncation")
+    read = Observations(columns, given, weights, lower.shape[1], in_order)
+
+    for bad, cause, remedy in _faults(model, read):
+        if dim is None:
+            shown = np.where(np.isfinite(lower), lower, upper)
+            refuse(bad & (weights > 0), shown, "data", cause, remedy)
+        weights = weights * ~np.any(bad & (weights > 0), axis=1, keepdims=True)
+    needed = max(sum(max(model.ranges[name].simplex - 1, 1) for name in model.free), 1)
+    if dim is None and weights.sum() < needed:
+        raise DataError(
+            f"`data` has too few rows: {weights.sum():.0f} usable, where {model!r} needs at least "
+            f"{needed}. Add data, or give some of the parameters."
+        )
+    weights = weights * (weights.sum(axis=1, keepdims=True) >= needed)
+    return _tidied(model, replace(read, weights=weights))
+
+
+def _read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
+    if isinstance(data, CensoredData):
+        # SciPy gives no public access to the parts.
+        exact, left, right, both = data._uncensored, data._left, data._right, data._interval
+        lower = np.concatenate([exact, np.full(len(left), -np.inf), right, both[:, 0]])
+        upper = np.concatenate([exact, left, np.full(len(right), np.inf), both[:, 1]])
+        kinds = sum(len(part) > 0 for part in (exact, left, right, both))
+        return lower[None].astype(float), upper[None].astype(float), kinds < 2
+    parts = data if isinstance(data, Intervals) else [data]
+    bounds = [as_column(p, "data")[None] if dim is None else split_series(p, dim)[0] for p in parts]
+    if bounds[0].shape != bounds[-1].shape:
+        raise DataError(
+            f"`Intervals` has {bounds[0].size} lower and {bounds[-1].size} upper bounds. "
+            "Give both for every row."
+        )
+    return bounds[0], bounds[-1], True
+
+
+def _line_up(value: Any, argument: str, data: Any, dim: str | None, length: int) -> Array:
+    data = data.lower if isinstance(data, Intervals) else data
+    if dim is not None and isinstance(value, xr.DataArray):
+        try:
+            value = xr.align(value, data, join="exact")[0].broadcast_like(data)
+            return split_series(value.transpose(*data.dims), dim)[0]
+        except ValueError:
+            raise DataError(f"`{argument}` must have the dims and coords of `data`.") from None
+    column = as_column(value, argument) if np.ndim(value) else as_numbers(value, argument)
+    if column.ndim and len(column) != length:
+        raise DataError(
+            f"`{argument}` has {len(column)} values, but `data` has {length} rows. Give one value "
+            "for each row."
+        )
+    return np.broadcast_to(column, (1, length))
+
+
+def _faults(model: Any, read: Observations) -> list[tuple[Array, str, str]]:
+    lower, upper = read.columns["lower"], read.columns["upper"]
+    exact, support = lower == upper, model.support
+    if (support.whole or support.circular) and ("floor" in read.columns or np.any(lower < upper)):
+        raise ModelError(
+            f"{model.name} cannot be censored or truncated here, as it is not continuous on "
+            "the line. Write it in PyMC, with `pm.Censored` or `pm.Truncated`."
+        )
+    least, most = read.bind(model).limits()
+    beyond = (upper <= np.fmax(least, support.lower)) | (lower >= np.fmin(most, support.upper))
+    other = "Correct them, or choose another model."
+    faults = [
+        (exact & np.isinf(lower), "infinite", "Remove them, or give them as censored."),
+        (lower > upper, "intervals with the lower bound above the upper", "Swap the bounds."),
+        (np.isinf(lower) & np.isinf(upper), "intervals with no finite bound", "Remove them."),
+        (exact & support.whole & (lower != np.round(lower)), "fractional, so not counts", other),
+        (
+            exact & ~support.holds(lower),
+            f"outside the support of {model.name}, which takes {support}",
+            "Give angles in radians." if support.circular else other,
+        ),
+        (
+            np.where(exact, (lower < least) | (lower > most), beyond),
+            f"outside the support of {model!r}",
+            other,
+        ),
+    ]
+    if "floor" in read.columns:
+        floor, ceiling = read.columns["floor"], read.columns["ceiling"]
+        inside = np.where(
+            exact, (lower >= floor) & (lower <= ceiling), (upper > floor) & (lower < ceiling)
+        )
+        remedy = "A truncated sample has no values beyond its bounds, so check `truncation`."
+        faults.append((~inside | ~(floor < ceiling), "outside their truncation bounds", remedy))
+    return faults
+
+
+def _tidied(model: Any, read: Observations) -> Observations:
+    """Fill the unused rows with usable values, and drop the bounds that say nothing."""
+    columns, used = dict(read.columns), read.weights > 0
+    if not used.all():
+        source = np.where(used, np.arange(read.length), used.argmax(axis=1, keepdims=True))
+        series = np.where(used.any(axis=1), np.arange(len(used)), used.any(axis=1).argmax())
+        for name, column in columns.items():
+            columns[name] = np.broadcast_to(column, used.shape)[series[:, None], source[series]]
+    lower, upper = columns.pop("lower"), columns.pop("upper")
+    kept = {"y": model.prepare(np.where(np.isfinite(lower), lower, 0.0) if not used.any() else lower)}
+    for name, bound in columns.items():
+        if np.any((bound > model.support.lower) & (bound < model.support.upper)):
+            kept[name] = without_idle_bounds(model, bound, bound)[name == "ceiling"]
+    if np.any(lower < upper):
+        kept |= censored_columns(model, lower, upper, kept)
+    return replace(read, columns=kept)
+
+
+def without_idle_bounds(model: Any, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """A bound at the end of the support is no bound, and the density may be undefined there."""
+    return (
+        np.where(lower <= model.support.lower, -np.inf, lower),
+        np.where(upper >= model.support.upper, np.inf, upper),
+    )
+
+
+@np.errstate(invalid="ignore")
+def censored_columns(
+    model: Any, lower: Array, upper: Array, others: dict[str, Array]
+) -> dict[str, Array]:
+    """The columns for rows that lie in these intervals, within any truncation among `others`."""
+    exact = lower == upper
+    lower = np.fmax(lower, others.get("floor", -np.inf))
+    upper = np.fmin(upper, others.get("ceiling", np.inf))
+    low, high = without_idle_bounds(model, lower, upper)
+    choices = [exact, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
+    anywhere = np.clip(0.5, model.support.lower + 1e-3, model.support.upper - 1e-3)
+    y = np.select(choices, [lower, (low + high) / 2, low, high], anywhere)
+    return {"y": y, "lower": np.where(exact, y, low), "upper": np.where(exact, y, high)}

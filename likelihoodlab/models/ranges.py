@@ -1,0 +1,80 @@
+"""The values that a parameter or an observation may take, and a flat prior over them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.inputs import as_numbers
+from likelihoodlab.solvers.problem import Array
+
+# Beyond every integer that the support is probed at, so it reads as no limit.
+_NO_INTEGER_LIMIT = 2**53
+
+
+@dataclass(frozen=True)
+class Range:
+    lower: float = -np.inf
+    upper: float = np.inf
+    # Whether the finite ends belong to it.
+    closed: bool = False
+    whole: bool = False
+    # An angle in radians.
+    circular: bool = False
+    # The number of weights, for a vector that sums to one.
+    simplex: int = 0
+
+    def __str__(self) -> str:
+        kind = "whole numbers" if self.whole else "numbers"
+        if np.isfinite(self.lower) and np.isfinite(self.upper):
+            between = "from {:g} to {:g}" if self.closed else "strictly between {:g} and {:g}"
+            return f"{kind} {between.format(self.lower, self.upper)}"
+        if np.isfinite(self.lower):
+            return f"{kind} {'from {:g} up' if self.closed else 'above {:g}'}".format(self.lower)
+        return f"{kind} below {self.upper:g}" if np.isfinite(self.upper) else f"finite {kind}"
+
+    def holds(self, values: Any) -> Array:
+        inside = (values > self.lower) & (values < self.upper)
+        if self.closed:
+            inside = (values >= self.lower) & (values <= self.upper) & np.isfinite(values)
+        return inside & (values == np.round(values)) if self.whole else inside
+
+    def check(self, name: str, value: Any) -> Array:
+        try:
+            values = as_numbers(value, name)
+        except DataError as error:
+            raise ModelError(f"{error} Leave `{name}` out to estimate it.") from None
+        if not (inside := self.holds(values)).all():
+            raise ModelError(
+                f"`{name}` takes {self}, not {values[~inside].flat[0]:g}. "
+                "Correct it, or leave it out to estimate it."
+            )
+        if self.simplex and (values.shape != (self.simplex,) or abs(values.sum() - 1) > 1e-8):
+            raise ModelError(
+                f"`{name}` must be {self.simplex} weights that sum to 1, not {value!r}."
+            )
+        return values
+
+    def flat_prior(self, name: str, start: Any = None) -> Any:
+        if self.simplex:
+            return pm.Dirichlet(name, np.ones(self.simplex), initval=start)
+        if self.whole:
+            lower, upper = np.clip([self.lower, self.upper], -_NO_INTEGER_LIMIT, _NO_INTEGER_LIMIT)
+            start = np.clip(0, lower, upper) if start is None else start
+            return pm.DiscreteUniform(name, int(lower), int(upper), initval=int(start))
+        if np.isfinite(self.upper - self.lower):
+            return pm.Uniform(name, self.lower, self.upper, initval=start)
+        if self.lower == 0:
+            return pm.HalfFlat(name, initval=start)
+        ends = [end if np.isfinite(end) else None for end in (self.lower, self.upper)]
+        bounds = None if ends == [None, None] else pm.distributions.transforms.Interval(*ends)
+        return pm.Flat(name, default_transform=bounds, initval=start)
+
+
+REAL = Range()
+POSITIVE = Range(0)
+NON_NEGATIVE = Range(0, closed=True)
+PROBABILITY = Range(0, 1, closed=True)
+COUNT = Range(0, closed=True, whole=True)
