@@ -78,13 +78,13 @@ def check_missing(values: NDArray[Any], argument: str, nan_policy: str) -> NDArr
 
 
 def split_series(data: Any, dim: str) -> tuple[NDArray[Any], xr.DataArray]:
-    """The values over (series, row), and an array with the labels of the series."""
+    """The values over (series, row), and a labelled array that numbers the series."""
     rows_last = with_rows_last(data, dim)
     if not data.size:
         raise DataError(f"`data` is empty, with sizes {dict(data.sizes)}. Check the selection.")
     series = rows_last.isel({dim: 0}, drop=True).drop_attrs(deep=False).rename(None)
     values = as_numbers(rows_last.values, "data").reshape(series.size, -1)
-    return values, series.copy(data=np.zeros(series.shape))
+    return values, series.copy(data=np.arange(series.size).reshape(series.shape))
 
 
 def with_rows_last(data: Any, dim: str) -> xr.DataArray:

@@ -5,23 +5,147 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 
 from likelihoodlab.arguments import Seed, check_choice, check_names, resolve_seed
-from likelihoodlab.errors import ModelError, warn
-from likelihoodlab.estimation.maximise import maximise
+from likelihoodlab.errors import DataError, ModelError, warn
+from likelihoodlab.estimation.lazy import Lazy, is_chunked
+from likelihoodlab.estimation.maximise import maximise, maximise_each
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.result import Fit
+from likelihoodlab.inputs import split_series
 from likelihoodlab.likelihood.compiled import Compiled
 from likelihoodlab.likelihood.latent import refuse_latent_variables
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.reading import read_model
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.likelihood import likelihood_of
+from likelihoodlab.models.observations import Intervals, read_observations
+from likelihoodlab.running import check_memory
 from likelihoodlab.solvers.solution import Fate
 
 
-def fit(model=None, *, initvals=None, row_dim=None, potentials=None, parameters=None):
-    likelihood = Likelihood.of(Compiled(model, potentials=potentials, row_dim=row_dim))
-    refuse_latent_variables(likelihood, parameters or ())
-    found = maximise(likelihood, initvals, 0)
-    result = Fit(likelihood, Quantities.of(likelihood), *found)
+def fit(
+    model: Family | pm.Model | None = None,
+    data: Any = None,
+    *,
+    initvals: Mapping[Any, Any] | None = None,
+    nan_policy: str | None = None,
+    counts: Any = None,
+    truncation: tuple[Any, Any] | None = None,
+    dim: str | None = None,
+    row_dim: str | None = None,
+    potentials: Mapping[str, str] | None = None,
+    parameters: Iterable[str] | None = None,
+    random_seed: Seed = 0,
+) -> Any:
+    """Find the maximum-likelihood estimate, and check what kind of maximum it is.
+
+    Priors count only through their support. The search is wide but cannot prove that a maximum is
+    global: see docs/statuses.md. A status that needs attention raises one `FitWarning`.
+
+    Parameters
+    ----------
+    model : model object or pm.Model
+        By default, the model of the enclosing `with pm.Model():` block.
+    data : array-like, scipy.stats.CensoredData or Intervals
+        The observations for a model object. A PyMC model holds its own.
+    initvals : dict, optional
+        Start values on the user's scale. They add to the search, and are rarely needed.
+    nan_policy : {"raise", "omit"}
+        What to do with missing values in `data`. The default is to raise.
+    counts : array-like, optional
+        How often each value was seen.
+    truncation : (lower, upper), optional
+        Bounds outside which nothing could have been recorded: None, a number, or one for each row.
+    dim : str, optional
+        The dim of a DataArray that runs along each series. Every series is fitted by itself, and
+        lazily if the array is chunked.
+    row_dim : str, optional
+        The dim of a PyMC model that runs over independent rows, if it is not the first.
+    potentials : dict, optional
+        Whether each `pm.Potential` is part of the "likelihood" or is a "prior".
+    parameters : list of str, optional
+        Vectors of a PyMC model that look latent, but are fixed effects to be estimated.
+    random_seed : int or Generator
+        Chooses the scattered starts. The default is fixed, so a fit can be repeated.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Normal(), [4.0, 5.0, 9.0])
+    >>> float(fit.estimate["mu"]), str(fit.status)
+    (6.0, 'ok')
+    """
+    seed = resolve_seed(random_seed)
+    if nan_policy is not None:
+        check_choice("nan_policy", nan_policy, ["raise", "omit"])
+    if not isinstance(model, Family):
+        model = pymc_model(model)
+        _refuse("a PyMC model", data=data, counts=counts, truncation=truncation, dim=dim)
+        likelihood = pymc_likelihood(model, row_dim, potentials, parameters)
+        if nan_policy == "raise" and any(term.present is not None for term in likelihood.rows.terms):
+            raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
+        return _checked(Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed)))
+
+    _refuse("a model object", row_dim=row_dim, potentials=potentials, parameters=parameters)
+    if data is None:
+        raise DataError(f"`data` is missing. Call `ll.fit(ll.{model.name}(), data)`.")
+    options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy or "raise"}
+    if dim is None:
+        likelihood = likelihood_of(model, read_observations(model, data, **options))
+        return _checked(Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed)))
+    _refuse("many series, which take their starts from their data", initvals=initvals)
+    if is_chunked(data):
+        return Lazy.over(_fit_series, model, data, dim, options)
+    labelled = data.lower if isinstance(data, Intervals) else data
+    check_memory("Fitting these series at once", 60.0 * np.size(labelled))
+    return _checked(_fit_series(model, data, split_series(labelled, dim)[1], dim=dim, **options))
+
+
+def pymc_model(model: Any) -> pm.Model:
+    if isinstance(model, type) and issubclass(model, Family):
+        raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if not isinstance(model, pm.Model):
+        raise ModelError(
+            "`model` must be a model object such as `ll.Normal()` or a `pm.Model`, or be left out "
+            f"inside `with pm.Model():`. It is {type(model).__name__}."
+        )
+    return model
+
+
+def pymc_likelihood(
+    model: pm.Model,
+    row_dim: str | None = None,
+    potentials: Mapping[str, str] | None = None,
+    parameters: Iterable[str] | None = None,
+) -> Likelihood:
+    declared = check_names("parameters", parameters or (), [rv.name for rv in model.free_RVs])
+    likelihood = Likelihood.of(Compiled(read_model(model, potentials), row_dim))
+    size = likelihood.parameters.space.size
+    check_memory(f"A fit of {size} parameters", 40.0 * size * (likelihood.rows.size + 20 * size))
+    refuse_latent_variables(likelihood, declared)
+    return likelihood
+
+
+def _fit_series(model: Family, data: Any, series: xr.DataArray, **options: Any) -> Fit:
+    likelihood = likelihood_of(model, read_observations(model, data, **options))
+    return Fit.of(likelihood, Quantities.of(likelihood, series=series), maximise_each(likelihood))
+
+
+def _refuse(subject: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise ModelError(f"`{name}` does not apply to {subject}. Leave it out.")
+
+
+def _checked(result: Fit) -> Fit:
     if result.solution.fate.max() >= Fate.EDGE:
-        warn([result.message])
+        advice = " `status` says which." if result.layout.series.ndim else ""
+        warn([result.message + advice])
     return result

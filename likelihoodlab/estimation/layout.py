@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.errors import ModelError
 from likelihoodlab.solvers.problem import Array
 
 
@@ -18,7 +19,7 @@ class Layout:
     # Dims and coords may be given for more names than are in use, or for fewer.
     dims: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
-    # The dims and coords that tell separate series apart. It has none for a single data set.
+    # A number for each series, under the dims and coords that tell them apart, if there are any.
     series: xr.DataArray = field(default_factory=lambda: xr.DataArray(0))
 
     @classmethod
@@ -63,6 +64,10 @@ class Layout:
     @cached_property
     def labels(self) -> list[str]:
         return [label for name in self.shapes for label in self.labels_of(name)]
+
+    def require_one_series(self, action: str) -> None:
+        if self.series.ndim:
+            raise ModelError(f"{action} needs a single data set. Select one, and leave out `dim=`.")
 
     def per_series(self, values: Array) -> Any:
         """One value for each series: a plain scalar for a single data set."""

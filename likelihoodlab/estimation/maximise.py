@@ -7,11 +7,18 @@ import numpy as np
 
 from likelihoodlab.arguments import check_names
 from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.estimation.symmetry import on_coordinates, relabelled
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array, assign, subset
+from likelihoodlab.solvers.integers import solve_mixed
+from likelihoodlab.solvers.problem import Array, assign, join
 from likelihoodlab.solvers.refit import solve_from
 from likelihoodlab.solvers.search import Found, search
 from likelihoodlab.solvers.solution import Fate, Solution
+
+# Rows times data sets that are solved together.
+_ENTRIES_AT_ONCE = 2**18
+# Of a batch, this many failures get the full search, which takes a good part of a second each.
+_MOST_SEARCHES = 20
 
 
 @np.errstate(all="ignore")
@@ -21,36 +28,67 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     none = guesses[:0]
     solution = closed_form(likelihood)
     if not solution.stands[0] and likelihood.has_one_maximum:
-        solution = solve_from(likelihood.problem, guesses[None, :1])
+        solution = solve_mixed(likelihood.problem, guesses[:1])
     if solution.stands[0]:
         return Found(solution, none, none)
     found = search(likelihood.problem, guesses, likelihood.hints(), seed)
     if found is None:
         raise _impossible(likelihood, guesses)
-    return found
+    return found._replace(solution=_in_conventional_order(likelihood, found.solution))
 
 
 @np.errstate(all="ignore")
-def maximise_each(likelihood: Likelihood, starts: Array) -> Solution:
-    """The maximum for each data set of a batch, from starts over (data set, start, coordinate)."""
+def maximise_each(likelihood: Likelihood, fallback: Array | None = None) -> Solution:
+    """The maximum for each data set. Starts over (start, coordinate) may add to the model's own."""
+    size = max(1, _ENTRIES_AT_ONCE // likelihood.rows.size)
+    parts = (likelihood.take(slice(i, i + size)) for i in range(0, len(likelihood), size))
+    solution = join([_maximise_some(part, fallback) for part in parts])
+    failed = np.flatnonzero(solution.has(Fate.UNKNOWN))
+    startless = fallback is None and likelihood.take([0]).starts() is None
+    for i in failed if startless else failed[:_MOST_SEARCHES]:
+        one = likelihood.take([i])
+        found = search(one.problem, _guesses(one, None), one.hints(), 0)
+        nothing = Solution.at(solution.x[[i]] * np.nan, np.array([np.nan]), Fate.NO_DATA)
+        assign(solution, [i], nothing if found is None else found.solution)
+    solution.spike[solution.stands] |= likelihood.known_spike
+    return _in_conventional_order(likelihood, solution)
+
+
+def _maximise_some(likelihood: Likelihood, fallback: Array | None) -> Solution:
     solution = closed_form(likelihood)
-    if (rest := np.flatnonzero(~solution.stands)).size:
-        assign(solution, rest, solve_from(likelihood.take(rest).problem, starts[rest]))
+    empty = likelihood.n_obs == 0
+    solution.x[empty], solution.value[empty], solution.fate[empty] = np.nan, np.nan, Fate.NO_DATA
+    solution.anchor[empty] = likelihood.default_start
+    if (rest := np.flatnonzero(solution.has(Fate.UNKNOWN))).size:
+        part = likelihood.take(rest)
+        given = None if fallback is None else np.tile(fallback, (len(rest), 1, 1))
+        starts = [some for some in (part.starts(), given) if some is not None]
+        if starts:
+            kept = starts[:1] if likelihood.has_one_maximum else starts
+            assign(solution, rest, solve_from(part.problem, np.concatenate(kept, axis=1)))
     return solution
 
 
-def closed_form(likelihood: Likelihood, *, with_values: bool = True) -> Solution:
+def closed_form(
+    likelihood: Likelihood, held: Mapping[str, Array] | None = None, *, with_values: bool = True
+) -> Solution:
     """What a family's shortcut gives. The rest is unknown."""
-    solution = likelihood.shortcut()
+    solution = likelihood.shortcut(held)
     if solution is None:
-        x = np.tile(likelihood.default_start, (len(likelihood), 1))
+        x = np.zeros((len(likelihood), likelihood.parameters.space.size))
         return Solution.at(x, np.full(len(x), -np.inf), Fate.UNKNOWN)
     if with_values and (known := np.flatnonzero(solution.stands)).size:
-        part = subset(solution, known)
-        value = likelihood.problem.take(known).values(part.anchor)[0]
-        solution.value[known] = np.where(np.isnan(part.value), value, part.value)
-        solution.fate[np.isinf(solution.value)] = Fate.UNKNOWN
+        solution.value[known] = likelihood.problem.take(known).values(solution.anchor[known])[0]
+        if not held:
+            solution.fate[np.isinf(solution.value)] = Fate.UNKNOWN
     return solution
+
+
+def _in_conventional_order(likelihood: Likelihood, solution: Solution) -> Solution:
+    if not likelihood.disorder(solution.anchor).any():
+        return solution
+    maps = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
+    return relabelled(likelihood.problem, solution, maps, likelihood.disorder)
 
 
 def _guesses(likelihood: Likelihood, initvals: Mapping[Any, Any] | None) -> Array:

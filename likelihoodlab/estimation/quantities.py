@@ -1,5 +1,6 @@
 """What a fit reports: parameters, deterministics and derived values, as functions of a point."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.functions import Derived
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate, Solution
 
@@ -43,7 +45,8 @@ class Quantities:
             return self.derived[name].shape
         if name in self.likelihood.parameters.blocks:
             return self.likelihood.parameters.blocks[name].shape
-        return self.likelihood.deterministic(name, self.likelihood.reading.start).shape
+        start = {k: value[None] for k, value in self.likelihood.reading.start.items()}
+        return self.likelihood.deterministic(name, start).shape[1:]
 
     def select(
         self, names: str | Iterable[str] | None, argument: str = "var_names"
@@ -72,6 +75,7 @@ class Quantities:
         grown = self
         for name, function in functions.items():
             values = _Values(grown, x[None])
+            function = _given_the_distribution(function, self.likelihood)
             derived = Derived.of(name, function, grown.known, lambda k, v=values: v[k][0])  # type: ignore[misc]
             layout = grown.layout.with_shapes({**grown.layout.shapes, name: derived.shape})
             grown = replace(grown, layout=layout, derived={**grown.derived, name: derived})
@@ -147,6 +151,21 @@ class Quantities:
         return worst
 
 
+def _given_the_distribution(function: Any, likelihood: Likelihood) -> Any:
+    """Let a function of a model object's fit take the argument `distribution`."""
+    if not (isinstance(likelihood, FamilyLikelihood) and callable(function)):
+        return function
+    signature, model = inspect.signature(function), likelihood.model
+    if "distribution" not in signature.parameters:
+        return function
+
+    def of_parameters(**values: Array) -> Any:
+        own = {name: value for name, value in values.items() if name in signature.parameters}
+        return function(distribution=model.at(**{k: values[k] for k in model.free}), **own)
+
+    return of_parameters
+
+
 class _Values(dict[str, Array]):
     """Variables at a batch of points, each computed when it is first asked for."""
 
@@ -159,8 +178,5 @@ class _Values(dict[str, Array]):
         if name in self.quantities.derived:
             self[name] = self.quantities.derived[name](self, self.count)
         else:
-            points = (
-                {k: self[k][i] for k in likelihood.parameters.blocks} for i in range(self.count)
-            )
-            self[name] = np.array([likelihood.deterministic(name, point) for point in points])
+            self[name] = likelihood.deterministic(name, self)
         return self[name]

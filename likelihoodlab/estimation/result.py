@@ -13,6 +13,8 @@ from likelihoodlab.estimation.messages import explain
 from likelihoodlab.estimation.printing import Printed, Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.solvers.problem import Array, Problem, subset
 from likelihoodlab.solvers.solution import Fate, Solution, Status
 
@@ -31,6 +33,8 @@ class Fit(Printed):
         What kind of maximum this is. Read `message` unless it is "ok".
     message : str
         The verdict in words.
+    distribution : Family
+        For a model object, that object with every parameter given.
     log_likelihood, aic, bic : float
     n_obs, n_parameters : int
         The number of rows, and of free numbers. A simplex has one fewer than its length.
@@ -72,21 +76,16 @@ class Fit(Printed):
 
     def take(self, which: Array | list[int]) -> "Fit":
         """Some of the series, by position, without their labels."""
-        if len(self.solution.x) == 1:
+        if len(self.solution.x) == len(which) == 1:
             return self
         return self.with_batch(self.likelihood.take(which), subset(self.solution, which))
 
     def with_batch(self, likelihood: Likelihood, solution: Solution) -> "Fit":
         """The same quantities for other data sets."""
-        series = xr.DataArray(np.zeros(len(solution.x)), dims="series")
+        series = xr.DataArray(np.arange(len(solution.x)), dims="series")
         layout = replace(self.layout, series=series)
-        return Fit.of(likelihood, replace(self.quantities, layout=layout), solution)
-
-    def require_one_series(self, action: str) -> None:
-        if self.layout.series.size > 1:
-            raise ModelError(
-                f"{action} needs a fit to one data set. Fit one series without `dim=`."
-            )
+        quantities = replace(self.quantities, likelihood=likelihood, layout=layout)
+        return Fit.of(likelihood, quantities, solution)
 
     @cached_property
     def fates(self) -> Array:
@@ -108,6 +107,20 @@ class Fit(Printed):
     @property
     def estimate(self) -> xr.Dataset:
         return self.layout.dataset(self.values)
+
+    @property
+    def distribution(self) -> Family:
+        """The model object at the estimate, with `pdf`, `cdf`, `quantile` and `simulate`."""
+        self.layout.require_one_series("`distribution`")
+        if not isinstance(self.likelihood, FamilyLikelihood):
+            raise ModelError("Only a fit of a model object has a `distribution`.")
+        if not self.solution.stands[0]:
+            raise ModelError(f"This fit has no distribution. {self.message}")
+        return self.likelihood.model.at(**self.likelihood.parameters.values(self.solution.anchor[0]))
+
+    @property
+    def statuses(self) -> Array:
+        return self.solution.status
 
     @property
     def status(self) -> Any:

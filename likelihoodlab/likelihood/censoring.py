@@ -1,6 +1,7 @@
 """Censoring limits for simulated data, where a limit is known only for the rows that met it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from pytensor import scalar as ps
@@ -46,8 +47,9 @@ def bounds_set_by_outcomes(draw: Variable, data: Array) -> Iterator[tuple[int, A
                         yield side, limit.astype(float)
 
 
-def with_bound_replaced(graphs: list[Variable], bound: Array, stand_in: Variable) -> list[Variable]:
+def with_bound_replaced(graphs: list[Any], bound: Array, stand_in: Variable) -> list[Any]:
     """The graphs with `stand_in` wherever the bound's values are computed from constants."""
+    present = [graph for graph in graphs if graph is not None]
     fixed: dict[Variable, bool] = {}
 
     def is_fixed(variable: Variable) -> bool:
@@ -59,8 +61,9 @@ def with_bound_replaced(graphs: list[Variable], bound: Array, stand_in: Variable
         return fixed[variable]
 
     shaped = [
-        v for v in ancestors(graphs) if getattr(v.type, "ndim", -1) == bound.ndim and is_fixed(v)
+        v for v in ancestors(present) if getattr(v.type, "ndim", -1) == bound.ndim and is_fixed(v)
     ]
     values = evaluate(shaped, {})
     equal = [v for v, value in zip(shaped, values, strict=True) if np.array_equal(value, bound)]
-    return snapshot(graphs, dict.fromkeys(equal, stand_in))
+    copies = iter(snapshot(present, dict.fromkeys(equal, stand_in)))
+    return [None if graph is None else next(copies) for graph in graphs]

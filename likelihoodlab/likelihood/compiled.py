@@ -1,48 +1,48 @@
 """Everything that is compiled for one model, each part when it is first needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import pymc as pm
+import numpy as np
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorConstant
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.graphs import Interpreter
+from likelihoodlab.likelihood.graphs import over_batch, sources_of
 from likelihoodlab.likelihood.kernels import Kernels
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Parameters
-from likelihoodlab.likelihood.reading import read_model
+from likelihoodlab.likelihood.reading import Reading
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.likelihood.simulation import Simulator
 from likelihoodlab.likelihood.walls import CompiledWalls
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab.running import SentOnce
+from likelihoodlab.solvers.problem import Array, Data
 
 
-class Compiled:
+class Compiled(SentOnce):
     """What is compiled for a model. It serves any observations of the same shape."""
 
-    def __init__(
-        self,
-        model: pm.Model,
-        *,
-        potentials: Mapping[str, str] | None = None,
-        row_dim: str | None = None,
-        variable_data: Sequence[str] = (),
-    ) -> None:
-        self.reading = reading = read_model(model, potentials, variable_data)
+    def __init__(self, reading: Reading, row_dim: str | None = None) -> None:
+        super().__init__(reading, row_dim)
+        self.reading = reading
         self.parameters = Parameters(reading.blocks)
         self.space = self.parameters.space
         self.rows = Rows(reading.terms, row_dim)
-        outputs = [*reading.densities, *reading.constraints]
-        self._program = Program(reading.inputs, outputs, len(reading.parameters))
-        self.kernels = Kernels(
-            self._rows, self._program.constants, self.rows.size, self.space.bounded
-        )
-        self._deterministics: dict[str, Interpreter] = {}
+        self._interpreters: dict[Variable, tuple[Callable[..., Any], list[int]]] = {}
+
+    @cached_property
+    def _program(self) -> Program:
+        outputs = [*self.reading.densities, *self.reading.constraints]
+        return Program(self.reading.inputs, outputs, len(self.reading.parameters))
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        return Kernels(self._rows, self._program.constants, self.rows.size, self.space.bounded)
 
     def _rows(self, x: Any, data: Any, constants: Any, with_errors: bool) -> tuple[Any, Any]:
         inputs, count = [*self.parameters.traced(x), *data], len(self.reading.densities)
@@ -77,8 +77,17 @@ class Compiled:
     def simulator(self) -> Simulator:
         return Simulator(self.reading)
 
-    def deterministic(self, name: str) -> Interpreter:
-        if name not in self._deterministics:
-            graph = self.reading.deterministics[name]
-            self._deterministics[name] = Interpreter(self.reading.inputs, [graph])
-        return self._deterministics[name]
+    def interpret(self, graph: Variable, values: Sequence[Array], data: Data) -> Array:
+        """One of the model's graphs over a batch. Each input has one entry, or one for each."""
+        inputs, arrays = self.reading.inputs, [*values, *data]
+        if graph not in self._interpreters:
+            used = sources_of(graph, inputs)
+            self._interpreters[graph] = over_batch(used, [graph]), [inputs.index(u) for u in used]
+        interpreter, positions = self._interpreters[graph]
+        count = max(map(len, arrays))
+        [result] = interpreter(*(_spread(arrays[i], count) for i in positions))
+        return _spread(np.asarray(result, float), count)
+
+
+def _spread(array: Array, count: int) -> Array:
+    return np.broadcast_to(array, (count, *array.shape[1:]))

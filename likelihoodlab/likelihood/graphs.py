@@ -12,6 +12,7 @@ from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
@@ -40,6 +41,21 @@ def sources_of(output: Variable, candidates: Iterable[Variable]) -> list[Variabl
     candidates = list(candidates)
     found = set(ancestors([output], blockers=candidates))
     return [candidate for candidate in candidates if candidate in found]
+
+
+def rebuild(
+    outputs: Sequence[Variable], improve: Callable[[Variable], Variable | None]
+) -> list[Variable]:
+    """A copy of the graph in which `improve` may replace each variable, from the inputs up."""
+    memo: dict[Variable, Variable] = {}
+    for node in toposort(list(outputs)):
+        inputs = [memo.get(variable, variable) for variable in node.inputs]
+        changed = any(new is not old for new, old in zip(inputs, node.inputs, strict=True))
+        copies = node.clone_with_new_inputs(inputs, strict=False).outputs if changed else node.outputs
+        for old, new in zip(node.outputs, copies, strict=True):
+            better = improve(new)
+            memo[old] = new if better is None else better
+    return [memo.get(output, output) for output in outputs]
 
 
 def snapshot(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -> list[Variable]:
@@ -129,6 +145,9 @@ class Interpreter:
         nodes = toposort(self.outputs, blockers=self.inputs)
         self._steps = [(node, node_function(node)) for node in nodes]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interpreter, (self.inputs, self.outputs)
+
     def __call__(self, *values: Any) -> list[Any]:
         known = {
             variable: np.asarray(value, variable.dtype) if hasattr(variable, "dtype") else value
@@ -146,6 +165,14 @@ class Interpreter:
                 for output, result in zip(node.outputs, results, strict=True):
                     known.setdefault(output, result)
         return [value_of(output) for output in self.outputs]
+
+
+def over_batch(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Interpreter:
+    """An interpreter whose inputs and outputs all have a leading axis of one length."""
+    stacked = [pt.tensor(dtype=one.dtype, shape=(None, *one.type.shape)) for one in inputs]
+    results = vectorize_graph(list(outputs), dict(zip(inputs, stacked, strict=True)))
+    pairs = zip(results, outputs, strict=True)
+    return Interpreter(stacked, [new if new.ndim > old.ndim else new[None] for new, old in pairs])
 
 
 def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Any]:

@@ -1,8 +1,9 @@
 """A compiled density with its data: one data set, or a batch of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import permutations
+from functools import partial
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -10,17 +11,21 @@ import numpy as np
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiled import Compiled
 from likelihoodlab.likelihood.parameters import Parameters
+from likelihoodlab.likelihood.quadrature import quadrature
 from likelihoodlab.likelihood.reading import Reading
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.solvers.problem import Array, Data, Problem
 from likelihoodlab.solvers.solution import Solution
 
-_MOST_LABELS = 5
+_MOST_LABELS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Weights and data have a leading axis with an entry for each data set, or one for all."""
+    """Weights and data have a leading axis with an entry for each data set, or one for all.
+
+    This class knows only what a `pm.Model` tells. A model object's subclass adds its theory.
+    """
 
     compiled: Compiled
     data: Data
@@ -49,6 +54,16 @@ class Likelihood:
         return self.compiled.rows
 
     @property
+    def problem(self) -> Problem:
+        return Problem.of(self.compiled, self.weights, self.data)
+
+    def take(self, which: Array | list[int] | slice) -> Self:
+        weights, *data = (a if len(a) == 1 else a[which] for a in (self.weights, *self.data))
+        return replace(self, weights=weights, data=tuple(data))
+
+    # The data.
+
+    @property
     def n_given(self) -> int:
         """The number of rows as the user counts them, without the padding."""
         return self.rows.size
@@ -58,12 +73,14 @@ class Likelihood:
         return np.broadcast_to(self.weights.sum(axis=1), len(self))
 
     @property
-    def problem(self) -> Problem:
-        return Problem.of(self.compiled, self.weights, self.data)
+    def in_order(self) -> bool:
+        """Whether the rows are still in the user's order."""
+        return True
 
-    def take(self, which: Array | list[int] | slice) -> Self:
-        weights, *data = (a if len(a) == 1 else a[which] for a in (self.weights, *self.data))
-        return replace(self, weights=weights, data=tuple(data))
+    @property
+    def is_discrete(self) -> bool:
+        observed = self.reading.observed
+        return bool(observed) and all(one.input.dtype != "float64" for one in observed)
 
     def observations(self) -> dict[str, Array]:
         """The observed values of each data set, in the user's shape, with NaN where missing."""
@@ -75,6 +92,37 @@ class Likelihood:
                 found[observed.name][:, observed.present] = array.reshape(len(array), -1)
         return found
 
+    def brackets(self) -> tuple[Array, Array]:
+        """For each observed entry, the interval (lower, upper] that it stands for."""
+        y = _side_by_side(self.data[: len(self.reading.observed)])
+        return y - 1 if self.is_discrete else np.nextafter(y, -np.inf), y
+
+    @property
+    def entry_weights(self) -> Array:
+        """How often each entry of `brackets` was observed."""
+        return np.ones((1, sum(one.data.size for one in self.reading.observed)))
+
+    def observing(self, other: "Likelihood") -> "Likelihood":
+        """This model with the observations of another's batch."""
+        theirs = [other.brackets()[1][:, other.entry_weights[0] > 0]]
+        bounds = [i for i, one in enumerate(self.reading.covariates) if one.censors]
+        first = len(self.reading.observed)
+        if theirs[0].shape[1] != self.entry_weights.size or not first:
+            raise ModelError("Write both models in PyMC, with observed variables of one shape.")
+        data = list(self._with_entries(theirs[0]))
+        for i in bounds:
+            data[first + i] = other.data[first + i]
+        return replace(self, data=tuple(data))
+
+    def _with_entries(self, y: Array) -> Data:
+        observed = self.reading.observed
+        parts = np.split(y, np.cumsum([one.data.size for one in observed])[:-1], axis=1)
+        pairs = zip(parts, observed, strict=True)
+        own = [part.reshape(-1, *one.data.shape).astype(one.data.dtype) for part, one in pairs]
+        return (*own, *self.data[len(own) :])
+
+    # Where the maximum may be.
+
     @property
     def default_start(self) -> Array:
         """The centre of each prior, which is a guess like any other."""
@@ -85,32 +133,49 @@ class Likelihood:
         """Starts worked out from each data set, over (data set, start, coordinate), if known."""
         return None
 
-    @property
-    def has_one_maximum(self) -> bool:
-        """Whether theory rules out a second maximum, so that there is no need to search."""
-        return False
-
-    def shortcut(self) -> Solution | None:
-        """A closed-form solution, if any, without values. It is unknown where the form fails."""
-        return None
-
     def hints(self) -> Array:
         """The distinct values among the first data set and the model's constants."""
         arrays = [*(array[0] for array in self.data), *self.compiled.constants]
         values = np.concatenate([np.ravel(a)[:: a.size // 20_000 + 1] for a in arrays] or [[]])
         return np.unique(values[np.isfinite(values)].astype(float))
 
-    def relabellings(self, values: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-        """Guesses at other values with the same density: one permutation of all like axes."""
-        lengths = {length for value in values.values() for length in value.shape}
+    @property
+    def has_one_maximum(self) -> bool:
+        """Whether theory rules out a second maximum, so that there is no need to search."""
+        return False
+
+    @property
+    def known_spike(self) -> Array:
+        """The way in which theory says that each coordinate makes the likelihood unbounded."""
+        return np.zeros(self.parameters.space.size, np.int8)
+
+    def shortcut(self, held: Mapping[str, Array] | None = None) -> Solution | None:
+        """A closed-form solution, if any, without values. It is unknown where the form fails."""
+        return None
+
+    def exact_limits(self, below: float, above: float) -> dict[str, Array]:
+        """Exact intervals over (data set, end), for the parameters that have them."""
+        return {}
+
+    # Points that differ only in their labels.
+
+    @property
+    def periods(self) -> Array:
+        """The period of each coordinate that is known to be an angle, and zero for the others."""
+        return np.zeros(self.parameters.space.size)
+
+    def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
+        """Guesses at maps that keep the density: one swap along all axes of the same length."""
+        lengths = {n for block in self.parameters.blocks.values() for n in block.shape}
         for length in sorted(lengths & set(range(2, _MOST_LABELS + 1))):
-            for order in list(permutations(range(length)))[1:]:
-                yield {
-                    name: value.take(order, value.shape.index(length))
-                    if length in value.shape
-                    else value
-                    for name, value in values.items()
-                }
+            for pair in combinations(range(length), 2):
+                yield partial(_swapped, length, pair)
+
+    def disorder(self, x: Array) -> Array:
+        """How far each point is from carrying the conventional labels."""
+        return np.zeros(len(x))
+
+    # The distribution of new data.
 
     @property
     def why_not_simulated(self) -> str | None:
@@ -129,8 +194,59 @@ class Likelihood:
         data = self.compiled.simulator.draw(list(values.values()), first, rng, count)
         return replace(self, data=data, weights=self.weights[:1])
 
+    def quadrature(self, x: Array) -> Iterator["Likelihood"] | None:
+        """Batches whose weighted rows sum to an expectation over new data, if there is a rule."""
+        draws = None
+        if not self.why_not_simulated:
+            few = self._simulate(self.parameters.values(x), np.random.default_rng(0), 32)
+            draws = few.brackets()[1] if few.rows.size == self.rows.size else None
+            if draws is not None and few.n_given != self.n_given:
+                return None
+        rule = quadrature(self.compiled, x, self.data, self.weights, draws)
+        if rule is None:
+            return None
+        return (replace(self, data=self._with_entries(y), weights=mass) for y, mass in rule)
+
+    def cdf(self, x: Array, y: Array) -> Array:
+        """The CDF of each observed entry at `y`, for a batch of points."""
+        observed, values = self.reading.observed, list(self.parameters.values(x).values())
+        if missing := [one.name for one in observed if one.log_cdf is None] or not observed:
+            culprit = "this likelihood" if missing is True else repr(missing[0])
+            raise ModelError(f"PyMC has no CDF for {culprit}. Give a `CustomDist` a `logcdf`.")
+        data, moved, parts = list(self.data), self._with_entries(y), []
+        for i, one in enumerate(observed):
+            own = (*data[:i], moved[i], *data[i + 1 :])
+            parts.append(np.exp(self.compiled.interpret(one.log_cdf, values, own)))
+        return _side_by_side(parts)
+
+    def location_and_scale(self, x: Array) -> list[tuple[Array, Array]]:
+        """For each observed variable, what its errors are added to and multiplied by."""
+        observed, values = self.reading.observed, list(self.parameters.values(x[None]).values())
+        if not observed or not all(one.location_and_scale for one in observed):
+            raise ModelError(
+                "Residuals can be resampled only if they are added to the mean: uncensored Normal, "
+                'StudentT, Laplace, Cauchy, Logistic or Gumbel. Use `method="parametric"`.'
+            )
+        run = partial(self.compiled.interpret, values=values, data=self.data)
+        return [(run(one.location_and_scale[0])[0], run(one.location_and_scale[1])[0]) for one in observed]
+
     def deterministic(self, name: str, values: Mapping[str, Array]) -> Array:
-        """A `pm.Deterministic` at one value of each parameter."""
+        """A `pm.Deterministic` at a batch of values."""
         given = [values[parameter] for parameter in self.parameters.blocks]
-        first = (array[0] for array in self.data)
-        return np.asarray(self.compiled.deterministic(name)(*given, *first)[0], float)
+        first = tuple(array[:1] for array in self.data)
+        return self.compiled.interpret(self.reading.deterministics[name], given, first)
+
+
+def _side_by_side(arrays: Data | list[Array]) -> Array:
+    count = max(map(len, arrays), default=1)
+    flat = [np.broadcast_to(a.reshape(len(a), -1), (count, a[0].size)) for a in arrays]
+    return np.hstack([np.zeros((count, 0)), *flat])
+
+
+def _swapped(length: int, pair: tuple[int, int], values: Mapping[str, Array]) -> dict[str, Array]:
+    order = np.arange(length)
+    order[list(pair)] = pair[::-1]
+    return {
+        name: value.take(order, value.shape.index(length, 1)) if length in value.shape[1:] else value
+        for name, value in values.items()
+    }

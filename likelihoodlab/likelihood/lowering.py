@@ -23,6 +23,7 @@ from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
 from likelihoodlab.likelihood.rounding import rounding_error
 from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
 from likelihoodlab.likelihood.surfaces import is_always
+from likelihoodlab.likelihood.tails import with_exact_tails
 
 jax.config.update("jax_enable_x64", True)
 
@@ -43,7 +44,8 @@ class Program:
     def __init__(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], n_varying: int
     ) -> None:
-        graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+        self._source = (inputs, outputs, n_varying)
+        graph = FunctionGraph(list(inputs), with_exact_tails(outputs), clone=True)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._steps = [(node, _jax_form(node)) for node in graph.toposort()]
@@ -53,6 +55,9 @@ class Program:
         leaves = dict.fromkeys(v for node, _ in self._steps for v in node.inputs)
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
         self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, self._source
 
     def __call__(self, inputs: Sequence[Any], constants: Sequence[Any]) -> list[Any]:
         return self._run(inputs, constants, with_errors=False)[0]

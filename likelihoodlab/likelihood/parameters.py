@@ -151,19 +151,3 @@ class Parameters:
             value = np.broadcast_to(np.asarray(values[name], float), batch + block.shape)
             natural[..., self.slices[name]] = block.free(value).reshape(*batch, -1)
         return self.space.coordinates(natural)
-
-    def jacobian(self, x: Array) -> dict[str, Array]:
-        """The slope of each variable's entries in each coordinate, over (entry, coordinate)."""
-        natural, slope = self.space.natural(x), self.space.slope(x)
-        jacobians = {}
-        for name, block in self.blocks.items():
-            part = self.slices[name]
-            jacobians[name] = np.zeros((int(np.prod(block.shape)), self.space.size))
-            inner = np.eye(block.lower.size)
-            if not block.elementwise:
-                free = natural[part].reshape(block.lower.shape)
-                inner = np.reshape(
-                    jax.jit(jax.jacfwd(block.value), static_argnums=1)(free, jnp), (-1, free.size)
-                )
-            jacobians[name][:, part] = inner * slope[part]
-        return jacobians

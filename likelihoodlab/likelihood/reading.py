@@ -23,6 +23,8 @@ from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.likelihood.surfaces import as_constraint, breaches, is_constraint
 from likelihoodlab.solvers.problem import Array
 
+_LOCATION_AND_SCALE_LAST = ("normal", "t", "laplace", "cauchy", "logistic", "gumbel")
+
 
 @dataclass(frozen=True, eq=False)
 class Observed:
@@ -33,6 +35,9 @@ class Observed:
     present: Array | None
     # Its draw, as a graph of the parameters.
     draw: Variable
+    # Its log CDF at `input`, and its location and scale, where PyMC has them.
+    log_cdf: Variable | None
+    location_and_scale: list[Variable]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,17 +136,16 @@ def read_model(
     parameters = {rv: inputs[rv] for rv in kept}
     draws = snapshot(model.observed_RVs, parameters | shared)
     observed = [
-        Observed(name, inputs[rv], point[inputs[rv]], masks.get(name), draw)
+        Observed(name, inputs[rv], point[inputs[rv]], masks.get(name), draw, *_shape_of(rv, inputs))
         for rv, name, draw in zip(model.observed_RVs, named, draws, strict=False)
     ]
     _check_observed(observed)
     for i, one in enumerate(observed):
         for side, bound in bounds_set_by_outcomes(one.draw, one.data):
             stand_in = pt.tensor(dtype="float64", shape=bound.shape)
-            densities[i], draw = with_bound_replaced(
-                [densities[i], observed[i].draw], bound, stand_in
-            )
-            observed[i], point[stand_in] = replace(one, draw=draw), bound
+            graphs = [densities[i], observed[i].draw, observed[i].log_cdf]
+            densities[i], draw, log_cdf = with_bound_replaced(graphs, bound, stand_in)
+            observed[i], point[stand_in] = replace(one, draw=draw, log_cdf=log_cdf), bound
             covariates.append(Covariate(stand_in, bound, censors=(i, side)))
     dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
     shapes = [np.shape(value) for value in evaluate(densities, point)]
@@ -196,6 +200,21 @@ def _log_densities(
     stand_ins = {values[rv]: stand_in for rv, stand_in in inputs.items()} | dict(shared)
     graphs = snapshot([by_value[value] for value in values.values()], stand_ins)
     return dict(zip(values, graphs, strict=True))
+
+
+def _shape_of(
+    rv: Variable, inputs: Mapping[Variable, Variable]
+) -> tuple[Variable | None, list[Variable]]:
+    """The log CDF, and the location and scale of a distribution with additive errors."""
+    value, op = rv.type(), rv.owner.op
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            graph = pm.logcdf(rv, value, warn_rvs=False)
+            [log_cdf] = snapshot([graph], {**inputs, value: inputs[rv]})
+        except (NotImplementedError, TypeError, ValueError):
+            log_cdf = None
+    additive = getattr(op, "name", None) in _LOCATION_AND_SCALE_LAST
+    return log_cdf, snapshot(op.dist_params(rv.owner)[-2:], inputs) if additive else []
 
 
 def _missing_value_masks(model: pm.Model) -> dict[str, Array]:

@@ -9,6 +9,8 @@ import numpy as np
 from pytensor import scalar as ps
 from scipy.special import bernoulli
 
+from likelihoodlab.likelihood.tails import ScaledI0
+
 # The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
 _SHIFT = 8
 _BERNOULLI = bernoulli(16)[2::2]
@@ -48,6 +50,7 @@ SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
     # JAX's own second derivative of this one takes seconds to compile.
     ps.GammaLn: lambda x: _gammaln(jnp.asarray(x, float)),
     # PyTensor lowers these only through TensorFlow Probability, or not in every release.
+    ScaledI0: jax.scipy.special.i0e,
     ps.Erfcx: jax.scipy.special.erfcx,
     ps.Erfcinv: lambda x: -jax.scipy.special.ndtri(x / 2) / np.sqrt(2),
 }

@@ -14,9 +14,8 @@ from likelihoodlab.solvers.problem import Array
 @np.errstate(all="ignore")
 def draw_like(model: Family, observed: Observations, rng: np.random.Generator, count: int) -> Observations:
     """`count` samples like the first series. `model` has every parameter given."""
-    by_row = any(v.ndim == 2 and k != "w" for k, v in observed.given.items())
     truncated = {"floor", "ceiling"} & observed.columns.keys()
-    if not by_row and not truncated and (table := _draw_table(model, observed, rng, count)):
+    if not observed.by_row and not truncated and (table := _draw_table(model, observed, rng, count)):
         return table
     observed = observed.expanded()
     model, columns = observed.bind(model), dict(observed.columns)

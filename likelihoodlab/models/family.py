@@ -224,8 +224,8 @@ class Family:
     def sufficient_statistics(self, data: Any, *, counts: Any = None) -> dict[str, float]:
         """The few numbers that hold all that complete data say about the parameters."""
         observed = read_observations(self, data, counts=counts)
-        by_row = any(column.ndim > 1 for column in observed.given.values())
-        found = self.sufficient(observed.sample) if observed.is_complete and not by_row else None
+        alike = observed.is_complete and not observed.by_row
+        found = self.sufficient(observed.sample) if alike else None
         if found is None:
             raise ModelError(
                 f"For {self!r} and these data, nothing shorter than the sample is sufficient."

@@ -10,6 +10,7 @@ import numpy as np
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiled import Compiled
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.reading import read_model
 from likelihoodlab.models.building import build_model, censored_sides
 from likelihoodlab.models.drawing import draw_like
 from likelihoodlab.models.family import Family, Irregular
@@ -26,8 +27,8 @@ _AT_EDGE = 50.0
 
 def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> "FamilyLikelihood":
     """Pad the data to a size that is compiled already, or to one that leaves room for more."""
-    given = tuple((name, value.ndim) for name, value in observed.given.items())
-    key = (model.kind, given, tuple(observed.columns), censored_sides(observed))
+    layout = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
+    key = (model.kind, layout, censored_sides(observed))
     known, length = _COMPILED.setdefault(key, {}), observed.length
     if size is None or size < length:
         roomy = [size for size in known if length <= size <= max(2 * length, _LEAST_ROWS)]
@@ -36,25 +37,25 @@ def likelihood_of(model: Family, observed: Observations, size: int | None = None
     names = (*observed.columns, *observed.given)
     if size not in known:
         variable = names[1:] if observed.is_complete else names
-        known[size] = Compiled(build_model(model, observed, {}), variable_data=variable)
+        known[size] = Compiled(read_model(build_model(model, observed, {}), None, variable))
     pairs = zip((*observed.columns.values(), *observed.given.values()), known[size].reading.data, strict=True)
     data = tuple(np.ascontiguousarray(array, like.dtype) for array, like in pairs)
-    return FamilyLikelihood(known[size], data, observed.weights, model, names, length, observed.in_order)
+    return FamilyLikelihood(known[size], data, observed.weights, model, layout, length, observed.in_order)
 
 
 @dataclass(frozen=True, eq=False)
 class FamilyLikelihood(Likelihood):
     model: Family
-    # What each array of `data` is.
-    names: tuple[str, ...]
+    # The names of the arrays of `data`: columns, fixed parameters by row, and shared ones.
+    names: tuple[tuple[str, ...], ...]
     length: int
     keeps_order: bool
 
     @cached_property
     def observed(self) -> Observations:
-        arrays = dict(zip(self.names, self.data, strict=True))
-        given = {name: arrays.pop(name) for name in self.model.given}
-        return Observations(arrays, given, self.weights, self.length, self.keeps_order)
+        arrays = iter(self.data)
+        columns, by_row, shared = ({name: next(arrays) for name in some} for some in self.names)
+        return Observations(columns, by_row, shared, self.weights, self.length, self.keeps_order)
 
     @property
     def n_given(self) -> int:
@@ -170,9 +171,13 @@ class FamilyLikelihood(Likelihood):
                 raise ModelError("Write both models as model objects, or both in PyMC.")
             return likelihood_of(self.model, replace(first, columns={"y": y}))
         mine = self.observed.expanded()
-        if mine.length != other.length and any(np.ndim(v) for k, v in self.model.given.items() if k != "w"):
+        if mine.length != other.length and mine.by_row:
             raise ModelError("A frequency table cannot carry parameters for each row. Expand it.")
-        return likelihood_of(self.model, replace(other.observed, given=mine.given))
+        return likelihood_of(self.model, replace(other.observed, by_row=mine.by_row, shared=mine.shared))
+
+    @property
+    def entry_weights(self) -> Array:
+        return self.weights
 
     def brackets(self) -> tuple[Array, Array]:
         columns = self.observed.columns
@@ -193,7 +198,7 @@ class FamilyLikelihood(Likelihood):
         observed = self.observed
         if not observed.is_complete:
             return None
-        if any(v.ndim == 2 and k != "w" for k, v in observed.given.items()) or self.model.support.circular:
+        if observed.by_row or self.model.support.circular:
             return super().quadrature(x)
         model = self.distribution(x[None])
         if self.is_discrete:

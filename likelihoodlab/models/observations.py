@@ -39,11 +39,13 @@ class Observations:
 
     "y" is the value, or for a censored row a point of its interval. "lower" and "upper" bound
     that interval, and "floor" and "ceiling" the truncation. A bound that is infinite in every row
-    is left out of the truncation. Fixed parameters go by their names, and may lack the row axis.
+    is left out of the truncation.
     """
 
     columns: dict[str, Array]
-    given: dict[str, Array]
+    # Fixed parameters: those with a value for each row, and those that all rows share.
+    by_row: dict[str, Array]
+    shared: dict[str, Array]
     weights: Array
     # The rows before any padding, and whether they still have the user's order.
     length: int
@@ -54,19 +56,22 @@ class Observations:
         return Sample(np.asarray(self.columns["y"], float), self.weights)
 
     @property
+    def given(self) -> dict[str, Array]:
+        return self.by_row | self.shared
+
+    @property
     def is_complete(self) -> bool:
         return len(self.columns) == 1
 
     def bind(self, model: Any) -> Any:
         """The model, with its fixed parameters lined up with the rows."""
-        values = {name: value[0] if value.ndim != 2 else value for name, value in self.given.items()}
-        return model.at(**{k: v[0] if model.ranges[k].simplex else v for k, v in values.items()})
+        return model.at(**self.by_row, **{name: value[0] for name, value in self.shared.items()})
 
     def rows(self, index: Array, weights: Array) -> Self:
         """The rows at these positions, under new weights."""
-        given = {k: v[:, index] if v.ndim == 2 and k != "w" else v for k, v in self.given.items()}
+        by_row = {name: column[:, index] for name, column in self.by_row.items()}
         columns = {name: column[:, index] for name, column in self.columns.items()}
-        return replace(self, columns=columns, given=given, weights=weights)
+        return replace(self, columns=columns, by_row=by_row, weights=weights)
 
     def expanded(self) -> Self:
         """The first series, with a row for each observation."""
@@ -106,17 +111,16 @@ def read_observations(
     refuse(~COUNT.holds(weights), weights, "counts", "negative, fractional or missing",
            "Give how many times each value was seen.")  # fmt: skip
     weights = weights * ~check_missing(np.where(np.isnan(upper), upper, lower), "data", nan_policy)
-    given = {
-        name: by_row(value, name) if np.ndim(value) and name != "w" else np.asarray(value)[None]
-        for name, value in model.given.items()
-    }
+    given = model.given.items()
+    varying = {k: by_row(v, k) for k, v in given if np.ndim(v) and not model.ranges[k].simplex}
+    shared = {name: np.asarray(value)[None] for name, value in given if name not in varying}
     columns = {"lower": lower, "upper": upper}
     if truncation is not None:
         if not isinstance(truncation, tuple | list) or len(truncation) != 2:
             raise ModelError("`truncation` must be a pair (lower, upper), with None for no bound.")
         for name, bound, side in zip(("floor", "ceiling"), truncation, (-1, 1), strict=True):
             columns[name] = by_row(side * np.inf if bound is None else bound, "truncation")
-    read = Observations(columns, given, weights, lower.shape[1], in_order)
+    read = Observations(columns, varying, shared, weights, lower.shape[1], in_order)
 
     for bad, cause, remedy in _faults(model, read):
         if dim is None:
@@ -214,7 +218,7 @@ def _tidied(model: Any, read: Observations) -> Observations:
         for name, column in columns.items():
             columns[name] = np.broadcast_to(column, used.shape)[series[:, None], source[series]]
     lower, upper = columns.pop("lower"), columns.pop("upper")
-    kept = {"y": model.prepare(np.where(np.isfinite(lower), lower, 0.0) if not used.any() else lower)}
+    kept = {"y": model.prepare(lower if used.any() else np.zeros(lower.shape))}
     for name, bound in columns.items():
         if np.any((bound > model.support.lower) & (bound < model.support.upper)):
             kept[name] = without_idle_bounds(model, bound, bound)[name == "ceiling"]

@@ -20,6 +20,8 @@ class Path(NamedTuple):
     # The inverse curvature that was learnt, and the step that would come next, both whitened.
     inverse: Array
     step: Array
+    # What that step should gain.
+    gain: Array
 
 
 def bfgs(
@@ -73,7 +75,7 @@ def bfgs(
         tries[live[accept & levels]] = 0
         live = live[(rate[live] >= 2 * tolerance) & (tries[live] < _MOST_HALVINGS)]
     converged = (np.abs(rate) < 2 * tolerance) & np.isfinite(value)
-    return Path(x, value, converged, inverse, step)
+    return Path(x, value, converged, inverse, step, rate / 2)
 
 
 def _updated(inverse: Array, move: Array, change: Array) -> Array:

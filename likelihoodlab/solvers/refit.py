@@ -1,12 +1,10 @@
 """Solve a batch of problems from good starts: quickly where they are regular, with care where not."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from likelihoodlab.solvers.climb import climb, enter_support
 from likelihoodlab.solvers.collapse import find_collapse
-from likelihoodlab.solvers.curvature import diagonal_of, whiten
+from likelihoodlab.solvers.curvature import diagonal_of
 from likelihoodlab.solvers.degenerate import inward_pull
 from likelihoodlab.solvers.integers import solve_mixed
 from likelihoodlab.solvers.newton import newton
@@ -16,28 +14,9 @@ from likelihoodlab.solvers.quasi_newton import bfgs
 from likelihoodlab.solvers.solution import Fate, Solution
 from likelihoodlab.solvers.starts import scatter
 
-# The gain still predicted when a quick refit stops. It is 1e-4 standard errors from the maximum,
-# and the step that it then takes unchecked removes most of that.
-QUICK_TOLERANCE = 5e-9
 # A quick refit is trusted only while its variances stay within this multiple of the original's.
 _MOST_INFLATION = 30.0
 _RETRY_STARTS = 12
-
-
-class Origin(NamedTuple):
-    """What refits keep from the solution of one problem."""
-
-    x: Array
-    # The whitening at `x`, if that is an ordinary maximum.
-    root: Array | None
-    # Other maxima that may be the best for a refit.
-    rivals: Array
-
-
-def origin_of(problem: Problem, solution: Solution, rivals: Array) -> Origin:
-    ordinary = not solution.fate.any()
-    root = whiten(problem, solution.anchor).root[0] if ordinary else None
-    return Origin(come_inside(problem, solution)[0], root, rivals)
 
 
 def come_inside(problem: Problem, solution: Solution) -> Array:
@@ -51,36 +30,51 @@ def come_inside(problem: Problem, solution: Solution) -> Array:
     return x
 
 
-def refit(
-    problem: Problem, count: int, origin: Origin, start: tuple[Array, Array] | None = None
-) -> Solution:
-    """Solve `count` problems that are like the origin's. `start` is as for `bfgs`."""
-    x = np.tile(origin.x, (count, 1))
-    solution = Solution.at(x, np.full(count, -np.inf), Fate.UNKNOWN)
-    if origin.root is not None:
-        solution = quick_refit(problem, x, origin.root, start)
-    if (rest := np.flatnonzero(solution.has(Fate.UNKNOWN))).size:
-        assign(solution, rest, solve_from(problem.take(rest), x[rest, None]))
-    for rival in origin.rivals:
-        ascent = newton(problem, np.tile(rival, (count, 1)), iterations=40, tolerance=1e-6)
-        if (which := np.flatnonzero(ascent.credible > solution.value + 1e-6)).size:
-            _keep_better(solution, which, solve_mixed(problem.take(which), ascent.x[which]))
-    return solution
-
-
 def quick_refit(
-    problem: Problem, x: Array, root: Array, start: tuple[Array, Array] | None = None
+    problem: Problem,
+    x: Array,
+    root: Array,
+    *,
+    last_step: float = 3e-4,
+    start: tuple[Array, Array] | None = None,
+    inverse: Array | None = None,
 ) -> Solution:
-    """BFGS from a whitened start. What it cannot vouch for is left unknown."""
-    size = x.shape[1]
-    path = bfgs(problem, x, root, evaluations=30 + 2 * size, tolerance=QUICK_TOLERANCE, start=start)
+    """BFGS from a whitened start. What it cannot vouch for is left unknown.
+
+    It stops at a step of `last_step` standard errors. Taking that step unchecked removes most of
+    the error that is left.
+    """
+    most, gain = 30 + 2 * min(x.shape[1], 30), last_step**2 / 2
+    path = bfgs(problem, x, root, evaluations=most, tolerance=gain, start=start, inverse=inverse)
     trusted = path.converged & np.all(diagonal_of(path.inverse) < _MOST_INFLATION, axis=1)
     # A slope that fades towards an edge also looks converged, but it leaves a long next step.
     move = (root @ path.step[:, :, None])[:, :, 0]
     trusted &= np.all((np.abs(move) < 1e-2) & (np.abs(path.x - x) < 8) | ~problem.space.bounded, 1)
-    return Solution.at(
-        path.x + move, path.value, np.where(trusted, Fate.REGULAR, Fate.UNKNOWN)[:, None]
-    )
+    fate = np.where(trusted, Fate.REGULAR, Fate.UNKNOWN)
+    return Solution.at(path.x + move, path.value + path.gain, fate[:, None])
+
+
+def summit(problem: Problem, x: Array, root: Array | None = None) -> tuple[Array, Array, Array]:
+    """The top that each start leads to, its value and its rounding error, with no verdict.
+
+    The value is infinite where the likelihood collapses. `root` allows the quick route.
+    """
+    x, value, noise = x.copy(), np.full(len(x), -np.inf), np.zeros(len(x))
+    rest = np.arange(len(x))
+    if np.any(problem.space.integer & ~problem.held):
+        solution = solve_mixed(problem, enter_support(problem, x))
+        return solution.anchor, solution.value, noise
+    if root is not None:
+        quick = quick_refit(problem, x, root)
+        done = quick.stands
+        x[done], value[done], rest = quick.x[done], quick.value[done], np.flatnonzero(~done)
+    if rest.size:
+        part = problem.take(rest)
+        ascent = climb(part, enter_support(part, x[rest]), iterations=150, tolerance=1e-11)
+        x[rest], value[rest], noise[rest] = ascent[:3]
+        if (odd := rest[~ascent.converged & np.isfinite(ascent.value)]).size:
+            value[odd[find_collapse(problem.take(odd).bare, x[odd], value[odd])[0]]] = np.inf
+    return x, value, noise
 
 
 def solve_from(problem: Problem, starts: Array) -> Solution:
@@ -91,9 +85,8 @@ def solve_from(problem: Problem, starts: Array) -> Solution:
     solution = _best_of(problem, starts)
     if (failed := np.flatnonzero(~solution.stands)).size:
         part = problem.take(failed)
-        _keep_better(
-            solution, failed, _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [0]))
-        )
+        again = _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [0]))
+        keep_better(solution, failed, again)
     return solution
 
 
@@ -103,7 +96,9 @@ def _best_of(problem: Problem, starts: Array) -> Solution:
         return solve_mixed(problem, starts[:, 0])
     spread = problem.take(np.repeat(np.arange(count), each))
     ascent = newton(spread, starts.reshape(-1, size), iterations=60, tolerance=1e-8)
-    sound = ~find_collapse(spread, ascent.x, ascent.value)[0]
+    sound = np.ones(count * each, bool)
+    if (odd := np.flatnonzero(~ascent.converged | (ascent.noise > 1e-3))).size:
+        sound[odd] = ~find_collapse(spread.take(odd), ascent.x[odd], ascent.value[odd])[0]
     heights = np.where(sound, ascent.credible, -np.inf).reshape(count, each)
     points, index = ascent.x.reshape(starts.shape), np.arange(count)
     best = np.argmax(heights >= heights.max(axis=1, keepdims=True) - 1e-6, axis=1)
@@ -112,11 +107,11 @@ def _best_of(problem: Problem, starts: Array) -> Solution:
     finished = np.where(ascent.converged.reshape(count, each), heights, -np.inf)
     if (which := np.flatnonzero(~solution.stands & np.isfinite(finished).any(axis=1))).size:
         second = points[which, np.argmax(finished[which], axis=1)]
-        _keep_better(solution, which, solve_mixed(problem.take(which), second))
+        keep_better(solution, which, solve_mixed(problem.take(which), second))
     return solution
 
 
-def _keep_better(solution: Solution, which: Array, other: Solution) -> None:
+def keep_better(solution: Solution, which: Array, other: Solution) -> None:
     old = subset(solution, which)
     better = other.stands & (~old.stands | (other.value > old.value))
     assign(solution, which[better], subset(other, better))

@@ -195,6 +195,6 @@ def _compare_maxima(problem: Problem, pool: _Pool, solution: Solution) -> Found:
         differs = np.abs(other - x) > 1e-4 * problem.space.magnitude(x)
         solution.fate[0, differs] = np.maximum(solution.fate[0, differs], Fate.TIED)
         solution.ends[0] = np.where(differs, [x, other], solution.ends[0])
-    close = np.flatnonzero(~same & (deficit < 3.5 * spread))
+    close = np.flatnonzero(~same & (deficit < np.maximum(3.5 * spread, 5)))
     distinct = np.diff(deficit[close], prepend=-np.inf) > _DISTINCT
     return Found(solution, ascents.x[close[distinct][:_MOST_RIVALS]], ascents.x[same])

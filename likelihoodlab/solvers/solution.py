@@ -26,6 +26,8 @@ class Status(StrEnum):
     NOT_CONVERGED = "not_converged"
     # Only for one of many series, whose data could not be used.
     NO_DATA = "no_data"
+    # Only for the method of moments, whose answer can lie outside the parameter space.
+    OUT_OF_RANGE = "out_of_range"
 
 
 class Fate(IntEnum):

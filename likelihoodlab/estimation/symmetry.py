@@ -1,0 +1,77 @@
+"""Points that differ only in their labels, such as a mixture with its components swapped."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.integers import solve_mixed
+from likelihoodlab.solvers.problem import Array, Problem, assign, subset
+from likelihoodlab.solvers.solution import Solution
+
+# From a batch of points to a batch of points, or to a number for each.
+Map = Callable[[Array], Array]
+
+
+def on_coordinates(
+    likelihood: Likelihood, swap: Callable[[Mapping[str, Array]], dict[str, Array]]
+) -> Map:
+    parameters = likelihood.parameters
+
+    def mapped(x: Array) -> Array:
+        return parameters.space.confine(parameters.coordinates(swap(parameters.values(x)), (len(x),)))
+
+    return mapped
+
+
+def find_symmetries(likelihood: Likelihood, x: Array, twins: Array, step: Array) -> list[Map]:
+    """The guessed relabellings, and the swaps that lead to `twins`, that leave every row alone.
+
+    They are tested a `step` away from the maximum `x`, where no coincidence can pass.
+    """
+    guesses = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
+    swaps = {}
+    for twin in twins:
+        source = np.argmin(np.abs(np.abs(twin)[:, None] - np.abs(x)), axis=1)
+        sign = np.where(twin * x[source] < 0, -1.0, 1.0)
+        swaps[*source, *sign] = partial(_signed_swap, source, sign)
+    maps = [*guesses, *swaps.values()]
+    if not maps:
+        return []
+    point = (x + step)[None]
+    images = np.concatenate([point, *(mapped(point) for mapped in maps)])
+    rows = likelihood.problem.rows(images)[:, likelihood.weights[0] > 0]
+    same = np.all(np.abs(rows[1:] - rows[0]) < 1e-8 * (1 + np.abs(rows[0])), axis=1)
+    moved = np.any(np.abs(images[1:] - point) > 1e-6 * np.abs(step), axis=1)
+    return [mapped for mapped, holds in zip(maps, same & moved, strict=True) if holds]
+
+
+def _signed_swap(source: Array, sign: Array, x: Array) -> Array:
+    return sign * x[:, source]
+
+
+def least_costly(x: Array, maps: Sequence[Map], cost: Map) -> Array:
+    """Apply the maps to each point for as long as that lowers its cost."""
+    x, lowest = x.copy(), cost(x)
+    for _ in range(len(maps)):
+        before = lowest
+        for mapped in maps:
+            image = mapped(x)
+            better = (price := cost(image)) < lowest
+            x[better], lowest = image[better], np.where(better, price, lowest)
+        if not np.any(lowest < before):
+            break
+    return x
+
+
+def relabelled(problem: Problem, solution: Solution, maps: Sequence[Map], cost: Map) -> Solution:
+    """The solutions under their least costly labels. Solving again carries the fates across."""
+    if not maps:
+        return solution
+    x = least_costly(solution.anchor, maps, cost)
+    if (which := np.flatnonzero(np.any(x != solution.anchor, axis=1) & solution.stands)).size:
+        again = solve_mixed(problem.take(which), x[which])
+        again.spike[:] = solution.spike[which]
+        assign(solution, which[again.stands], subset(again, again.stands))
+    return solution

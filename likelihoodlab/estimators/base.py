@@ -1,0 +1,92 @@
+"""What every estimator supplies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, dataclass_transform
+
+import numpy as np
+
+from likelihoodlab.models.family import Family
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Status
+
+Answers = dict[str, Array]
+# The size of the evenly spaced sample that stands in for a whole distribution.
+_POPULATION = 200_000
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+class Estimator:
+    """The base of all estimators. `compute` maps samples over (sample, row) to named answers.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> class Range(ll.estimators.Estimator):
+    ...     def compute(self, samples):
+    ...         return {"range": samples.max(axis=1) - samples.min(axis=1)}
+    >>> float(ll.estimate(Range(), [1.0, 4.0, 2.0]).estimate["range"])
+    3.0
+    """
+
+    least_rows: ClassVar[int] = 1
+    # Whether a row may hold several columns.
+    takes_tables: ClassVar[bool] = False
+    # The answer has a moment of order k if the data have one of order k times this, where known.
+    degree: ClassVar[int | None] = None
+    # Whether leaving out one row moves it smoothly, as the jackknife assumes.
+    is_smooth: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def __repr__(self) -> str:
+        values = {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
+        shown = (f"{k}={v!r}" for k, v in values.items() if v is not None and np.size(v) < 8)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def compute(self, samples: Array) -> Answers:
+        raise NotImplementedError
+
+    def apply(self, samples: Array) -> tuple[Answers, Any]:
+        """The answers, and the status of each."""
+        answers = self.compute(samples)
+        failed = np.any([np.isnan(v).reshape(len(v), -1).any(axis=1) for v in answers.values()], 0)
+        return answers, np.where(failed, Status.NOT_CONVERGED, Status.OK)
+
+    def errors(self, samples: Array, assume_normal: bool) -> Answers | None:
+        """The textbook standard error of each answer, if there is one."""
+        return None
+
+    def degrees_of_freedom(self, n: Array) -> Array:
+        """Those of the t distribution that goes with the textbook error."""
+        return np.full(n.shape, np.inf)
+
+    def population(self, model: Family) -> Answers:
+        """What it estimates, for data from a fully given model object."""
+        even = model.quantile((np.arange(_POPULATION) + 0.5) / _POPULATION)
+        # A shuffle keeps an estimator that depends on the order of rows from seeing a trend.
+        even = np.random.default_rng(0).permutation(even)
+        return {name: value[0] for name, value in self.compute(even[None]).items()}
+
+    def check(self, values: Array) -> None:
+        """Raise if the data of one series cannot be used."""
+
+    def with_columns(self, values: Array) -> Array:
+        """The data over (series, row), with anything else that must travel with each row."""
+        return values
+
+    def near(self, answers: Answers, original: Answers) -> Answers:
+        """The form of each answer that is closest to the original one."""
+        return answers
+
+    def labels(self) -> tuple[Mapping[str, tuple[str, ...]], Mapping[str, Any]]:
+        """The dims and coords of answers that are arrays."""
+        return {}, {}
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        return {}
+
+    def explain(self, status: Status, answers: Answers) -> str:
+        return "" if status == Status.OK else "The estimator gave NaN for these data."

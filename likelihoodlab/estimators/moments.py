@@ -1,0 +1,237 @@
+"""Estimators that are made of sample moments."""
+
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.estimators.base import Answers, Estimator
+from likelihoodlab.inputs import as_column, refuse
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.observations import read_observations
+from likelihoodlab.models.ranges import POSITIVE
+from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Status
+from likelihoodlab.solvers.space import Space
+
+
+def deviation(samples: Array) -> Array:
+    """The standard deviation with divisor n - 1, which is NaN for a single row."""
+    return np.sqrt(samples.var(axis=1) * samples.shape[1] / np.float64(samples.shape[1] - 1))
+
+
+class Mean(Estimator):
+    """The sample mean. Its textbook error is s / √n, and its interval uses Student's t.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.estimate(ll.estimators.Mean(), [1, 2, 6]).estimate["mean"])
+    3.0
+    """
+
+    degree = 1
+
+    def compute(self, samples: Array) -> Answers:
+        return {"mean": samples.mean(axis=1)}
+
+    def errors(self, samples: Array, assume_normal: bool) -> Answers:
+        return {"mean": deviation(samples) / np.sqrt(samples.shape[1])}
+
+    def degrees_of_freedom(self, n: Array) -> Array:
+        return n - 1
+
+    def population(self, model: Family) -> Answers:
+        # Without a mean, the symmetric families that we have still have a centre.
+        return {"mean": model.mean() if model.tail_index > 1 else model.quantile(0.5)}
+
+
+class WeightedMean(Estimator):
+    """The mean of values with known errors `sigma`, or with any positive `weights`.
+
+    With `sigma` the weights are 1 / sigma² and the textbook error is 1 / √Σ(1 / sigma²). With
+    `weights` the error comes from the scatter of the data. Each row keeps its weight in a resample.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> result = ll.estimate(ll.estimators.WeightedMean(sigma=[1, 2]), [10, 15])
+    >>> float(result.estimate["weighted_mean"])
+    11.0
+    """
+
+    sigma: Any = None
+    weights: Any = None
+    degree = 1
+
+    def __post_init__(self) -> None:
+        if (self.sigma is None) == (self.weights is None):
+            raise ModelError("`WeightedMean` takes either `sigma=` or `weights=`. Give one.")
+        name = "weights" if self.sigma is None else "sigma"
+        column = as_column(getattr(self, name), name)
+        refuse(~POSITIVE.holds(column), column, name, "not positive numbers", "Remove those rows.")
+        object.__setattr__(self, name, column)
+
+    def with_columns(self, values: Array) -> Array:
+        weights = self.weights if self.sigma is None else self.sigma**-2
+        if len(weights) != values.shape[1]:
+            raise DataError(
+                f"`WeightedMean` has {len(weights)} weights, but the data have {values.shape[1]} "
+                "rows. Give one for each row."
+            )
+        return np.stack(np.broadcast_arrays(values, weights), axis=-1)
+
+    def compute(self, samples: Array) -> Answers:
+        return {"weighted_mean": np.average(samples[..., 0], weights=samples[..., 1], axis=1)}
+
+    def errors(self, samples: Array, assume_normal: bool) -> Answers:
+        (values, weights), n = np.moveaxis(samples, -1, 0), np.float64(samples.shape[1])
+        if self.sigma is not None:
+            return {"weighted_mean": weights.sum(axis=1) ** -0.5}
+        pulls = weights * (values - self.compute(samples)["weighted_mean"][:, None])
+        return {"weighted_mean": np.sqrt(np.sum(pulls**2, 1) * n / (n - 1)) / weights.sum(axis=1)}
+
+    def population(self, model: Family) -> Answers:
+        return {"weighted_mean": Mean().population(model)["mean"]}
+
+
+class Variance(Estimator):
+    """The variance in two passes, with divisor n - `ddof`: unbiased for 1, the normal MLE for 0.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> float(ll.estimate(ll.estimators.Variance(), [1e9 + 1, 1e9 + 3]).estimate["variance"])
+    2.0
+    """
+
+    ddof: int = 1
+    least_rows = 2
+    degree = 2
+
+    def __post_init__(self) -> None:
+        check_choice("ddof", str(self.ddof), ["1", "0", "-1"])
+
+    def compute(self, samples: Array) -> Answers:
+        return {"variance": samples.var(axis=1, ddof=self.ddof)}
+
+    def errors(self, samples: Array, assume_normal: bool) -> Answers:
+        n, square = samples.shape[1], samples.var(axis=1, ddof=1)
+        fourth = np.mean((samples - samples.mean(axis=1, keepdims=True)) ** 4, axis=1)
+        kurtosis = 3 if assume_normal else fourth / samples.var(axis=1) ** 2
+        error = square * np.sqrt((kurtosis - (n - 3) / (n - 1)) / n)
+        return {"variance": error * (n - 1) / (n - self.ddof)}
+
+    def population(self, model: Family) -> Answers:
+        return {"variance": model.variance()}
+
+
+class Moments(Estimator):
+    """The method of moments for a model object, with sample moments on divisor n.
+
+    It matches the lowest moments that the free parameters affect. An answer outside the parameter
+    space is given as it is, with status "out_of_range".
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> result = ll.estimate(ll.estimators.Moments(ll.Binomial()), [16, 18, 22, 25, 27])
+    >>> round(float(result.estimate["k"]))
+    102
+    """
+
+    model: Family
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Family) or not self.model.free:
+            raise ModelError("`Moments` takes a model object with a free parameter: `ll.Gamma()`.")
+        if type(self.model).from_moments is Family.from_moments:
+            raise ModelError(f"{self.model.name} has no moment estimator here. Use `ll.fit`.")
+        if any(np.ndim(value) for value in self.model.given.values()):
+            raise ModelError("`Moments` needs rows that are alike, so give single numbers.")
+
+    def check(self, values: Array) -> None:
+        read_observations(self.model, values)
+
+    def compute(self, samples: Array) -> Answers:
+        model, sample = self.model, Sample(samples, np.ones((1, samples.shape[1])))
+        whole = not model.given or model.support.circular
+        found = model.from_moments(sample) if whole else _matched(model, sample)
+        return {name: (found or {})[name][:, 0] for name in model.free}
+
+    def apply(self, samples: Array) -> tuple[Answers, Any]:
+        answers = self.compute(samples)
+        inside = np.all([self._allows(name, value) for name, value in answers.items()], axis=0)
+        least, most = self.model.at(**{k: v[:, None] for k, v in answers.items()}).limits()
+        inside &= np.all((samples >= least) & (samples <= most), axis=1)
+        return answers, np.where(inside, Status.OK, Status.OUT_OF_RANGE)
+
+    def _allows(self, name: str, value: Array) -> Array:
+        allowed = self.model.ranges[name]
+        return allowed.holds(np.round(value) if allowed.whole else value)
+
+    def explain(self, status: Status, answers: Answers) -> str:
+        if status == Status.OK:
+            return ""
+        outside = [f"{k} = {v:.6g}" for k, v in answers.items() if not self._allows(k, v)]
+        what = " and ".join(outside) or "a distribution under which some of the data are impossible"
+        return (
+            f"The moments give {what}, which is outside the parameter space of {self.model.name}. "
+            "No member of the family has these moments. Use `ll.fit`, or another model."
+        )
+
+    def population(self, model: Family) -> Answers:
+        if model.kind == self.model.kind:
+            return {name: np.asarray(model.given[name]) for name in self.model.free}
+        return super().population(model)
+
+    def near(self, answers: Answers, original: Answers) -> Answers:
+        angles = [name for name in answers if self.model.ranges[name].circular]
+        return answers | {k: within_half_a_turn(answers[k], original[k], 2 * np.pi) for k in angles}
+
+
+def within_half_a_turn(angle: Any, centre: Any, turn: Any) -> Any:
+    return angle - turn * np.round((angle - centre) / turn)
+
+
+def _matched(model: Family, sample: Sample) -> Answers:
+    """Newton's method on the mean and the mean square, for a model with some parameters given."""
+    ranges = [model.ranges[name] for name in model.free]
+    ends = (np.array([getattr(one, end) for one in ranges], float) for end in ("lower", "upper"))
+    space, start = Space(*ends, np.zeros(len(ranges), bool)), model.start(sample)  # type: ignore[call-arg]
+    # These starts have a finite variance, where the family's own might not.
+    start |= {k: v for k, v in (model.from_moments(sample) or {}).items() if k in ("alpha", "xi")}
+    x = space.coordinates(np.hstack([start[name] + 0 * sample.mean for name in model.free]))
+    x, unit = np.nan_to_num(x, posinf=2.0, neginf=-2.0), sample.spread
+
+    def misses(x: Array) -> Array:
+        at = model.at(**dict(zip(model.free, space.natural(x).T[:, :, None], strict=True)))
+        offset = (at.mean() - sample.mean) / unit
+        return np.hstack([offset, (at.variance() - sample.variance) / unit**2 - offset**2])
+
+    def slopes(x: Array) -> Array:
+        steps = 1e-6 * np.where(space.bounded, 1.0, np.where(np.array(model.free) == "xi", 1, unit))
+        moves = [steps * axis for axis in np.eye(len(ranges))]
+        rises = [(misses(x + move) - misses(x - move)) / 2 for move in moves]
+        return np.nan_to_num(np.stack(rises, axis=2) / steps[:, None, :])
+
+    first = 0 if np.any(slopes(x)[:, 0]) else 1
+    if first + len(ranges) > 2:
+        raise ModelError(f"The mean and variance do not determine {model.free}. Use `ll.fit`.")
+    wanted = slice(first, first + len(ranges))
+    for _ in range(60):
+        miss = misses(x)[:, wanted]
+        if not np.any(np.abs(miss) > 1e-11):
+            break
+        step = -(np.linalg.pinv(slopes(x)[:, wanted]) @ np.nan_to_num(miss)[:, :, None])[:, :, 0]
+        step /= np.max(np.abs(step) * space.bounded, axis=1, keepdims=True, initial=1.0)
+        for _ in range(20):
+            worse = ~(np.linalg.norm(misses(x + step)[:, wanted], axis=1) <= np.linalg.norm(miss, axis=1))
+            if not worse.any():
+                break
+            step[worse] /= 2
+        x = x + step
+    solved = np.all(np.abs(misses(x)[:, wanted]) < 1e-7, axis=1, keepdims=True)
+    return dict(zip(model.free, np.where(solved, space.natural(x), np.nan).T[:, :, None], strict=True))

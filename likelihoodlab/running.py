@@ -1,0 +1,120 @@
+"""Run long work in pieces, here or on an executor, behind a progress bar."""
+
+import time
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import cloudpickle
+import psutil
+from rich.console import Console
+from rich.progress import Progress
+
+from likelihoodlab.errors import ModelError
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+_QUIET_SECONDS = 1.0
+_MOST_SUBMISSIONS = 256
+_RECEIVED: OrderedDict[str, Any] = OrderedDict()
+_MOST_RECEIVED = 32
+
+
+class SentOnce:
+    """An object that another process builds once from its arguments, however often it is sent."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments, self._token = arguments, uuid.uuid4().hex
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return cloudpickle.dumps((type(self), self._arguments))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _remember(self._token, self)
+        return _receive, (self._token, self._pickled)
+
+
+def _remember(token: str, built: Any) -> None:
+    _RECEIVED[token] = built
+    _RECEIVED.move_to_end(token)
+    if len(_RECEIVED) > _MOST_RECEIVED:
+        _RECEIVED.popitem(last=False)
+
+
+def _receive(token: str, pickled: bytes) -> Any:
+    if (built := _RECEIVED.get(token)) is None:
+        kind, arguments = cloudpickle.loads(pickled)
+        built = kind(*arguments)
+        built._token = token
+    _remember(token, built)
+    return built
+
+
+def check_executor(executor: Any) -> Executor | None:
+    if hasattr(executor, "get_executor"):
+        return executor.get_executor(pure=False)
+    if executor is not None and not isinstance(executor, Executor):
+        raise ModelError(
+            f"`executor` must be a `concurrent.futures.Executor` or a Dask client, not {executor!r}."
+        )
+    context = getattr(executor, "_mp_context", None)
+    if isinstance(executor, ProcessPoolExecutor) and context and context.get_start_method() == "fork":
+        raise ModelError(
+            "`executor` forks its workers, and JAX hangs in a forked process. Create it with "
+            '`mp_context=multiprocessing.get_context("spawn")`.'
+        )
+    return executor
+
+
+def check_memory(request: str, n_bytes: float) -> None:
+    if n_bytes > (total := psutil.virtual_memory().total):
+        raise ModelError(
+            f"{request} needs about {n_bytes / 1e9:,.0f} GB of memory, and this machine has "
+            f"{total / 1e9:.0f} GB. Ask for less, or split the work."
+        )
+
+
+@contextmanager
+def progress(description: str, total: int, enabled: bool) -> Iterator[Callable[[int], None]]:
+    """Yields a function that counts finished pieces. Short work shows nothing."""
+    bar = Progress(console=Console(stderr=True), transient=True)
+    task, began = bar.add_task(description, total=total), time.monotonic()
+
+    def advance(count: int) -> None:
+        bar.advance(task, count)
+        if enabled and not bar.finished and time.monotonic() - began > _QUIET_SECONDS:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def run_all(
+    work: Callable[[Task], Outcome],
+    tasks: Sequence[Task],
+    *,
+    description: str,
+    progressbar: bool,
+    executor: Executor | None = None,
+) -> Iterator[Outcome]:
+    """The outcome of each task, in order."""
+    size = 1 if executor is None else -(-len(tasks) // _MOST_SUBMISSIONS)
+    groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
+    with progress(description, len(tasks), progressbar) as advance:
+        # An executor's `map` cancels what has not started when it is interrupted.
+        for outcomes in (executor.map if executor else map)(partial(_each, work), groups):
+            advance(len(outcomes))
+            yield from outcomes
+
+
+def _each(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
+    return [work(task) for task in tasks]
