@@ -55,6 +55,10 @@ class Estimate(Printed):
     def layout(self) -> Layout:
         return self.chosen or self.everything
 
+    @property
+    def limits(self) -> Array:
+        return np.tile([-np.inf, np.inf], (self.layout.size, 1))
+
     def select(self, var_names: Any, argument: str = "var_names") -> "Estimate":
         if var_names is None:
             return self
@@ -167,7 +171,8 @@ def estimate(
             )
         estimator.check(values[present])
         result = estimate_each(estimator, values[None], present[None], xr.DataArray(0))
-    if np.any(result.statuses != Status.OK):
+    # A tie among medians is as ordinary as an even number of rows.
+    if not np.isin(result.statuses, [Status.OK, Status.NON_UNIQUE]).all():
         warn([result.message])
     return result
 

@@ -1,5 +1,6 @@
 """The result of a maximum-likelihood fit."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -74,6 +75,10 @@ class Fit(Printed):
             else replace(self, quantities=self.quantities.select(var_names, argument))
         )
 
+    def adding(self, functions: Mapping[str, Callable[..., Any]]) -> "Fit":
+        typical = self.solution.anchor[np.argmax(self.solution.stands)]
+        return replace(self, quantities=self.quantities.adding(functions, typical))
+
     def take(self, which: Array | list[int]) -> "Fit":
         """Some of the series, by position, without their labels."""
         if len(self.solution.x) == len(which) == 1:
@@ -91,10 +96,18 @@ class Fit(Printed):
     def fates(self) -> Array:
         return self.quantities.fates(self.solution)
 
+    @property
+    def limits(self) -> Array:
+        return self.quantities.limits
+
     @cached_property
     def values(self) -> Array:
         """The estimate, over (series, entry)."""
         values = self.quantities(self.solution.x)
+        # A function such as k p has a limit where its arguments have none.
+        unsettled = np.isnan(values) & (self.fates == Fate.RUNAWAY) & (self.quantities.coordinate < 0)
+        if unsettled.any():
+            values = np.where(unsettled, self.quantities(self.solution.anchor), values)
         # An edge that an observation sets is that observation, to the last digit.
         for i, k in np.argwhere((self.fates == Fate.WALL) | (self.fates == Fate.KINK)):
             data = np.concatenate([[], *(a[i % len(a)].ravel() for a in self.likelihood.data)])

@@ -92,6 +92,15 @@ class Likelihood:
                 found[observed.name][:, observed.present] = array.reshape(len(array), -1)
         return found
 
+    def recorded(self) -> dict[str, Array]:
+        """Columns over the observed entries that two fits must share to be compared."""
+        return {"y": self.brackets()[1]}
+
+    @property
+    def rows_are_alike(self) -> bool:
+        """Whether all rows are known to have one distribution."""
+        return False
+
     def brackets(self) -> tuple[Array, Array]:
         """For each observed entry, the interval (lower, upper] that it stands for."""
         y = _side_by_side(self.data[: len(self.reading.observed)])
@@ -158,6 +167,10 @@ class Likelihood:
         return {}
 
     # Points that differ only in their labels.
+
+    @property
+    def has_components(self) -> bool:
+        return any("mixture" in one.errors.lower() for one in self.reading.observed)
 
     @property
     def periods(self) -> Array:

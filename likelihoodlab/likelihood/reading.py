@@ -38,6 +38,8 @@ class Observed:
     # Its log CDF at `input`, and its location and scale, where PyMC has them.
     log_cdf: Variable | None
     location_and_scale: list[Variable]
+    # PyMC's name for its distribution.
+    errors: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,8 +206,8 @@ def _log_densities(
 
 def _shape_of(
     rv: Variable, inputs: Mapping[Variable, Variable]
-) -> tuple[Variable | None, list[Variable]]:
-    """The log CDF, and the location and scale of a distribution with additive errors."""
+) -> tuple[Variable | None, list[Variable], str]:
+    """The log CDF, the location and scale of a distribution with additive errors, and its name."""
     value, op = rv.type(), rv.owner.op
     with warnings.catch_warnings(action="ignore"):
         try:
@@ -213,8 +215,9 @@ def _shape_of(
             [log_cdf] = snapshot([graph], {**inputs, value: inputs[rv]})
         except (NotImplementedError, TypeError, ValueError):
             log_cdf = None
-    additive = getattr(op, "name", None) in _LOCATION_AND_SCALE_LAST
-    return log_cdf, snapshot(op.dist_params(rv.owner)[-2:], inputs) if additive else []
+    name = getattr(op, "name", None) or type(op).__name__
+    additive = name in _LOCATION_AND_SCALE_LAST
+    return log_cdf, snapshot(op.dist_params(rv.owner)[-2:], inputs) if additive else [], name
 
 
 def _missing_value_masks(model: pm.Model) -> dict[str, Array]:

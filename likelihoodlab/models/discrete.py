@@ -118,7 +118,7 @@ class Binomial(Family):
 
     def closed_form(self, sample: Sample) -> Values:
         if self.k is not None:
-            return {"p": sample.total / sample.of(self.k).total}
+            return {"p": np.minimum(sample.total / sample.of(self.k).total, 1.0)}
         mean, least = sample.mean, np.where(sample.highest > 0, sample.highest, np.nan)
 
         def gain(k: Array) -> Array:

@@ -14,6 +14,7 @@ from likelihoodlab.likelihood.reading import read_model
 from likelihoodlab.models.building import build_model, censored_sides
 from likelihoodlab.models.drawing import draw_like
 from likelihoodlab.models.family import Family, Irregular
+from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.models.observations import Observations
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate, Solution
@@ -93,7 +94,8 @@ class FamilyLikelihood(Likelihood):
     def _coordinates(self, values: Mapping[str, Any]) -> Array:
         named = {k: v for k, v in values.items() if k in self.parameters.blocks}
         scalars = {k: np.squeeze(v, -1) if np.ndim(v) == 2 else v for k, v in named.items()}
-        return self.parameters.coordinates(scalars, (len(self),))
+        count = max([len(self), *(len(v) for v in named.values() if np.ndim(v) == 2)])
+        return self.parameters.coordinates(scalars, (count,))
 
     @np.errstate(all="ignore")
     def starts(self) -> Array | None:
@@ -174,6 +176,19 @@ class FamilyLikelihood(Likelihood):
         if mine.length != other.length and mine.by_row:
             raise ModelError("A frequency table cannot carry parameters for each row. Expand it.")
         return likelihood_of(self.model, replace(other.observed, by_row=mine.by_row, shared=mine.shared))
+
+    def recorded(self) -> dict[str, Array]:
+        (lower, upper), columns = self.brackets(), self.observed.columns
+        censored = np.broadcast_to(1.0 * np.isinf(upper) - np.isinf(lower), columns["y"].shape)
+        return {"y": columns["y"], "censored": censored}
+
+    @property
+    def rows_are_alike(self) -> bool:
+        return not self.observed.by_row and not {"floor", "ceiling"} & self.observed.columns.keys()
+
+    @property
+    def has_components(self) -> bool:
+        return isinstance(self.model, Mixture)
 
     @property
     def entry_weights(self) -> Array:

@@ -76,6 +76,11 @@ class Space:
         one_sided = np.exp(np.where(self.has_lower, x, -x))
         return np.select([self.has_lower & self.has_upper, self.bounded], [between, one_sided], 1.0)
 
+    def bend(self, x: NDArray[Any]) -> NDArray[Any]:
+        """The second derivative of each value over its first."""
+        both = self.has_lower & self.has_upper
+        return np.where(both, -np.tanh(x / 2), 1.0 * self.has_lower - self.has_upper)
+
     def confine(self, x: NDArray[Any]) -> NDArray[Any]:
         limit = np.where(self.bounded, COORDINATE_LIMIT, 1e150)
         return np.clip(x, -limit, limit)

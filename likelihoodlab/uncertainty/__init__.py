@@ -1,0 +1,1 @@
+"""Errors, intervals, resampling and tests."""

@@ -1,0 +1,32 @@
+"""`derive`: add functions of the parameters to a result."""
+
+from collections.abc import Callable
+from typing import Any
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.lazy import for_each_chunk, require
+from likelihoodlab.uncertainty.standard_errors import Result
+
+
+@for_each_chunk
+def derive(result: Result, /, **functions: Callable[..., Any]) -> Any:
+    """The same result with more quantities, which get every error and interval that it has.
+
+    Each function's arguments are named after quantities of the result. It is ordinary Python or
+    NumPy, written for one value of each. For the fit of a model object it may also take
+    `distribution`, the model at those values. A bootstrap needs no new resampling.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0])
+    >>> fit = ll.derive(
+    ...     fit, mean=lambda lam: 1 / lam, b10=lambda distribution: distribution.quantile(0.1)
+    ... )
+    >>> round(float(fit.estimate["mean"]), 6), round(float(fit.estimate["b10"]), 4)
+    (2.0, 0.2107)
+    """
+    require(result, Result, "`derive`")
+    if not functions:
+        raise ModelError("`derive` needs a named function, such as `mean=lambda lam: 1 / lam`.")
+    return result.adding(functions)

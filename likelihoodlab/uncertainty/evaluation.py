@@ -1,0 +1,130 @@
+"""The log-likelihood, the scores and the information of a fit, at any parameter values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.maximise import coordinates_of
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.solvers.curvature import whiten
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.uncertainty.information import expected_information
+
+
+def log_likelihood(
+    fit: Fit, /, *, at: Mapping[str, Any] | None = None, pointwise: bool = False
+) -> Any:
+    """The log-likelihood at some parameter values. Those left out of `at` keep their estimates.
+
+    With `pointwise=True` it is a Dataset with the log density of each row, and NaN for a missing
+    one. A row of a frequency table is not multiplied by its count.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0])
+    >>> ll.log_likelihood(fit, at={"lam": 1.0})
+    -6.0
+    """
+    x = _point(fit, at, "`log_likelihood`")
+    return by_row(fit, fit.problem.rows(x)) if pointwise else float(fit.problem.values(x)[0][0])
+
+
+def score(fit: Fit, /, *, at: Mapping[str, Any] | None = None) -> xr.DataArray:
+    """The gradient of each row's log density, on the user's scale, over `row` and `parameter`.
+
+    A simplex is described by all but its last entry. Integers have no score.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0])
+    >>> ll.score(fit, at={"lam": 1.0}).sel(parameter="lam").values.tolist()
+    [0.5, -0.5, -3.0]
+    """
+    x = _point(fit, at, "`score`")
+    labels, inverse, _ = _to_users_scale(fit, x[0])
+    used = np.flatnonzero(fit.likelihood.weights[0])
+    return xr.DataArray(
+        fit.problem.scores(x)[0][used] @ inverse, {"row": used, "parameter": labels}, name="score"
+    )
+
+
+@np.errstate(all="ignore")
+def information(
+    fit: Fit, /, *, at: Mapping[str, Any] | None = None, method: str = "observed"
+) -> xr.DataArray:
+    """The whole sample's information on the user's scale, over `rows` and `columns`.
+
+    `method` is "observed" (minus the Hessian), "expected" or "opg" (the rows' squared scores).
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0])
+    >>> round(float(ll.information(fit, at={"lam": 2.0})[0, 0]), 6)
+    0.75
+    """
+    check_choice("method", method, ["observed", "expected", "opg"])
+    x = _point(fit, at, "`information`")
+    labels, inverse, bend = _to_users_scale(fit, x[0])
+    gradient, hessian, matrix = (part[0] for part in fit.problem.local(x, fit.problem.axes(1)))
+    if method == "observed":
+        matrix = np.tensordot(gradient @ inverse, bend, 1) - hessian
+    if method == "expected":
+        root = whiten(fit.problem, x, outer=1.0).root[0]
+        kinked = fit.solution.has(Fate.KINK, Fate.BETWEEN_KINKS)[0]
+        matrix = expected_information(fit.likelihood, x[0], root, kinked)
+        inverse = np.linalg.pinv(root, rcond=0) @ inverse
+    coords = {"rows": labels, "columns": labels}
+    return xr.DataArray(inverse.T @ matrix @ inverse, coords, name="information", attrs={"method": method})
+
+
+def _point(fit: Fit, at: Mapping[str, Any] | None, action: str) -> Array:
+    require(fit, Fit, action)
+    fit.layout.require_one_series(action)
+    if at is None:
+        return fit.solution.anchor
+    given = coordinates_of(fit.likelihood, at, "at")
+    if np.isnan(given).any() and not fit.solution.stands[0]:
+        raise ModelError("This fit has no estimate, so `at` must give every parameter.")
+    return fit.problem.space.confine(np.where(np.isnan(given), fit.solution.anchor, given))
+
+
+def _to_users_scale(fit: Fit, x: Array) -> tuple[list[str], Array, Array]:
+    """Independent entries, the coordinates' slopes in them, and their curvature in the coordinates."""
+    parameters = fit.likelihood.parameters
+
+    def entries(x: Any) -> Any:
+        return jnp.concatenate([value.ravel().astype(float) for value in parameters.traced(x)])
+
+    slopes, bend = map(np.asarray, jax.jit(lambda x: (jax.jacfwd(entries)(x), jax.hessian(entries)(x)))(x))
+    kept: list[int] = []
+    units = slopes / np.fmax(np.abs(slopes).max(axis=0), 1e-300)
+    for k in range(len(slopes)):
+        if np.linalg.matrix_rank(units[[*kept, k]], tol=1e-10) > len(kept):
+            kept.append(k)
+    labels = fit.quantities.select(parameters.blocks).layout.labels
+    inverse, smooth = np.zeros((len(x), len(kept))), ~parameters.space.integer
+    inverse[smooth] = np.linalg.inv(slopes[kept][:, smooth])
+    return [labels[k] for k in kept], inverse, bend[kept]
+
+
+def by_row(fit: Fit, values: Array) -> xr.Dataset:
+    """Label values over (series, row), with a variable for each group of rows."""
+    likelihood, arrays, dims = fit.likelihood, {}, {}
+    values = np.where(likelihood.weights > 0, values, np.nan)
+    for group in likelihood.rows.groups:
+        name = "+".join(group.names) if likelihood.n_given == likelihood.rows.size else "y"
+        full = np.full((len(values), group.length), np.nan)
+        full[:, group.positions] = values[:, group.rows]
+        arrays[name], dims[name] = full[:, : likelihood.n_given + group.length - len(group.rows)], (group.dim,)
+    return fit.layout.labelling(arrays, dims)

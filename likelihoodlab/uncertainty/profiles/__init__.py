@@ -1,0 +1,1 @@
+"""Profile likelihood: intervals, curves and their calibration."""

@@ -1,0 +1,177 @@
+"""Profile intervals whose cut-offs come from a parametric bootstrap of the signed root deviance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import norm
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.maximise import closed_form
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.running import progress
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.refit import summit
+from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.uncertainty.figures import Figures
+from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
+from likelihoodlab.uncertainty.profiles.limits import (
+    SIDES,
+    explain_gaps,
+    limits_at,
+    signed_ends,
+    with_other_pieces,
+)
+from likelihoodlab.uncertainty.profiles.restriction import Surroundings
+
+_ENTRIES_AT_ONCE = 2**20
+# Root deviances this close are the same outcome.
+_TIE = 1e-4
+# With this share of simulations on one outcome or at an edge, the root deviance is no pivot.
+_LUMP = 0.02
+_MOST_ROUNDS = 12
+
+
+@np.errstate(all="ignore")
+def calibrated_limits(
+    fit: Fit, tails: Array, draws: int, seed: int, progressbar: bool = False
+) -> Figures:
+    if reason := fit.likelihood.why_not_simulated:
+        raise ModelError(
+            f'A calibrated interval needs simulation, but {reason}. Use `method="profile"`.'
+        )
+    if (draws + 1) * (least := tails[tails > 0].min()) < 1 - 1e-9:
+        raise ModelError(f"`draws={draws}` is too few for this level. Use {20 / least:.0f} or so.")
+    limits = np.full((*fit.values.shape, 2), np.nan)
+    mc_error, notes = limits.copy(), []
+    numbers = fit.layout.series.values.ravel()
+    with progress("Calibrating", limits[..., 0].size, progressbar) as advance:
+        for i in np.flatnonzero(fit.solution.stands):
+            calibration = _Calibration(fit.take([i]), tails, draws, (seed, numbers[i]))
+            for k, label in enumerate(fit.layout.labels):
+                limits[i, k], cutoffs, mc_error[i, k] = calibration.limits(k)
+                if len(limits) == 1 and np.all(cutoffs > 0):
+                    notes += with_other_pieces(calibration.profiles[k], label, cutoffs, limits[i, k])
+                advance(1)
+            if calibration.failures > 0.05:
+                notes.append(
+                    f"{calibration.failures:.0%} of the simulated fits had no maximum and were "
+                    "left out of the calibration."
+                )
+    return Figures.by("calibrated", limits, notes + explain_gaps(fit, limits), mc_error)
+
+
+class _Calibration:
+    def __init__(self, fit: Fit, tails: Array, draws: int, seed: Sequence[int]) -> None:
+        self.fit, self.tails, self.draws, self.seed = fit, tails, draws, seed
+        self.surroundings = Surroundings(fit)
+        self.profiles = [Profile(self.surroundings, label) for label in fit.layout.labels]
+        self.failures = 0.0
+        self.at_estimate = None
+        if fit.solution.fate.max() < Fate.INTEGER:
+            self.at_estimate = self._simulate(fit.solution.anchor[0], self.profiles)
+
+    def limits(self, k: int) -> tuple[Array, Array, Array]:
+        """The limits, their cut-offs and their Monte Carlo errors."""
+        profile = self.profiles[k]
+        if self.at_estimate is not None and not self._is_lumpy(*(part[:, k] for part in self.at_estimate)):
+            roots = self.at_estimate[0][:, k]
+            cutoffs = np.array([_cutoff(-side * roots, tail) for side, tail in zip(SIDES, self.tails, strict=True)])
+            limits = limits_at(profile, cutoffs[None])[0]
+        else:
+            limits, cutoffs = self._inverted(profile)
+        # The error of a normal quantile, carried to the end along the secant of the profile.
+        of_cutoff = np.sqrt(self.tails * (1 - self.tails) / self.draws) / norm.pdf(norm.isf(self.tails))
+        mc_error = np.abs((limits - profile.estimate) / cutoffs) * of_cutoff
+        return limits, cutoffs, np.where(np.isfinite(mc_error), mc_error, np.nan)
+
+    def _is_lumpy(self, roots: Array, at_edge: Array) -> bool:
+        ordered, lump = np.sort(roots[np.abs(roots) > _TIE]), max(int(_LUMP * len(roots)), 4)
+        return bool(at_edge.mean() > _LUMP or np.any(ordered[lump:] - ordered[:-lump] < _TIE))
+
+    def _inverted(self, profile: Profile) -> tuple[Array, Array]:
+        """Test each candidate end by simulating at its own restricted maximum."""
+        tails = self.tails.copy()
+        if profile.fates[0] == Fate.WALL and tails.all():
+            # No value beyond an edge of the support is possible, so that side needs no risk.
+            roots = self._simulate(self.fit.solution.anchor[0], [profile])[0][:, 0]
+            for end, side in enumerate(SIDES):
+                if np.all(side * roots > -_TIE) and np.mean(np.abs(roots) < _TIE) < _LUMP:
+                    tails[end], tails[1 - end] = np.nan, tails.sum()
+                    break
+        limits, cutoffs = np.array(profile.limits), np.full(2, np.inf)
+        for end in np.flatnonzero(tails != 0):
+            if np.isnan(tails[end]):
+                limits[end], cutoffs[end] = profile.estimate[0], 0.0
+            else:
+                found = self._last_accepted(profile, SIDES[end], tails[end])
+                limits[end], cutoffs[end] = found.value[0], found.root[0]
+        return limits, cutoffs
+
+    def _last_accepted(self, profile: Profile, side: float, tail: float) -> Ends:
+        wanted = cutoff = norm.isf(tail)
+        low, high, accepted, seen = -np.inf, np.inf, None, {}
+        for _ in range(_MOST_ROUNDS):
+            end = signed_ends(profile, np.zeros(1, int), np.array([side]), np.array([cutoff]))
+            value, observed = end.value[0], end.root[0]
+            if np.isnan(value) or (not end.crossed[0] and abs(observed) < _TIE):
+                return end
+            if value not in seen:
+                seen[value] = -side * self._simulate(end.x[0], [profile])[0][:, 0]
+            roots = seen[value][~np.isnan(seen[value])]
+            p_value = (1 + np.sum(roots >= observed - _TIE)) / (len(roots) + 1)
+            miss = wanted - norm.isf(min(p_value, 0.999))
+            if p_value > tail and not end.crossed[0]:
+                return end
+            if abs(miss) < 0.04 and not profile.is_integer:
+                return end
+            if p_value > tail:
+                low, accepted = cutoff, end
+            else:
+                high = observed
+            if high - low < 0.02:
+                break
+            # For a pivot the simulated quantile is the answer. Otherwise step by the p-value.
+            guesses = [_cutoff(roots, tail), cutoff + miss + 0.02 * np.sign(miss), (low + high) / 2]
+            cutoff = next((c for c in guesses if low + 0.01 < c < high - 0.01), guesses[-1])
+        return accepted or end
+
+    def _simulate(self, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:
+        """Signed root deviances for the values at `x`, and whether each estimate hit an edge."""
+        likelihood = self.fit.likelihood
+        size = max(1, _ENTRIES_AT_ONCE // max(int(likelihood.rows.size), self.fit.n_parameters**2))
+        parts = []
+        for first in range(0, self.draws, size):
+            # The same random numbers at every candidate keep the p-value smooth in it.
+            rng = np.random.default_rng([*self.seed, first])
+            parts.append(self._roots(likelihood.simulate(x, rng, min(size, self.draws - first)), x, profiles))
+        roots, at_edge = map(np.concatenate, zip(*parts, strict=True))
+        self.failures = max(self.failures, float(np.isnan(roots).mean()))
+        return roots, at_edge
+
+    def _roots(self, batch: Likelihood, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:
+        series = np.zeros(len(batch), int)
+        truth = np.tile(x, (len(batch), 1))
+        free = closed_form(batch)
+        if (rest := np.flatnonzero(~free.stands)).size:
+            start = self.surroundings.off_plateaus(truth[rest], series[rest])
+            found = summit(batch.problem.take(rest), start, self.surroundings.root(series[rest]))
+            free.anchor[rest], free.value[rest] = found[:2]
+        roots, at_edge = [], []
+        for profile in profiles:
+            target = np.tile(profile.position(x[None]), (len(batch), 1))
+            held = profile.restriction.maximise(batch, series, target, [truth])
+            shift = profile.position(free.anchor) - target[:, 0]
+            deviance = 2 * np.maximum(free.value - held.value, 0)
+            roots.append(np.where(np.isfinite(deviance), np.sign(shift) * np.sqrt(deviance), np.nan))
+            at_edge.append(profile.is_bounded & (np.abs(shift) > 12))
+        return np.stack(roots, axis=1), np.stack(at_edge, axis=1)
+
+
+def _cutoff(roots: Array, tail: float) -> float:
+    """The order statistic that makes a Monte Carlo test exact for a pivot."""
+    if tail == 0:
+        return np.inf
+    ordered = np.sort(roots[~np.isnan(roots)])
+    rank = int((len(ordered) + 1) * tail + 1e-9)
+    return float(ordered[-max(rank, 1)]) if ordered.size else np.nan

@@ -1,0 +1,187 @@
+"""Follow the profile of one quantity outwards, to where its root deviance reaches a cut-off."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab.solvers.curvature import finite
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
+
+# The gain in log-likelihood that counts as a better optimum, and not as the solver's tolerance.
+_BETTER = 5e-4
+_TOLERANCE = 1e-6
+# A profile that is still below its cut-off this many standard errors out has no end.
+_FARTHEST = 1e9
+# Every value of an integer with a range this short is tried, as its profile may be jagged.
+_MOST_SCANNED = 2000
+
+
+class Ends(NamedTuple):
+    # On the user's scale. NaN where the profile rose above the fit.
+    value: Array
+    # The last point within the cut-off, and its root deviance.
+    x: Array
+    root: Array
+    # Whether the cut-off was met, as opposed to the end of the range or of the support.
+    crossed: Array
+
+
+class Profile:
+    def __init__(self, surroundings: Surroundings, label: str) -> None:
+        self.fit, self.surroundings = surroundings.fit, surroundings
+        self.restriction = Restriction(surroundings, [label])
+        self.fates = self.restriction.quantities.fates(self.fit.solution)[:, 0]
+        self.estimate = self.fit.select([label]).values[:, 0]
+        own, direct = surroundings.space.part(self.restriction.coordinate), self.restriction.direct[0]
+        self.is_integer = bool(direct and own.integer[0])
+        self.is_bounded = bool(direct and own.bounded[0])
+        self.limits = self.restriction.quantities.limits[0]
+
+    def position(self, x: Array) -> Array:
+        return self.restriction.position(x)[:, 0]
+
+    def value(self, x: Array) -> Array:
+        return self.restriction.quantities(x)[:, 0]
+
+    def at(self, series: Array, position: Array, starts: list[Array]) -> tuple[Array, Array, Array]:
+        """The restricted maxima, their root deviances, and whether rounding leaves those usable.
+
+        The root deviance is NaN at a point that is better than the fit.
+        """
+        likelihood = self.fit.likelihood.take(series)
+        x, value, noise = self.restriction.maximise(likelihood, series, position[:, None], starts)
+        drop = self.fit.solution.value[series] - value
+        root = np.where(drop < -_BETTER - noise, np.nan, np.sqrt(2 * np.maximum(drop, 0)))
+        return x, root, noise < 1e-3 * np.fmax(drop, 1)
+
+    def slope(self, x: Array, series: Array) -> Array:
+        """How the coordinates move with the position, by the covariance."""
+        rates = self.restriction.rates(x, series)
+        moves = (self.surroundings.columns[series] @ rates)[:, :, 0]
+        return finite(moves / np.sum(rates**2, axis=1))
+
+    @cached_property
+    def scan(self) -> tuple[Array, Array] | None:
+        """The points and root deviances at every value of a short integer range."""
+        lower, upper = self.limits
+        if not self.is_integer or upper - lower > _MOST_SCANNED or len(self.estimate) > 1:
+            return None
+        values = np.arange(lower, upper + 1)
+        series = np.zeros(len(values), int)
+        return self.at(series, values, [self.surroundings.home[series]])[:2]
+
+    def ends(self, series: Array, side: Array, cutoff: Array, start: Array | None = None) -> Ends:
+        """One end for each task, on the side -1 or 1 of its maximum or of another `start`."""
+        if self.scan is not None:
+            x, root = self.scan
+            inside = (root <= cutoff[:, None]) * np.where(side[:, None] > 0, 1, -1)
+            last = np.argmax(np.where(inside != 0, inside * np.arange(len(x)), -np.inf), axis=1)
+            value = np.where(np.isnan(root).any(), np.nan, self.value(x[last]))
+            return Ends(value, x[last], root[last], (last > 0) & (last < len(x) - 1))
+        search = _Search(self, series, side, cutoff, start)
+        for _ in range(200):
+            if not search.live.size:
+                break
+            search.advance()
+        search.value[search.live] = np.nan
+        return Ends(np.clip(search.value, *self.limits), search.x, search.root, search.crossed)
+
+
+class _Search:
+    """Step out along secants until the cut-off is passed, then close in by false position."""
+
+    def __init__(
+        self, profile: Profile, series: Array, side: Array, cutoff: Array, start: Array | None
+    ) -> None:
+        self.profile, self.series, self.side, self.cutoff = profile, series, side, cutoff
+        solution, count = profile.fit.solution, len(series)
+        # The last point inside: its coordinates, target position and root deviance.
+        self.x = (solution.anchor[series] if start is None else start).copy()
+        home = profile.surroundings.home[series]
+        fall = solution.value[series] - profile.fit.problem.take(series).values(self.x)[0]
+        self.inner, self.root = profile.position(self.x), np.sqrt(2 * np.maximum(fall, 0))
+        # The first point outside, and the weight of each side in the next false position.
+        self.outer, self.miss = np.full(count, np.nan), np.full((count, 2), np.nan)
+        self.miss[:, 0] = cutoff - self.root
+        self.last_side, self.rechecked = np.full(count, -1), np.zeros(count, bool)
+        self.origin, self.slope = profile.position(home), profile.slope(home, series)
+        self.scale = profile.restriction.scale(home, series)[:, 0]
+        # From the far end of a plateau, the first step goes straight to its near end.
+        ashore = np.maximum(side * (self.origin - self.inner), 0.0) * (start is None)
+        self.step = np.where(ashore > self.scale, ashore, self.miss[:, 0] * self.scale)
+        self.value, self.crossed = profile.value(self.x), np.zeros(count, bool)
+        at_end = side * profile.position(solution.x[series]) == np.inf
+        self.value[at_end] = profile.estimate[series][at_end]
+        self.live = np.flatnonzero(~at_end & (self.miss[:, 0] > _TOLERANCE))
+        self.crossed[~at_end & (self.miss[:, 0] <= _TOLERANCE)] = True
+
+    def _next_position(self, i: Array) -> Array:
+        below, above = self.miss[i].T
+        share = np.where(np.isfinite(above), below / (below + above), 0.5)
+        # At an edge of the support, the likelihood may be zero however short the step.
+        untried = np.isinf(above) & (self.profile.fates[self.series[i]] == Fate.WALL) & (self.root[i] < 1e-4)
+        share = np.where(untried & (self.last_side[i] == 1), 1e-9, share)
+        gap = np.where(np.isnan(self.outer[i]), self.step[i], share * np.abs(self.outer[i] - self.inner[i]))
+        if self.profile.is_integer:
+            gap = np.fmin(np.maximum(np.round(gap), 1), np.abs(self.outer[i] - self.inner[i]) - 1)
+            return np.clip(self.inner[i] + self.side[i] * gap, *self.profile.limits)
+        return self.inner[i] + self.side[i] * gap
+
+    def advance(self) -> None:
+        i, profile = self.live, self.profile
+        position = self._next_position(i)
+        move, bracketed = position - self.inner[i], ~np.isnan(self.outer[i])
+        starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
+        x, root, usable = profile.at(self.series[i], position, starts)
+        miss = root - self.cutoff[i]
+        met = (np.abs(miss) < _TOLERANCE) & (not profile.is_integer)
+        inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
+        # Far out, rounding hides the profile. If it had levelled off by then, it has no end.
+        lost = ~usable & ~bracketed & (np.abs(self.inner[i] - self.origin[i]) > 5 * self.scale[i])
+        outside |= ~usable & ~lost
+
+        j, rise = i[inside], ((root - self.root[i]) / np.abs(move))[inside]
+        self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
+        self.x[j], self.inner[j], self.root[j] = x[inside], position[inside], root[inside]
+        self.value[j] = profile.value(x[inside]) if j.size else 0
+        longest = 3 * np.maximum(np.abs(self.inner[j] - self.origin[j]), self.scale[j])
+        self.step[j] = np.fmin(np.where(rise > 0, -miss[inside] / rise, np.inf), longest)
+        self.outer[i[outside]] = position[outside]
+        # A steep far side is flattened, and a side that is kept twice counts for half (Illinois).
+        softened = np.where(miss > 2, 2 + np.log1p(np.abs(miss - 2)), np.abs(miss))
+        for side, moved in enumerate((inside, outside)):
+            self.miss[i[moved], side] = np.where(usable, softened, np.inf)[moved]
+            self.miss[i[moved & (self.last_side[i] == side)], 1 - side] /= 2
+            self.last_side[i[moved]] = side
+
+        self.value[i[np.isnan(root)]], self.crossed[i[met]] = np.nan, True
+        endless = lost | inside & ~met & ~bracketed & self._is_far(i)
+        self._run_off(i[endless])
+        self.live = i[~(met | endless | np.isnan(root) | self._has_closed(i))]
+
+    def _is_far(self, i: Array) -> Array:
+        distance = self.side[i] * (self.inner[i] - self.origin[i])
+        if self.profile.is_integer:
+            return np.isin(self.inner[i], self.profile.limits) | (distance > 1e7 * np.maximum(np.abs(self.origin[i]), 1))
+        return distance > (40 if self.profile.is_bounded else _FARTHEST * self.scale[i])
+
+    def _run_off(self, i: Array) -> None:
+        """A coordinate ends at its bound. A function that has stopped following ends where it is."""
+        follows = np.abs(self.value[i] - self.origin[i]) > 1e4 * self.scale[i]
+        stopped = np.where(np.abs(self.value[i]) < 1e-7 * self.scale[i], 0.0, self.value[i])
+        endless = follows | self.profile.restriction.direct[0]
+        self.value[i] = np.where(endless, self.side[i] * np.inf, stopped)
+
+    def _has_closed(self, i: Array) -> Array:
+        least = 1.0 if self.profile.is_integer else 1e-8 * self.scale[i] + 4 * np.spacing(np.abs(self.inner[i]))
+        width = np.abs(self.outer[i] - self.inner[i])
+        closed, is_drop = width <= least, np.isfinite(self.miss[i, 1])
+        # A refit from afar may have missed its maximum, so an apparent jump is tried from nearby.
+        again = closed & is_drop & ~self.rechecked[i]
+        self.step[i[again]], self.outer[i[again]], self.rechecked[i[again]] = width[again], np.nan, True
+        self.rechecked[i[~closed & np.isnan(self.outer[i])]] = False
+        self.crossed[i[closed & is_drop]] = True
+        return closed & ~again

@@ -1,0 +1,117 @@
+"""Which resamples a bootstrap draws. They follow from its seed, and so can be drawn again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
+from likelihoodlab.uncertainty.resampling.refits import Refitter
+from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
+from likelihoodlab.uncertainty.rows import Point, row_groups, row_weights
+
+METHODS = ("nonparametric", "parametric", "block", "residual")
+# Each stream of random numbers serves up to this many replicates, however they are grouped.
+_STREAM = 64
+# Rows times replicates that are solved together.
+ENTRIES_AT_ONCE = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    method: str
+    draws: int
+    seed: int
+    # A code for each row.
+    clusters: Array | None = None
+    strata: Array | None = None
+    block_length: int | None = None
+
+    @property
+    def resamples_rows(self) -> bool:
+        return self.method in ("nonparametric", "block")
+
+
+class Resampler:
+    """The resamples of one series."""
+
+    def __init__(self, plan: Plan, result: Point, series: int) -> None:
+        self.plan, self.result = plan, result.take([series])
+        self._number = int(result.layout.series.values.flat[series])
+        self.refitter = Refitter(self.result)
+        counts = row_weights(self.result)[0]
+        is_table = plan.resamples_rows or (isinstance(result, Fit) and result.likelihood.is_discrete)
+        width = len(counts) if is_table else max(len(counts), int(counts.sum()))
+        width = max(width, self.result.n_parameters**2 if isinstance(self.result, Fit) else 1)
+        self._stream = int(np.clip(2**19 // width, 1, _STREAM))
+        self._streams_at_once = int(np.clip(ENTRIES_AT_ONCE // (width * self._stream), 1, 32))
+
+    @property
+    def chunks(self) -> list[range]:
+        size = self._stream * self._streams_at_once
+        return [range(i, min(i + size, self.plan.draws)) for i in range(0, self.plan.draws, size)]
+
+    @cached_property
+    def scheme(self) -> Units | Blocks:
+        plan, counts, groups = self.plan, row_weights(self.result)[0], row_groups(self.result)
+        if plan.method == "block":
+            return Blocks(counts, groups, plan.block_length or choose_block_length(self.result))
+        return Units.of(counts, groups, plan.clusters, plan.strata)
+
+    def batches(self, chunk: range) -> Iterator[Any]:
+        """The resamples at these positions: data sets for a fit, and rows for an estimate."""
+        parts = []
+        for first in chunk[:: self._stream]:
+            rng = np.random.default_rng([self.plan.seed, self._number, first])
+            part, wanted = self._draw(rng), slice(chunk.stop - first)
+            parts.append(part.take(wanted) if isinstance(part, Likelihood) else part[wanted])
+        if isinstance(self.result, Estimate):
+            yield from (np.concatenate(list(same)) for _, same in groupby(parts, np.shape))
+        elif self.plan.resamples_rows:
+            yield self.refitter.reweighted(np.concatenate(parts))
+        else:
+            yield from (_joined(list(same)) for _, same in groupby(parts, lambda part: part.compiled))
+
+    def _draw(self, rng: np.random.Generator) -> Any:
+        result, count = self.result, self._stream
+        if isinstance(result, Estimate):
+            return self.scheme.indices(rng, count)
+        if self.plan.resamples_rows:
+            return self.scheme.weights(rng, count)
+        if self.plan.method == "parametric":
+            return result.likelihood.simulate(result.solution.anchor[0], rng, count)
+        return _with_resampled_residuals(result, rng, count)
+
+
+def _joined(batches: list[Likelihood]) -> Likelihood:
+    def join(arrays: tuple[Array, ...]) -> Array:
+        if all(len(array) == 1 and np.array_equal(array, arrays[0]) for array in arrays):
+            return arrays[0]
+        pairs = zip(arrays, batches, strict=True)
+        return np.concatenate([np.broadcast_to(a, (len(b), *a.shape[1:])) for a, b in pairs])
+
+    weights, *data = map(join, zip(*((b.weights, *b.data) for b in batches), strict=True))
+    count = sum(map(len, batches))
+    if max(map(len, (weights, *data))) < count:
+        weights = np.repeat(weights, count, axis=0)
+    return replace(batches[0], weights=weights, data=tuple(data))
+
+
+def _with_resampled_residuals(fit: Fit, rng: np.random.Generator, count: int) -> Likelihood:
+    """Each variable's standardised residuals, drawn with replacement and put back on its mean."""
+    likelihood, data = fit.likelihood, list(fit.likelihood.data)
+    used = np.split(likelihood.entry_weights[0] > 0, np.cumsum([a.size for a in data])[:-1])
+    for i, (location, scale) in enumerate(likelihood.location_and_scale(fit.solution.anchor[0])):
+        residuals = ((data[i][0] - location) / scale).ravel()[used[i]]
+        # A normal model without an intercept leaves a mean in its residuals.
+        if likelihood.reading.observed[i].errors == "normal":
+            residuals = residuals - residuals.mean()
+        data[i] = location + scale * rng.choice(residuals, (count, *data[i].shape[1:]))
+    return replace(likelihood, data=tuple(data))

@@ -1,0 +1,144 @@
+"""`standard_error` and `covariance`, for every kind of result."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.errors import ModelError, warn
+from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.lazy import for_each_chunk, require
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.uncertainty.delta import asymptotic_spread
+from likelihoodlab.uncertainty.figures import Figures, named
+from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
+from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
+from likelihoodlab.uncertainty.textbook import textbook_errors
+
+Result = Fit | Estimate | Bootstrap | Jackknife
+OF_ESTIMATES = ("textbook", "normal_theory", "jackknife")
+
+
+@for_each_chunk
+def standard_error(
+    result: Result,
+    /,
+    *,
+    method: str | None = None,
+    clusters: Any = None,
+    var_names: str | Iterable[str] | None = None,
+) -> xr.Dataset:
+    """The standard error of each quantity, shaped like the estimate.
+
+    An error that theory does not support is NaN. The reason is in `attrs["note"]`, and is raised
+    as a `FitWarning`.
+
+    Parameters
+    ----------
+    method : str, optional
+        For a fit: the "observed" (the default) or "expected" Fisher information (the default at a
+        corner), the outer product of the rows' scores, "opg", or the "sandwich", which stays valid
+        if the model is wrong. For an estimate: "textbook" (the default), "normal_theory", which
+        assumes normal data, or "jackknife". A bootstrap or a jackknife takes none.
+    clusters : array-like, optional
+        A label for each row, for a sandwich that allows any dependence within a cluster. It has no
+        small-sample factor, and needs some tens of clusters.
+    var_names : str or list of str, optional
+        Variables, any deterministics, or single entries such as "beta[age]".
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0, 2.0])
+    >>> round(float(ll.standard_error(fit)["lam"]), 6)
+    0.25
+    """
+    require(result, Result, "`standard_error`")
+    result = result.select(var_names)
+    return errors_of(result, method, clusters).labelled(result.layout)
+
+
+def errors_of(result: Result, method: str | None = None, clusters: Any = None) -> Figures:
+    if isinstance(result, Fit):
+        return asymptotic_spread(result, method, clusters).errors
+    if isinstance(result, Estimate):
+        return _of_estimate(result, method, clusters)
+    if method is not None or clusters is not None:
+        raise ModelError(
+            "Replicates have only one standard error. Give `method` and `clusters` to `bootstrap`."
+        )
+    return result.errors if isinstance(result, Bootstrap) else result.spread.errors
+
+
+def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Figures:
+    method = method or ("textbook" if clusters is None else "jackknife")
+    check_choice("method", method, OF_ESTIMATES)
+    if method == "jackknife":
+        return jackknife(result, clusters=clusters).spread.errors
+    if clusters is not None:
+        raise ModelError('For an estimate, `clusters` applies only to `method="jackknife"`.')
+    index = np.where(result.present, np.arange(result.present.shape[1]), -1)
+    errors = textbook_errors(result, index, assume_normal=method == "normal_theory")
+    if not (missing := np.isnan(errors)).any():
+        return Figures.by(method, errors)
+    note = f"{named(result.layout, missing)}: theory gives no error here. Use a bootstrap."
+    return Figures.by(method, errors, [note])
+
+
+@for_each_chunk
+def covariance(
+    result: Result,
+    /,
+    *,
+    method: str | None = None,
+    clusters: Any = None,
+    var_names: str | Iterable[str] | None = None,
+) -> xr.DataArray:
+    """The covariance of all the entries, over the dims `rows` and `columns`.
+
+    The arguments are those of `standard_error`.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Normal(), [4.0, 6.0])
+    >>> round(float(ll.covariance(fit).sel(rows="mu", columns="mu")), 6)
+    0.5
+    """
+    require(result, Result, "`covariance`")
+    matrix, notes = covariance_of(result.select(var_names), method, clusters)
+    warn(notes)
+    return matrix
+
+
+def covariance_of(
+    result: Result, method: str | None = None, clusters: Any = None
+) -> tuple[xr.DataArray, list[str]]:
+    if isinstance(result, Estimate) and (method == "jackknife" or clusters is not None):
+        result, method, clusters = jackknife(result, clusters=clusters), None, None
+    if isinstance(result, Fit):
+        spread = asymptotic_spread(result, method, clusters)
+        errors, matrix = spread.errors, spread.factor @ spread.factor.mT
+    else:
+        errors = errors_of(result, method, clusters)
+        if isinstance(result, Jackknife):
+            matrix = result.spread.factor @ result.spread.factor.mT
+        elif isinstance(result, Bootstrap):
+            usable = np.where(np.isfinite(errors.values), result.values, np.nan)
+            matrix = np.array([pd.DataFrame(series).cov() for series in usable.swapaxes(0, 1)])
+        else:
+            matrix = np.full((*errors.values.shape, result.layout.size), np.nan)
+        matrix = np.where(np.eye(result.layout.size), errors.values[:, :, None] ** 2, matrix)
+    series, labels = result.layout.series, result.layout.labels
+    attrs = {"method": errors.methods[0]} | ({"note": " ".join(errors.notes)} if errors.notes else {})
+    labelled = xr.DataArray(
+        matrix.reshape(*series.shape, len(labels), len(labels)),
+        {**series.coords, "rows": labels, "columns": labels},
+        (*series.dims, "rows", "columns"),
+        "covariance",
+        attrs,
+    )
+    return labelled, errors.notes
