@@ -1,2 +1,110 @@
+"""Maximum likelihood for PyMC models: checked fits, errors, intervals and bootstraps."""
+
+from importlib.metadata import version
+
+from likelihoodlab import estimators
 from likelihoodlab.errors import DataError, FitWarning, ModelError
+from likelihoodlab.estimation.estimate import Estimate, estimate
 from likelihoodlab.estimation.fit import fit
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimators.ecdf import EmpiricalCDF, ecdf
+from likelihoodlab.models.bounded import Beta, Uniform, VonMises
+from likelihoodlab.models.discrete import Bernoulli, Binomial, NegativeBinomial, Poisson
+from likelihoodlab.models.extremes import GEV, GeneralizedPareto, Gumbel
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.location import Cauchy, Laplace, Logistic, Normal, StudentT
+from likelihoodlab.models.mixture import Mixture
+from likelihoodlab.models.observations import Intervals
+from likelihoodlab.models.positive import Exponential, Gamma, LogNormal, Pareto, Weibull
+from likelihoodlab.models.wrapped import family
+from likelihoodlab.plots.fits import plot_fit
+from likelihoodlab.plots.profiles import plot_profile
+from likelihoodlab.plots.studies import plot_coverage, plot_study
+from likelihoodlab.plots.uncertainty import plot_bootstrap, plot_uncertainty
+from likelihoodlab.report.tables import compare, summary
+from likelihoodlab.report.tree import to_datatree
+from likelihoodlab.solvers.solution import Status
+from likelihoodlab.studies.bounds import cramer_rao
+from likelihoodlab.studies.monte_carlo import monte_carlo
+from likelihoodlab.studies.study import Study
+from likelihoodlab.uncertainty.derive import derive
+from likelihoodlab.uncertainty.evaluation import information, log_likelihood, score
+from likelihoodlab.uncertainty.goodness import goodness_of_fit, information_matrix_test, residuals
+from likelihoodlab.uncertainty.hypotheses import HypothesisTest, lr_test, score_test, wald_test
+from likelihoodlab.uncertainty.intervals import interval
+from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
+from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap, bootstrap
+from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
+from likelihoodlab.uncertainty.standard_errors import covariance, standard_error
+
+__version__ = version("likelihoodlab")
+
+__all__ = [
+    "GEV",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Bootstrap",
+    "Cauchy",
+    "DataError",
+    "EmpiricalCDF",
+    "Estimate",
+    "Exponential",
+    "Family",
+    "Fit",
+    "FitWarning",
+    "Gamma",
+    "GeneralizedPareto",
+    "Gumbel",
+    "HypothesisTest",
+    "Intervals",
+    "Jackknife",
+    "Laplace",
+    "LogNormal",
+    "Logistic",
+    "Mixture",
+    "ModelError",
+    "NegativeBinomial",
+    "Normal",
+    "Pareto",
+    "Poisson",
+    "Status",
+    "StudentT",
+    "Study",
+    "Uniform",
+    "VonMises",
+    "Weibull",
+    "bootstrap",
+    "compare",
+    "covariance",
+    "cramer_rao",
+    "derive",
+    "ecdf",
+    "estimate",
+    "estimators",
+    "family",
+    "fit",
+    "goodness_of_fit",
+    "information",
+    "information_matrix_test",
+    "interval",
+    "jackknife",
+    "log_likelihood",
+    "lr_test",
+    "monte_carlo",
+    "plot_bootstrap",
+    "plot_coverage",
+    "plot_fit",
+    "plot_profile",
+    "plot_study",
+    "plot_uncertainty",
+    "profile",
+    "profile_region",
+    "residuals",
+    "score",
+    "score_test",
+    "standard_error",
+    "summary",
+    "to_datatree",
+    "wald_test",
+]

@@ -64,7 +64,11 @@ def check_executor(executor: Any) -> Executor | None:
             f"`executor` must be a `concurrent.futures.Executor` or a Dask client, not {executor!r}."
         )
     context = getattr(executor, "_mp_context", None)
-    if isinstance(executor, ProcessPoolExecutor) and context and context.get_start_method() == "fork":
+    if (
+        isinstance(executor, ProcessPoolExecutor)
+        and context
+        and context.get_start_method() == "fork"
+    ):
         raise ModelError(
             "`executor` forks its workers, and JAX hangs in a forked process. Create it with "
             '`mp_context=multiprocessing.get_context("spawn")`.'

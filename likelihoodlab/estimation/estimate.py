@@ -62,7 +62,10 @@ class Estimate(Printed):
     def select(self, var_names: Any, argument: str = "var_names") -> "Estimate":
         if var_names is None:
             return self
-        names, whole = [var_names] if isinstance(var_names, str) else list(var_names), self.everything
+        names, whole = (
+            [var_names] if isinstance(var_names, str) else list(var_names),
+            self.everything,
+        )
         if not names or (unknown := set(names) - {*whole.shapes, *whole.labels}):
             raise ModelError(
                 f"`{argument}` names {sorted(unknown) if names else 'nothing'}. "
@@ -200,7 +203,9 @@ def _estimate_series(
     return estimate_each(estimator, values, present & usable[:, None], series)
 
 
-def estimate_each(estimator: Estimator, values: Array, present: Array, series: xr.DataArray) -> Estimate:
+def estimate_each(
+    estimator: Estimator, values: Array, present: Array, series: xr.DataArray
+) -> Estimate:
     data = estimator.with_columns(values)
     index = np.sort(np.where(present, np.arange(present.shape[1]), -1), axis=1)
     answers, statuses = apply_to_rows(estimator, data, index)
@@ -222,7 +227,9 @@ def samples_by_length(data: Array, index: Array) -> Iterator[tuple[Array, Array]
 
 
 @np.errstate(all="ignore")
-def apply_to_rows(estimator: Estimator, data: Array, index: Array) -> tuple[dict[str, Array], Array]:
+def apply_to_rows(
+    estimator: Estimator, data: Array, index: Array
+) -> tuple[dict[str, Array], Array]:
     """The answers and statuses for samples that are given as positions in `data`."""
     found = [(which, *estimator.apply(rows)) for which, rows in samples_by_length(data, index)]
     like = found[0][1] if found else estimator.apply(np.nan_to_num(data[:1]))[0]

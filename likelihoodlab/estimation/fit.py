@@ -88,9 +88,13 @@ def fit(
         model = pymc_model(model)
         _refuse("a PyMC model", data=data, counts=counts, truncation=truncation, dim=dim)
         likelihood = pymc_likelihood(model, row_dim, potentials, parameters)
-        if nan_policy == "raise" and any(term.present is not None for term in likelihood.rows.terms):
+        if nan_policy == "raise" and any(
+            term.present is not None for term in likelihood.rows.terms
+        ):
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
-        return _checked(Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed)))
+        return _checked(
+            Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed))
+        )
 
     _refuse("a model object", row_dim=row_dim, potentials=potentials, parameters=parameters)
     if data is None:
@@ -98,7 +102,9 @@ def fit(
     options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy or "raise"}
     if dim is None:
         likelihood = likelihood_of(model, read_observations(model, data, **options))
-        return _checked(Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed)))
+        return _checked(
+            Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed))
+        )
     _refuse("many series, which take their starts from their data", initvals=initvals)
     if is_chunked(data):
         return Lazy.over(_fit_series, model, data, dim, options)

@@ -97,8 +97,13 @@ class Layout:
 
     def labelling(self, arrays: Mapping[str, Array], dims: Mapping[str, Any]) -> xr.Dataset:
         """Label other arrays over (series, ...) with the same series and coords."""
-        layout = replace(self, shapes={k: array.shape[1:] for k, array in arrays.items()}, dims=dims)
-        flat = (np.broadcast_to(a.reshape(len(a), -1), (self.series.size, a[0].size)) for a in arrays.values())
+        layout = replace(
+            self, shapes={k: array.shape[1:] for k, array in arrays.items()}, dims=dims
+        )
+        flat = (
+            np.broadcast_to(a.reshape(len(a), -1), (self.series.size, a[0].size))
+            for a in arrays.values()
+        )
         return layout.dataset(np.hstack([np.zeros((self.series.size, 0)), *flat]))
 
     def entries(self, dataset: xr.Dataset, *, before: int = 0, after: int = 0) -> Array:

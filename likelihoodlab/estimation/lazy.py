@@ -58,19 +58,27 @@ class Lazy:
                 return value.isel(part, missing_dims="ignore") if labelled else value
 
             given = getattr(method, "given", {})
-            own = method.at(**{name: cut(value) for name, value in given.items()}) if given else method
+            own = (
+                method.at(**{name: cut(value) for name, value in given.items()})
+                if given
+                else method
+            )
             return own, {"dim": dim} | {name: cut(value) for name, value in options.items()}
 
         blocks = np.empty([len(sizes) for sizes in chunks], object)
         for index in np.ndindex(blocks.shape):
-            part = {d: slice(e[i], e[i + 1]) for d, e, i in zip(series.dims, ends, index, strict=True)}
+            part = {
+                d: slice(e[i], e[i + 1]) for d, e, i in zip(series.dims, ends, index, strict=True)
+            }
             own, rest = arguments(part)
             task = delayed(partial(_quietly, function, own, **rest))
             blocks[index] = task(data.isel(part), series.isel(part))
         first = dict.fromkeys(series.dims, slice(1))
         own, rest = arguments(first)
         empty = data.isel(first).copy(data=np.full(data.isel(first).shape, np.nan))
-        template = _quietly(function, own, empty, series.isel(first), **rest | {"nan_policy": "omit"})
+        template = _quietly(
+            function, own, empty, series.isel(first), **rest | {"nan_policy": "omit"}
+        )
         return cls(blocks, chunks, series, template)
 
     def __repr__(self) -> str:
@@ -115,7 +123,11 @@ class Lazy:
         inner = like.isel(dict.fromkeys(dims, 0), drop=True)
 
         def values(result: Any) -> Any:
-            return (result if name is None else result[name]).transpose(..., *dims).values.astype(dtype)
+            return (
+                (result if name is None else result[name])
+                .transpose(..., *dims)
+                .values.astype(dtype)
+            )
 
         def nested(index: tuple[int, ...]) -> Any:
             if len(index) < len(dims):

@@ -53,6 +53,31 @@ class Printed:
         )
 
 
+class Noted(pd.DataFrame):
+    """A table that prints whole, with the sentences in `attrs["notes"]`."""
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, notes: Sequence[str]) -> "Noted":
+        table = cls(frame)
+        table.attrs["notes"] = list(notes)
+        return table
+
+    @property
+    def _formats(self) -> dict[str, Any]:
+        rough = [name for name in self.columns if name.endswith(("mc_error", "efficiency"))]
+        return {
+            "float_format": number,
+            "formatters": dict.fromkeys(rough, "{:.3g}".format),
+            "max_rows": 200,
+        }
+
+    def __repr__(self) -> str:
+        return as_text("", self.to_string(**self._formats), self.attrs.get("notes", []))
+
+    def _repr_html_(self) -> str:
+        return as_html("", self.to_html(**self._formats), self.attrs.get("notes", []))
+
+
 def number(value: float) -> str:
     return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
 

@@ -105,7 +105,9 @@ class Fit(Printed):
         """The estimate, over (series, entry)."""
         values = self.quantities(self.solution.x)
         # A function such as k p has a limit where its arguments have none.
-        unsettled = np.isnan(values) & (self.fates == Fate.RUNAWAY) & (self.quantities.coordinate < 0)
+        unsettled = (
+            np.isnan(values) & (self.fates == Fate.RUNAWAY) & (self.quantities.coordinate < 0)
+        )
         if unsettled.any():
             values = np.where(unsettled, self.quantities(self.solution.anchor), values)
         # An edge that an observation sets is that observation, to the last digit.
@@ -129,7 +131,9 @@ class Fit(Printed):
             raise ModelError("Only a fit of a model object has a `distribution`.")
         if not self.solution.stands[0]:
             raise ModelError(f"This fit has no distribution. {self.message}")
-        return self.likelihood.model.at(**self.likelihood.parameters.values(self.solution.anchor[0]))
+        return self.likelihood.model.at(
+            **self.likelihood.parameters.values(self.solution.anchor[0])
+        )
 
     @property
     def statuses(self) -> Array:

@@ -20,7 +20,9 @@ def on_coordinates(
     parameters = likelihood.parameters
 
     def mapped(x: Array) -> Array:
-        return parameters.space.confine(parameters.coordinates(swap(parameters.values(x)), (len(x),)))
+        return parameters.space.confine(
+            parameters.coordinates(swap(parameters.values(x)), (len(x),))
+        )
 
     return mapped
 

@@ -11,8 +11,12 @@ from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Status
 
 Answers = dict[str, Array]
-# The size of the evenly spaced sample that stands in for a whole distribution.
-_POPULATION = 200_000
+
+
+def even_sample(model: Family, size: int) -> Array:
+    """Evenly spaced quantiles, which stand in for the whole distribution."""
+    # A shuffle keeps an estimator that depends on the order of rows from seeing a trend.
+    return np.random.default_rng(0).permutation(model.quantile((np.arange(size) + 0.5) / size))
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)
@@ -64,9 +68,7 @@ class Estimator:
 
     def population(self, model: Family) -> Answers:
         """What it estimates, for data from a fully given model object."""
-        even = model.quantile((np.arange(_POPULATION) + 0.5) / _POPULATION)
-        # A shuffle keeps an estimator that depends on the order of rows from seeing a trend.
-        even = np.random.default_rng(0).permutation(even)
+        even = even_sample(model, 40_000)
         return {name: value[0] for name, value in self.compute(even[None]).items()}
 
     def check(self, values: Array) -> None:

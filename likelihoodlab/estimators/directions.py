@@ -38,7 +38,9 @@ class _OfAngles(Estimator):
 
     def _check_turns(self, angles: Array) -> None:
         remedy = f"Check that they are in {self.units}, or change `units`."
-        refuse(np.abs(angles) > self.turn * (1 + 1e-6), angles, "data", "beyond a full turn", remedy)
+        refuse(
+            np.abs(angles) > self.turn * (1 + 1e-6), angles, "data", "beyond a full turn", remedy
+        )
 
     def explain(self, status: Status, answers: Answers) -> str:
         if status == Status.OK:
@@ -81,7 +83,9 @@ class CircularMedian(_OfAngles):
         least = total.min(axis=1, keepdims=True) + 1e-12 * n * turn
         best = np.take_along_axis(angles, total.argmin(axis=1, keepdims=True), axis=1)
         offsets = np.where(total <= least, within_half_a_turn(angles - best, 0, turn), 0.0)
-        middle = best + (offsets.min(axis=1, keepdims=True) + offsets.max(axis=1, keepdims=True)) / 2
+        middle = (
+            best + (offsets.min(axis=1, keepdims=True) + offsets.max(axis=1, keepdims=True)) / 2
+        )
         on_arc = np.abs(within_half_a_turn(angles - middle, 0, turn)).sum(1, keepdims=True) <= least
         tied = np.ptp(offsets, axis=1) > 1e-9 * turn
         answers = {"circular_median": np.where(on_arc, middle, best)[:, 0] % turn}
@@ -122,11 +126,18 @@ class SphericalMedian(_OfAngles):
 
     def apply(self, samples: Array) -> tuple[Answers, Any]:
         points = self._vectors(samples[..., 0], samples[..., 1])
-        found = [_spherical_medians(some) for some in np.array_split(points, 1 + points.size // 2**15) if len(some)]
+        found = [
+            _spherical_medians(some)
+            for some in np.array_split(points, 1 + points.size // 2**15)
+            if len(some)
+        ]
         best, tied = map(np.concatenate, zip(*found, strict=True))
         x, y, z = best.T * 1.0
         unit = self.turn / (2 * np.pi)
-        answers = {"latitude": unit * np.arctan2(z, np.hypot(x, y)), "longitude": unit * np.arctan2(y, x) % self.turn}
+        answers = {
+            "latitude": unit * np.arctan2(z, np.hypot(x, y)),
+            "longitude": unit * np.arctan2(y, x) % self.turn,
+        }
         return answers, np.where(tied, Status.NON_UNIQUE, Status.OK)
 
     def near(self, answers: Answers, original: Answers) -> Answers:
@@ -136,7 +147,9 @@ class SphericalMedian(_OfAngles):
     def cone(self, boot: Any, *, ci_prob: float = 0.95) -> float:
         """The angle around the estimate that holds this share of a bootstrap's replicates."""
         check_probability("ci_prob", ci_prob)
-        centre, around = (self._vectors(d["latitude"], d["longitude"]) for d in (boot.estimate, boot.replicates))
+        centre, around = (
+            self._vectors(d["latitude"], d["longitude"]) for d in (boot.estimate, boot.replicates)
+        )
         return float(np.quantile(_angles(around, centre), ci_prob) * self.turn / (2 * np.pi))
 
 
@@ -148,7 +161,9 @@ def _spherical_medians(points: Array) -> tuple[Array, Array]:
     """The best direction for each sample of unit vectors, and whether another ties with it."""
     count, n, _ = points.shape
     height, turns = np.linspace(-0.99, 0.99, 100), np.arange(100) * np.pi * (3 - np.sqrt(5))
-    grid = np.stack([np.sqrt(1 - height**2) * part(turns) for part in (np.cos, np.sin)] + [height], 1)
+    grid = np.stack(
+        [np.sqrt(1 - height**2) * part(turns) for part in (np.cos, np.sin)] + [height], 1
+    )
     starts = []
     for candidates in (points[:, :: 1 + n // 100], np.broadcast_to(grid, (count, 100, 3))):
         totals = np.arccos(np.clip(candidates @ points.mT, -1, 1)).sum(axis=2)
@@ -173,9 +188,13 @@ def _descend(x: Array, points: Array) -> tuple[Array, Array]:
         here, data = x[live, None], points[live]
         angle = _angles(data, here)
         apart = (angle > 1e-12) & (angle < np.pi - 1e-12)
-        towards = np.where(apart[..., None], (data - here * np.cos(angle)[..., None]) / np.sin(angle)[..., None], 0)
+        towards = np.where(
+            apart[..., None], (data - here * np.cos(angle)[..., None]) / np.sin(angle)[..., None], 0
+        )
         pull, bend = towards.sum(axis=1), np.where(apart, 1 / np.tan(angle), 0.0)
-        hessian = bend.sum(axis=1)[:, None, None] * np.eye(3) - (towards.mT * bend[:, None]) @ towards
+        hessian = (
+            bend.sum(axis=1)[:, None, None] * np.eye(3) - (towards.mT * bend[:, None]) @ towards
+        )
         newton = np.linalg.solve(hessian + 1e-12 * np.eye(3), pull[..., None])[..., 0]
         weiszfeld = np.nan_to_num(pull / np.where(apart, 1 / angle, 0.0).sum(axis=1, keepdims=True))
         nearest = data[np.arange(len(live)), angle.argmin(axis=1)]

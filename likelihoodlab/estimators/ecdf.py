@@ -63,9 +63,13 @@ class EmpiricalCDF:
     def band(self, x: Any = None, *, ci_prob: float = 0.95) -> xr.DataArray:
         """The Dvoretzky-Kiefer-Wolfowitz band, which holds the whole true CDF at once."""
         check_probability("ci_prob", ci_prob)
-        half = np.sqrt(np.log(2 / (1 - ci_prob)) / (2 * len(self.ordered)))
+        half = band_half_width(len(self.ordered), ci_prob)
         band = self.estimate(x) + xr.DataArray([-half, half], {"ci_bound": ["lower", "upper"]})
         return band.clip(0, 1).rename("band").assign_attrs(method="dkw", ci_prob=ci_prob)
+
+
+def band_half_width(n: float, ci_prob: float) -> float:
+    return np.sqrt(np.log(2 / (1 - ci_prob)) / (2 * n))
 
 
 def ecdf(data: Any, *, nan_policy: str = "raise") -> EmpiricalCDF:

@@ -44,8 +44,9 @@ class Mean(Estimator):
         return n - 1
 
     def population(self, model: Family) -> Answers:
-        # Without a mean, the symmetric families that we have still have a centre.
-        return {"mean": model.mean() if model.tail_index > 1 else model.quantile(0.5)}
+        # A distribution with no mean still has a centre to be judged against.
+        mean = model.mean()
+        return {"mean": mean if np.isfinite(mean) else model.quantile(0.5)}
 
 
 class WeightedMean(Estimator):
@@ -228,10 +229,14 @@ def _matched(model: Family, sample: Sample) -> Answers:
         step = -(np.linalg.pinv(slopes(x)[:, wanted]) @ np.nan_to_num(miss)[:, :, None])[:, :, 0]
         step /= np.max(np.abs(step) * space.bounded, axis=1, keepdims=True, initial=1.0)
         for _ in range(20):
-            worse = ~(np.linalg.norm(misses(x + step)[:, wanted], axis=1) <= np.linalg.norm(miss, axis=1))
+            worse = ~(
+                np.linalg.norm(misses(x + step)[:, wanted], axis=1) <= np.linalg.norm(miss, axis=1)
+            )
             if not worse.any():
                 break
             step[worse] /= 2
         x = x + step
     solved = np.all(np.abs(misses(x)[:, wanted]) < 1e-7, axis=1, keepdims=True)
-    return dict(zip(model.free, np.where(solved, space.natural(x), np.nan).T[:, :, None], strict=True))
+    return dict(
+        zip(model.free, np.where(solved, space.natural(x), np.nan).T[:, :, None], strict=True)
+    )

@@ -51,7 +51,9 @@ def rebuild(
     for node in toposort(list(outputs)):
         inputs = [memo.get(variable, variable) for variable in node.inputs]
         changed = any(new is not old for new, old in zip(inputs, node.inputs, strict=True))
-        copies = node.clone_with_new_inputs(inputs, strict=False).outputs if changed else node.outputs
+        copies = (
+            node.clone_with_new_inputs(inputs, strict=False).outputs if changed else node.outputs
+        )
         for old, new in zip(node.outputs, copies, strict=True):
             better = improve(new)
             memo[old] = new if better is None else better

@@ -241,7 +241,10 @@ class Likelihood:
                 'StudentT, Laplace, Cauchy, Logistic or Gumbel. Use `method="parametric"`.'
             )
         run = partial(self.compiled.interpret, values=values, data=self.data)
-        return [(run(one.location_and_scale[0])[0], run(one.location_and_scale[1])[0]) for one in observed]
+        return [
+            (run(one.location_and_scale[0])[0], run(one.location_and_scale[1])[0])
+            for one in observed
+        ]
 
     def deterministic(self, name: str, values: Mapping[str, Array]) -> Array:
         """A `pm.Deterministic` at a batch of values."""
@@ -260,6 +263,8 @@ def _swapped(length: int, pair: tuple[int, int], values: Mapping[str, Array]) ->
     order = np.arange(length)
     order[list(pair)] = pair[::-1]
     return {
-        name: value.take(order, value.shape.index(length, 1)) if length in value.shape[1:] else value
+        name: value.take(order, value.shape.index(length, 1))
+        if length in value.shape[1:]
+        else value
         for name, value in values.items()
     }

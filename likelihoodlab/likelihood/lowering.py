@@ -80,7 +80,9 @@ class Program:
         for node, function in self._steps:
             values = [value_of(variable) for variable in node.inputs]
             varying = [variable in self._varying for variable in node.inputs]
-            results = _apply(node, function, values, varying, protect=not with_errors and node in self._at_risk)
+            results = _apply(
+                node, function, values, varying, protect=not with_errors and node in self._at_risk
+            )
             known.update(zip(node.outputs, results, strict=True))
             if with_errors and function is not None and any(varying) and len(results) == 1:
                 incoming = [errors.get(variable) for variable in node.inputs]

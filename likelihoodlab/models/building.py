@@ -27,16 +27,24 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
         raise ModelError(f"{family!r} has nothing to estimate. Leave out at least one parameter.")
     y = np.asarray(observed.columns["y"][0], float)
     with pm.Model(model=None) as model:
-        values = {name: family.ranges[name].flat_prior(name, starts.get(name)) for name in family.free}
-        values |= {name: pm.Data(name, np.array(value[0], float)) for name, value in observed.given.items()}
+        values = {
+            name: family.ranges[name].flat_prior(name, starts.get(name)) for name in family.free
+        }
+        values |= {
+            name: pm.Data(name, np.array(value[0], float)) for name, value in observed.given.items()
+        }
         family = family.at(**values)
         if observed.is_complete:
             model.register_rv(change_dist_size(family.dist(), y.shape), "y", observed=y)
             return model
-        data = {name: pm.Data(name, np.array(column[0])) for name, column in observed.columns.items()}
+        data = {
+            name: pm.Data(name, np.array(column[0])) for name, column in observed.columns.items()
+        }
         density = family.graph_logp(data["y"])
         if any(sides := censored_sides(observed)):
-            bounds = [data[k] if side else None for k, side in zip(("lower", "upper"), sides, strict=True)]
+            bounds = [
+                data[k] if side else None for k, side in zip(("lower", "upper"), sides, strict=True)
+            ]
             between = _log_between(family, *bounds, data["y"])
             density = pt.switch(data["lower"] < data["upper"], between, density)
         if "floor" in data or "ceiling" in data:
@@ -49,13 +57,18 @@ def _log_between(family: Any, lower: Any, upper: Any, inside: Any) -> Any:
     """The log probability of an interval, taken from the tail in which it keeps its digits."""
 
     def at(bound: Any, function: Any, if_infinite: float) -> Any:
-        return pt.switch(pt.isinf(bound), if_infinite, function(pt.switch(pt.isinf(bound), inside, bound)))
+        return pt.switch(
+            pt.isinf(bound), if_infinite, function(pt.switch(pt.isinf(bound), inside, bound))
+        )
 
     if upper is None:
         return at(lower, family.graph_logsf, 0.0)
     if lower is None:
         return at(upper, family.graph_logcdf, 0.0)
-    beyond_lower, up_to_upper = at(lower, family.graph_logsf, 0.0), at(upper, family.graph_logcdf, 0.0)
+    beyond_lower, up_to_upper = (
+        at(lower, family.graph_logsf, 0.0),
+        at(upper, family.graph_logcdf, 0.0),
+    )
     from_above = beyond_lower < up_to_upper
     whole = pt.switch(from_above, beyond_lower, up_to_upper)
     excess = pt.switch(

@@ -140,7 +140,9 @@ class Binomial(Family):
         edge = np.where(mean == k, Fate.EDGE, Fate.REGULAR)
         return {
             "k": Irregular(np.where(endless, np.inf * least, k), fate, anchor),
-            "p": Irregular(np.where(endless, 0.0, mean / k), np.where(endless, fate, edge), mean / anchor),
+            "p": Irregular(
+                np.where(endless, 0.0, mean / k), np.where(endless, fate, edge), mean / anchor
+            ),
         }
 
     def exact(self, sample: Sample, below: float, above: float) -> Values:

@@ -12,10 +12,16 @@ from likelihoodlab.solvers.problem import Array
 
 
 @np.errstate(all="ignore")
-def draw_like(model: Family, observed: Observations, rng: np.random.Generator, count: int) -> Observations:
+def draw_like(
+    model: Family, observed: Observations, rng: np.random.Generator, count: int
+) -> Observations:
     """`count` samples like the first series. `model` has every parameter given."""
     truncated = {"floor", "ceiling"} & observed.columns.keys()
-    if not observed.by_row and not truncated and (table := _draw_table(model, observed, rng, count)):
+    if (
+        not observed.by_row
+        and not truncated
+        and (table := _draw_table(model, observed, rng, count))
+    ):
         return table
     observed = observed.expanded()
     model, columns = observed.bind(model), dict(observed.columns)

@@ -69,7 +69,9 @@ class _Shaped(Family):
             self.xi,
             logp=lambda value, *values: of(*values).graph_logp(value),
             logcdf=lambda value, *values: of(*values).graph_logcdf(value),
-            random=lambda *values, rng, size: of(*values).evaluate("rvs", size=size, random_state=rng),
+            random=lambda *values, rng, size: of(*values).evaluate(
+                "rvs", size=size, random_state=rng
+            ),
             class_name=self.name,
         )
 

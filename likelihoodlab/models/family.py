@@ -141,7 +141,7 @@ class Family:
 
     @property
     def tail_index(self) -> Any:
-        """The order from which moments are infinite."""
+        """The order from which moments are infinite, or None if that is not known."""
         return np.inf
 
     @property

@@ -26,7 +26,9 @@ _LEAST_ROWS = 16
 _AT_EDGE = 50.0
 
 
-def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> "FamilyLikelihood":
+def likelihood_of(
+    model: Family, observed: Observations, size: int | None = None
+) -> "FamilyLikelihood":
     """Pad the data to a size that is compiled already, or to one that leaves room for more."""
     layout = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
     key = (model.kind, layout, censored_sides(observed))
@@ -39,9 +41,15 @@ def likelihood_of(model: Family, observed: Observations, size: int | None = None
     if size not in known:
         variable = names[1:] if observed.is_complete else names
         known[size] = Compiled(read_model(build_model(model, observed, {}), None, variable))
-    pairs = zip((*observed.columns.values(), *observed.given.values()), known[size].reading.data, strict=True)
+    pairs = zip(
+        (*observed.columns.values(), *observed.given.values()),
+        known[size].reading.data,
+        strict=True,
+    )
     data = tuple(np.ascontiguousarray(array, like.dtype) for array, like in pairs)
-    return FamilyLikelihood(known[size], data, observed.weights, model, layout, length, observed.in_order)
+    return FamilyLikelihood(
+        known[size], data, observed.weights, model, layout, length, observed.in_order
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +94,15 @@ class FamilyLikelihood(Likelihood):
         columns = self.observed.columns.items()
         return {name: np.where(used, column[:, : self.length], np.nan) for name, column in columns}
 
+    @property
+    def fixed_by_row(self) -> dict[str, Array]:
+        return {name: column[:, : self.length] for name, column in self.observed.by_row.items()}
+
     def distribution(self, x: Array) -> Family:
         """The model at a batch of points, with parameters over (point, row)."""
-        values = {name: np.moveaxis(v, 0, -1)[..., None] for name, v in self.parameters.values(x).items()}
+        values = {
+            name: np.moveaxis(v, 0, -1)[..., None] for name, v in self.parameters.values(x).items()
+        }
         return self.observed.bind(self.model).at(**values)
 
     def _coordinates(self, values: Mapping[str, Any]) -> Array:
@@ -123,7 +137,10 @@ class FamilyLikelihood(Likelihood):
         if found is None:
             return None
         found = {**found, **held}
-        parts = {k: v if isinstance(v, Irregular) else Irregular(v, Fate.REGULAR) for k, v in found.items()}
+        parts = {
+            k: v if isinstance(v, Irregular) else Irregular(v, Fate.REGULAR)
+            for k, v in found.items()
+        }
         x = self._coordinates({name: part.value for name, part in parts.items()})
         solution = Solution.at(x, np.full(len(x), np.nan))
         if any(isinstance(value, Irregular) for value in found.values()):
@@ -147,7 +164,9 @@ class FamilyLikelihood(Likelihood):
         if not self.observed.is_complete:
             return {}
         limits = self.observed.bind(self.model).exact(self.observed.sample, below, above)
-        return {k: np.hstack(np.broadcast_arrays(*v)) for k, v in limits.items() if k in self.model.free}
+        return {
+            k: np.hstack(np.broadcast_arrays(*v)) for k, v in limits.items() if k in self.model.free
+        }
 
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
         return self.model.relabellings()
@@ -160,14 +179,18 @@ class FamilyLikelihood(Likelihood):
     def why_not_simulated(self) -> str | None:
         return None
 
-    def _simulate(self, values: dict[str, Array], rng: np.random.Generator, count: int) -> Likelihood:
+    def _simulate(
+        self, values: dict[str, Array], rng: np.random.Generator, count: int
+    ) -> Likelihood:
         first = self.take([0]).observed
         drawn = draw_like(first.bind(self.model).at(**values), first, rng, count)
         return likelihood_of(self.model, drawn, self.rows.size)
 
     def observing(self, other: Likelihood) -> Likelihood:
         if not isinstance(other, FamilyLikelihood):
-            y = np.hstack([array.reshape(len(array), -1) for array in other.observations().values()])
+            y = np.hstack(
+                [array.reshape(len(array), -1) for array in other.observations().values()]
+            )
             first = self.observed.expanded()
             if not first.is_complete:
                 raise ModelError("Write both models as model objects, or both in PyMC.")
@@ -175,7 +198,9 @@ class FamilyLikelihood(Likelihood):
         mine = self.observed.expanded()
         if mine.length != other.length and mine.by_row:
             raise ModelError("A frequency table cannot carry parameters for each row. Expand it.")
-        return likelihood_of(self.model, replace(other.observed, by_row=mine.by_row, shared=mine.shared))
+        return likelihood_of(
+            self.model, replace(other.observed, by_row=mine.by_row, shared=mine.shared)
+        )
 
     def recorded(self) -> dict[str, Array]:
         (lower, upper), columns = self.brackets(), self.observed.columns
@@ -196,7 +221,9 @@ class FamilyLikelihood(Likelihood):
 
     def brackets(self) -> tuple[Array, Array]:
         columns = self.observed.columns
-        return columns.get("lower", columns["y"] - self.is_discrete), columns.get("upper", columns["y"])
+        return columns.get("lower", columns["y"] - self.is_discrete), columns.get(
+            "upper", columns["y"]
+        )
 
     @np.errstate(all="ignore")
     def cdf(self, x: Array, y: Array) -> Array:

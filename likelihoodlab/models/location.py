@@ -175,7 +175,9 @@ class Cauchy(Family):
         return {"alpha": sample.median, "beta": 0.67 * sample.spread}
 
     def starts(self, sample: Sample) -> list[Values]:
-        return _spread_out(self.start(sample), "alpha", sample, scale_is_given=self.beta is not None)
+        return _spread_out(
+            self.start(sample), "alpha", sample, scale_is_given=self.beta is not None
+        )
 
 
 class StudentT(Family):

@@ -82,7 +82,9 @@ class Mixture(Family):
         other = copy(self)
         other.__dict__["w"] = values.get("w", self.w)
         other.__dict__["components"] = tuple(
-            part.at(**{name: values[f"{name}_{i}"] for name in part.ranges if f"{name}_{i}" in values})
+            part.at(
+                **{name: values[f"{name}_{i}"] for name in part.ranges if f"{name}_{i}" in values}
+            )
             for i, part in enumerate(self.components)
         )
         return other
@@ -92,7 +94,8 @@ class Mixture(Family):
 
     @property
     def tail_index(self) -> Any:
-        return reduce(np.minimum, [part.tail_index for part in self.components])
+        indices = [part.tail_index for part in self.components]
+        return None if any(index is None for index in indices) else reduce(np.minimum, indices)
 
     def dist(self) -> Any:
         return pm.Mixture.dist(self.w, [part.dist() for part in self.components])
@@ -128,7 +131,9 @@ class Mixture(Family):
             parts = [variance + mean**2 for variance, mean in zip(parts, means, strict=True)]
         pairs = zip(self.w, parts, strict=True)
         if method.startswith("log"):
-            return special.logsumexp(np.broadcast_arrays(*(np.log(w) + p for w, p in pairs)), axis=0)
+            return special.logsumexp(
+                np.broadcast_arrays(*(np.log(w) + p for w, p in pairs)), axis=0
+            )
         return sum(w * part for w, part in pairs)
 
     def starts(self, sample: Sample) -> list[Values]:
@@ -141,7 +146,9 @@ class Mixture(Family):
             for by, cuts in [*slicings, (distance, even**0.4)]:
                 start: Values = {"w": np.diff(cuts)[list(order)]}
                 for i, (part, slot) in enumerate(zip(self.components, order, strict=True)):
-                    inside = (by.y >= by.quantile(cuts[slot])) & (by.y <= by.quantile(cuts[slot + 1]))
+                    inside = (by.y >= by.quantile(cuts[slot])) & (
+                        by.y <= by.quantile(cuts[slot + 1])
+                    )
                     possible = part.support.holds(sample.y)
                     y = np.where(possible, sample.y, np.clip(0.5, part.support.lower, 1.0))
                     own = part.starts(sample.of(y).weighted((inside + 1e-9) * possible))
@@ -183,11 +190,15 @@ class Mixture(Family):
         placed = self.at(**{name: value[:, None] for name, value in values.items()}).components
 
         def place(part: Family) -> Array:
-            centre = part.mean() if self.support.whole or self.support.circular else part.quantile(0.5)
+            centre = (
+                part.mean() if self.support.whole or self.support.circular else part.quantile(0.5)
+            )
             # Components with one location go from narrow to wide.
             return np.mean(centre + 1e-6 * (part.quantile(0.75) - part.quantile(0.25)), axis=-1)
 
-        pairs = [(i, j) for i, j in self._pairs_alike() if placed[i].given and self.components[i].free]
+        pairs = [
+            (i, j) for i, j in self._pairs_alike() if placed[i].given and self.components[i].free
+        ]
         return np.sum([(j - i) * (place(placed[i]) > place(placed[j])) for i, j in pairs], axis=0)
 
     @property

@@ -71,7 +71,10 @@ class Gamma(Family):
 
     def start(self, sample: Sample) -> Values:
         alpha = sample.mean**2 / np.fmax(sample.variance, sample.spread**2)
-        return {"alpha": alpha, "beta": sample.of(unless_given(self.alpha, alpha)).mean / sample.mean}
+        return {
+            "alpha": alpha,
+            "beta": sample.of(unless_given(self.alpha, alpha)).mean / sample.mean,
+        }
 
     def closed_form(self, sample: Sample) -> Values | None:
         if self.alpha is not None:
@@ -217,7 +220,10 @@ class Pareto(Family):
 
     def closed_form(self, sample: Sample) -> Values:
         alpha = 1 / sample.of(np.log(sample.y / unless_given(self.m, sample.lowest))).mean
-        return {"alpha": alpha, "m": Irregular(sample.lowest, Fate.WALL, sample.lowest * (1 - 2e-14))}
+        return {
+            "alpha": alpha,
+            "m": Irregular(sample.lowest, Fate.WALL, sample.lowest * (1 - 2e-14)),
+        }
 
     def from_moments(self, sample: Sample) -> Values:
         alpha = 1 + np.sqrt(1 + sample.mean**2 / sample.variance)

@@ -45,7 +45,9 @@ def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Fa
     try:
         example = distribution.dist(**{name: pt.dscalar() for name in ranges})
     except (TypeError, ValueError) as error:
-        raise ModelError(f"{list(ranges)} are not this distribution's parameters: {error}") from None
+        raise ModelError(
+            f"{list(ranges)} are not this distribution's parameters: {error}"
+        ) from None
     if example.ndim:
         raise ModelError("`family` takes univariate distributions. Write others as a `pm.Model`.")
     allowed = tuple((name, Range(*map(float, ends))) for name, ends in ranges.items())
@@ -88,7 +90,13 @@ class Wrapped(Family):
 
     @property
     def given(self) -> Values:
-        return {name: self.values[name] for name in self.ranges if self.values.get(name) is not None}
+        return {
+            name: self.values[name] for name in self.ranges if self.values.get(name) is not None
+        }
+
+    @property
+    def tail_index(self) -> Any:
+        return None
 
     def at(self, **values: Any) -> Self:
         return replace(self, values={**self.values, **values})
@@ -109,7 +117,9 @@ class Wrapped(Family):
         if method in ("cdf", "sf"):
             return np.exp(self.evaluate(f"log{method}", *first))
         if method not in (*_GRAPHS, "rvs"):
-            raise ModelError(f"PyMC gives no moments for {self.name}. Use quantiles in their place.")
+            raise ModelError(
+                f"PyMC gives no moments for {self.name}. Use quantiles in their place."
+            )
         x = np.zeros(options["size"]) if method == "rvs" else np.asarray(first[0], float)
         x = np.floor(x) if self.whole and method != "logpdf" else x
         arrays = np.broadcast_arrays(x, *self.given.values())

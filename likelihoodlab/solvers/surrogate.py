@@ -106,7 +106,9 @@ class Surrogate(NamedTuple):
         for is_fresh in (True, False, True, False) if degree > 2 else ():
             monomials = basis.at(np.clip(z, -10, 10), degree - 1)[:, :, None].copy()
             if is_fresh:
-                inverse = np.linalg.inv((bends @ monomials[:, :inner]).reshape(inverse.shape) + ridge)
+                inverse = np.linalg.inv(
+                    (bends @ monomials[:, :inner]).reshape(inverse.shape) + ridge
+                )
             z = z + (inverse @ (slopes @ monomials))[:, :, 0]
         inverse = self.spread @ inverse @ self.spread.T
         sound = (np.linalg.norm(z, axis=1) < _FARTHEST + np.sqrt(size)) & _is_near_identity(inverse)
@@ -119,6 +121,8 @@ def _is_near_identity(matrices: Array) -> Array:
     diagonal = diagonal_of(matrices)
     sound = np.all((diagonal > 0.05) & (diagonal < 20), axis=1)
     # Diagonal dominance settles most of them without a decomposition.
-    doubtful = np.flatnonzero(sound & np.any(np.abs(matrices).sum(axis=2) > 1.95 * diagonal, axis=1))
+    doubtful = np.flatnonzero(
+        sound & np.any(np.abs(matrices).sum(axis=2) > 1.95 * diagonal, axis=1)
+    )
     sound[doubtful] = np.linalg.eigvalsh(matrices[doubtful])[:, 0] > 0.02
     return sound

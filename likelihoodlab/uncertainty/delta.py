@@ -64,7 +64,9 @@ def asymptotic_spread(fit: Fit, method: str | None = None, clusters: Any = None)
         withheld[which] &= ~(identified & (fates[which] == Fate.FLAT))
     notes = reasons(fit.layout, fates, withheld, f"error from the {method} information", _REMEDIES)
     if (still := ~withheld & ~(np.linalg.norm(factor, axis=2) > 0)).any():
-        notes.append(f"{named(fit.layout, still)}: no error, because it has no slope at the estimate.")
+        notes.append(
+            f"{named(fit.layout, still)}: no error, because it has no slope at the estimate."
+        )
     factor[withheld | still] = np.nan
     return Spread(factor, method, notes)
 

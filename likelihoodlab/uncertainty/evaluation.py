@@ -85,7 +85,9 @@ def information(
         matrix = expected_information(fit.likelihood, x[0], root, kinked)
         inverse = np.linalg.pinv(root, rcond=0) @ inverse
     coords = {"rows": labels, "columns": labels}
-    return xr.DataArray(inverse.T @ matrix @ inverse, coords, name="information", attrs={"method": method})
+    return xr.DataArray(
+        inverse.T @ matrix @ inverse, coords, name="information", attrs={"method": method}
+    )
 
 
 def _point(fit: Fit, at: Mapping[str, Any] | None, action: str) -> Array:
@@ -106,7 +108,9 @@ def _to_users_scale(fit: Fit, x: Array) -> tuple[list[str], Array, Array]:
     def entries(x: Any) -> Any:
         return jnp.concatenate([value.ravel().astype(float) for value in parameters.traced(x)])
 
-    slopes, bend = map(np.asarray, jax.jit(lambda x: (jax.jacfwd(entries)(x), jax.hessian(entries)(x)))(x))
+    slopes, bend = map(
+        np.asarray, jax.jit(lambda x: (jax.jacfwd(entries)(x), jax.hessian(entries)(x)))(x)
+    )
     kept: list[int] = []
     units = slopes / np.fmax(np.abs(slopes).max(axis=0), 1e-300)
     for k in range(len(slopes)):
@@ -126,5 +130,8 @@ def by_row(fit: Fit, values: Array) -> xr.Dataset:
         name = "+".join(group.names) if likelihood.n_given == likelihood.rows.size else "y"
         full = np.full((len(values), group.length), np.nan)
         full[:, group.positions] = values[:, group.rows]
-        arrays[name], dims[name] = full[:, : likelihood.n_given + group.length - len(group.rows)], (group.dim,)
+        arrays[name], dims[name] = (
+            full[:, : likelihood.n_given + group.length - len(group.rows)],
+            (group.dim,),
+        )
     return fit.layout.labelling(arrays, dims)

@@ -38,14 +38,18 @@ class Figures(NamedTuple):
     mc_error: Array | None = None
 
     @classmethod
-    def by(cls, method: str, values: Array, notes: Iterable[str] = (), mc_error: Any = None) -> "Figures":
+    def by(
+        cls, method: str, values: Array, notes: Iterable[str] = (), mc_error: Any = None
+    ) -> "Figures":
         return cls(values, [method] * values.shape[1], list(notes), mc_error)
 
     def labelled(self, layout: Layout, **attrs: Any) -> xr.Dataset:
         """What the user gets. Any notes are also raised as one warning."""
         after = {"ci_bound": ["lower", "upper"]} if self.values.ndim == 3 else {}
         note = {"note": " ".join(dict.fromkeys(self.notes))} if self.notes else {}
-        dataset = layout.dataset(self.values, after=after, method=_names(self.methods), **attrs, **note)
+        dataset = layout.dataset(
+            self.values, after=after, method=_names(self.methods), **attrs, **note
+        )
         for name, part in layout.slices.items():
             dataset[name].attrs.update(method=_names(self.methods[part]), **attrs)
             if self.mc_error is not None and not layout.series.ndim:
@@ -66,7 +70,9 @@ def reasons(
     for fate in map(Fate, np.unique(fates[withheld])):
         affected = withheld & (fates == fate)
         names = named(layout, affected)
-        notes.append(f"{names}: no {figure}, because {_BECAUSE[fate]}. {remedies.get(fate, '')}".strip())
+        notes.append(
+            f"{names}: no {figure}, because {_BECAUSE[fate]}. {remedies.get(fate, '')}".strip()
+        )
     return notes
 
 

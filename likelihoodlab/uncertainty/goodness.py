@@ -99,7 +99,9 @@ def goodness_of_fit(
     lower, upper = (end[0, likelihood.entry_weights[0] > 0] for end in likelihood.brackets())
     edges = np.unique(np.concatenate([lower, upper]))
     wide = np.nextafter(lower, np.inf) < upper
-    binned = wide.all() and np.all(np.searchsorted(edges, upper) - np.searchsorted(edges, lower) == 1)
+    binned = wide.all() and np.all(
+        np.searchsorted(edges, upper) - np.searchsorted(edges, lower) == 1
+    )
     statistic = statistic or ("chi2" if binned else "ad")
     check_choice("statistic", statistic, _NAMES)
     measure: Callable[..., Array] = partial(_from_residuals, statistic)
@@ -123,7 +125,9 @@ def _from_residuals(statistic: str, batch: Likelihood, x: Array, rng: np.random.
 
 def _expected_below(batch: Likelihood, x: Array, edges: Array) -> Array:
     weights = batch.entry_weights
-    below = [np.vecdot(batch.cdf(x, np.full((1, weights.shape[1]), edge)), weights) for edge in edges]
+    below = [
+        np.vecdot(batch.cdf(x, np.full((1, weights.shape[1]), edge)), weights) for edge in edges
+    ]
     return np.stack(below, axis=1)
 
 
@@ -150,7 +154,10 @@ def _pearson(edges: Array, batch: Likelihood, x: Array, _: np.random.Generator) 
     weights, upper = batch.entry_weights, batch.brackets()[1]
     seen = np.stack([np.vecdot(weights, upper <= edge) for edge in edges], axis=1)
     total = weights[0].sum()
-    counts, expected = (np.diff(c, axis=1, prepend=0, append=total) for c in (seen, _expected_below(batch, x, edges)))
+    counts, expected = (
+        np.diff(c, axis=1, prepend=0, append=total)
+        for c in (seen, _expected_below(batch, x, edges))
+    )
     return np.sum(np.where(counts == expected, 0, (counts - expected) ** 2 / expected), axis=1)
 
 
@@ -217,4 +224,6 @@ def refitted(
         x = np.where(usable[:, None], solution.anchor, fit.solution.anchor)
         return np.where(usable, measure(batch, x, rng).T, np.nan).T
 
-    return simulate_statistic(fit.likelihood, fit.solution.anchor[0], statistic, draws, seed, progressbar)
+    return simulate_statistic(
+        fit.likelihood, fit.solution.anchor[0], statistic, draws, seed, progressbar
+    )

@@ -68,11 +68,18 @@ class HypothesisTest(Printed):
 
     @classmethod
     def simulated(
-        cls, name: str, statistic: float, null: Array, df: int | None = None, seen: float | None = None
+        cls,
+        name: str,
+        statistic: float,
+        null: Array,
+        df: int | None = None,
+        seen: float | None = None,
     ) -> "HypothesisTest":
         """`seen` stands for the statistic in the comparison, if the simulations were cruder."""
         usable, seen = null[~np.isnan(null)], statistic if seen is None else seen
-        p_value = (1 + np.sum(usable >= seen - 1e-6 * (1 + min(abs(seen), 1e9)))) / (len(usable) + 1)
+        p_value = (1 + np.sum(usable >= seen - 1e-6 * (1 + min(abs(seen), 1e9)))) / (
+            len(usable) + 1
+        )
         note = f"The p-value comes from {len(usable)} data sets simulated under the null."
         if len(usable) < len(null):
             note += f" Another {len(null) - len(usable)} gave no statistic, and were left out."
@@ -112,7 +119,9 @@ def simulate_statistic(
         rng = np.random.default_rng([seed, first])
         return statistic(likelihood.simulate(x, rng, min(size, draws - first)), rng)
 
-    outcomes = run_all(work, range(0, draws, size), description="Simulating", progressbar=progressbar)
+    outcomes = run_all(
+        work, range(0, draws, size), description="Simulating", progressbar=progressbar
+    )
     return np.concatenate(list(outcomes))
 
 
@@ -128,24 +137,39 @@ class _Null:
             values = np.hstack([np.broadcast_to(null[k], shape).ravel() for k, shape in shapes])
             self.values = values.astype(float)
         except (TypeError, ValueError):
-            raise ModelError(f"`null` must hold numbers of shapes {self.fit.layout.shapes}.") from None
+            raise ModelError(
+                f"`null` must hold numbers of shapes {self.fit.layout.shapes}."
+            ) from None
         lower, upper = self.fit.limits.T
         if not np.all((self.values >= lower) & (self.values <= upper)):
             raise ModelError(f"`null={dict(null)}` lies outside the range that the model allows.")
         self.on_boundary = bool(np.any((self.values == lower) | (self.values == upper)))
         self.surroundings = Surroundings(fit)
         self.restriction = Restriction(self.surroundings, self.fit.layout.labels)
-        position, home = self.restriction.position_of(self.values), self.restriction.position(self.surroundings.home)[0]
-        self.target = np.where(np.isinf(position), home + np.sign(position) * 18 * (1 + np.isfinite(self.values)), position)
+        position, home = (
+            self.restriction.position_of(self.values),
+            self.restriction.position(self.surroundings.home)[0],
+        )
+        self.target = np.where(
+            np.isinf(position),
+            home + np.sign(position) * 18 * (1 + np.isfinite(self.values)),
+            position,
+        )
         # Entries that move together, as all those of a simplex do, count once.
         rates = self.restriction.rates(self.surroundings.home, np.zeros(1, int))[0]
-        self.df = int(np.linalg.matrix_rank(rates / np.fmax(np.abs(rates).max(axis=0), 1e-300), tol=1e-5))
+        self.df = int(
+            np.linalg.matrix_rank(rates / np.fmax(np.abs(rates).max(axis=0), 1e-300), tol=1e-5)
+        )
         self.df += int(np.sum(~rates.any(axis=0)))
 
     def maximise(self, batch: Likelihood, start: Array | None = None) -> tuple[Array, Array]:
         series = np.zeros(len(batch), int)
-        starts = self.surroundings.home[series] if start is None else np.tile(start, (len(batch), 1))
-        tops = self.restriction.maximise(batch, series, np.tile(self.target, (len(batch), 1)), [starts])
+        starts = (
+            self.surroundings.home[series] if start is None else np.tile(start, (len(batch), 1))
+        )
+        tops = self.restriction.maximise(
+            batch, series, np.tile(self.target, (len(batch), 1)), [starts]
+        )
         return tops.x, tops.value
 
 
@@ -184,14 +208,24 @@ def lr_test(
         small, fit = sorted([fit, null], key=lambda one: one.n_parameters)
         if not (df := fit.n_parameters - small.n_parameters):
             raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
-        source, x, value, on_boundary = small.likelihood, small.solution.anchor[0], small.log_likelihood, None
+        source, x, value, on_boundary = (
+            small.likelihood,
+            small.solution.anchor[0],
+            small.log_likelihood,
+            None,
+        )
         surroundings = Surroundings(small)
 
         def under_null(batch: Likelihood) -> Array:
             return _highest(surroundings, batch)[1]
     else:
         held = _Null(fit, null)
-        ([x], [value]), source, df, on_boundary = held.maximise(fit.likelihood), fit.likelihood, held.df, held.on_boundary
+        ([x], [value]), source, df, on_boundary = (
+            held.maximise(fit.likelihood),
+            fit.likelihood,
+            held.df,
+            held.on_boundary,
+        )
 
         def under_null(batch: Likelihood) -> Array:
             return held.maximise(batch, x)[1]
@@ -209,14 +243,23 @@ def lr_test(
 
     irregular = False
     if method != "bootstrap":
-        irregular = bool(on_boundary or fit.solution.fate.max() >= Fate.INTEGER or _has_labels(fit, on_boundary))
-        if method is None and on_boundary is None and not irregular and not source.why_not_simulated:
+        irregular = bool(
+            on_boundary or fit.solution.fate.max() >= Fate.INTEGER or _has_labels(fit, on_boundary)
+        )
+        if (
+            method is None
+            and on_boundary is None
+            and not irregular
+            and not source.why_not_simulated
+        ):
             # Under a null on the boundary, about half of the larger fits run to that boundary.
             pilot = observed(source.simulate(x, np.random.default_rng(seed), _PILOT_DRAWS))
             moved = np.abs(_highest(larger, pilot)[0] - larger.home) * larger.space.bounded
             irregular = np.mean(moved.max(axis=1) > 9) > 0.1
     if method == "asymptotic" or np.isinf(statistic) or (method is None and not irregular):
-        return HypothesisTest.asymptotic(name, statistic, df, _NOT_CHI2 * (irregular and statistic < np.inf))
+        return HypothesisTest.asymptotic(
+            name, statistic, df, _NOT_CHI2 * (irregular and statistic < np.inf)
+        )
     if method is None and source.why_not_simulated:
         return HypothesisTest.asymptotic(name, statistic, df, _NOT_CHI2)
 
@@ -238,7 +281,9 @@ _NOT_CHI2 = (
 
 def _has_labels(fit: Fit, on_boundary: bool | None) -> bool:
     """Whether a smaller model may drop one of this fit's components."""
-    return on_boundary is None and (bool(Labelling(fit).symmetries) or fit.likelihood.has_components)
+    return on_boundary is None and (
+        bool(Labelling(fit).symmetries) or fit.likelihood.has_components
+    )
 
 
 def _highest(surroundings: Surroundings, batch: Likelihood) -> tuple[Array, Array]:
@@ -253,7 +298,9 @@ def _highest(surroundings: Surroundings, batch: Likelihood) -> tuple[Array, Arra
         others = [scatter(part.problem, home, _SCATTERED_STARTS, [0])] if several else []
         starts = np.concatenate([home[:, None], *others], axis=1)
     count, each, size = starts.shape
-    x, value, _ = summit(part.problem.take(np.repeat(np.arange(count), each)), starts.reshape(-1, size))
+    x, value, _ = summit(
+        part.problem.take(np.repeat(np.arange(count), each)), starts.reshape(-1, size)
+    )
     value = np.where(value < np.inf, value, -np.inf).reshape(count, each)
     found.anchor[rest] = x.reshape(starts.shape)[np.arange(count), value.argmax(axis=1)]
     found.value[rest] = value.max(axis=1)
@@ -285,7 +332,9 @@ def wald_test(
     errors = np.linalg.norm(factor[0], axis=1)
     misses = (held.fit.values[0] - held.values) / errors
     whitened = np.linalg.lstsq(factor[0] / errors[:, None], misses, rcond=1e-7)[0]
-    return HypothesisTest.asymptotic(name, whitened @ whitened, held.df, _NOT_CHI2 * held.on_boundary)
+    return HypothesisTest.asymptotic(
+        name, whitened @ whitened, held.df, _NOT_CHI2 * held.on_boundary
+    )
 
 
 @np.errstate(all="ignore")
@@ -305,7 +354,9 @@ def score_test(
     4.0
     """
     require_maximum(fit, "`score_test`")
-    method = covariance or (default_information(fit) if fit.likelihood.why_not_simulated else "expected")
+    method = covariance or (
+        default_information(fit) if fit.likelihood.why_not_simulated else "expected"
+    )
     check_choice("covariance", method, ["expected", "observed", "opg"])
     held, name = _Null(fit, null), f"Score test ({method})"
     x, value = held.maximise(fit.likelihood)
@@ -320,9 +371,13 @@ def score_test(
         slope = fit.problem.local(x, fit.problem.axes(1)).gradient
         matrix = root.mT @ (root * (slope * fit.problem.space.bend(x))[:, :, None]) - hessian
     if method == "expected":
-        matrix = expected_information(fit.likelihood, x[0], root[0], default_information(fit) != "observed")[None]
+        matrix = expected_information(
+            fit.likelihood, x[0], root[0], default_information(fit) != "observed"
+        )[None]
     values, vectors, real = decompose(matrix, used)
     if np.any(values[real] <= 1e-10):
         note = f"The {method} information is not positive definite at this null. Use `lr_test`."
         return HypothesisTest.asymptotic(name, np.nan, held.df, note)
-    return HypothesisTest.asymptotic(name, np.sum((gradient[0] @ vectors[0])[real[0]] ** 2 / values[real]), held.df)
+    return HypothesisTest.asymptotic(
+        name, np.sum((gradient[0] @ vectors[0])[real[0]] ** 2 / values[real]), held.df
+    )

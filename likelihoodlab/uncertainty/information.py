@@ -40,7 +40,10 @@ def covariance_factor(fit: Fit, method: str, clusters: Array | None = None) -> t
         root = root @ _inverse_root(problem.local(x, root).outer, used)
     if method == "expected":
         kinked = solution.has(Fate.KINK, Fate.BETWEEN_KINKS)
-        each = [expected_information(fit.likelihood.take([i]), x[i], root[i], kinked[i]) for i in range(len(x))]
+        each = [
+            expected_information(fit.likelihood.take([i]), x[i], root[i], kinked[i])
+            for i in range(len(x))
+        ]
         root = root @ _inverse_root(np.array(each), used)
 
     # A direction is flat if it moves a loose coordinate far more than that alone could move.
@@ -59,13 +62,17 @@ def _regular_directions(fit: Fit, method: str) -> Array:
     problem, solution = fit.problem, fit.solution
     held = [Fate.SINGULAR, Fate.EDGE, Fate.WALL]
     held += [] if method in FROM_SCORES else [Fate.KINK, Fate.BETWEEN_KINKS]
-    is_held = np.isin(solution.fate, held) | (solution.fate == Fate.FLAT) & ~np.isnan(solution.ends[:, 0])
+    is_held = np.isin(solution.fate, held) | (solution.fate == Fate.FLAT) & ~np.isnan(
+        solution.ends[:, 0]
+    )
     basis = problem.axes(len(is_held)) * ~is_held[:, None, :]
     # A wall that several coordinates share leaves them free to move along it.
     if (which := np.flatnonzero(np.sum(solution.fate == Fate.WALL, axis=1) > 1)).size:
         others = is_held[which] & (solution.fate[which] != Fate.WALL)
         part, x = problem.take(which).holding(others), solution.anchor[which]
-        basis[which] = find_contact(part, x, yardstick(part, x, solution.value[which]), TOUCHING).along
+        basis[which] = find_contact(
+            part, x, yardstick(part, x, solution.value[which]), TOUCHING
+        ).along
     return basis
 
 

@@ -1,8 +1,7 @@
 """`interval`: choose a method, or take the user's, for every kind of result."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -17,22 +16,24 @@ from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.solvers.space import Space
 from likelihoodlab.uncertainty.figures import Figures, named
+from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.limits import SIDES, profile_limits
 from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
+from likelihoodlab.uncertainty.resampling.limits import METHODS as OF_BOOTSTRAPS
 from likelihoodlab.uncertainty.resampling.limits import bootstrap_limits
-from likelihoodlab.uncertainty.standard_errors import Result, errors_of
+from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES, Result, errors_of
 
 OF_FITS = ("wald", "profile", "calibrated", "exact")
+ALL_METHODS = (*OF_FITS, *INFORMATIONS, *OF_ESTIMATES, *OF_BOOTSTRAPS)
 # Below these numbers for each parameter, the chi-squared cut-off of a profile is too small.
 _FEW_ROWS, _FEW_EVENTS = 50, 10
 # Rows times squared parameters beyond which calibration takes minutes, and is not the default.
 _DEAREST_DEFAULT = 1e6
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What is asked of an interval."""
 
     # The chance of missing the truth below the interval, and above it.
@@ -44,6 +45,19 @@ class Request:
     draws: int = 1999
     seed: int = 0
     progressbar: bool = False
+
+
+def requests_for(result: Result, names: Iterable[str | None], base: Request) -> list[Request]:
+    """Those of the named methods that apply. A kind of error stands for its Wald interval."""
+    methods: tuple[str, ...] = OF_BOOTSTRAPS if isinstance(result, Bootstrap) else ("wald",)
+    errors: tuple[str, ...] = OF_ESTIMATES if isinstance(result, Estimate) else ()
+    if isinstance(result, Fit):
+        methods, errors = OF_FITS, INFORMATIONS
+    return [
+        base._replace(covariance=name) if name in errors else base._replace(method=name)
+        for name in names
+        if name in (None, *methods, *errors)
+    ]
 
 
 def tail_areas(ci_prob: float, alternative: Any = "two-sided") -> Array:
@@ -134,7 +148,9 @@ def limits_of(result: Result, request: Request) -> Figures:
         return _by_default(result, request)
     check_choice("method", method, OF_FITS)
     if method == "calibrated":
-        return calibrated_limits(result, request.tails, request.draws, request.seed, request.progressbar)
+        return calibrated_limits(
+            result, request.tails, request.draws, request.seed, request.progressbar
+        )
     if method == "profile":
         return profile_limits(result, request.tails, request.progressbar)
     return _wald(result, request) if method == "wald" else _exact(result, request.tails)
@@ -188,12 +204,14 @@ def _by_default(fit: Fit, request: Request) -> Figures:
         return _exact(fit, request.tails)
     rest = [label for label, known in zip(fit.layout.labels, is_known, strict=True) if not known]
     method, notes = _likelihood_method(fit)
-    found = limits_of(fit.select(rest) if is_known.any() else fit, replace(request, method=method))
+    found = limits_of(fit.select(rest) if is_known.any() else fit, request._replace(method=method))
     mc_error = None if found.mc_error is None else np.zeros(limits.shape)
     limits[:, ~is_known] = found.values
     if mc_error is not None:
         mc_error[:, ~is_known] = found.mc_error
-    return Figures(limits, ["exact" if known else method for known in is_known], found.notes + notes, mc_error)
+    return Figures(
+        limits, ["exact" if known else method for known in is_known], found.notes + notes, mc_error
+    )
 
 
 def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
@@ -203,7 +221,9 @@ def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
     events = likelihood.n_obs[0]
     if likelihood.is_discrete:
         kinds = np.unique(likelihood.brackets()[1][0], return_inverse=True)[1]
-        events = likelihood.entry_weights.sum() - np.bincount(kinds, likelihood.entry_weights[0]).max()
+        events = (
+            likelihood.entry_weights.sum() - np.bincount(kinds, likelihood.entry_weights[0]).max()
+        )
     few = likelihood.n_obs[0] < _FEW_ROWS * size or events < _FEW_EVENTS * size
     if not (few or fit.solution.has(Fate.EDGE, Fate.WALL)[0]) or likelihood.why_not_simulated:
         return "profile", []

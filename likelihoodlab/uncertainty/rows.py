@@ -55,7 +55,9 @@ def row_labels(result: Point, labels: Any, argument: str) -> Array:
             parts = [next(labels[name] for name in g.names if name in labels) for g in groups]
             labels = np.concatenate([np.asarray(part, object) for part in parts])
         starts = np.cumsum([0, *(group.length for group in groups)])
-        positions = np.concatenate([g.positions + at for g, at in zip(groups, starts, strict=False)])
+        positions = np.concatenate(
+            [g.positions + at for g, at in zip(groups, starts, strict=False)]
+        )
         codes = as_labels(labels, starts[-1], argument)[positions]
     if np.any(used & (codes < 0)):
         first = np.argmax(used & (codes < 0))

@@ -133,7 +133,9 @@ def covariance_of(
             matrix = np.full((*errors.values.shape, result.layout.size), np.nan)
         matrix = np.where(np.eye(result.layout.size), errors.values[:, :, None] ** 2, matrix)
     series, labels = result.layout.series, result.layout.labels
-    attrs = {"method": errors.methods[0]} | ({"note": " ".join(errors.notes)} if errors.notes else {})
+    attrs = {"method": errors.methods[0]} | (
+        {"note": " ".join(errors.notes)} if errors.notes else {}
+    )
     labelled = xr.DataArray(
         matrix.reshape(*series.shape, len(labels), len(labels)),
         {**series.coords, "rows": labels, "columns": labels},

@@ -51,7 +51,9 @@ def calibrated_limits(
             for k, label in enumerate(fit.layout.labels):
                 limits[i, k], cutoffs, mc_error[i, k] = calibration.limits(k)
                 if len(limits) == 1 and np.all(cutoffs > 0):
-                    notes += with_other_pieces(calibration.profiles[k], label, cutoffs, limits[i, k])
+                    notes += with_other_pieces(
+                        calibration.profiles[k], label, cutoffs, limits[i, k]
+                    )
                 advance(1)
             if calibration.failures > 0.05:
                 notes.append(
@@ -74,14 +76,20 @@ class _Calibration:
     def limits(self, k: int) -> tuple[Array, Array, Array]:
         """The limits, their cut-offs and their Monte Carlo errors."""
         profile = self.profiles[k]
-        if self.at_estimate is not None and not self._is_lumpy(*(part[:, k] for part in self.at_estimate)):
+        if self.at_estimate is not None and not self._is_lumpy(
+            *(part[:, k] for part in self.at_estimate)
+        ):
             roots = self.at_estimate[0][:, k]
-            cutoffs = np.array([_cutoff(-side * roots, tail) for side, tail in zip(SIDES, self.tails, strict=True)])
+            cutoffs = np.array(
+                [_cutoff(-side * roots, tail) for side, tail in zip(SIDES, self.tails, strict=True)]
+            )
             limits = limits_at(profile, cutoffs[None])[0]
         else:
             limits, cutoffs = self._inverted(profile)
         # The error of a normal quantile, carried to the end along the secant of the profile.
-        of_cutoff = np.sqrt(self.tails * (1 - self.tails) / self.draws) / norm.pdf(norm.isf(self.tails))
+        of_cutoff = np.sqrt(self.tails * (1 - self.tails) / self.draws) / norm.pdf(
+            norm.isf(self.tails)
+        )
         mc_error = np.abs((limits - profile.estimate) / cutoffs) * of_cutoff
         return limits, cutoffs, np.where(np.isfinite(mc_error), mc_error, np.nan)
 
@@ -144,7 +152,9 @@ class _Calibration:
         for first in range(0, self.draws, size):
             # The same random numbers at every candidate keep the p-value smooth in it.
             rng = np.random.default_rng([*self.seed, first])
-            parts.append(self._roots(likelihood.simulate(x, rng, min(size, self.draws - first)), x, profiles))
+            parts.append(
+                self._roots(likelihood.simulate(x, rng, min(size, self.draws - first)), x, profiles)
+            )
         roots, at_edge = map(np.concatenate, zip(*parts, strict=True))
         self.failures = max(self.failures, float(np.isnan(roots).mean()))
         return roots, at_edge
@@ -163,7 +173,9 @@ class _Calibration:
             held = profile.restriction.maximise(batch, series, target, [truth])
             shift = profile.position(free.anchor) - target[:, 0]
             deviance = 2 * np.maximum(free.value - held.value, 0)
-            roots.append(np.where(np.isfinite(deviance), np.sign(shift) * np.sqrt(deviance), np.nan))
+            roots.append(
+                np.where(np.isfinite(deviance), np.sign(shift) * np.sqrt(deviance), np.nan)
+            )
             at_edge.append(profile.is_bounded & (np.abs(shift) > 12))
         return np.stack(roots, axis=1), np.stack(at_edge, axis=1)
 

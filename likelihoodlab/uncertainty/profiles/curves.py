@@ -51,7 +51,9 @@ def profile(
         one = Profile(surroundings, label)
         positions, starts = _grid(one, np.sqrt(cutoff) + _BEYOND, points)
         series = np.zeros(points, int)
-        tops = one.restriction.maximise(fit.likelihood, series, positions[:, None], [starts, surroundings.home[series]])
+        tops = one.restriction.maximise(
+            fit.likelihood, series, positions[:, None], [starts, surroundings.home[series]]
+        )
         values[k], heights[k] = one.value(tops.x), tops.value
     deviance = _deviance(fit, heights)
     arrays = {"value": values, "deviance": deviance, "log_likelihood": heights}
@@ -124,16 +126,24 @@ def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
     width = np.max(np.abs(found - origin), where=ends.crossed, initial=scale)
     far = origin + SIDES * (min(6 * width, 6.0) if one.is_bounded else 6 * width)
     # An edge of the support is shown, and so is the rise to a better optimum.
-    found = np.where(np.isnan(ends.value), found + SIDES * np.maximum(np.abs(found - origin), scale), found)
+    found = np.where(
+        np.isnan(ends.value), found + SIDES * np.maximum(np.abs(found - origin), scale), found
+    )
     low, high = np.where(ends.crossed, found, np.clip(found, *far))
     centre = np.clip(one.position(one.fit.solution.anchor)[0], low, high)
-    before = int(np.clip(round((points - 1) * np.nan_to_num((centre - low) / (high - low))), 0, points - 1))
+    before = int(
+        np.clip(round((points - 1) * np.nan_to_num((centre - low) / (high - low))), 0, points - 1)
+    )
     if low < centre < high:
         before = int(np.clip(before, points // 3, points - 1 - points // 3))
-    positions = np.append(np.linspace(low, centre, before, endpoint=False), np.linspace(centre, high, points - before))
+    positions = np.append(
+        np.linspace(low, centre, before, endpoint=False), np.linspace(centre, high, points - before)
+    )
     if one.is_integer:
         positions = np.clip(np.round(positions), *one.limits)
     known = np.stack([ends.x[0], home[0], ends.x[1]])
     order = np.argsort(at := one.position(known))
-    starts = np.stack([np.interp(positions, at[order], column[order]) for column in known.T], axis=1)
+    starts = np.stack(
+        [np.interp(positions, at[order], column[order]) for column in known.T], axis=1
+    )
     return positions, np.where(one.surroundings.space.integer, np.round(starts), starts)

@@ -35,7 +35,10 @@ class Profile:
         self.restriction = Restriction(surroundings, [label])
         self.fates = self.restriction.quantities.fates(self.fit.solution)[:, 0]
         self.estimate = self.fit.select([label]).values[:, 0]
-        own, direct = surroundings.space.part(self.restriction.coordinate), self.restriction.direct[0]
+        own, direct = (
+            surroundings.space.part(self.restriction.coordinate),
+            self.restriction.direct[0],
+        )
         self.is_integer = bool(direct and own.integer[0])
         self.is_bounded = bool(direct and own.bounded[0])
         self.limits = self.restriction.quantities.limits[0]
@@ -122,9 +125,15 @@ class _Search:
         below, above = self.miss[i].T
         share = np.where(np.isfinite(above), below / (below + above), 0.5)
         # At an edge of the support, the likelihood may be zero however short the step.
-        untried = np.isinf(above) & (self.profile.fates[self.series[i]] == Fate.WALL) & (self.root[i] < 1e-4)
+        untried = (
+            np.isinf(above)
+            & (self.profile.fates[self.series[i]] == Fate.WALL)
+            & (self.root[i] < 1e-4)
+        )
         share = np.where(untried & (self.last_side[i] == 1), 1e-9, share)
-        gap = np.where(np.isnan(self.outer[i]), self.step[i], share * np.abs(self.outer[i] - self.inner[i]))
+        gap = np.where(
+            np.isnan(self.outer[i]), self.step[i], share * np.abs(self.outer[i] - self.inner[i])
+        )
         if self.profile.is_integer:
             gap = np.fmin(np.maximum(np.round(gap), 1), np.abs(self.outer[i] - self.inner[i]) - 1)
             return np.clip(self.inner[i] + self.side[i] * gap, *self.profile.limits)
@@ -165,7 +174,9 @@ class _Search:
     def _is_far(self, i: Array) -> Array:
         distance = self.side[i] * (self.inner[i] - self.origin[i])
         if self.profile.is_integer:
-            return np.isin(self.inner[i], self.profile.limits) | (distance > 1e7 * np.maximum(np.abs(self.origin[i]), 1))
+            return np.isin(self.inner[i], self.profile.limits) | (
+                distance > 1e7 * np.maximum(np.abs(self.origin[i]), 1)
+            )
         return distance > (40 if self.profile.is_bounded else _FARTHEST * self.scale[i])
 
     def _run_off(self, i: Array) -> None:
@@ -176,12 +187,20 @@ class _Search:
         self.value[i] = np.where(endless, self.side[i] * np.inf, stopped)
 
     def _has_closed(self, i: Array) -> Array:
-        least = 1.0 if self.profile.is_integer else 1e-8 * self.scale[i] + 4 * np.spacing(np.abs(self.inner[i]))
+        least = (
+            1.0
+            if self.profile.is_integer
+            else 1e-8 * self.scale[i] + 4 * np.spacing(np.abs(self.inner[i]))
+        )
         width = np.abs(self.outer[i] - self.inner[i])
         closed, is_drop = width <= least, np.isfinite(self.miss[i, 1])
         # A refit from afar may have missed its maximum, so an apparent jump is tried from nearby.
         again = closed & is_drop & ~self.rechecked[i]
-        self.step[i[again]], self.outer[i[again]], self.rechecked[i[again]] = width[again], np.nan, True
+        self.step[i[again]], self.outer[i[again]], self.rechecked[i[again]] = (
+            width[again],
+            np.nan,
+            True,
+        )
         self.rechecked[i[~closed & np.isnan(self.outer[i])]] = False
         self.crossed[i[closed & is_drop]] = True
         return closed & ~again

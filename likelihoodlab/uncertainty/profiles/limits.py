@@ -73,7 +73,9 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
     if len(merged) == 1:
         return []
     spans = ", ".join(f"[{low:.6g}, {high:.6g}]" for low, high in merged)
-    return [f"The confidence set of {label} is in {len(merged)} pieces: {spans}. The interval spans them all."]
+    return [
+        f"The confidence set of {label} is in {len(merged)} pieces: {spans}. The interval spans them all."
+    ]
 
 
 def explain_gaps(fit: Fit, limits: Array) -> list[str]:
@@ -81,7 +83,10 @@ def explain_gaps(fit: Fit, limits: Array) -> list[str]:
     stands = fit.solution.stands[:, None]
     worst = np.broadcast_to(fit.solution.fate.max(axis=1, keepdims=True), limits.shape[:2])
     notes = reasons(fit.layout, worst, worst >= Fate.COLLAPSED, "interval", {})
-    overtaken, unbounded = np.isnan(limits).any(axis=2) & stands, fit.solution.spike.any(axis=1)[:, None]
+    overtaken, unbounded = (
+        np.isnan(limits).any(axis=2) & stands,
+        fit.solution.spike.any(axis=1)[:, None],
+    )
     if (overtaken & unbounded).any():
         notes.append(
             f"{named(fit.layout, overtaken & unbounded)}: an end is NaN, because the profile runs "

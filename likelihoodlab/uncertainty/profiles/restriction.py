@@ -118,7 +118,11 @@ class Restriction:
         if self.direct.all() and set(names) <= likelihood.parameters.blocks.keys():
             known = closed_form(likelihood, dict(zip(names, self.value_at(target).T, strict=True)))
             if (done := known.stands).any():
-                tops.x[done], tops.value[done], rest = known.anchor[done], known.value[done], rest[~done]
+                tops.x[done], tops.value[done], rest = (
+                    known.anchor[done],
+                    known.value[done],
+                    rest[~done],
+                )
         if rest.size:
             problem = likelihood.problem.take(rest).holding(self.held[None])
             found = self._climb(problem, series[rest], target[rest], np.stack(starts, axis=1)[rest])
@@ -130,7 +134,9 @@ class Restriction:
         starts = self.space.confine(starts)
         stages = [problem]
         if not self.direct.all():
-            stages = [self._tethered(problem, series, target, starts[:, -1], s) for s in (0.1, 1e-3)]
+            stages = [
+                self._tethered(problem, series, target, starts[:, -1], s) for s in (0.1, 1e-3)
+            ]
         best = np.zeros(len(target), int)
         if starts.shape[1] > 1:
             best = np.argmax(stages[0].values_around(starts)[0], axis=1)
@@ -138,7 +144,9 @@ class Restriction:
         tops = self._through(stages, series, start)
         inside = np.where(self.held, start, self.surroundings.off_plateaus(start, series))
         if (which := np.flatnonzero(np.any(inside != start, axis=1))).size:
-            again = self._through([stage.take(which) for stage in stages], series[which], inside[which])
+            again = self._through(
+                [stage.take(which) for stage in stages], series[which], inside[which]
+            )
             better = np.isfinite(again.value) & (again.value > tops.value[which] + 1e-9)
             for field, other in zip(tops, again, strict=True):
                 field[which[better]] = other[better]
@@ -151,7 +159,9 @@ class Restriction:
         for j in self.coordinate if root is not None else ():
             assert root is not None
             unit = root[:, j] / np.linalg.norm(root[:, j], axis=1, keepdims=True)
-            root = (root - root @ unit[:, :, None] * unit[:, None, :]) * (np.arange(x.shape[1]) != j)[:, None]
+            root = (root - root @ unit[:, :, None] * unit[:, None, :]) * (
+                np.arange(x.shape[1]) != j
+            )[:, None]
         for stage in stages:
             tops = Tops(*summit(stage, x, root))
             x = tops.x

@@ -83,7 +83,9 @@ class Bootstrap(Printed):
     @property
     def name(self) -> str:
         plan = self.plan
-        kinds = ["stratified"] * (plan.strata is not None) + ["cluster"] * (plan.clusters is not None)
+        kinds = ["stratified"] * (plan.strata is not None) + ["cluster"] * (
+            plan.clusters is not None
+        )
         return f"{' '.join(kinds) or plan.method} bootstrap"
 
     def select(self, var_names: Any) -> "Bootstrap":
@@ -154,7 +156,9 @@ class Bootstrap(Printed):
                 withheld &= (fates != Fate.FLAT) | np.isnan(asymptotic_spread(fit).errors.values)
             notes = reasons(self.layout, fates, withheld, figure, _REMEDIES)
         if (failing := ~withheld & (np.isnan(self.values).mean(axis=0) > 0.5)).any():
-            notes.append(f"{named(self.layout, failing)}: no {figure}, because most replicates failed.")
+            notes.append(
+                f"{named(self.layout, failing)}: no {figure}, because most replicates failed."
+            )
         return withheld | failing, notes
 
     @property
@@ -176,7 +180,11 @@ class Bootstrap(Printed):
         statuses = f"Replicates: {count_statuses(self.refits.statuses)}."
         if self.layout.series.ndim:
             return Table.of_series(f"{title}: errors", self.layout, errors.values, statuses)
-        columns = {"estimate": self.source.values[0], "bias": self.biases[0], "se": errors.values[0]}
+        columns = {
+            "estimate": self.source.values[0],
+            "bias": self.biases[0],
+            "se": errors.values[0],
+        }
         return Table(title, self.layout.labels, columns, [statuses, *errors.notes])
 
 
@@ -229,7 +237,9 @@ def bootstrap(
         if executor is not None:
             raise ModelError("A lazy result runs on Dask's scheduler. Leave `executor` out.")
         labels = {"clusters": clusters, "strata": strata, "block_length": block_length}
-        return result.map(bootstrap, draws=draws, method=method, random_seed=seed, progressbar=False, **labels)
+        return result.map(
+            bootstrap, draws=draws, method=method, random_seed=seed, progressbar=False, **labels
+        )
     require(result, Fit | Estimate, "`bootstrap`")
     check_choice("method", method, METHODS)
     check_count("draws", draws, 2)
@@ -280,13 +290,17 @@ def usable_series(result: Point) -> Array:
     return np.flatnonzero(result.statuses != Status.NO_DATA)
 
 
-def run_plan(result: Point, plan: Plan, progressbar: bool = False, executor: Any = None) -> Bootstrap:
+def run_plan(
+    result: Point, plan: Plan, progressbar: bool = False, executor: Any = None
+) -> Bootstrap:
     count, size = result.values.shape
     size += 3 * result.n_parameters if isinstance(result, Fit) else size
     check_memory(f"A bootstrap of {plan.draws:,} draws", plan.draws * count * (16.0 * size + 60))
     refits, job = Refits.blank(result, (plan.draws, count)), _Job(result, plan)
     tasks = [(i, chunk) for i in usable_series(result) for chunk in job.resampler(i).chunks]
-    outcomes = run_all(job, tasks, description="Bootstrap", progressbar=progressbar, executor=executor)
+    outcomes = run_all(
+        job, tasks, description="Bootstrap", progressbar=progressbar, executor=executor
+    )
     for (i, chunk), parts in zip(tasks, outcomes, strict=True):
         first = chunk.start
         for part in parts:

@@ -25,7 +25,9 @@ def influences(result: Point) -> Array:
 
 def serial_correlation(result: Point) -> float | None:
     """The strongest correlation between neighbouring rows, if it is clearly not chance."""
-    if row_weights(result).max() > 1 or (isinstance(result, Fit) and not result.likelihood.in_order):
+    if row_weights(result).max() > 1 or (
+        isinstance(result, Fit) and not result.likelihood.in_order
+    ):
         return None
     columns = influences(result)
     products = columns[1:] * columns[:-1]

@@ -135,7 +135,9 @@ class Jackknife(Printed):
         errors = self.spread.errors
         bias = self.layout.entries(self.bias)[0]
         columns = {"estimate": self.source.values[0], "bias": bias, "se": errors.values[0]}
-        return Table(f"Jackknife, {len(self.values)} refits", self.layout.labels, columns, errors.notes)
+        return Table(
+            f"Jackknife, {len(self.values)} refits", self.layout.labels, columns, errors.notes
+        )
 
 
 def jackknife(
@@ -169,8 +171,12 @@ def leave_each_out(refitter: Refitter, units: Units, progressbar: bool = False) 
 
     def work(first: int) -> Refits:
         some = left_out[first : first + size]
-        weights = units.of_rows(units.multiples - (some[:, None] == np.arange(len(units.multiples))))
-        return refitter.refit(refitter.reweighted(weights) if isinstance(result, Fit) else repeated(weights))
+        weights = units.of_rows(
+            units.multiples - (some[:, None] == np.arange(len(units.multiples)))
+        )
+        return refitter.refit(
+            refitter.reweighted(weights) if isinstance(result, Fit) else repeated(weights)
+        )
 
     refits, firsts = Refits.blank(result, left_out.shape), range(0, len(left_out), size)
     outcomes = run_all(work, firsts, description="Jackknife", progressbar=progressbar)

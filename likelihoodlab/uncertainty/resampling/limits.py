@@ -34,9 +34,17 @@ _Rule = Callable[[Array], Array]
 
 def default_method(boot: Bootstrap) -> str:
     source = boot.source
-    if isinstance(source, Fit) and boot.method == "parametric" and source.solution.has(Fate.WALL).any():
+    if (
+        isinstance(source, Fit)
+        and boot.method == "parametric"
+        and source.solution.has(Fate.WALL).any()
+    ):
         return "basic"
-    smooth = source.estimator.is_smooth if isinstance(source, Estimate) else not source.solution.fate.any()
+    smooth = (
+        source.estimator.is_smooth
+        if isinstance(source, Estimate)
+        else not source.solution.fate.any()
+    )
     plain = boot.method != "block" and not boot.layout.series.ndim
     return "bca" if smooth and plain and np.isfinite(boot.values).all() else "percentile"
 
@@ -62,7 +70,9 @@ def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Figur
             "are infinite, undefined or all on one side. Use the percentile interval."
         )
     if boot.plan.draws * tails[tails > 0].min() < 2 and method != "normal":
-        notes.append(f"{boot.plan.draws} draws are too few for this level, so the interval is too short.")
+        notes.append(
+            f"{boot.plan.draws} draws are too few for this level, so the interval is too short."
+        )
     limits[withheld | failed] = np.nan
     return Figures.by(method, limits, notes + boot.gaps, mc_error)
 
@@ -84,13 +94,17 @@ def _percentile(boot: Bootstrap, levels: Array) -> _Rule:
 
 
 def _basic(boot: Bootstrap, levels: Array) -> _Rule:
-    return lambda some: 2 * boot.source.values[:, :, None] - quantiles(boot.values[some], 1 - levels)
+    return lambda some: (
+        2 * boot.source.values[:, :, None] - quantiles(boot.values[some], 1 - levels)
+    )
 
 
 def _normal(boot: Bootstrap, levels: Array) -> _Rule:
     def rule(some: Array) -> Array:
         centre = 2 * boot.source.values - np.nanmean(boot.values[some], axis=0)
-        return centre[..., None] + np.nanstd(boot.values[some], axis=0, ddof=1)[..., None] * ndtri(levels)
+        return centre[..., None] + np.nanstd(boot.values[some], axis=0, ddof=1)[..., None] * ndtri(
+            levels
+        )
 
     return rule
 
@@ -101,7 +115,9 @@ def _bca(boot: Bootstrap, levels: Array) -> _Rule:
     # A refit that equals the estimate is found only to the solver's tolerance.
     width = np.diff(quantiles(boot.values, np.array([0.16, 0.84])))[..., 0]
     slack = finite(width) * (1e-4 if isinstance(boot.source, Fit) else 1e-12)
-    below = (1 - np.sign(np.where(np.abs(boot.values - estimate) <= slack, 0, boot.values - estimate))) / 2
+    below = (
+        1 - np.sign(np.where(np.abs(boot.values - estimate) <= slack, 0, boot.values - estimate))
+    ) / 2
 
     def rule(some: Array) -> Array:
         bias = ndtri(np.nanmean(below[some], axis=0))[..., None]
@@ -123,7 +139,9 @@ def _studentized(boot: Bootstrap, levels: Array) -> _Rule:
 _RULES = dict(zip(METHODS, (_percentile, _basic, _normal, _bca, _studentized), strict=True))
 
 
-def _per_series(boot: Bootstrap, function: Callable[[Resampler], Array], shape: tuple[int, ...]) -> Array:
+def _per_series(
+    boot: Bootstrap, function: Callable[[Resampler], Array], shape: tuple[int, ...]
+) -> Array:
     found = np.full(shape, np.nan)
     for i in usable_series(boot.source):
         found[i] = function(Resampler(boot.plan, boot.source, i))
@@ -134,8 +152,13 @@ def _acceleration(resampler: Resampler) -> Array:
     result = resampler.result
     if isinstance(result, Fit) and not resampler.plan.resamples_rows:
         # A sixth of the skewness of the score in the least favourable direction (Efron 1987).
-        x, (root, _) = result.solution.anchor, covariance_factor(result, default_information(result))
-        direction = gradients(result.quantities, x, np.linalg.norm(root, axis=2))[0] @ root[0] @ root[0].T
+        x, (root, _) = (
+            result.solution.anchor,
+            covariance_factor(result, default_information(result)),
+        )
+        direction = (
+            gradients(result.quantities, x, np.linalg.norm(root, axis=2))[0] @ root[0] @ root[0].T
+        )
         batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
         scores = np.concatenate([b.problem.gradients(np.tile(x, (len(b), 1)))[1] for b in batches])
         with warnings.catch_warnings(action="ignore"):
@@ -168,7 +191,9 @@ def _errors(resampler: Resampler) -> Array:
         method = "sandwich"
     errors = [asymptotic_spread(result, method).errors.values]
     for batch in batches:
-        errors.append(asymptotic_spread(result.with_batch(batch, refitter.solve(batch)), method).errors.values)
+        errors.append(
+            asymptotic_spread(result.with_batch(batch, refitter.solve(batch)), method).errors.values
+        )
     return np.concatenate(errors)
 
 
@@ -179,7 +204,11 @@ def _estimate_errors(result: Estimate, index: Array) -> Array:
     # With no formula, a small bootstrap within each replicate gives its error.
     rng = np.random.default_rng(0)
     for i, rows in enumerate(index):
-        inner = rng.choice(rows[rows >= 0], (_INNER_DRAWS * (20 if len(index) == 1 else 1), np.sum(rows >= 0)))
-        answers = result.estimator.near(apply_to_rows(result.estimator, result.data, inner)[0], result.answers)
+        inner = rng.choice(
+            rows[rows >= 0], (_INNER_DRAWS * (20 if len(index) == 1 else 1), np.sum(rows >= 0))
+        )
+        answers = result.estimator.near(
+            apply_to_rows(result.estimator, result.data, inner)[0], result.answers
+        )
         errors[i] = result.entries(answers).std(axis=0, ddof=1)
     return errors

@@ -47,7 +47,9 @@ class Resampler:
         self._number = int(result.layout.series.values.flat[series])
         self.refitter = Refitter(self.result)
         counts = row_weights(self.result)[0]
-        is_table = plan.resamples_rows or (isinstance(result, Fit) and result.likelihood.is_discrete)
+        is_table = plan.resamples_rows or (
+            isinstance(result, Fit) and result.likelihood.is_discrete
+        )
         width = len(counts) if is_table else max(len(counts), int(counts.sum()))
         width = max(width, self.result.n_parameters**2 if isinstance(self.result, Fit) else 1)
         self._stream = int(np.clip(2**19 // width, 1, _STREAM))
@@ -77,7 +79,9 @@ class Resampler:
         elif self.plan.resamples_rows:
             yield self.refitter.reweighted(np.concatenate(parts))
         else:
-            yield from (_joined(list(same)) for _, same in groupby(parts, lambda part: part.compiled))
+            yield from (
+                _joined(list(same)) for _, same in groupby(parts, lambda part: part.compiled)
+            )
 
     def _draw(self, rng: np.random.Generator) -> Any:
         result, count = self.result, self._stream

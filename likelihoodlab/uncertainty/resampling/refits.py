@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab.estimation.estimate import Estimate, apply_to_rows
-from likelihoodlab.estimation.maximise import closed_form
+from likelihoodlab.estimation.maximise import closed_form, maximise_each
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.neighbours import Origin
@@ -39,10 +39,10 @@ class Refits(NamedTuple):
 
 
 class Refitter:
-    """Refits one series of a result."""
+    """Refits one series of a result, which may hold true values and not a maximum."""
 
-    def __init__(self, result: Point) -> None:
-        self.result = result
+    def __init__(self, result: Point, at_maximum: bool = True) -> None:
+        self.result, self._at_maximum = result, at_maximum
 
     @cached_property
     def _origin(self) -> Origin:
@@ -63,7 +63,10 @@ class Refitter:
         solution = closed_form(batch, with_values=False)
         if (rest := np.flatnonzero(~solution.stands)).size:
             part = batch if len(rest) == len(batch) else batch.take(rest)
-            assign(solution, rest, self._origin.refit(part.problem, len(rest)))
+            if self._at_maximum:
+                assign(solution, rest, self._origin.refit(part.problem, len(rest)))
+            else:
+                assign(solution, rest, maximise_each(part, self._labelling.x[None]))
         return self._labelling.aligned(batch.problem, solution)
 
     def refit(self, batch: Likelihood | Array) -> Refits:
@@ -77,7 +80,9 @@ class Refitter:
         solution = self.solve(batch)
         solution.spike[:] = result.solution.spike
         # The limit of a collapse is a replicate, unless the fit itself steers clear of collapses.
-        failed = solution.has(Fate.UNKNOWN) | solution.has(Fate.COLLAPSED) & solution.spike.any(axis=1)
+        failed = solution.has(Fate.UNKNOWN) | solution.has(Fate.COLLAPSED) & solution.spike.any(
+            axis=1
+        )
         solution.x[failed] = solution.anchor[failed] = np.nan
         loose = (solution.fate == Fate.FLAT) & np.isnan(solution.ends[:, 0])
         loose &= result.solution.fate != Fate.FLAT
@@ -88,13 +93,17 @@ class Refitter:
 def entries(result: Point, refits: Refits) -> Array:
     """The result's entries for each refit, along a last axis. What a refit leaves open is NaN."""
     shape = refits.statuses.shape
-    flat = {name: array.reshape(-1, *array.shape[len(shape) :]) for name, array in refits.arrays.items()}
+    flat = {
+        name: array.reshape(-1, *array.shape[len(shape) :]) for name, array in refits.arrays.items()
+    }
     if isinstance(result, Estimate):
         return result.entries(flat).reshape(*shape, -1)
     quantities, x = result.quantities, flat["x"]
     values = quantities(x)
     # A function such as k p has a limit where its arguments have none.
-    unsettled = np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(axis=1, keepdims=True)
+    unsettled = (
+        np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(axis=1, keepdims=True)
+    )
     if (which := np.flatnonzero(unsettled.any(axis=1))).size:
         values[which] = np.where(unsettled[which], quantities(flat["anchor"][which]), values[which])
     if flat["loose"].any():

@@ -37,7 +37,9 @@ class Units:
     strata: list[Array]
 
     @classmethod
-    def of(cls, counts: Array, groups: Array, clusters: Array | None, strata: Array | None) -> "Units":
+    def of(
+        cls, counts: Array, groups: Array, clusters: Array | None, strata: Array | None
+    ) -> "Units":
         rows = np.flatnonzero(counts)
         strata = np.zeros(len(counts), int) if strata is None else strata
         if clusters is None:
@@ -47,7 +49,9 @@ class Units:
             if len(np.unique(units)) < len(units):
                 raise DataError("A cluster spans several `strata`. Give its rows one stratum.")
         order = np.argsort(stratum, kind="stable")
-        return cls(counts, clusters, np.split(units[order], 1 + np.flatnonzero(np.diff(stratum[order]))))
+        return cls(
+            counts, clusters, np.split(units[order], 1 + np.flatnonzero(np.diff(stratum[order])))
+        )
 
     @property
     def multiples(self) -> Array:

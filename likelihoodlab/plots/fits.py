@@ -1,0 +1,174 @@
+"""Plots of the data against the fitted model."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
+
+from likelihoodlab.arguments import Seed, check_count, check_probability, resolve_seed
+from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimators.ecdf import band_half_width
+from likelihoodlab.plots import style
+from likelihoodlab.uncertainty.fitted import Fitted
+
+
+def plot_fit(
+    fit: Fit, /, *, ci_prob: float = 0.95, draws: int = 199, random_seed: Seed = 0, ax: Any = None
+) -> Any:
+    """Four views of how well the model fits, as an array of axes. The model needs a CDF.
+
+    Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. For a
+    regression they are the quantile residuals against the fitted values and the rows, and their
+    Q-Q and P-P plots. Envelopes are pointwise, from `draws` simulated and refitted data sets.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> len(ll.plot_fit(ll.fit(ll.Normal(), [4.1, 5.2, 6.3, 4.4, 5.9])))
+    4
+    """
+    require(fit, Fit, "`plot_fit`")
+    fit.layout.require_one_series("`plot_fit`")
+    check_probability("ci_prob", ci_prob)
+    check_count("draws", draws, 19)
+    if not fit.solution.stands[0]:
+        axes = style.panels(ax, 1)
+        style.say(axes[0], fit.message)
+        return axes
+    fitted = Fitted(fit, resolve_seed(random_seed))
+    positions, ordered, envelope = fitted.order_statistics(ci_prob, draws)
+    axes = style.panels(ax, 4, columns=2, size=(4.2, 3.4))
+    if fitted.rows_are_alike:
+        name = style.plain(next(iter(fit.likelihood.observations())))
+        _draw_density(axes[0], fitted)
+        _draw_cdf(axes[1], fitted, ci_prob)
+        for panel in axes[:2]:
+            panel.set_xlabel(name)
+        scale, quantities = fitted.quantile, ("fitted quantile", "observed quantile")
+    else:
+        _draw_residuals(axes[:2], fitted)
+        scale, quantities = ndtri, ("normal quantile", "quantile residual")
+    band = f"{style.percent(ci_prob)} pointwise\nsimulated envelope"
+    views = [
+        (scale, quantities, "Q-Q"),
+        (np.asarray, ("fitted probability", "observed probability"), "P-P"),
+    ]
+    for panel, (to_axis, names, title) in zip(axes[2:], views, strict=True):
+        x = to_axis(positions)
+        if envelope is not None:
+            panel.fill_between(
+                x, *to_axis(envelope), color=style.colour(0), alpha=0.2, linewidth=0, label=band
+            )
+            panel.legend(fontsize="small", loc="upper left", frameon=False)
+        panel.plot(x, x, color=style.colour(1), linewidth=1)
+        panel.plot(x, to_axis(ordered), ".", color=style.colour(0), markersize=4)
+        randomised = fitted.is_discrete or fitted.is_censored.any()
+        panel.set(xlabel=names[0], ylabel=names[1] if title == "Q-Q" else "fitted CDF at the data")
+        panel.set_title(title + " (randomised)" * bool(randomised), fontsize="medium")
+    axes[3].set_xlabel("empirical probability")
+    return axes
+
+
+def _draw_density(ax: Any, fitted: Fitted) -> None:
+    values, mass = fitted.empirical()
+    seen = np.isfinite(values)
+    values, mass = values[seen], mass[seen]
+    if fitted.is_discrete and np.ptp(values) < 60:
+        grid = np.arange(max(values[0] - 1, min(values[0], 0)), values[-1] + 2)
+        ax.bar(values, mass, color=style.colour(0), alpha=0.45, label="data")
+        ax.plot(
+            grid,
+            fitted.cdf(grid) - fitted.cdf(grid - 1),
+            "o",
+            markersize=4,
+            color=style.colour(1),
+            label="fitted",
+        )
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    else:
+        edges = style.histogram_edges(
+            np.repeat(
+                fitted.values, np.ceil(fitted.counts / fitted.counts.min()).clip(1, 100).astype(int)
+            )
+        )
+        if fitted.is_censored.all():
+            edges = np.unique(np.concatenate([fitted.lower, fitted.upper]))
+            edges = edges[np.isfinite(edges)][:: 1 + len(edges) // 40]
+        # A mass at an upper bound belongs to the bin below it.
+        heights = np.histogram(np.nextafter(values, -np.inf), edges, weights=mass)[0] / np.diff(
+            edges
+        )
+        label = "data, adjusted for censoring" if fitted.is_censored.any() else "data"
+        ax.stairs(heights, edges, fill=True, color=style.colour(0), alpha=0.45, label=label)
+        cuts = np.linspace(*style.span([*edges, *values], 0.05), 400)
+        cuts = np.unique(np.round(cuts)) if fitted.is_discrete else cuts
+        grid, density = (cuts[1:] + cuts[:-1]) / 2, np.diff(fitted.cdf(cuts)) / np.diff(cuts)
+        ax.plot(grid, density, color=style.colour(1), label="fitted")
+        ax.set_ylim(0, 1.25 * max(heights.max(), min(np.nanmax(density), 2 * heights.max())))
+    grid = np.round(grid) if fitted.is_discrete else grid
+    for i, share in enumerate(fitted.components(grid)):
+        ax.plot(
+            grid,
+            share,
+            color=style.ink(),
+            linestyle="--",
+            linewidth=0.9,
+            label="components" * (i == 0),
+        )
+    ax.set_ylabel("probability" if fitted.is_discrete else "density")
+    ax.legend(fontsize="small", frameon=False)
+
+
+def _draw_cdf(ax: Any, fitted: Fitted, ci_prob: float) -> None:
+    values, mass = fitted.empirical()
+    left, right = style.span(fitted.values, 0.05)
+    x = np.concatenate([[left], values[np.isfinite(values)], [right]])
+    below = np.append(0, np.cumsum(mass[np.isfinite(values)]))
+    below = np.append(below, below[-1])
+    censored = fitted.is_censored.any()
+    ax.step(
+        x,
+        below,
+        where="post",
+        color=style.colour(0),
+        label="Kaplan-Meier/Turnbull" if censored else "empirical",
+    )
+    if not censored:
+        half = band_half_width(fitted.counts.sum(), ci_prob)
+        ends = np.clip([below - half, below + half], 0, 1)
+        ax.fill_between(
+            x,
+            *ends,
+            step="post",
+            color=style.colour(0),
+            alpha=0.2,
+            linewidth=0,
+            label=f"{style.percent(ci_prob)} DKW band",
+        )
+    grid = np.linspace(left, right, 600)
+    ax.plot(grid, fitted.cdf(grid), color=style.colour(1), label="fitted")
+    ax.set_ylabel("cumulative probability")
+    ax.legend(fontsize="small", frameon=False, loc="best")
+
+
+def _draw_residuals(axes: Any, fitted: Fitted) -> None:
+    residuals, centres = ndtri(fitted.uniform), fitted.centres()
+    if centres is None:
+        style.bars(
+            axes[0],
+            residuals,
+            style.histogram_edges(residuals),
+            fill=True,
+            alpha=0.45,
+            color=style.colour(0),
+        )
+        axes[0].set(xlabel="quantile residual", ylabel="density")
+    for panel, x, name in zip(
+        axes, (centres, np.arange(len(residuals))), ("fitted value", "row"), strict=True
+    ):
+        if x is not None:
+            panel.plot(x, residuals, ".", color=style.colour(0), markersize=4)
+            panel.axhline(0, color=style.colour(1), linewidth=1)
+            panel.set(xlabel=name, ylabel="quantile residual")

@@ -1,0 +1,195 @@
+"""Errors and intervals from several results and methods, as one long labelled table."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.printing import count_statuses
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.solvers.solution import Status
+from likelihoodlab.uncertainty.agreement import Column, disagreements
+from likelihoodlab.uncertainty.figures import Figures
+from likelihoodlab.uncertainty.intervals import (
+    ALL_METHODS,
+    Request,
+    limits_of,
+    requests_for,
+    tail_areas,
+)
+from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
+from likelihoodlab.uncertainty.resampling.dependence import serial_correlation
+from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
+from likelihoodlab.uncertainty.rows import Point
+from likelihoodlab.uncertainty.standard_errors import Result, errors_of
+
+
+class Record(NamedTuple):
+    result: Result
+    source: str
+    errors: Figures
+    limits: Figures
+
+    @property
+    def identity(self) -> int:
+        return _identity(self.result)
+
+
+def point_of(result: Result) -> Point:
+    return result.source if isinstance(result, Bootstrap | Jackknife) else result
+
+
+def _identity(result: Result) -> int:
+    """The same for a fit, what is derived from it and its replicates."""
+    point = point_of(result)
+    return id(point.solution if isinstance(point, Fit) else point.answers)
+
+
+def records_of(
+    results: Sequence[Result],
+    methods: str | Iterable[str] | None,
+    ci_prob: float,
+    var_names: str | Iterable[str] | None,
+    clusters: Any = None,
+) -> list[Record]:
+    if not results:
+        raise ModelError("Give at least one result, such as a fit or a bootstrap.")
+    for result in results:
+        require(result, Result, "A comparison")
+        if not result.layout.series.equals(results[0].layout.series):
+            raise ModelError("These results are for different series. Compare them one by one.")
+    base = Request(tail_areas(ci_prob), progressbar=True)
+    names = [methods] if isinstance(methods, str) else list(methods or ())
+    for name in names:
+        check_choice("methods", name, ALL_METHODS)
+        if not any(requests_for(result, [name], base) for result in results):
+            raise ModelError(f"`methods` names {name!r}, which applies to none of these results.")
+    if clusters is not None and "sandwich" not in names:
+        raise ModelError('`clusters` needs "sandwich" among the `methods`.')
+    records = []
+    for result, source in zip(_selected(results, var_names), _sources(results), strict=True):
+        if result is None:
+            continue
+        usual = ["wald", None] if isinstance(result, Fit) else [None]
+        for request in requests_for(result, names, base) or requests_for(result, usual, base):
+            if request.covariance == "sandwich":
+                request = request._replace(clusters=clusters)
+            errors = errors_of(result, request.covariance, request.clusters)
+            records.append(Record(result, source, errors, limits_of(result, request)))
+    return records
+
+
+def _selected(results: Sequence[Result], var_names: Any) -> list[Any]:
+    """Each result with those of the names that it has."""
+    if var_names is None:
+        return list(results)
+    kept: list[list[str]] = [[] for _ in results]
+    for name in [var_names] if isinstance(var_names, str) else list(var_names) or [""]:
+        errors = []
+        for result, own in zip(results, kept, strict=True):
+            try:
+                result.select([name])
+                own.append(name)
+            except ModelError as error:
+                errors.append(error)
+        if len(errors) == len(results):
+            raise errors[0]
+    return [result.select(own) if own else None for result, own in zip(results, kept, strict=True)]
+
+
+def _sources(results: Sequence[Result]) -> list[str]:
+    several = len({_identity(result) for result in results}) > 1
+    names: list[str] = []
+    for result in results:
+        point = point_of(result)
+        own = repr(point.estimator) if isinstance(point, Estimate) else "likelihood"
+        if several and hasattr(getattr(point, "likelihood", None), "model"):
+            own = f"{point.likelihood.model!r} fit"  # type: ignore[union-attr]
+        if result is not point:
+            kind = result.name if isinstance(result, Bootstrap) else "jackknife"
+            own = f"{kind} of {own}" if several and isinstance(point, Fit) else kind
+        names.append(own)
+    labels = [set(result.layout.labels) for result in results]
+    twins = [
+        sum(names[j] == name and bool(labels[j] & labels[i]) for j in range(i))
+        for i, name in enumerate(names)
+    ]
+    return [
+        f"{name} {count + 1}" if count else name for name, count in zip(names, twins, strict=True)
+    ]
+
+
+def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
+    """A `row` for each quantity, source and method. docs/saved-format.md describes it."""
+    order = list(
+        dict.fromkeys(label for record in records for label in record.result.layout.labels)
+    )
+    names, columns = [], []
+    for result, source, errors, limits in records:
+        point = point_of(result)
+        names += [
+            (label, source, m)
+            for label, m in zip(result.layout.labels, limits.methods, strict=True)
+        ]
+        noise = np.zeros(limits.values.shape) if limits.mc_error is None else limits.mc_error
+        columns.append(
+            {
+                "estimate": point.values,
+                "se": errors.values,
+                "lower": limits.values[..., 0],
+                "upper": limits.values[..., 1],
+                "mc_error": np.fmax(noise[..., 0], noise[..., 1]),
+                "status": np.broadcast_to(point.statuses[:, None], point.values.shape),
+            }
+        )
+    rank = {label: i for i, label in enumerate(order)}
+    rows = sorted(
+        {name: i for i, name in enumerate(names)}.values(), key=lambda i: (rank[names[i][0]], i)
+    )
+    series = records[0].result.layout.series
+    variables = {
+        key: (
+            (*series.dims, "row"),
+            np.hstack([c[key] for c in columns])[:, rows].reshape(*series.shape, -1),
+        )
+        for key in columns[0]
+    }
+    labels = {
+        key: ("row", [names[i][j] for i in rows])
+        for j, key in enumerate(("variable", "source", "method"))
+    }
+    attrs = {"ci_prob": ci_prob, "notes": "\n".join(dict.fromkeys(_notes(records)))}
+    return xr.Dataset(variables, {**series.coords, **labels}, attrs)
+
+
+def _notes(records: Sequence[Record]) -> list[str]:
+    notes = []
+    for identity in dict.fromkeys(record.identity for record in records):
+        own = [record for record in records if record.identity == identity]
+        point = point_of(own[0].result)
+        if np.any(point.statuses != Status.OK):
+            notes.append(point.message)
+        for result, source, errors, limits in own:
+            notes += errors.notes + limits.notes
+            if (
+                isinstance(result, Bootstrap)
+                and not np.isin(result.refits.statuses, point.statuses).all()
+            ):
+                notes.append(
+                    f"Replicates of the {source}: {count_statuses(result.refits.statuses)}."
+                )
+        if point.layout.series.ndim or (isinstance(point, Fit) and not point.solution.stands[0]):
+            continue
+        notes += disagreements(point, [Column(r.result, r.errors, r.limits) for r in own])
+        if (correlation := serial_correlation(point)) is not None:
+            notes.append(
+                f"Neighbouring rows are clearly related (correlation {correlation:.2f}). Unless "
+                "they are merely sorted, errors that assume independent rows are wrong: use "
+                '`bootstrap(..., method="block")`, or model the dependence.'
+            )
+    return notes

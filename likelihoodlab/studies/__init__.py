@@ -1,0 +1,1 @@
+"""Monte Carlo studies of estimators and intervals."""

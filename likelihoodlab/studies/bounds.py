@@ -1,0 +1,85 @@
+"""The Cramér-Rao bound."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.solvers.curvature import finite
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.studies.designs import designs_of
+from likelihoodlab.uncertainty.delta import asymptotic_spread
+from likelihoodlab.uncertainty.information import covariance_factor
+
+
+def cramer_rao(
+    model: Any,
+    /,
+    *,
+    n: int | None = None,
+    true_values: Mapping[str, Any] | None = None,
+    **functions: Callable[..., Any],
+) -> xr.Dataset:
+    """The least variance that an unbiased estimator of each parameter can have.
+
+    `model`, `n` and `true_values` are as for `monte_carlo`. For a fully given model object, every
+    parameter counts as unknown. Named functions of the parameters, as for `derive`, get bounds
+    too. A model that is not regular is refused: one with a whole-number parameter, a support that
+    moves with a parameter, or a true value on a boundary.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> bound = ll.cramer_rao(ll.Exponential(lam=2), n=100, mean=lambda lam: 1 / lam)
+    >>> round(float(bound["lam"]), 6), round(float(bound["mean"]), 6)
+    (0.04, 0.0025)
+    """
+    if np.ndim(n):
+        raise ModelError("`n` must be one sample size. The bound falls as 1 / n.")
+    [design] = designs_of(model, n, true_values)
+    truth = design.at_truth.adding(functions)
+    if reason := why_not_regular(truth):
+        raise ModelError(
+            f"The Cramér-Rao bound does not hold, because {reason}. Use `monte_carlo`."
+        )
+    return truth.layout.dataset(variance_bounds(truth), method="cramer_rao", n=design.n)
+
+
+def variance_bounds(truth: Fit) -> Array:
+    return asymptotic_spread(truth, "expected").errors.values ** 2
+
+
+@np.errstate(all="ignore")
+def why_not_regular(truth: Fit) -> str | None:
+    likelihood, x = truth.likelihood, truth.solution.anchor
+    if likelihood.parameters.space.integer.any():
+        return "a parameter takes whole numbers only"
+    if not np.isfinite(truth.solution.x).all() or truth.fates.max() >= Fate.INTEGER:
+        return "the true value is on a boundary or is not identified"
+    root = covariance_factor(truth, "expected")[0]
+    if (rule := likelihood.quadrature(x[0])) is None:
+        scores = _scores(likelihood.simulate(x[0], np.random.default_rng(0), 400), x, root)
+        mean, variance, allowed = scores.mean(axis=0), scores.var(axis=0), 0.3
+    else:
+        found = [batch.problem.local(*_spread(batch, x, root)) for batch in rule]
+        mean = sum(finite(local.gradient).sum(axis=0) for local in found)
+        variance = np.diag(sum(finite(local.outer).sum(axis=0) for local in found))
+        allowed = 1e-2 * np.sqrt(likelihood.n_obs[0])
+    # The bound rests on the score having mean zero, which a moving edge spoils.
+    if np.any(np.abs(mean) > allowed):
+        return "the support of the data depends on a parameter"
+    if np.any(variance < 0.5):
+        return "the information is singular: a parameter moves only the support, or nothing"
+    return None
+
+
+def _spread(batch: Any, x: Array, root: Array) -> tuple[Array, Array]:
+    return np.repeat(x, len(batch), axis=0), np.repeat(root, len(batch), axis=0)
+
+
+def _scores(batch: Any, x: Array, root: Array) -> Array:
+    return finite(batch.problem.local(*_spread(batch, x, root)).gradient)

@@ -1,0 +1,104 @@
+"""The truth that a study simulates from: a given model object, a fit, or a PyMC model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.arguments import check_count
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit import pymc_likelihood, pymc_model
+from likelihoodlab.estimation.maximise import coordinates_of
+from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.symmetry import least_costly, on_coordinates
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.likelihood import FamilyLikelihood, likelihood_of
+from likelihoodlab.models.observations import read_observations
+from likelihoodlab.solvers.solution import Solution
+from likelihoodlab.uncertainty.hypotheses import require_maximum
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """One sample size. Either `distribution` gives plain samples, or `source` gives data sets."""
+
+    n: int
+    distribution: Family | None = None
+    # The model that "mle" fits to plain samples.
+    model: Family | None = None
+    source: Fit | None = None
+
+    @cached_property
+    def at_truth(self) -> Fit:
+        """The model of "mle" with its true values in the place of an estimate."""
+        if self.source is not None and self.distribution is None:
+            return self.source
+        assert self.model is not None
+        truth = self.with_model(self.model)
+        derived = {} if self.source is None else self.source.quantities.derived
+        return truth.adding({name: one.function for name, one in derived.items()})
+
+    def with_model(self, model: Family) -> Fit:
+        """`at_truth` for a model object of the same family as the distribution."""
+        assert self.distribution is not None
+        by_row = any(np.ndim(v) and not model.ranges[k].simplex for k, v in model.given.items())
+        rows = self.n if by_row else 32
+        observed = read_observations(model, self.distribution.simulate(rows, random_seed=0))
+        likelihood = likelihood_of(
+            model, replace(observed, weights=observed.weights * self.n / rows)
+        )
+        x = likelihood.parameters.coordinates(self.distribution.given)[None]
+        maps = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
+        return _placed(likelihood, least_costly(x, maps, likelihood.disorder))
+
+
+def _placed(likelihood: Any, x: Any) -> Fit:
+    solution = Solution.at(x, np.zeros(1))
+    solution.anchor[:] = np.where(np.isinf(x), 50 * np.sign(x), x)
+    return Fit.of(likelihood, Quantities.of(likelihood), solution)
+
+
+def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> list[Design]:
+    sizes = [] if n is None else list(n) if np.ndim(n) else [n]
+    for size in sizes:
+        check_count("n", size, 1)
+    sizes = sorted(set(map(int, sizes)))
+    if true_values is not None and isinstance(model, Family | Fit):
+        raise ModelError("`true_values` is for a PyMC model. This model holds its own values.")
+    if isinstance(model, Family):
+        model.require_given()
+        by_row = {
+            k: len(v) for k, v in model.given.items() if np.ndim(v) and not model.ranges[k].simplex
+        }
+        sizes = sizes or list(by_row.values())[:1]
+        if not sizes:
+            raise ModelError("`n` is missing. Give a sample size, or a list of them.")
+        if by_row and {*sizes, *by_row.values()} != {sizes[0]}:
+            raise ModelError(f"`n` must equal the length of the parameters given by row, {by_row}.")
+        free = model.at(**{name: None for name in model.ranges if name not in {*by_row, "width"}})
+        return [Design(size, model, free) for size in sizes]
+    if isinstance(model, Fit):
+        require_maximum(model, "A study")
+        source = model
+    else:
+        likelihood = pymc_likelihood(pymc_model(model))
+        x = coordinates_of(likelihood, true_values or {}, "true_values")
+        if np.isnan(x).any():
+            raise ModelError(
+                f"`true_values` must give each of {list(likelihood.parameters.blocks)}."
+            )
+        source = _placed(likelihood, x[None])
+    own = source.likelihood
+    if isinstance(own, FamilyLikelihood) and own.rows_are_alike and own.observed.is_complete:
+        return [
+            Design(size, source.distribution, own.model, source) for size in sizes or [source.n_obs]
+        ]
+    if sizes not in ([], [source.n_obs]):
+        raise ModelError(
+            f"The covariates or censoring of this model fix its size at {source.n_obs} rows. Leave "
+            "`n` out, and build a model for each size."
+        )
+    return [Design(source.n_obs, source=source)]

@@ -1,0 +1,183 @@
+"""The estimators in a study: how each is applied, what it aims at, and how well it could do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.estimate import as_estimator, estimate_each
+from likelihoodlab.estimation.maximise import maximise_each
+from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimators.base import Estimator, even_sample
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.likelihood import likelihood_of
+from likelihoodlab.models.observations import read_observations
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.studies.bounds import variance_bounds, why_not_regular
+from likelihoodlab.studies.designs import Design
+from likelihoodlab.uncertainty.delta import gradients
+from likelihoodlab.uncertainty.information import covariance_factor
+from likelihoodlab.uncertainty.resampling.refits import Refitter
+from likelihoodlab.uncertainty.rows import Point
+
+
+class Aim(NamedTuple):
+    """For each entry: its true value, its bound, and its slope in the true parameters if known."""
+
+    truth: Array
+    bound: Array
+    slopes: Array | None = None
+
+
+def entrants_of(estimators: Any) -> dict[str | None, Any] | list[Any]:
+    """A list of the estimators, or a dict if the user named them."""
+
+    def checked(one: Any) -> Any:
+        if isinstance(one, str) and one != "mle":
+            raise ModelError(f'`estimators` names {one!r}. The only one known by name is "mle".')
+        return one if isinstance(one, str | Family) else as_estimator(one)
+
+    if isinstance(estimators, Mapping) and estimators:
+        return {name: checked(one) for name, one in estimators.items()}
+    several = estimators if isinstance(estimators, list | tuple | Mapping) else [estimators]
+    if not several:
+        raise ModelError('`estimators` is empty. Give "mle", model objects or `ll.estimators`.')
+    return [checked(one) for one in several]
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """One estimator at one sample size: "mle", the MLE of a model object, or an `Estimator`."""
+
+    method: str | Family | Estimator
+    design: Design
+
+    @property
+    def model(self) -> Family | None:
+        return self.method if isinstance(self.method, Family) else self.design.model
+
+    @cached_property
+    def _refitter(self) -> Refitter:
+        return Refitter(self.design.at_truth, at_maximum=False)
+
+    def apply(self, drawn: Array | Likelihood, numbers: Array, size: int | None = None) -> Point:
+        """The estimates from a batch of samples, as a result with one series for each."""
+        series = xr.DataArray(numbers, dims="series")
+        if isinstance(drawn, Likelihood):
+            if self.method == "mle":
+                batch = self.design.at_truth.with_batch(drawn, self._refitter.solve(drawn))
+                layout = replace(batch.layout, series=series)
+                return replace(batch, quantities=replace(batch.quantities, layout=layout))
+            drawn = _plain_samples(drawn)
+        if isinstance(self.method, Estimator):
+            return estimate_each(self.method, drawn, np.ones(drawn.shape, bool), series)
+        assert self.model is not None
+        result = _fit_each(self.model, drawn, series, size, self._start)
+        derived = self.design.at_truth.quantities.derived if self.method == "mle" else {}
+        return result.adding({name: one.function for name, one in derived.items()})
+
+    @cached_property
+    def _own_truth(self) -> Fit | None:
+        """The estimator's model at the true values, if the truth is a member of it."""
+        truth, model = self.design.distribution, self.method
+        if model == "mle":
+            return self.design.at_truth
+        if truth is None or not isinstance(model, Family) or model.kind != truth.kind:
+            return None
+        right = all(np.allclose(value, truth.given[name]) for name, value in model.given.items())
+        return self.design.with_model(model) if right else None
+
+    @property
+    def _start(self) -> Array | None:
+        """The truth helps only a model that has no starts of its own."""
+        truth = self._own_truth
+        return truth.solution.anchor if truth and truth.likelihood.starts() is None else None
+
+    @np.errstate(all="ignore")
+    def aim(self, example: Point) -> Aim:
+        design, unknown = self.design, np.full(example.layout.size, np.nan)
+        if (own := self._own_truth) is not None:
+            bound = unknown if why_not_regular(own) else variance_bounds(own)[0]
+            slopes = None
+            if design.distribution is not None and own.likelihood.rows_are_alike:
+                blocks = design.at_truth.likelihood.parameters.blocks
+                labels = design.at_truth.quantities.select(blocks)
+                x = design.at_truth.solution.anchor
+                every = dict(zip(labels.layout.labels, gradients(labels, x, 0 * x)[0], strict=True))
+                slopes = np.array([every.get(label, np.nan * x[0]) for label in own.layout.labels])
+            return Aim(own.values[0], bound, slopes)
+        if design.distribution is None:
+            return Aim(unknown, unknown)
+        if not design.at_truth.likelihood.rows_are_alike:
+            # Rows with their own scales still share a centre, which a location estimator finds.
+            first = {k: np.ravel(v)[0] for k, v in design.distribution.given.items()}
+            centre = self._population(design.distribution.at(**first), example)
+            same = np.isclose(centre, design.at_truth.values[0, 0])
+            regular = design.at_truth.layout.size == 1 and not why_not_regular(design.at_truth)
+            bound = variance_bounds(design.at_truth)[0, 0] if regular else np.nan
+            return Aim(np.where(same, centre, np.nan), np.where(same, bound, np.nan))
+        value, truth = self._population(design.distribution, example), design.at_truth
+        if why_not_regular(truth):
+            return Aim(value, unknown)
+        root, x = covariance_factor(truth, "expected")[0][0], truth.solution.anchor[0]
+        steps = 1e-3 * np.minimum(
+            np.linalg.norm(root, axis=1) * np.sqrt(design.n),
+            np.where(truth.problem.space.bounded, 1, np.inf),
+        )
+        moved = [
+            [
+                self._population(
+                    design.distribution.at(**truth.likelihood.parameters.values(x + side * move)),
+                    example,
+                )
+                for move in np.diag(steps)
+            ]
+            for side in (-1, 1)
+        ]
+        slopes = ((np.array(moved[1]) - moved[0]) / (2 * steps[:, None])).T
+        # A quantile of counts moves in jumps, and has no bound.
+        bound = np.sum((slopes @ root) ** 2, axis=1)
+        return Aim(value, np.where(bound > 0, bound, np.nan), slopes)
+
+    def _population(self, distribution: Family, example: Point) -> Array:
+        if isinstance(self.method, Estimator):
+            try:
+                answers = self.method.population(distribution)
+            except ModelError:
+                answers = Estimator.population(self.method, distribution)
+            return np.hstack([np.ravel(answers[name]) for name in example.layout.shapes])
+        assert self.model is not None
+        if not example.likelihood.rows_are_alike:  # type: ignore[union-attr]
+            return np.full(example.layout.size, np.nan)
+        # The pseudo-true value: the fit of this model to the whole distribution.
+        whole = even_sample(distribution, 4000)[None]
+        return _fit_each(self.model, whole, xr.DataArray([0], dims="series")).values[0]
+
+
+def _fit_each(
+    model: Family,
+    samples: Array,
+    series: xr.DataArray,
+    size: int | None = None,
+    start: Array | None = None,
+) -> Fit:
+    observed = read_observations(model, xr.DataArray(samples, dims=("series", "row")), dim="row")
+    likelihood = likelihood_of(model, observed, size)
+    return Fit.of(
+        likelihood, Quantities.of(likelihood, series=series), maximise_each(likelihood, start)
+    )
+
+
+def _plain_samples(batch: Likelihood) -> Array:
+    columns = list(batch.observations().values())
+    if len(columns) != 1 or columns[0].ndim != 2 or batch.weights.max() > 1:
+        raise ModelError(
+            'Only "mle" applies here: other estimators need one complete column of data.'
+        )
+    return columns[0][:, ~np.isnan(columns[0][0])].astype(float)

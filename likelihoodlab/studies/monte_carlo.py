@@ -1,0 +1,302 @@
+"""`monte_carlo`: apply several estimators and intervals to the same simulated samples."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.arguments import Seed, check_choice, check_count, check_names, resolve_seed
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.models.family import Family
+from likelihoodlab.running import SentOnce, check_executor, check_memory, run_all
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.studies import performance
+from likelihoodlab.studies.designs import Design, designs_of
+from likelihoodlab.studies.entrants import Aim, Entrant, entrants_of
+from likelihoodlab.studies.study import Study
+from likelihoodlab.uncertainty.intervals import (
+    ALL_METHODS,
+    Request,
+    limits_of,
+    requests_for,
+    tail_areas,
+)
+from likelihoodlab.uncertainty.resampling import limits as resampled
+from likelihoodlab.uncertainty.resampling.bootstrap import run_plan
+from likelihoodlab.uncertainty.resampling.plan import Plan
+from likelihoodlab.uncertainty.rows import Point
+
+_ENTRIES_AT_ONCE = 2**17
+
+
+def monte_carlo(
+    model: Any,
+    /,
+    *,
+    n: int | Iterable[int] | None = None,
+    estimators: Any = "mle",
+    intervals: str | Iterable[str] = (),
+    draws: int = 2000,
+    ci_prob: float = 0.95,
+    interval_draws: int = 999,
+    true_values: Mapping[str, Any] | None = None,
+    targets: Mapping[str, float] | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    executor: Any = None,
+) -> Study:
+    """Judge estimators and intervals by simulating from a known truth.
+
+    Each estimator is judged against what it gives for the whole distribution: a median against
+    the true median, and the MLE of a wrong model against its pseudo-true value.
+
+    Parameters
+    ----------
+    model : model object, Fit or pm.Model
+        A model object with every parameter given, a fit, or a PyMC model with `true_values`.
+    n : int or list of int
+        Sample sizes. A model with covariates or censoring keeps its own.
+    estimators : list or dict
+        "mle" for maximum likelihood in the true model, a model object for maximum likelihood in
+        that, any of `ll.estimators`, or a function. A dict gives them names.
+    intervals : list of str
+        Methods as for `summary`, each used on the estimators to which it applies. Bootstrap and
+        calibrated intervals take `interval_draws` refits for every sample.
+    targets : dict, optional
+        True values by estimator label, where another target is meant or none can be worked out.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        The same seed gives the same study on any number of workers.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> study = ll.monte_carlo(ll.Exponential(lam=2), n=11, draws=20_000, random_seed=1)
+    >>> round(study.statistics["bias"].item(), 1)
+    0.2
+    """
+    check_count("draws", draws, 2)
+    check_count("interval_draws", interval_draws, 19)
+    seed, executor = resolve_seed(random_seed), check_executor(executor)
+    methods = [intervals] if isinstance(intervals, str) else list(intervals)
+    for method in methods:
+        check_choice("intervals", method, ALL_METHODS)
+    designs, chosen = designs_of(model, n, true_values), entrants_of(estimators)
+    check_memory(f"A sample of {designs[-1].n:,} rows", 200.0 * designs[-1].n)
+    plain = list(chosen.values()) if isinstance(chosen, dict) else chosen
+    entrants = [[Entrant(one, design) for one in plain] for design in designs]
+    examples = [
+        [e.apply(drawn, np.arange(2)) for e in some]
+        for some in entrants
+        for drawn in [_draw(some[0].design, 0, 2)]
+    ]
+    labels = _labels(chosen, examples[0])
+    check_names("targets", targets or {}, labels)
+    cells = draws * len(designs) * len(labels)
+    check_memory(f"A study of {draws:,} draws", cells * (200.0 + 50 * len(methods)))
+    request = Request(tail_areas(ci_prob), draws=interval_draws, seed=seed)
+    for method in set(methods) - set(resampled.METHODS):
+        if not any(_requests(example, method, request) for example in examples[0]):
+            raise ModelError(
+                f"`intervals` names {method!r}, which applies to none of the estimators."
+            )
+
+    sizes = [
+        [e.likelihood.rows.size if isinstance(e, Fit) else None for e in some] for some in examples
+    ]
+    slow = bool({"calibrated", *resampled.METHODS} & set(methods))
+    tasks = []
+    for i, design in enumerate(designs):
+        step = 16 if slow else int(np.clip(_ENTRIES_AT_ONCE // design.n, 2, 2000))
+        tasks += [(i, range(first, min(first + step, draws))) for first in range(0, draws, step)]
+    job = _Job(entrants, sizes, methods, request)
+    outcomes = list(
+        run_all(job, tasks, description="Monte Carlo", progressbar=progressbar, executor=executor)
+    )
+    by_size = [
+        [o for o, task in zip(outcomes, tasks, strict=True) if task[0] == i]
+        for i in range(len(designs))
+    ]
+    stacked = (
+        np.stack([np.concatenate([o[j] for o in some]) for some in by_size]) for j in range(3)
+    )
+    samples = xr.Dataset(
+        dict(zip(_Outcome._fields, zip(_DIMS, stacked, strict=True), strict=True)),
+        {"estimator": labels, "n": [d.n for d in designs], "draw": np.arange(draws)},
+        {"random_seed": seed, "ci_prob": ci_prob},
+    ).assign_coords(method=np.array(methods, str), ci_bound=["lower", "upper"])
+    samples = samples.transpose("estimator", "method", "n", "draw", "ci_bound")
+    aims = [
+        [e.aim(example) for e, example in zip(*pair, strict=True)]
+        for pair in zip(entrants, examples, strict=True)
+    ]
+    return _judged(samples, entrants, aims, targets or {})
+
+
+class _Outcome(NamedTuple):
+    estimate: Array
+    status: Array
+    limits: Array
+
+
+_DIMS = (("n", "draw", "estimator"),) * 2 + (("n", "draw", "estimator", "method", "ci_bound"),)
+
+
+def _draw(design: Design, seed: Any, count: int) -> Any:
+    rng = np.random.default_rng(seed)
+    if design.distribution is not None:
+        return design.distribution.evaluate("rvs", size=(count, design.n), random_state=rng) * 1.0
+    truth = design.at_truth
+    return truth.likelihood.simulate(truth.solution.anchor[0], rng, count)
+
+
+def _labels(chosen: dict[Any, Any] | list[Any], examples: Sequence[Point]) -> list[str]:
+    labels: list[str] = []
+    for key, example in zip(chosen, examples, strict=True):
+        own = example.layout.labels
+        if isinstance(chosen, dict):
+            own = [str(key)] if len(own) == 1 else [f"{key}.{label}" for label in own]
+        elif isinstance(key, str | Family) or hasattr(key, "model"):
+            name = key if isinstance(key, str) else getattr(key, "name", "moments")
+            own = [f"{name}.{label}" for label in own]
+        labels += own
+    if len(set(labels)) < len(labels):
+        raise ModelError(f"Two `estimators` share a label among {labels}. Name them in a dict.")
+    return labels
+
+
+def _requests(result: Point, method: str, request: Request) -> list[Request]:
+    if method == "exact" and not (
+        isinstance(result, Fit) and result.likelihood.exact_limits(0.5, 0.5)
+    ):
+        return []
+    return requests_for(result, [method], request)
+
+
+class _Job(SentOnce):
+    def __init__(
+        self,
+        entrants: list[list[Entrant]],
+        sizes: list[list[Any]],
+        methods: list[str],
+        request: Request,
+    ) -> None:
+        super().__init__(entrants, sizes, methods, request)
+        self._entrants, self._sizes, self._methods, self._request = (
+            entrants,
+            sizes,
+            methods,
+            request,
+        )
+
+    def __call__(self, task: tuple[int, range]) -> _Outcome:
+        (i, numbers), seed = task, self._request.seed
+        design = self._entrants[i][0].design
+        drawn = _draw(design, [seed, design.n, numbers.start], len(numbers))
+        pairs = zip(self._entrants[i], self._sizes[i], strict=True)
+        results = [entrant.apply(drawn, np.array(numbers), size) for entrant, size in pairs]
+        values = [
+            np.where((r.statuses == "not_converged")[:, None], np.nan, r.values) for r in results
+        ]
+        return _Outcome(
+            np.hstack(values),
+            np.hstack([np.broadcast_to(r.statuses[:, None], r.values.shape) for r in results]),
+            np.hstack([self._limits(result) for result in results]),
+        )
+
+    def _limits(self, result: Point) -> Array:
+        request, boot = self._request._replace(seed=self._request.seed ^ 1), None
+        limits = np.full((*result.values.shape, len(self._methods), 2), np.nan)
+        for j, method in enumerate(self._methods):
+            if method in resampled.METHODS:
+                boot = boot or run_plan(result, Plan("nonparametric", request.draws, request.seed))
+                limits[:, :, j] = limits_of(boot, request._replace(method=method)).values
+            for own in _requests(result, method, request):
+                limits[:, :, j] = limits_of(result, own).values
+        return limits
+
+
+def _judged(
+    samples: xr.Dataset,
+    entrants: list[list[Entrant]],
+    aims: list[list[Aim]],
+    targets: Mapping[str, float],
+) -> Study:
+    labels, rows = samples["estimator"].values.tolist(), []
+    for i, (some, own_aims) in enumerate(zip(entrants, aims, strict=True)):
+        entries = [
+            (e, aim, k)
+            for e, aim in zip(some, own_aims, strict=True)
+            for k in range(len(aim.truth))
+        ]
+        values, row = samples["estimate"].values[:, i], []
+        truths = np.array(
+            [
+                targets.get(label, aim.truth[k])
+                for label, (_, aim, k) in zip(labels, entries, strict=True)
+            ]
+        )
+        for j, (entrant, aim, k) in enumerate(entries):
+            row.append(
+                performance.accuracy(values[j], truths[j], aim.bound[k], _known_index(entrant))
+            )
+            same = (
+                r
+                for r in range(j)
+                if _same_target(entries[r], entries[j], truths[[r, j]], values[j])
+            )
+            r = next(same, j)
+            errors = values[j] - truths[j], values[r] - truths[r]
+            ratio, error = performance.relative_efficiency(*errors, (row[j]["mse"], row[r]["mse"]))
+            row[j] |= {
+                "relative_efficiency": ratio,
+                "relative_efficiency_mc_error": error,
+                "relative_to": labels[r],
+            }
+        rows.append(row)
+    variables = {
+        name: (("estimator", "n"), np.array([[one[name] for one in row] for row in rows]).T)
+        for name in rows[0][0]
+    }
+    statistics = xr.Dataset(variables, {"estimator": labels, "n": samples["n"]})
+    for name in ("variance", "mse") if len(rows) > 1 else ():
+        statistics[f"{name}_decay"] = (
+            "estimator",
+            performance.decay(statistics[name].values, samples["n"].values),
+        )
+
+    found = performance.coverage(samples["limits"].values, statistics["truth"].values[:, None])
+    dims = ("estimator", "method", "n")
+    coverage = xr.Dataset(
+        {k: (dims, v) for k, v in found.items()}, {d: samples[d] for d in dims}, samples.attrs
+    )
+    kinds = np.unique(samples["status"])
+    counts = (samples["status"].values[..., None] == kinds).sum(axis=2)
+    statuses = xr.Dataset(
+        {"count": (("estimator", "n", "status"), counts)}, {**statistics.coords, "status": kinds}
+    )
+    return Study(samples, statistics, coverage, statuses)
+
+
+def _known_index(entrant: Entrant) -> float | None:
+    """The estimator's tail index, where it follows from that of the data."""
+    degree, truth = getattr(entrant.method, "degree", None), entrant.design.distribution
+    return (
+        None
+        if degree is None or truth is None or truth.tail_index is None
+        else np.min(truth.tail_index) / degree
+    )
+
+
+def _same_target(
+    a: tuple[Entrant, Aim, int], b: tuple[Entrant, Aim, int], truths: Array, values: Array
+) -> bool:
+    """Equal true values are not enough: a variance and a standard deviation may both be 1."""
+    width = np.subtract(*np.nanquantile(np.nan_to_num(values), [0.75, 0.25]))
+    if not abs(truths[0] - truths[1]) <= 1e-2 * width:
+        return False
+    if a[1].slopes is None or b[1].slopes is None or a[0].design.at_truth.likelihood.has_components:
+        return True
+    first, second = a[1].slopes[a[2]], b[1].slopes[b[2]]
+    return not first @ second < 0.6 * max(first @ first, second @ second)

@@ -1,0 +1,114 @@
+"""The fitted and the empirical distribution of a fit's observations, to be set side by side."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.mixture import Mixture
+from likelihoodlab.models.roots import invert
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.uncertainty.goodness import refitted, uniform_residuals
+
+_MOST_POINTS = 400
+
+
+class Fitted:
+    def __init__(self, fit: Fit, seed: int) -> None:
+        self.fit, self.seed, self.likelihood = fit, seed, fit.likelihood
+        self.x, used = fit.solution.anchor, fit.likelihood.entry_weights[0] > 0
+        self._used, self.counts = used, fit.likelihood.entry_weights[0, used]
+        self.lower, self.upper = (end[0, used] for end in fit.likelihood.brackets())
+        self.values = fit.likelihood.recorded()["y"][0, used]
+        self.is_discrete = fit.likelihood.is_discrete
+        self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & ~self.is_discrete
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def rows_are_alike(self) -> bool:
+        probes = np.quantile(self.values, [0.2, 0.5, 0.8], method="nearest")
+        below = self.likelihood.cdf(self.x, np.tile(probes[:, None], len(self._used)))
+        return bool(np.ptp(below[:, self._used], axis=1).max() < 1e-9)
+
+    @np.errstate(all="ignore")
+    def cdf(self, values: Array) -> Array:
+        """The CDF that all rows share."""
+        width = len(self._used)
+        y = np.resize(
+            np.clip(values, -1e15, 1e15) if self.is_discrete else values,
+            (-(-values.size // width), width),
+        )
+        below = self.likelihood.cdf(self.x, np.floor(y) if self.is_discrete else y)
+        return below.ravel()[: values.size].reshape(values.shape)
+
+    def quantile(self, p: Array) -> Array:
+        reach = 1e6 * (np.ptp(self.values) + np.abs(self.values).max())
+        return invert(self.cdf, np.clip(p, 1e-15, 1 - 1e-15), -reach, reach)
+
+    def components(self, grid: Array) -> list[Array]:
+        """Each component's share of a mixture's density."""
+        model = getattr(self.likelihood, "model", None)
+        if not isinstance(model, Mixture) or not self.likelihood.rows_are_alike:
+            return []
+        mixture: Any = self.fit.distribution
+        return [w * part.pdf(grid) for w, part in zip(mixture.w, mixture.components, strict=True)]
+
+    @cached_property
+    def uniform(self) -> Array:
+        return uniform_residuals(self.likelihood, self.x, np.random.default_rng(self.seed))[0]
+
+    def order_statistics(self, ci_prob: float, draws: int) -> tuple[Array, Array, Array | None]:
+        """Plotting positions, the sorted residuals there, and their envelope from refitted data."""
+        n = len(self.uniform)
+        # Of many rows, all those in the tails are kept and the middle is thinned.
+        spaced = np.round((n - 1) * (1 - np.cos(np.linspace(0, np.pi, _MOST_POINTS))) / 2)
+        kept = np.arange(n) if n <= _MOST_POINTS else np.unique(spaced.astype(int))
+
+        def measure(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
+            return np.sort(uniform_residuals(batch, x, rng), axis=1)[:, kept]
+
+        envelope = None
+        if not self.likelihood.why_not_simulated:
+            simulated = refitted(self.fit, measure, draws, self.seed)
+            envelope = np.nanquantile(simulated, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+        return (kept + 0.5) / n, np.sort(self.uniform)[kept], envelope
+
+    def empirical(self) -> tuple[Array, Array]:
+        """Where the empirical CDF jumps and by how much: Turnbull's (1976) estimate, if censored."""
+        if not self.is_censored.any():
+            values, kinds = np.unique(self.values, return_inverse=True)
+            return values, np.bincount(kinds, self.counts) / self.counts.sum()
+        points = np.unique(self.upper)
+        first = np.where(
+            self.is_censored,
+            np.searchsorted(points, self.lower, "right"),
+            np.searchsorted(points, self.upper),
+        )
+        last, size = np.searchsorted(points, self.upper, "right"), len(points) + 1
+        mass = np.full(len(points), 1 / len(points))
+        for _ in range(2000):
+            below = np.append(0, np.cumsum(mass))
+            share = self.counts / (below[last] - below[first]) / self.counts.sum()
+            mass = (
+                mass
+                * np.cumsum(np.bincount(first, share, size) - np.bincount(last, share, size))[:-1]
+            )
+        return points, mass
+
+    def centres(self) -> Array | None:
+        """The fitted location of each observation, or else its simulated mean."""
+        likelihood, observed = self.likelihood, self.likelihood.reading.observed
+        if observed and all(one.location_and_scale for one in observed):
+            pairs = zip(likelihood.location_and_scale(self.x[0]), observed, strict=True)
+            centres = np.concatenate(
+                [np.broadcast_to(at, one.data.shape).ravel() for (at, _), one in pairs]
+            )
+        elif likelihood.why_not_simulated or self.counts.max() > 1 or not observed:
+            return None
+        else:
+            draws = likelihood.simulate(self.x[0], np.random.default_rng(self.seed), 400)
+            centres = draws.recorded()["y"].mean(axis=0)
+        centres = np.repeat(centres[self._used], self.counts.astype(int))
+        return centres if np.ptp(centres) > 0 else None
