@@ -70,17 +70,16 @@ def _maximise_some(likelihood: Likelihood, fallback: Array | None) -> Solution:
 
 
 def closed_form(
-    likelihood: Likelihood, held: Mapping[str, Array] | None = None, *, with_values: bool = True
+    likelihood: Likelihood, *, with_values: bool = True
 ) -> Solution:
     """What a family's shortcut gives. The rest is unknown."""
-    solution = likelihood.shortcut(held)
+    solution = likelihood.shortcut()
     if solution is None:
         x = np.zeros((len(likelihood), likelihood.parameters.space.size))
         return Solution.at(x, np.full(len(x), -np.inf), Fate.UNKNOWN)
     if with_values and (known := np.flatnonzero(solution.stands)).size:
         solution.value[known] = likelihood.problem.take(known).values(solution.anchor[known])[0]
-        if not held:
-            solution.fate[np.isinf(solution.value)] = Fate.UNKNOWN
+        solution.fate[np.isinf(solution.value)] = Fate.UNKNOWN
     return solution
 
 

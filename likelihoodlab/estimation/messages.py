@@ -28,10 +28,12 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
     labels = np.array(parameters.layout.labels)
     fates, values = parameters.fates(solution)[0], parameters(solution.x)[0]
     ends = parameters(np.where(np.isnan(solution.ends[0]), solution.anchor, solution.ends[0]))
-    sentences = []
+    space, sentences = problem.space, []
+    runs = (solution.fate[0] == Fate.RUNAWAY) & ~space.bounded
+    may_separate = quantities.likelihood.is_discrete and runs.any() and not space.integer.any()
     for fate in sorted(set(fates) - {Fate.REGULAR}, reverse=True):
         which = fates == fate
-        sentences.append(_about(Fate(fate), labels[which], values[which], ends[:, which]))
+        sentences.append(_about(Fate(fate), labels[which], values[which], ends[:, which], may_separate))
     if solution.spike.any() and fates.max() < Fate.EDGE:
         sentences.append(_about_spike(parameters, solution))
     if solution.stands[0]:
@@ -45,7 +47,7 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
     return " ".join(sentences)
 
 
-def _about(fate: Fate, labels: Array, values: Array, ends: Array) -> str:
+def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: bool) -> str:
     names, it = listing(list(labels)), "it" if len(labels) == 1 else "them"
     pairs = list(zip(labels, values, strict=True))
     settings = listing([f"{label} = {value:.6g}" for label, value in pairs])
@@ -71,11 +73,16 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array) -> str:
                 "no spread. Check for constant or repeated data, or fix or bound the parameter."
             )
         case Fate.RUNAWAY:
+            route = listing(limits) if limits else f"{names} run away"
+            cause = "The data favour the simpler model that this limit gives, so fit that"
+            if may_separate:
+                cause = (
+                    "This is separation: a predictor tells some outcomes perfectly, so no "
+                    "coefficient is large enough. Drop the predictor or merge its levels"
+                )
             return (
-                f"No finite maximum exists: the likelihood keeps rising as {listing(limits) if limits else names + ' run away'}. "
-                "Either the data favour the simpler model that this limit gives, or a predictor "
-                "separates the outcomes perfectly. Fit the limiting model, or report the finite "
-                'end of `interval(fit, method="profile")`.'
+                f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "
+                'report the finite end of `interval(fit, method="profile")`.'
             )
         case Fate.FLAT if not spans:
             return (

@@ -13,7 +13,7 @@ from pytensor.tensor.variable import TensorConstant
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import over_batch, sources_of
-from likelihoodlab.likelihood.kernels import Kernels
+from likelihoodlab.likelihood.kernels import Kernels, Mode
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.reading import Reading
@@ -44,13 +44,13 @@ class Compiled(SentOnce):
     def kernels(self) -> Kernels:
         return Kernels(self._rows, self._program.constants, self.rows.size, self.space.bounded)
 
-    def _rows(self, x: Any, data: Any, constants: Any, with_errors: bool) -> tuple[Any, Any]:
+    def _rows(self, x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
         inputs, count = [*self.parameters.traced(x), *data], len(self.reading.densities)
         try:
-            if with_errors:
+            if mode == "with_errors":
                 outputs, errors = self._program.with_errors(inputs, constants)
             else:
-                outputs, errors = self._program(inputs, constants), None
+                outputs, errors = self._program(inputs, constants, mode == "fast"), None
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ModelError(
                 "The shape of an array in this model depends on a parameter or on the observed "

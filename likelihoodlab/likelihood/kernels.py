@@ -6,7 +6,7 @@ pieces. So the size of a batch never causes a compilation, and never changes a r
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,9 @@ import numpy as np
 from likelihoodlab.likelihood.differences import differentiate
 from likelihoodlab.solvers.problem import Array, Data, Local, is_shared, pick
 
-# (x, data, constants, with_errors) -> the value of each row, and its rounding error if asked for
-RowFunction = Callable[[Any, Any, Any, bool], tuple[Any, Any]]
+# (x, data, constants, mode) -> the value of each row, and in one mode its rounding error
+Mode = Literal["exact", "with_errors", "fast"]
+RowFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
 
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 _ENTRIES_PER_CALL = 2**15
@@ -123,17 +124,17 @@ class Kernels:
         return None
 
     def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
-        rows, errors = self._function(x, data, constants, True)
+        rows, errors = self._function(x, data, constants, "with_errors")
         return _total(rows, weights), _total(errors, weights), rows
 
     def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         return jax.value_and_grad(
-            lambda x: _total(self._function(x, data, constants, False)[0], weights)
+            lambda x: _total(self._function(x, data, constants, "fast")[0], weights)
         )(x)
 
     def _local(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
         def total(x: Any) -> tuple[Any, Any]:
-            rows = self._function(x, data, constants, False)[0]
+            rows = self._function(x, data, constants, "exact")[0]
             return _total(rows, weights), rows
 
         def along(direction: Any) -> Any:

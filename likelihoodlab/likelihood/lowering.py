@@ -15,11 +15,12 @@ from pytensor import scalar as ps
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
+from likelihoodlab.likelihood.hoisting import with_logs_taken_once
 from likelihoodlab.likelihood.rounding import rounding_error
 from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
 from likelihoodlab.likelihood.surfaces import is_always
@@ -48,19 +49,22 @@ class Program:
         graph = FunctionGraph(list(inputs), with_exact_tails(outputs), clone=True)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
-            self._steps = [(node, _jax_form(node)) for node in graph.toposort()]
-        self._inputs, self._outputs = graph.inputs, graph.outputs
-        self._varying = dependants(graph.outputs, graph.inputs[:n_varying])
-        self._at_risk = _may_spoil_slopes(graph, self._varying)
-        leaves = dict.fromkeys(v for node, _ in self._steps for v in node.inputs)
+            self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
+            # The exact graph, and one that trades a digit or two for speed.
+            self._outputs = graph.outputs, with_logs_taken_once(graph.outputs, varying)
+            self._steps = [[(node, _jax_form(node)) for node in toposort(some)] for some in self._outputs]
+        both = [*self._outputs[0], *self._outputs[1]]
+        self._varying = dependants(both, varying)
+        self._at_risk = _may_spoil_slopes(self._varying)
+        leaves = dict.fromkeys(v for node in toposort(both) for v in node.inputs)
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
         self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._source
 
-    def __call__(self, inputs: Sequence[Any], constants: Sequence[Any]) -> list[Any]:
-        return self._run(inputs, constants, with_errors=False)[0]
+    def __call__(self, inputs: Sequence[Any], constants: Sequence[Any], fast: bool = False) -> list[Any]:
+        return self._run(inputs, constants, with_errors=False, fast=fast)[0]
 
     def with_errors(
         self, inputs: Sequence[Any], constants: Sequence[Any]
@@ -69,15 +73,15 @@ class Program:
         return self._run(inputs, constants, with_errors=True)
 
     def _run(
-        self, inputs: Sequence[Any], constants: Sequence[Any], with_errors: bool
+        self, inputs: Sequence[Any], constants: Sequence[Any], with_errors: bool, fast: bool = False
     ) -> tuple[list[Any], list[Any]]:
         known = dict(zip([*self._inputs, *self._large], [*inputs, *constants], strict=True))
         errors: dict[Variable, Any] = {}
 
         def value_of(variable: Variable) -> Any:
-            return known[variable] if variable in known else variable.data
+            return variable.data if variable not in known else known[variable]
 
-        for node, function in self._steps:
+        for node, function in self._steps[fast]:
             values = [value_of(variable) for variable in node.inputs]
             varying = [variable in self._varying for variable in node.inputs]
             results = _apply(
@@ -87,8 +91,8 @@ class Program:
             if with_errors and function is not None and any(varying) and len(results) == 1:
                 incoming = [errors.get(variable) for variable in node.inputs]
                 errors[node.out] = rounding_error(node, function, values, incoming, results[0])
-        outputs = [jnp.asarray(value_of(output)) for output in self._outputs]
-        bounds = [errors.get(output) for output in self._outputs]
+        outputs = [jnp.asarray(value_of(output)) for output in self._outputs[fast]]
+        bounds = [errors.get(output) for output in self._outputs[fast]]
         pairs = zip(outputs, bounds, strict=True)
         return outputs, [jnp.abs(output) if bound is None else bound for output, bound in pairs]
 
@@ -141,7 +145,7 @@ def _apply(
     return results if len(node.outputs) > 1 else [results]
 
 
-def _may_spoil_slopes(graph: FunctionGraph, varying: set[Variable]) -> set[Apply]:
+def _may_spoil_slopes(varying: set[Variable]) -> set[Apply]:
     """The nodes that can have no finite slope while the total is finite."""
     branches = []
     for variable in varying:

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from likelihoodlab.arguments import check_choice, check_names
@@ -209,10 +210,13 @@ def _shape_of(
 ) -> tuple[Variable | None, list[Variable], str]:
     """The log CDF, the location and scale of a distribution with additive errors, and its name."""
     value, op = rv.type(), rv.owner.op
+    # PyMC would otherwise try to rewrite the priors as well.
+    plain = {other: other.type() for other in inputs if other is not rv and other.owner}
+    stand_ins = {**inputs, **{new: inputs[old] for old, new in plain.items()}, value: inputs[rv]}
     with warnings.catch_warnings(action="ignore"):
         try:
-            graph = pm.logcdf(rv, value, warn_rvs=False)
-            [log_cdf] = snapshot([graph], {**inputs, value: inputs[rv]})
+            graph = pm.logcdf(graph_replace(rv, plain, strict=False), value, warn_rvs=False)
+            [log_cdf] = snapshot([graph], stand_ins)
         except (NotImplementedError, TypeError, ValueError):
             log_cdf = None
     name = getattr(op, "name", None) or type(op).__name__

@@ -1,19 +1,19 @@
 """Special functions in JAX, where its own are missing or slow to compile."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from pytensor import scalar as ps
-from scipy.special import bernoulli
-
-from likelihoodlab.likelihood.tails import ScaledI0
+from scipy import special
 
 # The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
 _SHIFT = 8
-_BERNOULLI = bernoulli(16)[2::2]
+_BERNOULLI = special.bernoulli(16)[2::2]
 
 
 def _series(coefficients: Any, x: Any) -> Any:
@@ -43,14 +43,66 @@ def _gammaln(x: Any) -> Any:
     return jax.lax.lgamma(x)
 
 
+def _scaled_bessel(order: Any, x: Any) -> Any:
+    if isinstance(order, jax.Array) or np.size(order) != 1 or np.ravel(order)[0] not in (0, 1):
+        raise NotImplementedError
+    return jax.scipy.special.i1e(x) if np.any(order) else jax.scipy.special.i0e(x)
+
+
 _digamma.defjvps(lambda tangent, _, x: tangent * _trigamma(x))
 _gammaln.defjvps(lambda tangent, _, x: tangent * _digamma(x))
 
+
+def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Callable[..., Any]:
+    """SciPy's function of shapes and a point, with slopes in the shapes by central differences."""
+
+    def on_host(*arguments: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return function(*map(np.asarray, arguments))
+
+    @jax.custom_jvp
+    def area(*arguments: Any) -> Any:
+        result = jax.ShapeDtypeStruct(arguments[0].shape, float)
+        return jax.pure_callback(on_host, result, *arguments, vmap_method="broadcast_all")
+
+    def slope(position: int, arguments: tuple[Any, ...]) -> Any:
+        if position == len(arguments) - 1:
+            return density(*arguments)
+        shape = arguments[position]
+        step = 1e-4 * jax.lax.stop_gradient(jnp.minimum(shape, jnp.sqrt(shape)))
+        stacked = [jnp.stack([a + step, a - step] if i == position else [a, a]) for i, a in enumerate(arguments)]
+        ahead, behind = area(*stacked)
+        return (ahead - behind) / (2 * step)
+
+    @partial(area.defjvp, symbolic_zeros=True)
+    def _(arguments: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        moving = [(i, t) for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
+        return area(*arguments), sum(tangent * slope(i, arguments) for i, tangent in moving)
+
+    return lambda *arguments: area(*(a.astype(float) for a in jnp.broadcast_arrays(*arguments)))
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    inside = (x > 0) & (x < np.inf)
+    x = jnp.where(inside, x, 1.0)
+    return inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    inside = (x > 0) & (x < 1)
+    x, scale = jnp.where(inside, x, 0.5), _gammaln(a + b) - _gammaln(a) - _gammaln(b)
+    return inside * jnp.exp((a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) + scale)
+
+
 SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
+    # JAX's own lack derivatives in the shapes, and take minutes at extreme ones.
+    ps.GammaInc: _incomplete(special.gammainc, _gamma_density),
+    ps.GammaIncC: _incomplete(special.gammaincc, lambda a, x: -_gamma_density(a, x)),
+    ps.BetaInc: _incomplete(special.betainc, _beta_density),
     # JAX's own second derivative of this one takes seconds to compile.
     ps.GammaLn: lambda x: _gammaln(jnp.asarray(x, float)),
     # PyTensor lowers these only through TensorFlow Probability, or not in every release.
-    ScaledI0: jax.scipy.special.i0e,
+    ps.Ive: _scaled_bessel,
     ps.Erfcx: jax.scipy.special.erfcx,
     ps.Erfcinv: lambda x: -jax.scipy.special.ndtri(x / 2) / np.sqrt(2),
 }

@@ -7,8 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
-from pytensor.tensor.elemwise import Elemwise
-from scipy import special
 
 from likelihoodlab.likelihood.graphs import rebuild, scalar_op
 from likelihoodlab.likelihood.surfaces import is_always
@@ -61,7 +59,7 @@ def _with_stable_log(x: Variable) -> Variable | None:
     [inner] = x.owner.inputs
     if _is(inner, ps.I0):
         size = pt.abs(inner.owner.inputs[0])
-        return size + pt.log(scaled_i0(size))
+        return size + pt.log(pt.ive(0.0, size))
     if _is(inner, ps.GammaInc | ps.GammaIncC):
         shape, point = inner.owner.inputs
         fraction = _lower_fraction if _is(inner, ps.GammaInc) else _upper_fraction
@@ -85,15 +83,3 @@ def _lower_fraction(a: Variable, x: Variable) -> Variable:
     for i in range(4, 0, -1):
         value = a + (2 * i - 2) - (a + i - 1) * x / (a + (2 * i - 1) + i * x / value)
     return value
-
-
-class ScaledI0(ps.UnaryScalarOp):
-    """exp(-x) I0(x), which PyTensor 2 lacks."""
-
-    nfunc_spec = ("scipy.special.i0e", 1, 1)
-
-    def impl(self, x: float) -> float:
-        return special.i0e(x)
-
-
-scaled_i0 = Elemwise(ScaledI0(ps.upgrade_to_float, name="scaled_i0"))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.likelihood.graphs import Interpreter, dependants
-from likelihoodlab.likelihood.kernels import Kernels
+from likelihoodlab.likelihood.kernels import Kernels, Mode
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.reading import Reading
@@ -69,7 +69,7 @@ class CompiledWalls:
         return jnp.where(jnp.isfinite(distances), distances, unreachable)
 
     def _kernels(self, shaped: Any) -> Kernels:
-        def function(x: Any, data: Any, constants: Any, with_errors: bool) -> tuple[Any, Any]:
+        def function(x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
             rows = shaped(x, data, constants)
             return rows, jnp.abs(rows)
 

@@ -12,6 +12,11 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.models.observations import Observations
 
 
+def column_name(column: str) -> str:
+    """A name for the user, which no parameter has."""
+    return column if column == "y" else f"y_{column}"
+
+
 def censored_sides(observed: Observations) -> tuple[bool, bool]:
     """Whether any censored row has a finite lower bound, and whether any has a finite upper."""
     if "lower" not in observed.columns:
@@ -38,7 +43,7 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
             model.register_rv(change_dist_size(family.dist(), y.shape), "y", observed=y)
             return model
         data = {
-            name: pm.Data(name, np.array(column[0])) for name, column in observed.columns.items()
+            name: pm.Data(column_name(name), np.array(column[0])) for name, column in observed.columns.items()
         }
         density = family.graph_logp(data["y"])
         if any(sides := censored_sides(observed)):

@@ -11,7 +11,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiled import Compiled
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.reading import read_model
-from likelihoodlab.models.building import build_model, censored_sides
+from likelihoodlab.models.building import build_model, censored_sides, column_name
 from likelihoodlab.models.drawing import draw_like
 from likelihoodlab.models.family import Family, Irregular
 from likelihoodlab.models.mixture import Mixture
@@ -37,7 +37,7 @@ def likelihood_of(
         roomy = [size for size in known if length <= size <= max(2 * length, _LEAST_ROWS)]
         size = min(roomy, default=max(8 * int(np.ceil(1.2 * length / 8)), _LEAST_ROWS))
     observed = observed.padded(size)
-    names = (*observed.columns, *observed.given)
+    names = (*map(column_name, observed.columns), *observed.given)
     if size not in known:
         variable = names[1:] if observed.is_complete else names
         known[size] = Compiled(read_model(build_model(model, observed, {}), None, variable))
@@ -92,7 +92,7 @@ class FamilyLikelihood(Likelihood):
     def observations(self) -> dict[str, Array]:
         used = self.weights[:, : self.length] > 0
         columns = self.observed.columns.items()
-        return {name: np.where(used, column[:, : self.length], np.nan) for name, column in columns}
+        return {column_name(k): np.where(used, v[:, : self.length], np.nan) for k, v in columns}
 
     @property
     def fixed_by_row(self) -> dict[str, Array]:

@@ -56,6 +56,11 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     local = problem.local(firm.x, problem.axes(len(first)))
     unit = finite(np.sqrt(np.abs(diagonal_of(local.hessian)) + diagonal_of(local.outer)))
     runs = (second * np.sign(first) > 0.3 * np.abs(first)) & (np.abs(second) * unit > 1e-2)
+    # Along a flat direction, rounding alone carries a point away. Staying behind then costs nothing.
+    if (which := np.flatnonzero(runs.any(axis=1))).size:
+        behind = climb(problem.take(which).holding(runs[which]), firm.x[which])
+        loss = released.value[which] - behind.value
+        runs[which[loss < 1e-4 * weak[which, 0]]] = False
     return np.sign(second) * runs, released
 
 

@@ -63,7 +63,7 @@ def summit(problem: Problem, x: Array, root: Array | None = None) -> tuple[Array
     rest = np.arange(len(x))
     if np.any(problem.space.integer & ~problem.held):
         solution = solve_mixed(problem, enter_support(problem, x))
-        return solution.anchor, solution.value, noise
+        return solution.anchor, solution.value, problem.values(solution.anchor)[1]
     if root is not None:
         quick = quick_refit(problem, x, root)
         done = quick.stands

@@ -14,7 +14,7 @@ from likelihoodlab.uncertainty.rows import Point, row_weights
 from likelihoodlab.uncertainty.standard_errors import Result
 
 # Differences that would change what is reported: in an error, and in an end as a share of the width.
-_ERROR_RATIO, _END_SHARE = 1.2, 0.1
+_ERROR_RATIO, _END_SHARE = 1.2, 0.15
 _FEW_ROWS = 15
 
 
@@ -70,7 +70,7 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
             "for large-sample methods. Prefer an exact, calibrated or studentized interval."
         )
     if compared and not notes:
-        notes.append("The intervals agree, to within a tenth of their width or Monte Carlo error.")
+        notes.append("The intervals agree, to within 15% of their width or Monte Carlo error.")
     return notes
 
 

@@ -43,7 +43,7 @@ def calibrated_limits(
     if (draws + 1) * (least := tails[tails > 0].min()) < 1 - 1e-9:
         raise ModelError(f"`draws={draws}` is too few for this level. Use {20 / least:.0f} or so.")
     limits = np.full((*fit.values.shape, 2), np.nan)
-    mc_error, notes = limits.copy(), []
+    mc_error, overtaken, notes = limits.copy(), np.zeros(len(limits), bool), []
     numbers = fit.layout.series.values.ravel()
     with progress("Calibrating", limits[..., 0].size, progressbar) as advance:
         for i in np.flatnonzero(fit.solution.stands):
@@ -55,12 +55,13 @@ def calibrated_limits(
                         calibration.profiles[k], label, cutoffs, limits[i, k]
                     )
                 advance(1)
+            overtaken[i] = calibration.surroundings.overtaken[0]
             if calibration.failures > 0.05:
                 notes.append(
                     f"{calibration.failures:.0%} of the simulated fits had no maximum and were "
                     "left out of the calibration."
                 )
-    return Figures.by("calibrated", limits, notes + explain_gaps(fit, limits), mc_error)
+    return Figures.by("calibrated", limits, notes + explain_gaps(fit, limits, overtaken), mc_error)
 
 
 class _Calibration:
@@ -119,6 +120,7 @@ class _Calibration:
     def _last_accepted(self, profile: Profile, side: float, tail: float) -> Ends:
         wanted = cutoff = norm.isf(tail)
         low, high, accepted, seen = -np.inf, np.inf, None, {}
+        at_edge = profile.fates[0] in (Fate.EDGE, Fate.RUNAWAY)
         for _ in range(_MOST_ROUNDS):
             end = signed_ends(profile, np.zeros(1, int), np.array([side]), np.array([cutoff]))
             value, observed = end.value[0], end.root[0]
@@ -128,6 +130,10 @@ class _Calibration:
                 seen[value] = -side * self._simulate(end.x[0], [profile])[0][:, 0]
             roots = seen[value][~np.isnan(seen[value])]
             p_value = (1 + np.sum(roots >= observed - _TIE)) / (len(roots) + 1)
+            # At an edge, a one-sided test can reject every value. The two-sided test of Feldman
+            # and Cousins (1998) cannot, so a value that passes either is kept.
+            if at_edge and observed > 0:
+                p_value = max(p_value, np.mean(np.abs(roots) >= observed - _TIE) / 2)
             miss = wanted - norm.isf(min(p_value, 0.999))
             if p_value > tail and not end.crossed[0]:
                 return end
@@ -141,7 +147,7 @@ class _Calibration:
                 break
             # For a pivot the simulated quantile is the answer. Otherwise step by the p-value.
             guesses = [_cutoff(roots, tail), cutoff + miss + 0.02 * np.sign(miss), (low + high) / 2]
-            cutoff = next((c for c in guesses if low + 0.01 < c < high - 0.01), guesses[-1])
+            cutoff = next((c for c in guesses[at_edge:] if low + 0.01 < c < high - 0.01), guesses[-1])
         return accepted or end
 
     def _simulate(self, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:

@@ -15,12 +15,13 @@ _BETTER = 5e-4
 _TOLERANCE = 1e-6
 # A profile that is still below its cut-off this many standard errors out has no end.
 _FARTHEST = 1e9
+_LONGEST_BOUNDED_STEP = 5.0
 # Every value of an integer with a range this short is tried, as its profile may be jagged.
 _MOST_SCANNED = 2000
 
 
 class Ends(NamedTuple):
-    # On the user's scale. NaN where the profile rose above the fit.
+    # On the user's scale. NaN where the profile rose above the fit, or could not be followed.
     value: Array
     # The last point within the cut-off, and its root deviance.
     x: Array
@@ -50,7 +51,7 @@ class Profile:
         return self.restriction.quantities(x)[:, 0]
 
     def at(self, series: Array, position: Array, starts: list[Array]) -> tuple[Array, Array, Array]:
-        """The restricted maxima, their root deviances, and whether rounding leaves those usable.
+        """The restricted maxima, their root deviances, and the rounding error of their values.
 
         The root deviance is NaN at a point that is better than the fit.
         """
@@ -58,7 +59,8 @@ class Profile:
         x, value, noise = self.restriction.maximise(likelihood, series, position[:, None], starts)
         drop = self.fit.solution.value[series] - value
         root = np.where(drop < -_BETTER - noise, np.nan, np.sqrt(2 * np.maximum(drop, 0)))
-        return x, root, noise < 1e-3 * np.fmax(drop, 1)
+        self.surroundings.overtaken[series[np.isnan(root)]] = True
+        return x, root, noise / np.fmax(drop, 1)
 
     def slope(self, x: Array, series: Array) -> Array:
         """How the coordinates move with the position, by the covariance."""
@@ -109,6 +111,7 @@ class _Search:
         # The first point outside, and the weight of each side in the next false position.
         self.outer, self.miss = np.full(count, np.nan), np.full((count, 2), np.nan)
         self.miss[:, 0] = cutoff - self.root
+        self.last_rise, self.has_levelled = np.zeros(count), np.zeros(count, bool)
         self.last_side, self.rechecked = np.full(count, -1), np.zeros(count, bool)
         self.origin, self.slope = profile.position(home), profile.slope(home, series)
         self.scale = profile.restriction.scale(home, series)[:, 0]
@@ -144,19 +147,25 @@ class _Search:
         position = self._next_position(i)
         move, bracketed = position - self.inner[i], ~np.isnan(self.outer[i])
         starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
-        x, root, usable = profile.at(self.series[i], position, starts)
+        x, root, noise = profile.at(self.series[i], position, starts)
         miss = root - self.cutoff[i]
+        usable = noise < np.where(self.has_levelled[i] & (miss > 0), 1e-9, 1e-3)
         met = (np.abs(miss) < _TOLERANCE) & (not profile.is_integer)
         inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
         # Far out, rounding hides the profile. If it had levelled off by then, it has no end.
-        lost = ~usable & ~bracketed & (np.abs(self.inner[i] - self.origin[i]) > 5 * self.scale[i])
+        far = np.abs(self.inner[i] - self.origin[i]) > 5 * self.scale[i]
+        lost = ~usable & (self.has_levelled[i] | far & ~bracketed)
         outside |= ~usable & ~lost
 
         j, rise = i[inside], ((root - self.root[i]) / np.abs(move))[inside]
+        gained = (root - self.root[i])[inside]
+        self.has_levelled[j] |= ~bracketed[inside] & (gained < 0.3 * np.minimum(self.last_rise[j], -miss[inside])) & (self.last_rise[j] > 1e-3)
+        self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
         self.x[j], self.inner[j], self.root[j] = x[inside], position[inside], root[inside]
         self.value[j] = profile.value(x[inside]) if j.size else 0
         longest = 3 * np.maximum(np.abs(self.inner[j] - self.origin[j]), self.scale[j])
+        longest = np.minimum(longest, _LONGEST_BOUNDED_STEP if profile.is_bounded else np.inf)
         self.step[j] = np.fmin(np.where(rise > 0, -miss[inside] / rise, np.inf), longest)
         self.outer[i[outside]] = position[outside]
         # A steep far side is flattened, and a side that is kept twice counts for half (Illinois).

@@ -18,7 +18,7 @@ SIDES = np.array([-1.0, 1.0])
 @np.errstate(all="ignore")
 def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Figures:
     limits = np.full((*fit.values.shape, 2), np.nan)
-    notes: list[str] = []
+    overtaken, notes = np.zeros(len(limits), bool), []
     if (which := np.flatnonzero(fit.solution.stands)).size:
         surroundings, cutoffs = Surroundings(fit.take(which)), norm.isf(tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
@@ -28,7 +28,8 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Figures
                 if len(limits) == 1:
                     notes += with_other_pieces(profile, label, cutoffs, limits[0, k])
                 advance(1)
-    return Figures.by("profile", limits, notes + explain_gaps(fit, limits))
+        overtaken[which] = surroundings.overtaken
+    return Figures.by("profile", limits, notes + explain_gaps(fit, limits, overtaken))
 
 
 def signed_ends(profile: Profile, series: Array, side: Array, cutoff: Array) -> Ends:
@@ -78,24 +79,18 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
     ]
 
 
-def explain_gaps(fit: Fit, limits: Array) -> list[str]:
+def explain_gaps(fit: Fit, limits: Array, overtaken: Array) -> list[str]:
     """Say why limits are NaN, and withdraw all those of a fit that proved not to be the best."""
-    stands = fit.solution.stands[:, None]
     worst = np.broadcast_to(fit.solution.fate.max(axis=1, keepdims=True), limits.shape[:2])
     notes = reasons(fit.layout, worst, worst >= Fate.COLLAPSED, "interval", {})
-    overtaken, unbounded = (
-        np.isnan(limits).any(axis=2) & stands,
-        fit.solution.spike.any(axis=1)[:, None],
-    )
-    if (overtaken & unbounded).any():
-        notes.append(
-            f"{named(fit.layout, overtaken & unbounded)}: an end is NaN, because the profile runs "
-            "into the part of the likelihood that is unbounded. Use a bootstrap."
-        )
-    if (wrong := overtaken & ~unbounded).any():
-        limits[wrong.any(axis=1)] = np.nan
-        notes.append(
-            f"Profiling {named(fit.layout, wrong)} found a better optimum than the fit, so no "
-            "interval is given. `profile(fit)` shows where: fit again with `initvals` there."
-        )
-    return notes
+    gaps = np.isnan(limits).any(axis=2) & fit.solution.stands[:, None]
+    risen, unbounded = gaps & overtaken[:, None], fit.solution.spike.any(axis=1, keepdims=True)
+    limits[np.any(risen & ~unbounded, axis=1)] = np.nan
+    causes = {
+        "an end is NaN, because the profile could not be followed. Use a bootstrap.": gaps & ~risen,
+        "an end is NaN, because the profile runs into the part of the likelihood that is "
+        "unbounded. Use a bootstrap.": risen & unbounded,
+        "the profile found a better optimum than the fit, so no interval is given. "
+        "`profile(fit)` shows where: fit again with `initvals` there.": risen & ~unbounded,
+    }
+    return notes + [f"{named(fit.layout, at)}: {cause}" for cause, at in causes.items() if at.any()]

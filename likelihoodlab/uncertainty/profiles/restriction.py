@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelihoodlab.estimation.maximise import closed_form
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.contact import yardstick
@@ -35,6 +34,8 @@ class Surroundings:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.space = fit, fit.problem.space
         self.is_regular = not fit.solution.fate.any()
+        # The series in which a profile has risen above the fit.
+        self.overtaken = np.zeros(len(fit.solution.x), bool)
 
     @cached_property
     def home(self) -> Array:
@@ -116,13 +117,11 @@ class Restriction:
         rest = np.arange(len(target))
         names = list(self.quantities.layout.shapes)
         if self.direct.all() and set(names) <= likelihood.parameters.blocks.keys():
-            known = closed_form(likelihood, dict(zip(names, self.value_at(target).T, strict=True)))
-            if (done := known.stands).any():
-                tops.x[done], tops.value[done], rest = (
-                    known.anchor[done],
-                    known.value[done],
-                    rest[~done],
-                )
+            known = likelihood.shortcut(dict(zip(names, self.value_at(target).T, strict=True)))
+            if known is not None and (done := np.flatnonzero(known.stands)).size:
+                tops.x[done], rest = known.anchor[done], np.flatnonzero(~known.stands)
+                heights = likelihood.problem.take(done).values(tops.x[done])
+                tops.value[done], tops.noise[done] = heights
         if rest.size:
             problem = likelihood.problem.take(rest).holding(self.held[None])
             found = self._climb(problem, series[rest], target[rest], np.stack(starts, axis=1)[rest])

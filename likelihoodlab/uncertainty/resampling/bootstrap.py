@@ -165,6 +165,8 @@ class Bootstrap(Printed):
     def gaps(self) -> list[str]:
         """A sentence that counts the replicates with no value, if there are any."""
         missing = np.isnan(self.values) & ~np.isnan(self.source.values)
+        if isinstance(self.source, Fit):
+            missing &= (self.source.fates < Fate.FLAT) & self.source.solution.stands[:, None]
         if not missing.any():
             return []
         statuses = self.refits.statuses[missing.any(axis=2)]
