@@ -40,14 +40,21 @@ def timed(work, count=1, repeats=3):
 
 
 def peak_memory():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**30 if sys.platform == "darwin" else 2**20
+    )
 
 
 def against(ours, count, rivals):
     """Time `ours` cold and warm, and then each rival: a function and its count."""
     cold = timed(ours, repeats=1)[0]
     wall, cpu = timed(ours, count)
-    found = {"wall": wall, "cpu": cpu, "compile": max(cold - wall * count, 0), "memory": peak_memory()}
+    found = {
+        "wall": wall,
+        "cpu": cpu,
+        "compile": max(cold - wall * count, 0),
+        "memory": peak_memory(),
+    }
     return found | {"peers": {name: timed(*rival) for name, rival in rivals().items()}}
 
 
@@ -99,7 +106,9 @@ def find_map_loop():
 
 def gamma_refits():
     y, rng = ll.Gamma(3, 2).simulate(1000, random_seed=1), np.random.default_rng(0)
-    run = partial(ll.bootstrap, ll.fit(ll.Gamma(), y), draws=20_000, random_seed=1, progressbar=False)
+    run = partial(
+        ll.bootstrap, ll.fit(ll.Gamma(), y), draws=20_000, random_seed=1, progressbar=False
+    )
 
     def loop():
         return [stats.gamma.fit(y[rng.integers(1000, size=1000)], floc=0) for _ in range(2000)]
@@ -208,7 +217,9 @@ def main(wanted):
     def chosen(names):
         return [name for name in names if not wanted or any(word in name for word in wanted)]
 
-    print("| Work | Wall | CPU | Peers (wall) | Wall ratio | CPU ratio | Compiling | Peak memory | Worst error |")
+    print(
+        "| Work | Wall | CPU | Peers (wall) | Wall ratio | CPU ratio | Compiling | Peak memory | Worst error |"
+    )
     print("|---" * 9 + "|")
     for name in chosen(RACES):
         found = in_new_process(name)

@@ -6,13 +6,15 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import cloudpickle
+import numpy as np
 import psutil
 from rich.console import Console
 from rich.progress import Progress
+from threadpoolctl import ThreadpoolController
 
 from likelihoodlab.errors import ModelError
 
@@ -113,7 +115,7 @@ def run_all(
     """The outcome of each task, in order."""
     size = 1 if executor is None else -(-len(tasks) // _MOST_SUBMISSIONS)
     groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
-    with progress(description, len(tasks), progressbar) as advance:
+    with progress(description, len(tasks), progressbar) as advance, _for_batches():
         # An executor's `map` cancels what has not started when it is interrupted.
         for outcomes in (executor.map if executor else map)(partial(_each, work), groups):
             advance(len(outcomes))
@@ -121,4 +123,18 @@ def run_all(
 
 
 def _each(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
-    return [work(task) for task in tasks]
+    with _for_batches():
+        return [work(task) for task in tasks]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    # Freeing one large block makes glibc keep smaller ones, where it would return each to the
+    # system and fault it back in, which took half the time of a bootstrap.
+    np.empty(30 * 2**20, np.uint8)
+    return ThreadpoolController()
+
+
+def _for_batches() -> Any:
+    """Idle BLAS threads spin, and take the cores that JAX's threads need."""
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -31,31 +31,36 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
         solution = solve_mixed(likelihood.problem, guesses[:1])
     if solution.stands[0]:
         return Found(solution, none, none)
-    found = search(likelihood.problem, guesses, likelihood.hints(), seed)
+    found = search(
+        likelihood.problem, guesses, likelihood.hints(), seed, not likelihood.is_discrete
+    )
     if found is None:
         raise _impossible(likelihood, guesses)
+    found.solution.spike[found.solution.stands] |= likelihood.known_spike
     return found._replace(solution=_in_conventional_order(likelihood, found.solution))
 
 
 @np.errstate(all="ignore")
-def maximise_each(likelihood: Likelihood, fallback: Array | None = None) -> Solution:
+def maximise_each(
+    likelihood: Likelihood, fallback: Array | None = None, *, with_values: bool = True
+) -> Solution:
     """The maximum for each data set. Starts over (start, coordinate) may add to the model's own."""
     size = max(1, _ENTRIES_AT_ONCE // likelihood.rows.size)
     parts = (likelihood.take(slice(i, i + size)) for i in range(0, len(likelihood), size))
-    solution = join([_maximise_some(part, fallback) for part in parts])
+    solution = join([_maximise_some(part, fallback, with_values) for part in parts])
     failed = np.flatnonzero(solution.has(Fate.UNKNOWN))
     startless = fallback is None and likelihood.take([0]).starts() is None
     for i in failed if startless else failed[:_MOST_SEARCHES]:
         one = likelihood.take([i])
-        found = search(one.problem, _guesses(one, None), one.hints(), 0)
+        found = search(one.problem, _guesses(one, None), one.hints(), 0, not one.is_discrete)
         nothing = Solution.at(solution.x[[i]] * np.nan, np.array([np.nan]), Fate.NO_DATA)
         assign(solution, [i], nothing if found is None else found.solution)
     solution.spike[solution.stands] |= likelihood.known_spike
     return _in_conventional_order(likelihood, solution)
 
 
-def _maximise_some(likelihood: Likelihood, fallback: Array | None) -> Solution:
-    solution = closed_form(likelihood)
+def _maximise_some(likelihood: Likelihood, fallback: Array | None, with_values: bool) -> Solution:
+    solution = closed_form(likelihood, with_values=with_values)
     empty = likelihood.n_obs == 0
     solution.x[empty], solution.value[empty], solution.fate[empty] = np.nan, np.nan, Fate.NO_DATA
     solution.anchor[empty] = likelihood.default_start
@@ -69,9 +74,7 @@ def _maximise_some(likelihood: Likelihood, fallback: Array | None) -> Solution:
     return solution
 
 
-def closed_form(
-    likelihood: Likelihood, *, with_values: bool = True
-) -> Solution:
+def closed_form(likelihood: Likelihood, *, with_values: bool = True) -> Solution:
     """What a family's shortcut gives. The rest is unknown."""
     solution = likelihood.shortcut()
     if solution is None:

@@ -33,7 +33,9 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
     may_separate = quantities.likelihood.is_discrete and runs.any() and not space.integer.any()
     for fate in sorted(set(fates) - {Fate.REGULAR}, reverse=True):
         which = fates == fate
-        sentences.append(_about(Fate(fate), labels[which], values[which], ends[:, which], may_separate))
+        sentences.append(
+            _about(Fate(fate), labels[which], values[which], ends[:, which], may_separate)
+        )
     if solution.spike.any() and fates.max() < Fate.EDGE:
         sentences.append(_about_spike(parameters, solution))
     if solution.stands[0]:

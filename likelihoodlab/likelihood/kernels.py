@@ -22,6 +22,7 @@ RowFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 _ENTRIES_PER_CALL = 2**15
 _MOST_LANES = 128
+_CALLS_UNDER_WAY = 2
 _LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_local": 2**14}
 _UNIT_ROUNDOFF = np.finfo(float).eps / 2
 # What JAX raises for a function that it can evaluate but not differentiate.
@@ -183,5 +184,8 @@ class Kernels:
                 ),
             )
             for piece, i in zip(pieces, keep, strict=True):
-                piece.append(np.asarray(outputs[i]))
+                piece.append(outputs[i])
+                # A few calls stay under way, so that JAX computes while the next is prepared.
+                if len(piece) > _CALLS_UNDER_WAY:
+                    piece[-1 - _CALLS_UNDER_WAY] = np.asarray(piece[-1 - _CALLS_UNDER_WAY])
         return [np.concatenate(piece)[:count] for piece in pieces]

@@ -20,9 +20,9 @@ from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
-from likelihoodlab.likelihood.hoisting import with_logs_taken_once
 from likelihoodlab.likelihood.rounding import rounding_error
 from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
+from likelihoodlab.likelihood.speedups import streamlined, with_logs_taken_once
 from likelihoodlab.likelihood.surfaces import is_always
 from likelihoodlab.likelihood.tails import with_exact_tails
 
@@ -33,6 +33,7 @@ _LARGEST_INLINE_CONSTANT = 64
 
 _ALWAYS_FINITE_SLOPE = (
     ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Identity, ps.Second, ps.Cast, ps.Abs, ps.Sign,
+    ps.Softplus,
 )  # fmt: skip
 
 
@@ -51,8 +52,11 @@ class Program:
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
             # The exact graph, and one that trades a digit or two for speed.
-            self._outputs = graph.outputs, with_logs_taken_once(graph.outputs, varying)
-            self._steps = [[(node, _jax_form(node)) for node in toposort(some)] for some in self._outputs]
+            exact = streamlined(graph.outputs)
+            self._outputs = exact, with_logs_taken_once(exact, varying)
+            self._steps = [
+                [(node, _jax_form(node)) for node in toposort(some)] for some in self._outputs
+            ]
         both = [*self._outputs[0], *self._outputs[1]]
         self._varying = dependants(both, varying)
         self._at_risk = _may_spoil_slopes(self._varying)
@@ -63,7 +67,9 @@ class Program:
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._source
 
-    def __call__(self, inputs: Sequence[Any], constants: Sequence[Any], fast: bool = False) -> list[Any]:
+    def __call__(
+        self, inputs: Sequence[Any], constants: Sequence[Any], fast: bool = False
+    ) -> list[Any]:
         return self._run(inputs, constants, with_errors=False, fast=fast)[0]
 
     def with_errors(

@@ -43,12 +43,25 @@ def _gammaln(x: Any) -> Any:
     return jax.lax.lgamma(x)
 
 
+@jax.custom_jvp
+def _softplus(x: Any) -> Any:
+    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+@jax.custom_jvp
+def _sigmoid(x: Any) -> Any:
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.where(x > 0, 1, small) / (1 + small)
+
+
 def _scaled_bessel(order: Any, x: Any) -> Any:
     if isinstance(order, jax.Array) or np.size(order) != 1 or np.ravel(order)[0] not in (0, 1):
         raise NotImplementedError
     return jax.scipy.special.i1e(x) if np.any(order) else jax.scipy.special.i0e(x)
 
 
+_softplus.defjvps(lambda tangent, _, x: tangent * _sigmoid(x))
+_sigmoid.defjvps(lambda tangent, value, x: tangent * value * _sigmoid(-x))
 _digamma.defjvps(lambda tangent, _, x: tangent * _trigamma(x))
 _gammaln.defjvps(lambda tangent, _, x: tangent * _digamma(x))
 
@@ -70,7 +83,10 @@ def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Ca
             return density(*arguments)
         shape = arguments[position]
         step = 1e-4 * jax.lax.stop_gradient(jnp.minimum(shape, jnp.sqrt(shape)))
-        stacked = [jnp.stack([a + step, a - step] if i == position else [a, a]) for i, a in enumerate(arguments)]
+        stacked = [
+            jnp.stack([a + step, a - step] if i == position else [a, a])
+            for i, a in enumerate(arguments)
+        ]
         ahead, behind = area(*stacked)
         return (ahead - behind) / (2 * step)
 
@@ -99,6 +115,9 @@ SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
     ps.GammaInc: _incomplete(special.gammainc, _gamma_density),
     ps.GammaIncC: _incomplete(special.gammaincc, lambda a, x: -_gamma_density(a, x)),
     ps.BetaInc: _incomplete(special.betainc, _beta_density),
+    # One exponential serves each of these and all its derivatives, which stay exact in the tails.
+    ps.Softplus: lambda x: _softplus(jnp.asarray(x, float)),
+    ps.Sigmoid: lambda x: _sigmoid(jnp.asarray(x, float)),
     # JAX's own second derivative of this one takes seconds to compile.
     ps.GammaLn: lambda x: _gammaln(jnp.asarray(x, float)),
     # PyTensor lowers these only through TensorFlow Probability, or not in every release.

@@ -43,7 +43,8 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
             model.register_rv(change_dist_size(family.dist(), y.shape), "y", observed=y)
             return model
         data = {
-            name: pm.Data(column_name(name), np.array(column[0])) for name, column in observed.columns.items()
+            name: pm.Data(column_name(name), np.array(column[0]))
+            for name, column in observed.columns.items()
         }
         density = family.graph_logp(data["y"])
         if any(sides := censored_sides(observed)):

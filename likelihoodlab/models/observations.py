@@ -110,7 +110,8 @@ def read_observations(
     weights = np.ones((1, lower.shape[1])) if counts is None else by_row(counts, "counts")
     refuse(~COUNT.holds(weights), weights, "counts", "negative, fractional or missing",
            "Give how many times each value was seen.")  # fmt: skip
-    weights = weights * ~check_missing(np.where(np.isnan(upper), upper, lower), "data", nan_policy)
+    known = lower if lower is upper else np.where(np.isnan(upper), upper, lower)
+    weights = weights * ~check_missing(known, "data", nan_policy)
     given = model.given.items()
     varying = {k: by_row(v, k) for k, v in given if np.ndim(v) and not model.ranges[k].simplex}
     shared = {name: np.asarray(value)[None] for name, value in given if name not in varying}
@@ -181,6 +182,12 @@ def _faults(model: Any, read: Observations) -> list[tuple[Array, str, str]]:
             "the line. Write it in PyMC, with `pm.Censored` or `pm.Truncated`."
         )
     least, most = read.bind(model).limits()
+    if (
+        lower is upper
+        and len(read.columns) == 2
+        and np.all(support.holds(lower) & (lower >= least) & (lower <= most))
+    ):
+        return []
     beyond = (upper <= np.fmax(least, support.lower)) | (lower >= np.fmin(most, support.upper))
     other = "Correct them, or choose another model."
     faults = [

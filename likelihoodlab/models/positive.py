@@ -83,12 +83,13 @@ class Gamma(Family):
             return None
         unit = sample.y[:, :1]
         gap = np.log(sample.mean / unit) - sample.of(np.log(sample.y / unit)).mean
-        gap = np.where(gap > 1e-10, gap, np.nan)
-        # The start and the iteration are from Minka (2002), "Estimating a gamma distribution".
+        gap = np.where(gap > 1e-7, gap, np.nan)
+        # The start, and Newton's method on 1 / alpha, are from Minka (2002), "Estimating a gamma distribution".
         alpha = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(4):
-            miss = np.log(alpha) - special.digamma(alpha) - gap
-            alpha = 1 / (1 / alpha + miss / (alpha - alpha**2 * special.zeta(2, alpha)))
+            # The slope need only be close, and the trigamma function is slow.
+            here, beside = (np.log(a) - special.digamma(a) for a in (alpha, alpha / 1.0001))
+            alpha = alpha / (1 + 1e-4 * (gap - here) / (beside - here))
         return {"alpha": alpha, "beta": alpha / sample.mean}
 
     def from_moments(self, sample: Sample) -> Values:

@@ -58,7 +58,9 @@ class Origin:
             solution = quick_refit(problem, x, root, last_step=1e-3, start=start)
         else:
             predicted, inverse = self._surrogate.predict(weights)
-            solution = quick_refit(problem, predicted, root, last_step=2e-3, inverse=inverse)
+            # The last step is as good as the polynomial's curvature, and leaves 2e-4 at most.
+            last_step = float(np.clip(1e-4 / self._surrogate.error, 1e-3, 2e-2))
+            solution = quick_refit(problem, predicted, root, last_step=last_step, inverse=inverse)
         solution.fate[self._loses_a_direction(weights)] = Fate.UNKNOWN
         return solution
 
@@ -71,6 +73,9 @@ class Origin:
             return None
         normalised = np.sqrt(weights)[:, None] * scores @ (vectors / np.sqrt(values))
         rows = np.flatnonzero(np.sum(normalised**2, axis=1) > 0.03)
+        # Usually not even all of them together hold that much.
+        if np.linalg.eigvalsh(normalised[rows].T @ normalised[rows])[-1] < 0.99:
+            rows = rows[:0]
         return rows, normalised[rows]
 
     def _loses_a_direction(self, weights: Array) -> Array:

@@ -75,11 +75,18 @@ def newton(
         moves = steps @ (basis[live] @ (vectors / unit[:, :, None])).mT
         longest = np.where(space.bounded, _LONGEST_BOUNDED_STEP, np.inf)
         trials = space.confine(x[live, None] + np.clip(finite(moves), -longest, longest))
-        heights, noises = part.values_around(trials)
-        best = np.argmax(heights - noises, axis=1)
         # The last step gains less than can be measured, and is taken on the derivatives' word.
         done = gain < tolerance + noise[live]
-        best[done] = 0
+        heights, noises = np.full(trials.shape[:2], -np.inf), np.zeros(trials.shape[:2])
+        heights[:, 0], noises[:, 0] = part.values(trials[:, 0])
+        # Other lengths are tried only if Newton's own step did not do as predicted.
+        ratio = (heights[:, 0] - value[live]) / gain
+        as_predicted = (
+            (radius[live] >= full) & (ratio > 0.7) & (ratio < 1.15) & (noises[:, 0] < 0.1 * gain)
+        )
+        if (rest := np.flatnonzero(~done & ~as_predicted)).size:
+            heights[rest, 1:], noises[rest, 1:] = part.take(rest).values_around(trials[rest, 1:])
+        best = np.argmax(heights - noises, axis=1)
         index = np.arange(len(live))
         improvement = (heights - noises)[index, best] - (value - noise)[live]
         harmless = (improvement >= -2 * noise[live] - 1e-15) & (noises[:, 0] <= 2 * noise[live])

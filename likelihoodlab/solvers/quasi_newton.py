@@ -53,7 +53,7 @@ def bfgs(
             break
         move = length[live, None] * step[live]
         trial = problem.space.confine(x[live] + np.einsum("bik,bk->bi", root[live], move))
-        height, slope = problem.take(live).gradients(trial)
+        height, slope = (problem if live.size == count else problem.take(live)).gradients(trial)
         slope = np.einsum("bi,bik->bk", slope, root[live])
         end_rate = np.sum(slope * step[live], axis=1)
         rises = (height > value[live]) & np.isfinite(height) & np.isfinite(end_rate)

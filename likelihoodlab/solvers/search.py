@@ -33,16 +33,21 @@ class Found(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def search(problem: Problem, guesses: Array, hints: Array, seed: int) -> Found | None:
+def search(
+    problem: Problem, guesses: Array, hints: Array, seed: int, may_spike: bool
+) -> Found | None:
     """The best maximum, or None if the likelihood is zero everywhere that was tried.
 
     Of equal maxima, the one reached from the earliest guess is kept. `hints` holds sorted values
-    from the data, which parameters such as locations may be near.
+    from the data, which parameters such as locations may be near. A likelihood of counts is
+    bounded, so it has no spike.
     """
-    cost = problem.n_rows * problem.space.size**2
+    cost = problem.n_rows * max(problem.space.size, 4) ** 2
     count = int(min(_STARTS_A_ROUND, _BUDGET // cost))
     pool = _Pool(problem)
     pool.add(guesses[:1], iterations=500)
+    if count < 2:
+        pool.add(guesses[1:], iterations=200)
     if count >= 2 or not pool.ascents.converged.any():
         swept = [sweep(problem, guess, hints) for guess in guesses[: 3 if count >= 8 else 1]]
         pool.add(np.concatenate([guesses[1:], swept]), iterations=200)
@@ -65,7 +70,7 @@ def search(problem: Problem, guesses: Array, hints: Array, seed: int) -> Found |
             break
     solution = _finish(problem, pool)
     if not solution.has(Fate.COLLAPSED, Fate.UNKNOWN)[0]:
-        solution = _look_at_edges(problem, pool, solution)
+        solution = _look_at_edges(problem, pool, solution, may_spike)
     return _compare_maxima(problem, pool, solution)
 
 
@@ -161,9 +166,9 @@ def _finish(problem: Problem, pool: _Pool) -> Solution:
     return standing[np.argmax(heights >= heights.max() - 1e-9)]
 
 
-def _look_at_edges(problem: Problem, pool: _Pool, solution: Solution) -> Solution:
+def _look_at_edges(problem: Problem, pool: _Pool, solution: Solution, may_spike: bool) -> Solution:
     """Record where the likelihood is unbounded, and move to any better point on the way."""
-    walk = walk_to_edges(problem, solution.anchor[0], solution.value[0])
+    walk = walk_to_edges(problem, solution.anchor[0], solution.value[0], may_spike)
     if walk.credible > solution.value[0] + 1e-3 and not walk.spike.any():
         other = _solve(problem, walk.best[None])
         if solution.value[0] < other.value[0] < np.inf:

@@ -1,6 +1,7 @@
 """What the solvers conclude about each problem."""
 
 from enum import IntEnum, StrEnum
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ class Solution(NamedTuple):
         return cls(x.copy(), x.copy(), value.copy(), fates, ends, np.zeros(x.shape, np.int8))
 
     def has(self, *fates: Fate) -> Array:
-        return np.isin(self.fate, fates).any(axis=1)
+        return reduce(np.logical_or, [self.fate == int(fate) for fate in fates]).any(axis=1)
 
     @property
     def stands(self) -> Array:

@@ -20,11 +20,11 @@ class Walk(NamedTuple):
     credible: float
 
 
-def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
+def walk_to_edges(problem: Problem, x: Array, value: float, may_spike: bool) -> Walk:
     """Follow the profile of each coordinate of one problem, shrinking its gap by equal ratios."""
     space, size = problem.space, problem.space.size
     sides, coordinate = np.repeat([-1.0, 1.0], size), np.tile(np.arange(size), 2)
-    wall = _walls_in_line(problem, x)
+    wall = _walls_in_line(problem, x) if may_spike else np.full(2 * size, np.nan)
     walks = np.flatnonzero(
         problem.free(1)[0, coordinate] & (np.isfinite(wall) | space.bounded[coordinate])
     )
@@ -36,7 +36,7 @@ def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
     depths = np.append(np.arange(1.0, min(np.log(n_obs) + 3, 14)), _LAST_DEPTHS)
     heights = np.full((len(walks), len(depths)), np.nan)
     summits = points.copy()
-    live = np.arange(len(walks))
+    live, patience = np.arange(len(walks)), 4 if problem.n_rows < 10_000 else 2
     for stage, depth in enumerate(depths):
         gap = (wall - x[coordinate]) * np.exp(-depth)
         target = np.where(np.isfinite(wall), wall - gap, x[coordinate] + sides * depth)
@@ -53,7 +53,10 @@ def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
         heights[live, stage] = np.where(ascent.noise < 0.1, ascent.value, np.nan)
         highest = ascent.credible >= np.fmax.reduce(heights[live], axis=1) - ascent.noise
         summits[live[highest]] = ascent.x[highest]
-        live = live[ascent.value > value - 20 - 10 * n_obs]
+        # On the way to a spike the loss levels off. It does not if every row keeps getting worse.
+        losses = -np.diff(heights[live, : stage + 1], axis=1, prepend=value)[:, -patience:]
+        hopeless = np.sum(losses > 0.3 * n_obs, axis=1) >= patience
+        live = live[(ascent.value > value - 20 - 10 * n_obs) & ~hopeless]
     grows = np.array([_grows(depths, row) for row in heights], bool)
     spike = np.zeros(size, np.int8)
     spike[coordinate[grows]] = sides[grows]
@@ -67,17 +70,22 @@ def _walls_in_line(problem: Problem, x: Array) -> Array:
     """Where each coordinate, moved alone, meets an edge that the data set. NaN if it does not."""
     walls, space = problem.density.walls, problem.space
     wall = np.full(2 * space.size, np.nan)
-    if np.any(walls.is_edge & walls.moves_with_data):
-        lines = both_ways(problem.axes(1) * space.magnitude(x))
-        distance = reach(problem, x[None], lines, np.array([-np.inf]), rounds=64).distance[0]
-        beyond = x + lines[0] * (distance * (1 + 1e-6))[:, None]
-        # A density that merely underflows has no edge there.
-        inside = walls.evaluate(space.confine(beyond), problem.data)
-        breached = (inside < 0) & np.isfinite(inside)
-        is_wall = np.any(breached & walls.is_edge & walls.moves_with_data, axis=1)
-        ends = np.tile(x, 2) + lines[0].sum(axis=1) * distance
-        wall = np.where(is_wall & np.isfinite(distance), ends, np.nan)
-    return wall
+    if not np.any(walls.is_edge & walls.moves_with_data):
+        return wall
+    lines = both_ways(problem.axes(1) * space.magnitude(x))
+    for rounds, margin in ((10, 1.25), (64, 1 + 1e-6)):
+        distance = reach(problem, x[None], lines, np.array([-np.inf]), rounds=rounds).distance[0]
+        is_wall = np.isfinite(distance) & lines[0].any(axis=1)
+        for i in np.flatnonzero(is_wall):
+            # A density that merely underflows has no edge there.
+            [inside] = walls.evaluate(
+                space.confine(x + margin * distance[i] * lines[:, i]), problem.data
+            )
+            is_wall[i] = np.any(
+                (inside < 0) & np.isfinite(inside) & walls.is_edge & walls.moves_with_data
+            )
+        lines = lines * is_wall[:, None]
+    return np.where(is_wall, np.tile(x, 2) + lines[0].sum(axis=1) * distance, np.nan)
 
 
 def _grows(depths: Array, heights: Array) -> bool:

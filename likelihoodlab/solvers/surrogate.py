@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve
 
-from likelihoodlab.solvers.curvature import diagonal_of
 from likelihoodlab.solvers.problem import Array, Problem
 
 _HIGHEST_DEGREE = 7
@@ -23,21 +22,24 @@ _FARTHEST = 4.0
 
 
 class _Basis(NamedTuple):
-    """Monomials by rising degree. Each is an earlier one times a coordinate."""
+    """Monomials over their factorials, by rising degree, so that a derivative only shifts them."""
 
+    # Each is an earlier one times a coordinate, over its power of that coordinate.
     parent: Array
     factor: Array
+    power: Array
     # Where each degree ends.
     ends: list[int]
-    # For each coordinate and monomial, the monomial with one more power of it, and that power.
+    # For each coordinate and monomial, the monomial with one more power of it.
     raised: Array
-    power: Array
 
     def at(self, z: Array, degree: int) -> Array:
-        values = np.ones((self.ends[degree], len(z)))
+        """From (coordinate, point) to (monomial, point)."""
+        values = np.ones((self.ends[degree], z.shape[1]))
         for first, last in zip(self.ends, self.ends[1 : degree + 1], strict=False):
-            values[first:last] = values[self.parent[first:last]] * z.T[self.factor[first:last]]
-        return values.T
+            some = slice(first, last)
+            values[some] = values[self.parent[some]] * z[self.factor[some]] / self.power[some, None]
+        return values
 
 
 @cache
@@ -48,20 +50,21 @@ def _basis(size: int, degree: int) -> _Basis:
     return _Basis(
         np.array([index[term[:-1]] for term in terms]),
         np.array([term[-1] if term else 0 for term in terms]),
+        np.array([term.count(term[-1]) if term else 1 for term in terms], float),
         [comb(size + d, d) for d in range(degree + 1)],
         np.array([[index[tuple(sorted((*term, j)))] for term in lower] for j in range(size)]),
-        np.array([[term.count(j) + 1.0 for term in lower] for j in range(size)]),
     )
 
 
 @cache
-def _design(size: int, degree: int) -> tuple[Array, Array]:
-    """Points that are spread like replicates, and the map from values there to coefficients."""
+def _design(size: int, degree: int) -> tuple[Array, Array, Array]:
+    """Points that are spread like replicates, their monomials, and the least-squares inverse."""
     basis = _basis(size, degree)
     half = np.random.default_rng(0).normal(size=(basis.ends[-1] + 8, size)) * (1 + 0.5 / size)
     points = np.concatenate([half, -half])
-    design = basis.at(points, degree)
-    return points, solve(design.T @ design, design.T, assume_a="pos")
+    design = basis.at(points.T, degree).T
+    unit = design / (norms := np.linalg.norm(design, axis=0))
+    return points, design, solve(unit.T @ unit, unit.T, assume_a="pos") / norms[:, None]
 
 
 class Surrogate(NamedTuple):
@@ -70,8 +73,10 @@ class Surrogate(NamedTuple):
     axes: Array
     spread: Array
     basis: _Basis
-    # Over (row, monomial).
+    # Over (monomial, row). Single precision is ample for a start, and twice as fast.
     coefficients: Array
+    # By how much a resample's polynomial typically misses its log-likelihood.
+    error: float
 
     @classmethod
     def of(cls, problem: Problem, x: Array, root: Array, scores: Array) -> "Surrogate | None":
@@ -82,34 +87,48 @@ class Surrogate(NamedTuple):
         if degree < 2:
             return None
         values, vectors = np.linalg.eigh((scores.T * problem.weights) @ scores)
-        points, to_coefficients = _design(size, degree)
+        points, design, to_coefficients = _design(size, degree)
         for shrink in (1.0, 0.5):
             spread = shrink * vectors * np.sqrt(np.maximum(values, 0.1))
             rows = problem.rows(np.concatenate([x[None], x + points @ (root @ spread).T]))
             change = np.where(used, rows[1:] - rows[0], 0.0)
             if np.isfinite(change).all():
-                coefficients = change.T @ to_coefficients.T
-                return cls(x, root @ spread, spread, _basis(size, degree), coefficients)
+                coefficients = to_coefficients @ change
+                typical = np.random.default_rng(0).poisson(problem.weights, (8, problem.n_rows)).T
+                error = 2 * np.std(change @ typical - design @ (coefficients @ typical))
+                return cls(
+                    x,
+                    root @ spread,
+                    spread,
+                    _basis(size, degree),
+                    coefficients.astype(np.float32),
+                    error,
+                )
         return None
 
     def predict(self, weights: Array) -> tuple[Array, Array]:
         """Each maximum, and the inverse of the whitened curvature there."""
         basis, (size, count) = self.basis, (len(self.x), len(weights))
         degree = len(basis.ends) - 1
-        slopes = (weights @ self.coefficients)[:, basis.raised] * basis.power
-        inner = basis.ends[degree - 2]
-        bends = slopes[:, :, basis.raised[:, :inner]] * -basis.power[:, :inner]
-        bends = bends.reshape(count, size * size, inner)
-        ridge = 1e-9 * np.eye(size)
-        inverse = np.linalg.inv(bends[:, :, 0].reshape(count, size, size) + ridge)
-        z = (inverse @ slopes[:, :, :1])[:, :, 0]
-        for is_fresh in (True, False, True, False) if degree > 2 else ():
-            monomials = basis.at(np.clip(z, -10, 10), degree - 1)[:, :, None].copy()
+        # The batch runs along the last axis, where NumPy is quickest.
+        terms = (self.coefficients @ weights.astype(np.float32).T).astype(float)
+        slopes, inner = terms[basis.raised], basis.ends[degree - 2]
+        upper = np.triu_indices(size)
+        bends = terms[basis.raised[upper[0][:, None], basis.raised[upper[1], :inner]]]
+
+        def inverted(triangle: Array) -> Array:
+            curvature = np.empty((count, size, size))
+            curvature[:, upper[0], upper[1]] = curvature[:, upper[1], upper[0]] = -triangle.T
+            return np.linalg.inv(curvature + 1e-9 * np.eye(size))
+
+        # The first step can do with the full data's curvature, which is known.
+        z = np.linalg.solve(self.spread.T @ self.spread, slopes[:, 0])
+        for is_fresh in (True, False, degree > 3, False):
+            monomials = basis.at(np.clip(z, -10, 10), degree - 1)
             if is_fresh:
-                inverse = np.linalg.inv(
-                    (bends @ monomials[:, :inner]).reshape(inverse.shape) + ridge
-                )
-            z = z + (inverse @ (slopes @ monomials))[:, :, 0]
+                inverse = inverted(np.einsum("itb,tb->ib", bends, monomials[:inner]))
+            z = z + np.einsum("bij,jb->ib", inverse, np.einsum("itb,tb->ib", slopes, monomials))
+        z = z.T
         inverse = self.spread @ inverse @ self.spread.T
         sound = (np.linalg.norm(z, axis=1) < _FARTHEST + np.sqrt(size)) & _is_near_identity(inverse)
         z[~sound], inverse[~sound] = 0.0, np.eye(size)
@@ -118,11 +137,7 @@ class Surrogate(NamedTuple):
 
 def _is_near_identity(matrices: Array) -> Array:
     """Whether each is positive definite, and neither much flatter nor much sharper than one."""
-    diagonal = diagonal_of(matrices)
-    sound = np.all((diagonal > 0.05) & (diagonal < 20), axis=1)
-    # Diagonal dominance settles most of them without a decomposition.
-    doubtful = np.flatnonzero(
-        sound & np.any(np.abs(matrices).sum(axis=2) > 1.95 * diagonal, axis=1)
-    )
+    distance = np.linalg.norm(matrices - np.eye(matrices.shape[1]), axis=(1, 2))
+    sound, doubtful = distance < 0.95, np.flatnonzero((distance >= 0.95) & (distance < 20))
     sound[doubtful] = np.linalg.eigvalsh(matrices[doubtful])[:, 0] > 0.02
     return sound

@@ -66,7 +66,13 @@ class Entrant:
     def _refitter(self) -> Refitter:
         return Refitter(self.design.at_truth, at_maximum=False)
 
-    def apply(self, drawn: Array | Likelihood, numbers: Array, size: int | None = None) -> Point:
+    def apply(
+        self,
+        drawn: Array | Likelihood,
+        numbers: Array,
+        size: int | None = None,
+        with_values: bool = False,
+    ) -> Point:
         """The estimates from a batch of samples, as a result with one series for each."""
         series = xr.DataArray(numbers, dims="series")
         if isinstance(drawn, Likelihood):
@@ -78,7 +84,7 @@ class Entrant:
         if isinstance(self.method, Estimator):
             return estimate_each(self.method, drawn, np.ones(drawn.shape, bool), series)
         assert self.model is not None
-        result = _fit_each(self.model, drawn, series, size, self._start)
+        result = _fit_each(self.model, drawn, series, size, self._start, with_values)
         derived = self.design.at_truth.quantities.derived if self.method == "mle" else {}
         return result.adding({name: one.function for name, one in derived.items()})
 
@@ -166,11 +172,14 @@ def _fit_each(
     series: xr.DataArray,
     size: int | None = None,
     start: Array | None = None,
+    with_values: bool = False,
 ) -> Fit:
     observed = read_observations(model, xr.DataArray(samples, dims=("series", "row")), dim="row")
     likelihood = likelihood_of(model, observed, size)
     return Fit.of(
-        likelihood, Quantities.of(likelihood, series=series), maximise_each(likelihood, start)
+        likelihood,
+        Quantities.of(likelihood, series=series),
+        maximise_each(likelihood, start, with_values=with_values),
     )
 
 

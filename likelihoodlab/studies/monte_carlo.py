@@ -195,7 +195,10 @@ class _Job(SentOnce):
         design = self._entrants[i][0].design
         drawn = _draw(design, [seed, design.n, numbers.start], len(numbers))
         pairs = zip(self._entrants[i], self._sizes[i], strict=True)
-        results = [entrant.apply(drawn, np.array(numbers), size) for entrant, size in pairs]
+        results = [
+            entrant.apply(drawn, np.array(numbers), size, bool(self._methods))
+            for entrant, size in pairs
+        ]
         values = [
             np.where((r.statuses == "not_converged")[:, None], np.nan, r.values) for r in results
         ]

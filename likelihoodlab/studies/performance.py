@@ -33,7 +33,12 @@ def accuracy(
     index = tail_index(values) if known_index is None or np.isinf(values).any() else known_index
     low, middle, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     # What an estimator with no mean gives for the whole distribution may be infinite too.
-    if index <= 1 and abs(truth - middle) > high - low > 0 and known_index is None and np.isfinite(values).all():
+    if (
+        index <= 1
+        and abs(truth - middle) > high - low > 0
+        and known_index is None
+        and np.isfinite(values).all()
+    ):
         truth = bound = np.nan
     truth = 0.0 if abs(truth) < 1e-9 * (high - low) < np.inf else truth
     errors, root = values - truth, np.sqrt(len(values))

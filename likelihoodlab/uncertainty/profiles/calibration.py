@@ -147,7 +147,9 @@ class _Calibration:
                 break
             # For a pivot the simulated quantile is the answer. Otherwise step by the p-value.
             guesses = [_cutoff(roots, tail), cutoff + miss + 0.02 * np.sign(miss), (low + high) / 2]
-            cutoff = next((c for c in guesses[at_edge:] if low + 0.01 < c < high - 0.01), guesses[-1])
+            cutoff = next(
+                (c for c in guesses[at_edge:] if low + 0.01 < c < high - 0.01), guesses[-1]
+            )
         return accepted or end
 
     def _simulate(self, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:

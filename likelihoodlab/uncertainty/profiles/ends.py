@@ -159,7 +159,11 @@ class _Search:
 
         j, rise = i[inside], ((root - self.root[i]) / np.abs(move))[inside]
         gained = (root - self.root[i])[inside]
-        self.has_levelled[j] |= ~bracketed[inside] & (gained < 0.3 * np.minimum(self.last_rise[j], -miss[inside])) & (self.last_rise[j] > 1e-3)
+        self.has_levelled[j] |= (
+            ~bracketed[inside]
+            & (gained < 0.3 * np.minimum(self.last_rise[j], -miss[inside]))
+            & (self.last_rise[j] > 1e-3)
+        )
         self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
         self.x[j], self.inner[j], self.root[j] = x[inside], position[inside], root[inside]

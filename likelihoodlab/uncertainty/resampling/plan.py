@@ -75,9 +75,9 @@ class Resampler:
             part, wanted = self._draw(rng), slice(chunk.stop - first)
             parts.append(part.take(wanted) if isinstance(part, Likelihood) else part[wanted])
         if isinstance(self.result, Estimate):
-            yield from (np.concatenate(list(same)) for _, same in groupby(parts, np.shape))
+            yield from parts
         elif self.plan.resamples_rows:
-            yield self.refitter.reweighted(np.concatenate(parts))
+            yield self.refitter.reweighted(np.concatenate(parts, dtype=float))
         else:
             yield from (
                 _joined(list(same)) for _, same in groupby(parts, lambda part: part.compiled)

@@ -10,11 +10,11 @@ from likelihoodlab.solvers.problem import Array
 
 def _tally(index: Array, size: int) -> Array:
     flat = (index + np.arange(len(index))[:, None] * size).ravel()
-    return np.bincount(flat, minlength=len(index) * size).reshape(-1, size).astype(float)
+    return np.bincount(flat, minlength=len(index) * size).reshape(-1, size)
 
 
 def _draw(rng: np.random.Generator, count: int, size: int) -> Array:
-    return rng.integers(size, size=(count, size), dtype=np.uint32)
+    return rng.integers(size, size=(count, size), dtype=np.uint16 if size < 2**12 else np.uint32)
 
 
 def repeated(weights: Array) -> Array:
@@ -77,7 +77,7 @@ class Units:
         if self.cluster is not None:
             return repeated(self.weights(rng, count))
         if len(self.strata[0]) == len(self.counts):
-            return _draw(rng, count, len(self.counts))
+            return _draw(rng, count, len(self.counts)).astype(np.intp)
         drawn = np.hstack([units[_draw(rng, count, len(units))] for units in self.strata])
         return drawn[:, np.argsort(np.concatenate(self.strata))]
 
