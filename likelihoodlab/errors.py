@@ -8,15 +8,40 @@ _PACKAGE = str(Path(__file__).parent)
 
 
 class ModelError(ValueError):
-    """The model, or what is asked of it, is invalid or ambiguous."""
+    """The model, or what is asked of it, is invalid or ambiguous.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> ll.Normal(sigma=-1)
+    Traceback (most recent call last):
+    likelihoodlab.errors.ModelError: `sigma` takes numbers above 0, not -1. ...
+    """
 
 
 class DataError(ValueError):
-    """The data cannot be used with this model."""
+    """The data cannot be used with this model.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> ll.fit(ll.Normal(), [])
+    Traceback (most recent call last):
+    likelihoodlab.errors.DataError: `data` is empty. ...
+    """
 
 
 class FitWarning(UserWarning):
-    """A result needs attention before its numbers are used."""
+    """A result needs attention before its numbers are used. A call raises at most one.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll, warnings
+    >>> with warnings.catch_warnings(action="error", category=ll.FitWarning):
+    ...     ll.fit(ll.Poisson(), [0, 0, 0])
+    Traceback (most recent call last):
+    likelihoodlab.errors.FitWarning: The maximum is at mu = 0, ...
+    """
 
 
 def warn(messages: list[str]) -> None:

@@ -1,0 +1,106 @@
+"""Tests of hypotheses, goodness of fit and model choice."""
+
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import likelihoodlab as ll
+
+
+def test_three_classical_tests_match_statsmodels(logistic):
+    fit, design, y = logistic
+    full, small = (
+        sm.GLM(y, x, sm.families.Binomial()).fit(tol=1e-13) for x in (design, design[:, :1])
+    )
+    null = {"beta[age]": 0, "beta[dose]": 0}
+    for ours, expected in [
+        (ll.lr_test(fit, null), 2 * (full.llf - small.llf)),
+        (ll.wald_test(fit, null), full.wald_test(np.eye(3)[1:], scalar=True).statistic),
+        (ll.score_test(fit, null), small.score_test(design[:, 1:])[0].item()),
+    ]:
+        assert_allclose(
+            [ours.statistic, ours.p_value], [expected, stats.chi2.sf(expected, 2)], rtol=1e-5
+        )
+    on_odds, on_logs = (ll.lr_test(fit, one) for one in ({"odds_ratio": 1}, {"beta[dose]": 0}))
+    assert_allclose(on_odds.statistic, on_logs.statistic, rtol=1e-4)
+
+
+def test_nested_fits_in_either_order(rng):
+    y = rng.gamma(1.3, 2, 100)
+    small, large = ll.fit(ll.Exponential(), y), ll.fit(ll.Gamma(), y)
+    test = ll.lr_test(small, large)
+    assert test == ll.lr_test(large, small)
+    assert (test.method, test.df) == ("asymptotic", 1)
+    assert_allclose(test.statistic, ll.lr_test(large, {"alpha": 1}).statistic)
+    with pytest.raises(ll.DataError, match="same data"):
+        ll.lr_test(large, ll.fit(ll.Exponential(), y + 1e-6))
+
+
+def test_null_on_the_boundary_is_simulated():
+    with pm.Model():
+        pm.Normal("y", pm.HalfFlat("mu"), 1, observed=[0.9, 0.2, 1.4, 0.1])
+        test = ll.lr_test(ll.fit(), {"mu": 0}, draws=1999)
+    assert test.method == "bootstrap"
+    assert abs(test.p_value - stats.norm.sf(1.3)) < 4 * test.mc_error
+
+
+def test_one_component_against_two(faithful_fit, table):
+    test = ll.lr_test(faithful_fit, ll.fit(ll.Normal(), table("faithful")["waiting"]), draws=19)
+    assert (test.method, test.p_value) == ("bootstrap", 1 / 20)
+
+
+@pytest.mark.parametrize("statistic", ["ad", "ks", "cvm"])
+def test_goodness_of_fit_matches_scipy(statistic, rng):
+    y = rng.gamma(9, size=40)
+    ours = ll.goodness_of_fit(ll.fit(ll.Normal(), y), statistic=statistic, draws=3999)
+    fitted = {"loc": y.mean(), "scale": y.std()}
+    given = stats.goodness_of_fit(
+        stats.norm, y, known_params=fitted, statistic=statistic, n_mc_samples=1, rng=0
+    )
+    assert_allclose(ours.statistic, given.statistic)
+    refitted = stats.goodness_of_fit(stats.norm, y, statistic=statistic, rng=0)
+    assert abs(ours.p_value - refitted.pvalue) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("truth", "statistic"),
+    [(ll.Gamma(2, 1), "ad"), (ll.Normal(0, 1), "ks"), (ll.Poisson(3), "chi2")],
+)
+def test_p_values_are_uniform_under_the_null(truth, statistic):
+    samples = truth.simulate((150, 60), random_seed=0)
+    p_values = [
+        ll.goodness_of_fit(
+            ll.fit(type(truth)(), y), statistic=statistic, draws=99, random_seed=i
+        ).p_value
+        for i, y in enumerate(samples)
+    ]
+    assert stats.kstest(p_values, "uniform").pvalue > 0.001
+
+
+def test_information_matrix_test_tells_wrong_from_right(rng):
+    assert ll.information_matrix_test(ll.fit(ll.Normal(), rng.normal(size=200))).p_value > 0.001
+    assert (
+        ll.information_matrix_test(ll.fit(ll.Normal(), rng.exponential(size=200))).p_value == 0.001
+    )
+
+
+def test_quantile_residuals(line, logistic):
+    fit, design, y = line
+    expected = (y - design @ fit.estimate["beta"].values) / fit.estimate["sigma"].item()
+    assert_allclose(ll.residuals(fit)["y"], expected, atol=1e-9)
+    randomised = ll.residuals(logistic[0])["y"]
+    assert randomised.dims == ("patient",)
+    assert stats.kstest(randomised, "norm").pvalue > 0.001
+
+
+def test_compare(servings, gamma_fit):
+    table = ll.compare({"normal": ll.fit(ll.Normal(), servings[::-1]), "gamma": gamma_fit})
+    aic = 4 - 2 * stats.norm.logpdf(servings, servings.mean(), servings.std()).sum()
+    assert table.index.tolist() == ["gamma", "normal"]
+    assert_allclose(table.loc["normal", ["aic", "aicc"]].astype(float), [aic, aic + 12 / 251])
+    assert_allclose(table["weight_aic"]["normal"], 1 / (1 + np.exp((aic - gamma_fit.aic) / 2)))
+    with pytest.raises(ll.DataError, match="same data"):
+        ll.compare([gamma_fit, ll.fit(ll.Normal(), np.log(servings))])
