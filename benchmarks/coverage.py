@@ -48,7 +48,7 @@ def main(wanted):
                 model, intervals=methods, draws=draws, interval_draws=refits, random_seed=seed, **options
             )
             parts.append(study.coverage["coverage"])
-        table = xr.concat(parts, "method").reindex(method=every)
+        table = xr.concat(parts, "interval").reindex(interval=every)
         for (label, n), row in table.stack(row=["estimator", "n"]).T.to_pandas().iterrows():
             cells = " | ".join("" if np.isnan(share) else f"{100 * share:.1f}" for share in row)
             print(f"| {name} | `{label.removeprefix('mle.')}` | {n} | {cells} |", flush=True)

@@ -8,7 +8,7 @@ import likelihoodlab as ll
 
 t = np.linspace(0.1, 1.5, 21)
 errors = 0.01 + 0.04 * t
-x = 9.81 * t**2 / 2 + np.random.default_rng(1).normal(0, errors)
+x = 9.81 * t**2 / 2 + np.random.default_rng(0).normal(0, errors)
 
 with pm.Model():
     pm.Normal("x", pm.Flat("g") * t**2 / 2, pm.HalfFlat("sigma"), observed=x)

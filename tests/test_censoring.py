@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.graphs import evaluate, snapshot
 
 
 def mixed(y):
@@ -38,7 +39,7 @@ def test_all_kinds_of_censoring_match_scipy(model, twin, convert, rng):
     fit = ll.fit(model, data)
     assert fit.status == "ok"
     assert_allclose(
-        fit.estimate.to_array(), convert(*twin.fit(data, floc=0, optimizer=tightly)), rtol=1e-6
+        fit.estimate.to_dataarray(), convert(*twin.fit(data, floc=0, optimizer=tightly)), rtol=1e-6
     )
 
 
@@ -62,10 +63,8 @@ def test_all_kinds_of_censoring_match_scipy(model, twin, convert, rng):
     ids=lambda truth: truth.name,
 )
 def test_tail_areas_of_each_family_match_scipy(truth):
-    from likelihoodlab.likelihood.graphs import evaluate
-
     x = truth.quantile(np.array([1e-6, 0.2, 0.6, 1 - 1e-6]))
-    below, above = evaluate([truth.graph_logcdf(x), truth.graph_logsf(x)], {})
+    below, above = evaluate(snapshot([truth.graph_logcdf(x), truth.graph_logsf(x)], {}), {})
     assert_allclose(below, np.log(truth.cdf(x)), rtol=1e-6)
     assert_allclose(above, np.log(truth.sf(x)), rtol=1e-6)
 

@@ -8,7 +8,7 @@ from likelihoodlab import estimators as est
 
 
 def value(estimator, data):
-    return ll.estimate(estimator, data).estimate.to_array().values.squeeze()
+    return ll.estimate(estimator, data).estimate.to_dataarray().values.squeeze()
 
 
 @pytest.mark.parametrize("n", [40, 41])
@@ -42,7 +42,7 @@ def test_textbook_errors(rng):
         (est.TrimmedMean(each_end=0.1), "textbook", stats.mstats.trimmed_stde(y, (0.1, 0.1))),
     ]:
         assert_allclose(
-            ll.standard_error(ll.estimate(estimator, y), method=method).to_array(), expected
+            ll.standard_error(ll.estimate(estimator, y), method=method).to_dataarray(), expected
         )
     limits = ll.interval(ll.estimate(est.Mean(), y))["mean"]
     assert_allclose(limits, stats.ttest_1samp(y, 0).confidence_interval())
@@ -147,7 +147,7 @@ def test_ecdf(rng):
 def test_bootstrap_ranks_the_mean_last_on_heavy_tails(rng):
     y = np.append(rng.standard_t(3, 383), [60, -80, 95])
     mean, *robust = (
-        ll.standard_error(ll.bootstrap(ll.estimate(one, y), random_seed=0)).to_array().item()
+        ll.standard_error(ll.bootstrap(ll.estimate(one, y), random_seed=0)).to_dataarray().item()
         for one in (est.Mean(), est.Median(), est.TrimmedMean(each_end=0.05))
     )
     assert mean > 3 * max(robust)

@@ -56,16 +56,16 @@ def test_family(truth, twin, powers):
     )
     general = ll.fit(model.to_pymc(y))
     assert general.status == fit.status
-    assert_allclose(general.estimate.to_array(), fit.estimate.to_array(), rtol=1e-6)
+    assert_allclose(general.estimate.to_dataarray(), fit.estimate.to_dataarray(), rtol=1e-6)
     assert_allclose(general.log_likelihood, fit.log_likelihood, rtol=1e-10)
 
     for unit in (1e-9, 1e9) if powers else ():
-        scaled = ll.fit(model, unit * y).estimate.to_array().values
+        scaled = ll.fit(model, unit * y).estimate.to_dataarray().values
         back = [
             v - np.log(unit) if p == "log" else v / unit**p
             for v, p in zip(scaled, powers, strict=True)
         ]
-        assert_allclose(back, fit.estimate.to_array(), rtol=1e-6)
+        assert_allclose(back, fit.estimate.to_dataarray(), rtol=1e-6)
 
 
 def test_closed_forms(rng):
@@ -80,7 +80,7 @@ def test_closed_forms(rng):
         (ll.Uniform(width=30), [(y.max() - 30 + y.min()) / 2]),
         (ll.Gamma(), [(found := stats.gamma.fit(y, floc=0))[0], 1 / found[2]]),
     ]:
-        assert_allclose(ll.fit(model, y).estimate.to_array(), expected, rtol=1e-9)
+        assert_allclose(ll.fit(model, y).estimate.to_dataarray(), expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize(("last", "k"), [(27, 99), (28, 191), (40, np.inf)])
@@ -129,7 +129,7 @@ def test_wrapped_distribution(rng):
     wald = ll.family(pm.Wald, mu=(0, np.inf), lam=(0, np.inf))
     y = rng.wald(3, 5, 60)
     fit = ll.fit(wald(), y)
-    assert_allclose(fit.estimate.to_array(), [y.mean(), 1 / np.mean(1 / y - 1 / y.mean())])
+    assert_allclose(fit.estimate.to_dataarray(), [y.mean(), 1 / np.mean(1 / y - 1 / y.mean())])
     assert_allclose(
         wald(mu=3, lam=5).quantile(0.9), stats.invgauss.ppf(0.9, 3 / 5, scale=5), rtol=1e-6
     )

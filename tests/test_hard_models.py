@@ -314,4 +314,4 @@ def test_fixed_half_mixture_explains_its_spike():
     assert fit.status == "local"
     assert "No global maximum exists" in fit.message
     assert "sigma_1 → 0" in fit.message
-    assert_allclose(fit.estimate.to_array(), best, rtol=1e-6)
+    assert_allclose(fit.estimate.to_dataarray(), best, rtol=1e-6)

@@ -49,7 +49,7 @@ def test_expected_information_by_quadrature(line, rng):
     assert_allclose(errors["sigma"], sigma / np.sqrt(40), rtol=1e-6)
     cauchy = ll.fit(ll.Cauchy(), rng.standard_cauchy(50))
     expected = cauchy.estimate["beta"].item() * np.sqrt(2 / 50)
-    assert_allclose(ll.standard_error(cauchy, method="expected").to_array(), expected, rtol=1e-6)
+    assert_allclose(ll.standard_error(cauchy, method="expected").to_dataarray(), expected, rtol=1e-6)
 
 
 def test_expected_information_by_simulation(rng):
@@ -66,7 +66,7 @@ def test_kink_takes_the_expected_information_without_a_warning(rng):
     fit = ll.fit(ll.Laplace(), rng.laplace(size=30))
     errors = ll.standard_error(fit)
     assert (fit.status, errors.attrs["method"]) == ("non_unique", "expected")
-    assert_allclose(errors.to_array(), fit.estimate["b"].item() / np.sqrt(30), rtol=1e-3)
+    assert_allclose(errors.to_dataarray(), fit.estimate["b"].item() / np.sqrt(30), rtol=1e-3)
     with pytest.warns(ll.FitWarning, match="corner"):
         assert np.isnan(ll.standard_error(fit, method="observed")["mu"])
 
@@ -74,7 +74,7 @@ def test_kink_takes_the_expected_information_without_a_warning(rng):
 def test_integer_parameter_leaves_no_wald_error():
     with pytest.warns(ll.FitWarning, match="whole-number"):
         errors = ll.standard_error(ll.fit(ll.Binomial(), [16, 18, 22, 25, 27]))
-    assert errors.to_array().isnull().all()
+    assert errors.to_dataarray().isnull().all()
     assert "whole-number" in errors.attrs["note"]
 
 

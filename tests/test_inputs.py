@@ -29,7 +29,7 @@ VALUES = [3, 1, 4, 1, 5]
 def test_containers_agree(data):
     fit = ll.fit(ll.Normal(), data, nan_policy="omit")
     assert fit.n_obs == 5
-    np.testing.assert_allclose(fit.estimate.to_array(), [2.8, 1.6], rtol=1e-14)
+    np.testing.assert_allclose(fit.estimate.to_dataarray(), [2.8, 1.6], rtol=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_derived_profile_equals_that_of_the_reparametrised_model(gamma_fit, serv
         lambda fit, **names: ll.interval(fit, method="profile", **names),
     ):
         ours, theirs = (
-            call(fit, var_names=["mu", "sigma"]).to_array() for fit in (derived, direct)
+            call(fit, var_names=["mu", "sigma"]).to_dataarray() for fit in (derived, direct)
         )
         assert_allclose(ours, theirs, rtol=1e-6)
 
@@ -147,7 +147,7 @@ def test_calibration_recovers_the_exact_intervals_of_a_small_regression(line):
 def test_calibration_inverts_the_test_where_nothing_is_a_pivot(model, data):
     fit = ll.fit(model, data)
     ours, exact = (
-        ll.interval(fit, method=m, draws=9999).to_array() for m in ("calibrated", "exact")
+        ll.interval(fit, method=m, draws=9999).to_dataarray() for m in ("calibrated", "exact")
     )
     assert_allclose(ours, exact, atol=0.04 * np.ptp(exact.values))
 

@@ -18,10 +18,10 @@ def test_family_follows_shift_scale_and_order(model, rng):
         scale = 10 ** rng.uniform(-9, 9)
         shift = scale * rng.normal() * 10 ** rng.uniform(0, 6)
         moved = ll.fit(model, rng.permutation(shift + scale * y))
-        location, spread, *shape = moved.estimate.to_array().values
+        location, spread, *shape = moved.estimate.to_dataarray().values
         assert moved.status in ("ok", "local")
         back = [(location - shift) / scale, spread / scale, *shape]
-        assert_allclose(back, base.estimate.to_array(), atol=1e-6)
+        assert_allclose(back, base.estimate.to_dataarray(), atol=1e-6)
         assert_allclose(moved.log_likelihood + 41 * np.log(scale), base.log_likelihood, atol=1e-6)
 
 
@@ -39,7 +39,7 @@ def test_pymc_regression_follows_units_and_ignores_order_and_priors(rng):
             pm.StudentT("y", nu=4, mu=mu, sigma=sigma, observed=(y_origin + y_unit * y)[order])
             fit = ll.fit()
         assert fit.status == "ok"
-        return (fit.estimate.to_array().values - [y_origin, 0, 0, 0]) / [
+        return (fit.estimate.to_dataarray().values - [y_origin, 0, 0, 0]) / [
             y_unit,
             y_unit,
             1 / x_unit,

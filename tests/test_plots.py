@@ -83,6 +83,6 @@ def test_studies_draw_from_a_tree():
     tree = ll.to_datatree(study)
     assert "Cramér-Rao bound" in words(ll.plot_study(tree))
     [ax] = ll.plot_coverage(tree, estimators="mle.mu")
-    limits = study.samples["limits"].sel(estimator="mle.mu", method="wald", n=5)[:100]
+    limits = study.samples["limits"].sel(estimator="mle.mu", interval="wald", n=5)[:100]
     assert len(ax.lines[0].get_xdata()) == np.sum(limits.prod("ci_bound") > 0)
     assert ll.summary(tree).equals(ll.summary(study))

@@ -44,7 +44,7 @@ def test_summary_names_each_method_and_level(gamma_fit, gamma_boot):
     ("model", "truth", "n", "sentence"),
     [
         (ll.Poisson(), ll.NegativeBinomial(5, 1), 300, "misspecification"),
-        (ll.Poisson(), ll.Poisson(5), 300, "intervals agree"),
+        (ll.Poisson(), ll.Poisson(5), 300, "methods agree"),
         (ll.Poisson(), ll.Poisson(0.4), 12, "skew"),
         (ll.Normal(), ll.Normal(0, 1), 4, "too few rows"),
     ],
@@ -106,7 +106,7 @@ def test_tree_of_several_results_and_of_a_pymc_model(logistic, servings, tmp_pat
     ]
     saved = reopened(ll.to_datatree(fit, *boots, methods=["wald", "basic"]), tmp_path)
     assert saved["bootstrap_2"].attrs["method"] == "parametric"
-    assert saved["interval"]["beta"].dims == ("method", "term", "ci_bound")
+    assert saved["interval"]["beta"].dims == ("method_name", "term", "ci_bound")
     assert saved["log_likelihood"]["y"].dims == ("patient",)
     results = [ll.estimate(one, servings) for one in (ll.estimators.Mean(), ll.estimators.Median())]
     saved = reopened(ll.to_datatree(*results, ll.jackknife(results[0])), tmp_path)
@@ -123,7 +123,7 @@ def test_tree_from_a_later_release_is_refused(gamma_fit):
 def test_arviz_reads_the_replicates(gamma_fit, gamma_boot):
     replicates = ll.to_datatree(gamma_fit, gamma_boot)["bootstrap"].to_dataset()
     means = az.summary(replicates, kind="stats", round_to=6)["mean"].astype(float)
-    assert_allclose(means, replicates.mean().to_array(), rtol=1e-4)
+    assert_allclose(means, replicates.mean().to_dataarray(), rtol=1e-4)
     assert az.plot_pair(replicates) is not None
     assert az.plot_forest(replicates) is not None
     plt.close("all")

@@ -44,8 +44,8 @@ def test_each_cell_equals_its_own_fit(grid, fits):
         many, single = (
             call(ll.derive(f, level=lambda mu, beta: mu + 4.6 * beta)) for f in (fits, one)
         )
-        assert_allclose(many.sel(cell).to_array(), single.to_array(), rtol=1e-5)
-        assert many.isel(lat=0, lon=0).to_array().isnull().all()
+        assert_allclose(many.sel(cell).to_dataarray(), single.to_dataarray(), rtol=1e-5)
+        assert many.isel(lat=0, lon=0).to_dataarray().isnull().all()
     assert ll.interval(fits).attrs["method"] == "profile"
     boot = ll.bootstrap(fits, draws=500, random_seed=0)
     assert boot.replicates["mu"].dims == ("chain", "draw", "lat", "lon")

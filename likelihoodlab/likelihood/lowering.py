@@ -47,12 +47,12 @@ class Program:
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], n_varying: int
     ) -> None:
         self._source = (inputs, outputs, n_varying)
-        graph = FunctionGraph(list(inputs), with_exact_tails(outputs), clone=True)
+        graph = FunctionGraph(list(inputs), list(outputs), clone=True)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
             # The exact graph, and one that trades a digit or two for speed.
-            exact = streamlined(graph.outputs)
+            exact = streamlined(with_exact_tails(graph.outputs))
             self._outputs = exact, with_logs_taken_once(exact, varying)
             self._steps = [
                 [(node, _jax_form(node)) for node in toposort(some)] for some in self._outputs
@@ -144,6 +144,9 @@ def _apply(
         return _call_back(node, values)
     if protect:
         values = _hold_singular_entries(node, function, values, varying)
+    if isinstance(values[0], np.ndarray) and values[0].ndim and not scalar_op(node.outputs[0]):
+        # NumPy can neither be indexed by a traced value nor be updated with one.
+        values = [jnp.asarray(values[0]), *values[1:]]
     try:
         results = function(*values)
     except NotImplementedError:

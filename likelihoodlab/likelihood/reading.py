@@ -175,7 +175,7 @@ def read_model(
 
 def _stand_in(rv: Variable, value: Array) -> Variable:
     dtype = "float64" if rv.dtype.startswith("float") else "int64"
-    return pt.tensor(name=rv.name, dtype=dtype, shape=np.shape(value))
+    return pt.TensorType(dtype, np.shape(value))(rv.name)
 
 
 def _initial_values(model: pm.Model) -> list[Array]:

@@ -121,17 +121,17 @@ def plot_coverage(
         raise ModelError(f"`n={n!r}` is not in this study. Choose from {sizes}.")
     coverage, size = study.coverage.sel(n=n or sizes[0]), n or sizes[0]
     pairs = [
-        {"estimator": estimator, "method": method}
+        {"estimator": estimator, "interval": method}
         for estimator in _chosen("estimators", estimators, coverage["estimator"])
-        for method in _chosen("methods", methods, coverage["method"])
-        if np.isfinite(coverage["coverage"].sel(estimator=estimator, method=method))
+        for method in _chosen("methods", methods, coverage["interval"])
+        if np.isfinite(coverage["coverage"].sel(estimator=estimator, interval=method))
     ]
     if not pairs:
         raise ModelError("This study has no such intervals. Give `monte_carlo` some `intervals`.")
     axes = style.panels(ax, len(pairs), size=(4.4, 3.0))
     for panel, pair in zip(axes, pairs, strict=True):
         every = study.samples["limits"].sel(estimator=pair["estimator"], n=size)[:, :shown]
-        limits = every.sel(method=pair["method"]).values
+        limits = every.sel(interval=pair["interval"]).values
         truth = study.statistics["truth"].sel(estimator=pair["estimator"], n=size).item()
         view, x = style.span([truth, *every.values.ravel()]), np.arange(1, len(limits) + 1)
         missed = (limits[:, 0] > truth) | (limits[:, 1] < truth)
@@ -163,7 +163,7 @@ def plot_coverage(
             ylabel=style.plain(pair["estimator"]),
             ylim=view,
         )
-        panel.set_title(f"{level} {pair['method']}: covers {found:.1%}", fontsize="medium")
+        panel.set_title(f"{level} {pair['interval']}: covers {found:.1%}", fontsize="medium")
     style.legend(axes, ax is None)
     return axes
 

@@ -138,13 +138,13 @@ def _point_groups(records: Sequence[Record], ci_prob: float) -> dict[str, xr.Dat
 def _by_method(datasets: dict[str, xr.Dataset]) -> xr.Dataset:
     stacked = xr.concat(
         list(datasets.values()),
-        "method",
+        "method_name",
         data_vars="all",
         coords="minimal",
         compat="override",
         join="outer",
     )
-    return stacked.assign_coords(method=list(datasets))
+    return stacked.assign_coords(method_name=list(datasets))
 
 
 def _extra_groups(result: Any) -> dict[str, xr.Dataset]:

@@ -56,12 +56,11 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     local = problem.local(firm.x, problem.axes(len(first)))
     unit = finite(np.sqrt(np.abs(diagonal_of(local.hessian)) + diagonal_of(local.outer)))
     runs = (second * np.sign(first) > 0.3 * np.abs(first)) & (np.abs(second) * unit > 1e-2)
-    # Along a flat direction, rounding alone carries a point away. Staying behind then costs nothing.
-    if (which := np.flatnonzero(runs.any(axis=1))).size:
-        behind = climb(problem.take(which).holding(runs[which]), firm.x[which])
-        loss = released.value[which] - behind.value
-        runs[which[loss < 1e-4 * weak[which, 0]]] = False
-    return np.sign(second) * runs, released
+    # Along a flat direction, rounding alone can carry a point away. But what a pull costs an
+    # attained maximum goes with the square of its strength, and a supremum with the strength.
+    firm_cost, gentle_cost = (released.value - problem.values(one.x)[0] for one in (firm, gentle))
+    chased = gentle_cost > (weak / strong)[:, 0] ** 1.7 * firm_cost + 2 * released.noise
+    return np.sign(second) * runs * chased[:, None], released
 
 
 def probe_profiles(problem: Problem, ascent: Ascent, whitening: Whitening, loose: Array) -> Probed:

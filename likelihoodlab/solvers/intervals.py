@@ -22,7 +22,7 @@ class Lines(NamedTuple):
     credible: Array
 
 
-def probe_lines(problem: Problem, ascent: Ascent, columns: Array) -> Lines:
+def probe_lines(problem: Problem, ascent: Ascent, columns: Array, on_wall: Array) -> Lines:
     """An interval is flat if it is as wide at a tiny loss as at a hundred times that loss."""
     count, size = ascent.x.shape
     space, x = problem.space, ascent.x.copy()
@@ -33,7 +33,8 @@ def probe_lines(problem: Problem, ascent: Ascent, columns: Array) -> Lines:
     moving = np.abs(columns) > 1e-6 * np.linalg.norm(columns, axis=2, keepdims=True)
     travel = np.where(moving, np.abs(columns) * widths[0][:, None, :], 0.0)
     resolved = np.any(travel > 64 * space.resolution(x)[:, :, None], axis=1)
-    level = resolved & (widths[0] > 0.5 * widths[1])
+    # A tangent to a curved wall stays level for the short way that it stays inside.
+    level = resolved & (widths[0] > np.maximum(0.5 * widths[1], 1e-4 * on_wall[:, None]))
 
     ends = np.full((count, 2, size), np.nan)
     flat, suspect = np.zeros((count, size), bool), np.zeros((count, size), bool)
@@ -47,8 +48,10 @@ def probe_lines(problem: Problem, ascent: Ascent, columns: Array) -> Lines:
             reach(part, x[which], both_ways(line), floor, rounds=60).distance for floor in floors
         )
         sharp = np.sum(outer - inner, axis=1) < 1e-3 * inner.sum(axis=1)
-        suspect[which[~sharp]] |= moves[~sharp]
         limits = x[which, None] + inner[:, :, None] * both_ways(line)
+        # An end at which only the arithmetic gives out is no end.
+        sharp &= np.all(np.abs(limits) * (space.bounded & moves)[:, None] < 100, axis=(1, 2))
+        suspect[which[~sharp]] |= moves[~sharp]
         middle = np.where(moves, space.coordinates(space.natural(limits).mean(axis=1)), x[which])
         # Between bounded coordinates, the middle on the user's scale may lie off the line.
         stays = part.values(middle)[0] >= ascent.value[which] - 100 * loss[which]

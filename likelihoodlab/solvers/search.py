@@ -173,8 +173,8 @@ def _look_at_edges(problem: Problem, pool: _Pool, solution: Solution, may_spike:
         other = _solve(problem, walk.best[None])
         if solution.value[0] < other.value[0] < np.inf:
             solution = other
-    solution.spike[0] = walk.spike
-    if pool.collapsed.any() and not walk.spike.any():
+    solution.spike[0] = walk.spike * may_spike
+    if may_spike and pool.collapsed.any() and not walk.spike.any():
         fallen = pool.ascents.x[np.argmax(pool.collapsed)]
         moved = np.abs(fallen - solution.anchor[0]) * (problem.space.bounded + 1e-9)
         j = np.argmax(moved)

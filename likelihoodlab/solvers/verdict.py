@@ -76,7 +76,8 @@ def _examine_lines(problem: Problem, ascent: Ascent) -> tuple[Solution, Array, t
     vectors = np.linalg.eigh(_set_apart(finite(problem.local(x, along).hessian), along))[1]
     columns = np.concatenate([away, along @ vectors], axis=2)
     kept = np.argsort(~columns.any(axis=1), axis=1, kind="stable")[:, None, : x.shape[1]]
-    lines = probe_lines(problem, ascent, np.take_along_axis(columns, kept, axis=2))
+    columns = np.take_along_axis(columns, kept, axis=2)
+    lines = probe_lines(problem, ascent, columns, solution.has(Fate.WALL))
     solution.x[:], solution.anchor[:], solution.ends[:] = lines.x, lines.x, lines.ends
     between = np.where(lines.informative, Fate.BETWEEN_KINKS, Fate.FLAT)[:, None]
     solution.fate[:] = np.where(lines.flat, between, solution.fate)

@@ -125,8 +125,8 @@ def monte_carlo(
         dict(zip(_Outcome._fields, zip(_DIMS, stacked, strict=True), strict=True)),
         {"estimator": labels, "n": [d.n for d in designs], "draw": np.arange(draws)},
         {"random_seed": seed, "ci_prob": ci_prob},
-    ).assign_coords(method=np.array(methods, str), ci_bound=["lower", "upper"])
-    samples = samples.transpose("estimator", "method", "n", "draw", "ci_bound")
+    ).assign_coords(interval=np.array(methods, str), ci_bound=["lower", "upper"])
+    samples = samples.transpose("estimator", "interval", "n", "draw", "ci_bound")
     aims = [
         [e.aim(example) for e, example in zip(*pair, strict=True)]
         for pair in zip(entrants, examples, strict=True)
@@ -140,7 +140,7 @@ class _Outcome(NamedTuple):
     limits: Array
 
 
-_DIMS = (("n", "draw", "estimator"),) * 2 + (("n", "draw", "estimator", "method", "ci_bound"),)
+_DIMS = (("n", "draw", "estimator"),) * 2 + (("n", "draw", "estimator", "interval", "ci_bound"),)
 
 
 def _draw(design: Design, seed: Any, count: int) -> Any:
@@ -270,7 +270,7 @@ def _judged(
         )
 
     found = performance.coverage(samples["limits"].values, statistics["truth"].values[:, None])
-    dims = ("estimator", "method", "n")
+    dims = ("estimator", "interval", "n")
     coverage = xr.Dataset(
         {k: (dims, v) for k, v in found.items()}, {d: samples[d] for d in dims}, samples.attrs
     )

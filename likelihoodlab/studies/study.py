@@ -28,7 +28,7 @@ class Study:
     Attributes
     ----------
     samples : xarray.Dataset
-        `estimate` and `status` over (estimator, n, draw), and `limits` for each interval method.
+        `estimate` and `status` over (estimator, n, draw), and `limits` also over `interval`, the method.
     statistics : xarray.Dataset
         Over (estimator, n): `truth`, `bias`, `variance`, `mse`, `median_error`, `cramer_rao`,
         `efficiency` (that bound over the variance) and `relative_efficiency` (the MSE of the
@@ -36,7 +36,7 @@ class Study:
         `..._mc_error`. `mse_decay` is the power of n with which the MSE falls: -1 is usual, and 0
         is inconsistent. A variance that does not exist is `inf`, and such a bias is NaN.
     coverage : xarray.Dataset
-        Over (estimator, method, n): `coverage`, the shares with the `truth_below` or
+        Over (estimator, interval, n): `coverage`, the shares with the `truth_below` or
         `truth_above` the interval, `median_width`, and the share that is `undefined`.
     statuses : xarray.Dataset
         `count` over (estimator, n, status).
@@ -83,8 +83,8 @@ class Study:
 
     def _tables(self) -> list[Noted]:
         tables = [Noted.of(self.frame[_COLUMNS], self._notes)]
-        if self.coverage.sizes["method"]:
-            frame = self.coverage.to_dataframe(["estimator", "method", "n"]).dropna(
+        if self.coverage.sizes["interval"]:
+            frame = self.coverage.to_dataframe(["estimator", "interval", "n"]).dropna(
                 subset="coverage"
             )
             tables.append(

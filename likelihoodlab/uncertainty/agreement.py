@@ -36,13 +36,13 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
     size = point.n_parameters if isinstance(point, Fit) else 1
     few = row_weights(point).sum() < _FEW_ROWS * size
     misfit: dict[str, float] = {}
-    skewed, uneven, compared = [], [], False
+    skewed, uneven, compared = [], [], []
     for a, b in combinations(sorted(columns, key=lambda column: not column.trusts_model), 2):
         for label in (label for label in a.result.layout.labels if label in b.result.layout.labels):
             sides = [(column, column.result.layout.labels.index(label)) for column in (a, b)]
             (se_a, se_b), se_noise = _pair([(column.errors, k) for column, k in sides])
             (ends_a, ends_b), noise = _pair([(column.limits, k) for column, k in sides])
-            compared |= bool(np.isfinite(ends_a).all() and not np.isnan(ends_b).any())
+            compared += [label] * bool(np.isfinite(ends_a).all() and not np.isnan(ends_b).any())
             shift, width = ends_b - ends_a, np.fmin(np.ptp(ends_a), np.ptp(ends_b))
             apart = (
                 abs(np.log(se_b / se_a)) > np.log(_ERROR_RATIO) and abs(se_b - se_a) > 3 * se_noise
@@ -70,7 +70,7 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
             "for large-sample methods. Prefer an exact, calibrated or studentized interval."
         )
     if compared and not notes:
-        notes.append("The intervals agree, to within 15% of their width or Monte Carlo error.")
+        notes.append(f"The methods agree on {listing(compared)}, to 15% of the width or Monte Carlo error.")
     return notes
 
 

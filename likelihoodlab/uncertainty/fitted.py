@@ -23,7 +23,7 @@ class Fitted:
         self.lower, self.upper = (end[0, used] for end in fit.likelihood.brackets())
         self.values = fit.likelihood.recorded()["y"][0, used]
         self.is_discrete = fit.likelihood.is_discrete
-        self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & ~self.is_discrete
+        self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & (not self.is_discrete)
 
     @cached_property
     @np.errstate(all="ignore")

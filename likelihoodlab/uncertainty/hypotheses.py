@@ -258,7 +258,7 @@ def lr_test(
             irregular = np.mean(moved.max(axis=1) > 9) > 0.1
     if method == "asymptotic" or np.isinf(statistic) or (method is None and not irregular):
         return HypothesisTest.asymptotic(
-            name, statistic, df, _NOT_CHI2 * (irregular and statistic < np.inf)
+            name, statistic, df, _NOT_CHI2 * bool(irregular and statistic < np.inf)
         )
     if method is None and source.why_not_simulated:
         return HypothesisTest.asymptotic(name, statistic, df, _NOT_CHI2)

@@ -200,11 +200,10 @@ class _Search:
         self.value[i] = np.where(endless, self.side[i] * np.inf, stopped)
 
     def _has_closed(self, i: Array) -> Array:
-        least = (
-            1.0
-            if self.profile.is_integer
-            else 1e-8 * self.scale[i] + 4 * np.spacing(np.abs(self.inner[i]))
-        )
+        # A function such as a tail probability can end many decades nearer to zero than its error.
+        size = np.fmax(np.abs(self.inner[i]), np.abs(self.outer[i])) + 1e-40 * self.scale[i]
+        unit = self.scale[i] if self.profile.restriction.direct[0] else np.fmin(self.scale[i], size)
+        least = 1.0 if self.profile.is_integer else 1e-8 * unit + 4 * np.spacing(size)
         width = np.abs(self.outer[i] - self.inner[i])
         closed, is_drop = width <= least, np.isfinite(self.miss[i, 1])
         # A refit from afar may have missed its maximum, so an apparent jump is tried from nearby.
