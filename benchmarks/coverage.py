@@ -1,6 +1,6 @@
 """How often nominal 95% intervals cover the truth in small simulated samples. Prints Markdown.
 
-    python benchmarks/coverage.py [NAME ...]
+python benchmarks/coverage.py [NAME ...]
 """
 
 import sys
@@ -45,7 +45,12 @@ def main(wanted):
         for seed, (methods, draws, refits) in enumerate(RUNS):
             methods = [m for m in methods if m != "exact" or name in ("Normal", "Exponential")]
             study = ll.monte_carlo(
-                model, intervals=methods, draws=draws, interval_draws=refits, random_seed=seed, **options
+                model,
+                intervals=methods,
+                draws=draws,
+                interval_draws=refits,
+                random_seed=seed,
+                **options,
             )
             parts.append(study.coverage["coverage"])
         table = xr.concat(parts, "interval").reindex(interval=every)

@@ -218,7 +218,8 @@ def main(wanted):
         return [name for name in names if not wanted or any(word in name for word in wanted)]
 
     print(
-        "| Work | Wall | CPU | Peers (wall) | Wall ratio | CPU ratio | Compiling | Peak memory | Worst error |"
+        "| Work | Wall | CPU | Peers (wall) | Wall ratio | CPU ratio "
+        "| Compiling | Peak memory | Worst error |"
     )
     print("|---" * 9 + "|")
     for name in chosen(RACES):

@@ -14,7 +14,9 @@ def main():
         vmax = pm.LogNormal("vmax", 5, 1)
         km = pm.HalfNormal("km", 0.5)
         sigma = pm.HalfNormal("sigma", 30)
-        pm.Normal("rate", vmax * concentration / (km + concentration), sigma, observed=assay["rate"])
+        pm.Normal(
+            "rate", vmax * concentration / (km + concentration), sigma, observed=assay["rate"]
+        )
         fit = ll.fit()
         # JAX has started threads, so the sampler's workers must not be forked from this process.
         trace = pm.sample(chains=2, mp_ctx="forkserver", random_seed=1, progressbar=False)

@@ -9,7 +9,9 @@ import likelihoodlab as ll
 
 lung = read("lung")
 days = CensoredData.right_censored(lung["time"], lung["died"] == 0)
-survival = ll.derive(ll.fit(ll.Weibull(), days), b10=lambda distribution: distribution.quantile(0.1))
+survival = ll.derive(
+    ll.fit(ll.Weibull(), days), b10=lambda distribution: distribution.quantile(0.1)
+)
 print(ll.summary(survival, methods="profile"), end="\n\n")
 save(ll.plot_fit(survival), "lung")
 
@@ -21,7 +23,10 @@ def hundred_years(distribution):
 sea = ll.derive(ll.fit(ll.GEV(), read("portpirie")["level"]), level=hundred_years)
 print(ll.summary(sea, methods=["wald", "profile"], var_names="level"), end="\n\n")
 save(ll.plot_profile(sea, var_names=["xi", "level"]), "port_pirie")
-save(ll.plot_profile(sea, ll.bootstrap(sea, random_seed=1), var_names=["xi", "level"]), "port_pirie_region")
+save(
+    ll.plot_profile(sea, ll.bootstrap(sea, random_seed=1), var_names=["xi", "level"]),
+    "port_pirie_region",
+)
 
 truth = ll.GEV(mu=np.linspace(3, 5, 4)[:, None, None], sigma=0.2, xi=0.05)
 maxima = xr.DataArray(truth.simulate((4, 5, 65), random_seed=1), dims=("lat", "lon", "year"))

@@ -8,7 +8,9 @@ import likelihoodlab as ll
 pupils = read("quine")
 predictors = ["non_aboriginal", "male", "slow_learner"]
 with pm.Model(coords={"predictor": predictors}):
-    log_mean = pm.Flat("intercept") + pupils[predictors].to_numpy() @ pm.Flat("beta", dims="predictor")
+    log_mean = pm.Flat("intercept") + pupils[predictors].to_numpy() @ pm.Flat(
+        "beta", dims="predictor"
+    )
     pm.Poisson("days", pm.math.exp(log_mean), observed=pupils["days"])
     fit = ll.fit()
 

@@ -63,7 +63,8 @@ def check_executor(executor: Any) -> Executor | None:
         return executor.get_executor(pure=False)
     if executor is not None and not isinstance(executor, Executor):
         raise ModelError(
-            f"`executor` must be a `concurrent.futures.Executor` or a Dask client, not {executor!r}."
+            "`executor` must be a `concurrent.futures.Executor` or a Dask client, "
+            f"not {executor!r}."
         )
     context = getattr(executor, "_mp_context", None)
     if (

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -9,7 +8,6 @@ from scipy.special import expit
 
 import likelihoodlab as ll
 
-matplotlib.use("Agg")
 DATA = Path(__file__).parents[1] / "examples" / "data"
 
 

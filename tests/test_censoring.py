@@ -21,6 +21,7 @@ def mixed(y):
     )
 
 
+@np.errstate(divide="ignore")
 def tightly(function, start, args=(), disp=0):
     return optimize.fmin(function, start, args, xtol=1e-10, ftol=1e-12, maxfun=9999, disp=0)
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -17,7 +16,6 @@ def blocks(page, language):
 def test_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {"__name__": __name__})
-    plt.close("all")
     for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists()
 
@@ -25,5 +23,4 @@ def test_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
 def test_readme_shows_what_its_example_prints(capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     exec(blocks(ROOT / "README.md", "python")[0], {})
-    plt.close("all")
     assert capsys.readouterr().out.split() == blocks(ROOT / "README.md", "text")[0].split()

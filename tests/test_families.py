@@ -130,9 +130,8 @@ def test_wrapped_distribution(rng):
     y = rng.wald(3, 5, 60)
     fit = ll.fit(wald(), y)
     assert_allclose(fit.estimate.to_dataarray(), [y.mean(), 1 / np.mean(1 / y - 1 / y.mean())])
-    assert_allclose(
-        wald(mu=3, lam=5).quantile(0.9), stats.invgauss.ppf(0.9, 3 / 5, scale=5), rtol=1e-6
-    )
+    half_normal = ll.family(pm.HalfNormal, sigma=(0, np.inf))
+    assert_allclose(half_normal(sigma=2).quantile(0.9), stats.halfnorm.ppf(0.9, scale=2))
     boot = ll.bootstrap(fit, method="parametric", draws=1000, random_seed=0)
     assert_allclose(ll.standard_error(boot)["mu"], ll.standard_error(fit)["mu"], rtol=0.1)
 

@@ -227,6 +227,29 @@ def test_line_through_every_point_has_no_maximum():
         check("no_maximum", sigma=0)
 
 
+def test_growth_that_rounding_cuts_short_is_still_unbounded():
+    with pm.Model():
+        pm.Gamma("y", pm.HalfFlat("alpha"), pm.HalfFlat("beta"), observed=np.full(6, 2.5))
+        check("no_maximum", alpha=np.inf, beta=np.inf)
+
+
+def test_maximum_just_inside_a_bound_is_not_on_it():
+    with pm.Model():
+        pm.Normal("y", pm.Uniform("mu", 0, Y.mean() + 1e-4), pm.HalfFlat("sigma"), observed=Y)
+        check("ok", mu=Y.mean())
+
+
+def test_minimax_line_is_pinched_between_edges(rng):
+    x = rng.normal(size=30)
+    y, design = 2 + 3 * x + rng.uniform(-1, 1, 30), np.column_stack([x**0, x])
+    sides = np.column_stack([np.vstack([design, -design]), -np.ones(60)])
+    exact = optimize.linprog([0, 0, 1], sides, np.append(y, -y), bounds=(None, None)).x
+    with pm.Model():
+        mu, half = design @ pm.Flat("beta", shape=2), pm.HalfFlat("half")
+        pm.Uniform("y", mu - half, mu + half, observed=y)
+        assert "flat" not in check("boundary", beta=exact[:2], half=exact[2]).message
+
+
 def test_threshold_with_no_interior_maximum(rng):
     def shifted(shift, alpha, beta, size):
         return shift + pm.Weibull.dist(alpha, beta, size=size)

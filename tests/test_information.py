@@ -49,7 +49,9 @@ def test_expected_information_by_quadrature(line, rng):
     assert_allclose(errors["sigma"], sigma / np.sqrt(40), rtol=1e-6)
     cauchy = ll.fit(ll.Cauchy(), rng.standard_cauchy(50))
     expected = cauchy.estimate["beta"].item() * np.sqrt(2 / 50)
-    assert_allclose(ll.standard_error(cauchy, method="expected").to_dataarray(), expected, rtol=1e-6)
+    assert_allclose(
+        ll.standard_error(cauchy, method="expected").to_dataarray(), expected, rtol=1e-6
+    )
 
 
 def test_expected_information_by_simulation(rng):

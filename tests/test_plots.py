@@ -8,11 +8,10 @@ import likelihoodlab as ll
 
 
 @pytest.fixture(autouse=True)
-def draw_and_close():
+def draw_every_figure():
     yield
     for number in plt.get_fignums():
         plt.figure(number).canvas.draw()
-    plt.close("all")
 
 
 def words(axes):

@@ -1,7 +1,6 @@
 """Printed results, the comparison and the saved tree."""
 
 import arviz as az
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,7 +94,6 @@ def test_awkward_label_survives_saving_and_html(gamma_fit, tmp_path):
         panel = plot(saved)[-1]
         panel.figure.canvas.draw()
         assert panel.get_xlabel() == r"cost <b>\$/kg\$"
-    plt.close("all")
 
 
 def test_tree_of_several_results_and_of_a_pymc_model(logistic, servings, tmp_path):
@@ -126,4 +124,3 @@ def test_arviz_reads_the_replicates(gamma_fit, gamma_boot):
     assert_allclose(means, replicates.mean().to_dataarray(), rtol=1e-4)
     assert az.plot_pair(replicates) is not None
     assert az.plot_forest(replicates) is not None
-    plt.close("all")

@@ -77,7 +77,7 @@ def test_coverage_at_ten_rows():
         np.abs(found["coverage"] - (1 - 2 * stats.t.sf(t, 9))) < 4 * found["coverage_mc_error"]
     )
     sigma = study.coverage.sel(estimator="mle.sigma", interval="wald", n=10)
-    assert sigma["truth_below"] == 0
+    assert sigma["truth_below"] < 0.002 + stats.chi2.sf(10 / (1 - 1.96 / np.sqrt(20)) ** 2, 9)
     assert abs(sigma["truth_above"] - stats.chi2.cdf(10 / (1 + 1.96 / np.sqrt(20)) ** 2, 9)) < 0.025
 
 

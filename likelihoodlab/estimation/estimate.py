@@ -111,7 +111,7 @@ class Estimate(Printed):
 
     @property
     def estimate(self) -> xr.Dataset:
-        return self.layout.dataset(self.values, **self.estimator.attrs)
+        return self.layout.dataset(self.values).assign_attrs(self.estimator.attrs)
 
     @property
     def status(self) -> Any:
@@ -166,7 +166,7 @@ def estimate(
             values = as_column(values, "data")
         missing = check_missing(values, "data", nan_policy)
         refuse(np.isinf(values), values, "data", "infinite", "Remove them.")
-        present = ~(missing.any(axis=1) if missing.ndim > 1 else missing)
+        present = ~np.asarray(missing.any(axis=1) if missing.ndim > 1 else missing)
         if present.sum() < estimator.least_rows:
             raise DataError(
                 f"`data` has too few rows: {present.sum()} usable, where {estimator!r} needs at "

@@ -85,13 +85,15 @@ class Layout:
     ) -> xr.Dataset:
         """Label an array over (*before, series, entry, *after)."""
         before, after = dict(before or {}), dict(after or {})
-        variables, coords = {}, {**before, **after, **self.series.coords}
+        coords: dict[Any, Any] = {**before, **after}
+        coords.update(self.series.coords)
+        variables = {}
         for name, part in self.slices.items():
             own = self.axes(name)
-            values = entries[(..., part, *[slice(None)] * len(after))]
+            values = entries.take(np.r_[part], axis=-1 - len(after))
             shape = (*map(len, before.values()), *self.series.shape, *self.shapes[name])
             dims = (*before, *self.series.dims, *own, *after)
-            variables[name] = dims, values.reshape((*shape, *map(len, after.values()))).copy()
+            variables[name] = dims, values.reshape((*shape, *map(len, after.values())))
             coords |= own
         return xr.Dataset(variables, coords, attrs)
 

@@ -27,9 +27,12 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     guesses = _guesses(likelihood, initvals)
     none = guesses[:0]
     solution = closed_form(likelihood)
-    if not solution.stands[0] and likelihood.has_one_maximum:
-        solution = solve_mixed(likelihood.problem, guesses[:1])
-    if solution.stands[0]:
+    if not solution.has(Fate.UNKNOWN)[0]:
+        return Found(solution, none, none)
+    if (
+        likelihood.has_one_maximum
+        and (solution := solve_mixed(likelihood.problem, guesses[:1])).stands[0]
+    ):
         return Found(solution, none, none)
     found = search(
         likelihood.problem, guesses, likelihood.hints(), seed, not likelihood.is_discrete
@@ -82,7 +85,7 @@ def closed_form(likelihood: Likelihood, *, with_values: bool = True) -> Solution
         return Solution.at(x, np.full(len(x), -np.inf), Fate.UNKNOWN)
     if with_values and (known := np.flatnonzero(solution.stands)).size:
         solution.value[known] = likelihood.problem.take(known).values(solution.anchor[known])[0]
-        solution.fate[np.isinf(solution.value)] = Fate.UNKNOWN
+        solution.fate[np.isneginf(solution.value)] = Fate.UNKNOWN
     return solution
 
 
@@ -126,8 +129,8 @@ def coordinates_of(likelihood: Likelihood, values: Mapping[Any, Any], argument: 
         whole = not block.integer or np.all(wanted == np.round(wanted))
         if not (whole and np.isfinite(wanted).all() and np.allclose(regained, wanted, rtol=1e-6)):
             raise ModelError(
-                f"`{argument}[{name!r}]` is {value!r}, which the model does not allow. Give a value "
-                "within the support of its prior."
+                f"`{argument}[{name!r}]` is {value!r}, which the model does not allow. Give a "
+                "value within the support of its prior."
             )
     return parameters.coordinates(named)
 
@@ -140,14 +143,15 @@ def _impossible(likelihood: Likelihood, guesses: Array) -> DataError:
     trials = np.where(space.integer, np.clip(trials.round(), space.lower, space.upper), trials)
     possible = (np.isfinite(problem.rows(space.confine(trials))) | (likelihood.weights == 0)).any(0)
     for group in likelihood.rows.groups:
-        if 0 < (bad := np.flatnonzero(~possible[group.rows])).size:
+        if (bad := np.flatnonzero(~possible[group.rows])).size:
             name, position = group.names[0], group.positions[bad[0]]
             values = likelihood.observations().get(name)
             shown = f" ({values[0, position]:g})" if values is not None and values.ndim == 2 else ""
             return DataError(
                 f"{len(bad)} of the {len(group.rows)} rows of {name!r} have no finite log density "
-                f"at any parameter values that were tried, the first at position {position}{shown}. "
-                "Check for values outside the support and for missing covariates, or give `initvals`."
+                f"at any parameter values that were tried, the first at position "
+                f"{position}{shown}. Check for values outside the support and for missing "
+                "covariates, or give `initvals`."
             )
     return DataError(
         "No parameter values were found under which all the data are possible together. Check the "

@@ -157,8 +157,8 @@ def _about_flat_integers(parameters: Quantities, problem: Problem, solution: Sol
         if drop < _NOTICEABLE_DROP:
             label = parameters.layout.labels[np.argmax(parameters.coordinate == j)]
             sentences.append(
-                f"The likelihood is nearly flat in {label}: at {label} = {far:.0f} its logarithm is "
-                f"only {drop:.2g} lower. So the data set no upper limit on {label}, and a small "
+                f"The likelihood is nearly flat in {label}: at {label} = {far:.0f} its logarithm "
+                f"is only {drop:.2g} lower. So the data set no upper limit on {label}, and a small "
                 "change in one count can move the estimate far. Report the lower limit."
             )
     return sentences

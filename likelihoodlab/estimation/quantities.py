@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -88,7 +87,7 @@ class Quantities:
 
     def _gather(self, of_variable: Callable[[str], Array]) -> Array:
         parts = [
-            getitem(of_variable(self.entries[name][0]), (..., [self.entries[name][1]]))
+            of_variable(self.entries[name][0]).take([self.entries[name][1]], axis=-1)
             if name in self.entries
             else of_variable(name)
             for name in self.layout.shapes

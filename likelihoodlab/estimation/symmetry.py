@@ -33,7 +33,7 @@ def find_symmetries(likelihood: Likelihood, x: Array, twins: Array, step: Array)
     They are tested a `step` away from the maximum `x`, where no coincidence can pass.
     """
     guesses = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
-    swaps = {}
+    swaps: dict[tuple[float, ...], Map] = {}
     for twin in twins:
         source = np.argmin(np.abs(np.abs(twin)[:, None] - np.abs(x)), axis=1)
         sign = np.where(twin * x[source] < 0, -1.0, 1.0)

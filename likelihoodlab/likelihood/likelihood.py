@@ -145,7 +145,9 @@ class Likelihood:
     def hints(self) -> Array:
         """The distinct values among the first data set and the model's constants."""
         arrays = [*(array[0] for array in self.data), *self.compiled.constants]
-        values = np.concatenate([np.ravel(a)[:: a.size // 20_000 + 1] for a in arrays] or [[]])
+        values = np.concatenate(
+            [np.ravel(a)[:: a.size // 20_000 + 1] for a in arrays] or [np.zeros(0)]
+        )
         return np.unique(values[np.isfinite(values)].astype(float))
 
     @property

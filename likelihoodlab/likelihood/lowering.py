@@ -60,7 +60,7 @@ class Program:
         both = [*self._outputs[0], *self._outputs[1]]
         self._varying = dependants(both, varying)
         self._at_risk = _may_spoil_slopes(self._varying)
-        leaves = dict.fromkeys(v for node in toposort(both) for v in node.inputs)
+        leaves = dict.fromkeys([*(v for node in toposort(both) for v in node.inputs), *both])
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
         self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
 
@@ -85,7 +85,7 @@ class Program:
         errors: dict[Variable, Any] = {}
 
         def value_of(variable: Variable) -> Any:
-            return variable.data if variable not in known else known[variable]
+            return variable.data if _is_inline(variable) else known[variable]
 
         for node, function in self._steps[fast]:
             values = [value_of(variable) for variable in node.inputs]
@@ -101,6 +101,10 @@ class Program:
         bounds = [errors.get(output) for output in self._outputs[fast]]
         pairs = zip(outputs, bounds, strict=True)
         return outputs, [jnp.abs(output) if bound is None else bound for output, bound in pairs]
+
+
+def _is_inline(variable: Variable) -> bool:
+    return isinstance(variable, Constant) and not _is_large_constant(variable)
 
 
 def _is_large_constant(variable: Variable) -> bool:

@@ -4,6 +4,7 @@ Log densities cancel large terms at extreme parameters: a Student t with nu = 1e
 its true value. The solvers believe no gain that is smaller than this bound.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -81,7 +82,7 @@ def _slope(operation: Any, position: int, values: list[Any], out: Any) -> Any:
     if isinstance(operation, ps.Add | ps.Sub):
         return 1.0
     if isinstance(operation, ps.Mul):
-        return reduce(jnp.multiply, values[:position] + values[position + 1 :], 1.0)
+        return math.prod(values[:position] + values[position + 1 :])
     if isinstance(operation, ps.TrueDiv):
         return (out if position else 1.0) / values[1]
     if position == 0 and type(operation) in _SLOPES:

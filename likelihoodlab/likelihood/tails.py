@@ -36,7 +36,9 @@ def _complement(x: Variable) -> Variable | None:
             return None
         pairs = zip(found, branches, strict=True)
         return pt.switch(condition, *(_plain(old) if new is None else new for new, old in pairs))
-    inner = x.owner.inputs[0] if x.owner else None
+    if scalar_op(x) is None:
+        return None
+    inner = x.owner.inputs[0]
     if _is(x, ps.Log1mexp):
         return inner
     if _is(x, ps.Log) and _is(inner, ps.GammaInc | ps.GammaIncC):

@@ -48,10 +48,8 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
         }
         density = family.graph_logp(data["y"])
         if any(sides := censored_sides(observed)):
-            bounds = [
-                data[k] if side else None for k, side in zip(("lower", "upper"), sides, strict=True)
-            ]
-            between = _log_between(family, *bounds, data["y"])
+            lower, upper = data["lower"] if sides[0] else None, data["upper"] if sides[1] else None
+            between = _log_between(family, lower, upper, data["y"])
             density = pt.switch(data["lower"] < data["upper"], between, density)
         if "floor" in data or "ceiling" in data:
             density -= _log_between(family, data.get("floor"), data.get("ceiling"), data["y"])

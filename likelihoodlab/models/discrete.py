@@ -167,7 +167,7 @@ class Binomial(Family):
 
 
 def _first_loss(gain: Callable[[Array], Array], least: Array) -> Array:
-    """The first whole number from `least` on at which nothing is gained, by doubling and halving."""
+    """The first whole number from `least` on at which nothing is gained."""
     low, high = least - 1, least
     while np.any(rising := (gain(high) > 0) & (high < 2.0**50)):
         low, high = np.where(rising, high, low), np.where(rising, 2 * high, high)

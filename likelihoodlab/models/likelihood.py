@@ -151,11 +151,16 @@ class FamilyLikelihood(Likelihood):
             for end in (0, 1):
                 ends = {name: part.ends[end] for name, part in parts.items() if part.ends}
                 solution.ends[:, end] = self._coordinates(ends)
-        # The likelihood of counts is bounded, so there an edge is simply the maximum.
+        # The likelihood of counts is bounded, so an edge is its maximum. A density collapses there.
+        edge = np.isinf(solution.anchor) & self.parameters.space.bounded
+        solution.anchor[edge] = _AT_EDGE * np.sign(solution.anchor[edge])
         if self.is_discrete:
-            edge = np.isinf(solution.anchor) & self.parameters.space.bounded
-            solution.anchor[edge] = _AT_EDGE * np.sign(solution.anchor[edge])
             solution.fate[edge] = Fate.EDGE
+        else:
+            solution.fate[edge.any(axis=1)], solution.value[edge.any(axis=1)] = (
+                Fate.COLLAPSED,
+                np.inf,
+            )
         solution.fate[~np.isfinite(solution.anchor).all(axis=1)] = Fate.UNKNOWN
         return solution
 

@@ -237,5 +237,5 @@ class StudentT(Family):
 
 def _spread_out(start: Values, location: str, sample: Sample, scale_is_given: bool) -> list[Values]:
     """With heavy tails and a fixed scale, each clump of data can hold a maximum."""
-    shares = np.linspace(0.05, 0.95, 10) if scale_is_given else []
+    shares = np.linspace(0.05, 0.95, 10 if scale_is_given else 0)
     return [start, *({**start, location: sample.quantile(share)} for share in shares)]

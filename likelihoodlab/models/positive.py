@@ -84,12 +84,14 @@ class Gamma(Family):
         unit = sample.y[:, :1]
         gap = np.log(sample.mean / unit) - sample.of(np.log(sample.y / unit)).mean
         gap = np.where(gap > 1e-7, gap, np.nan)
-        # The start, and Newton's method on 1 / alpha, are from Minka (2002), "Estimating a gamma distribution".
+        # The start, and Newton's method on 1 / alpha, follow Minka (2002).
         alpha = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(4):
             # The slope need only be close, and the trigamma function is slow.
             here, beside = (np.log(a) - special.digamma(a) for a in (alpha, alpha / 1.0001))
             alpha = alpha / (1 + 1e-4 * (gap - here) / (beside - here))
+        if np.isnan(alpha).any():
+            alpha = np.where(sample.lowest == sample.highest, np.inf, alpha)
         return {"alpha": alpha, "beta": alpha / sample.mean}
 
     def from_moments(self, sample: Sample) -> Values:

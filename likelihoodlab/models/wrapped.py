@@ -50,7 +50,7 @@ def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Fa
         ) from None
     if example.ndim:
         raise ModelError("`family` takes univariate distributions. Write others as a `pm.Model`.")
-    allowed = tuple((name, Range(*map(float, ends))) for name, ends in ranges.items())
+    allowed = tuple((name, Range(float(low), float(high))) for name, (low, high) in ranges.items())
     return partial(_instance, distribution, allowed, not example.dtype.startswith("float"))
 
 

@@ -9,7 +9,6 @@ from scipy.special import ndtri
 from likelihoodlab.arguments import Seed, check_count, check_probability, resolve_seed
 from likelihoodlab.estimation.lazy import require
 from likelihoodlab.estimation.result import Fit
-from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.plots import style
 from likelihoodlab.uncertainty.fitted import Fitted
 
@@ -51,7 +50,7 @@ def plot_fit(
         _draw_residuals(axes[:2], fitted)
         scale, quantities = ndtri, ("normal quantile", "quantile residual")
     band = f"{style.percent(ci_prob)} pointwise\nsimulated envelope"
-    views = [
+    views: list[tuple[Any, tuple[str, str], str]] = [
         (scale, quantities, "Q-Q"),
         (np.asarray, ("fitted probability", "observed probability"), "P-P"),
     ]
@@ -68,6 +67,8 @@ def plot_fit(
         panel.set(xlabel=names[0], ylabel=names[1] if title == "Q-Q" else "fitted CDF at the data")
         panel.set_title(title + " (randomised)" * bool(randomised), fontsize="medium")
     axes[3].set_xlabel("empirical probability")
+    if ax is None:
+        axes[0].figure.get_layout_engine().set(hspace=0.08)
     return axes
 
 
@@ -93,6 +94,11 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
                 fitted.values, np.ceil(fitted.counts / fitted.counts.min()).clip(1, 100).astype(int)
             )
         )
+        width = edges[1] - edges[0]
+        below, above = np.ceil(
+            np.clip([edges[0] - values[0], values[-1] - edges[-1]], 0, 200 * width) / width
+        )
+        edges = edges[0] + width * np.arange(-below, len(edges) + above)
         if fitted.is_censored.all():
             edges = np.unique(np.concatenate([fitted.lower, fitted.upper]))
             edges = edges[np.isfinite(edges)][:: 1 + len(edges) // 40]
@@ -135,17 +141,10 @@ def _draw_cdf(ax: Any, fitted: Fitted, ci_prob: float) -> None:
         color=style.colour(0),
         label="Kaplan-Meier/Turnbull" if censored else "empirical",
     )
-    if not censored:
-        half = band_half_width(fitted.counts.sum(), ci_prob)
-        ends = np.clip([below - half, below + half], 0, 1)
+    if (band := fitted.band(x, ci_prob)) is not None:
+        label = f"{style.percent(ci_prob)} {'pointwise Greenwood' if censored else 'DKW'} band"
         ax.fill_between(
-            x,
-            *ends,
-            step="post",
-            color=style.colour(0),
-            alpha=0.2,
-            linewidth=0,
-            label=f"{style.percent(ci_prob)} DKW band",
+            x, *band, step="post", color=style.colour(0), alpha=0.2, linewidth=0, label=label
         )
     grid = np.linspace(left, right, 600)
     ax.plot(grid, fitted.cdf(grid), color=style.colour(1), label="fitted")

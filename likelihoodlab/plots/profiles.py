@@ -73,7 +73,7 @@ def _draw_curve(ax: Any, curve: xr.Dataset, row: Any) -> None:
         marker="." if whole else "",
         label="profile deviance",
     )
-    logarithmic = values.min() > 0 and 30 < values.max() / values.min() < 1e7
+    logarithmic = min(values.min(), row.estimate) > 0 and 30 < values.max() / values.min() < 1e7
     if np.isfinite(row.se):
         grid = (np.geomspace if logarithmic else np.linspace)(values.min(), values.max(), 200)
         ax.plot(
@@ -86,7 +86,15 @@ def _draw_curve(ax: Any, curve: xr.Dataset, row: Any) -> None:
     label = f"{style.percent(curve.attrs['ci_prob'])} cut-off (χ², 1 d.f.)"
     ax.axhline(cutoff, color=style.ink(), linestyle=":", linewidth=1, label=label)
     if np.isfinite(row.estimate):
-        ax.plot(row.estimate, 0, "o", color=style.ink(), clip_on=False, label="estimate")
+        ax.plot(
+            row.estimate,
+            0,
+            "o",
+            color=style.ink(),
+            clip_on=False,
+            in_layout=False,
+            label="estimate",
+        )
     ax.set(
         xlabel=style.plain(row.variable),
         ylabel="deviance",

@@ -51,7 +51,7 @@ def plot_study(
             for panel, key in ((biases, "bias"), (errors, "mse")):
                 shown = row[key].where(np.isfinite(row[key]))
                 panel.errorbar(
-                    row["n"],
+                    row["n"] * 1.03 ** ((i - (len(group) - 1) / 2) * (key == "bias")),
                     shown,
                     2 * row[f"{key}_mc_error"],
                     marker=style.MARKERS[i % 8],

@@ -11,6 +11,7 @@ import xarray as xr
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate import Estimate
 from likelihoodlab.estimation.result import Fit
+from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.report.comparison import Record, comparison_of, point_of, records_of
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
@@ -119,11 +120,11 @@ def _point_groups(records: Sequence[Record], ci_prob: float) -> dict[str, xr.Dat
         return groups | {"observed_data": layout.labelling({"y": point.data}, {})}
     likelihood = point.likelihood
     observed, dims = likelihood.observations(), dict(likelihood.reading.dims)
-    if hasattr(likelihood, "model"):
+    if isinstance(likelihood, FamilyLikelihood):
         observed |= {
             "counts": likelihood.weights[:, : likelihood.n_given],
             **likelihood.fixed_by_row,
-        }  # type: ignore[attr-defined]
+        }
         dims = dict.fromkeys(observed, ("y_dim_0",))
     with np.errstate(all="ignore"):
         rows = np.where(
@@ -176,7 +177,8 @@ def read_group(tree: xr.DataTree, name: str) -> xr.Dataset:
     if (found := tree.attrs.get("format_version")) != FORMAT_VERSION:
         cause = "was not made by `to_datatree`" if found is None else f"has format {found}"
         raise ModelError(
-            f"This tree {cause}, and this release reads format {FORMAT_VERSION}. Upgrade, or save it again."
+            f"This tree {cause}, and this release reads format {FORMAT_VERSION}. "
+            "Upgrade, or save it again."
         )
     if f"/{name}" not in tree.groups:
         raise ModelError(f"This tree has no group {name!r}. Pass that result to `to_datatree`.")

@@ -8,7 +8,7 @@ from likelihoodlab.solvers.contact import wall_slopes, wall_weights
 from likelihoodlab.solvers.corners import climb_corners
 from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.newton import TOLERANCE, Ascent, newton
-from likelihoodlab.solvers.problem import Array, Kernels, Problem, Walls, assign
+from likelihoodlab.solvers.problem import Array, Kernels, Problem, Walls, assign, subset
 from likelihoodlab.solvers.space import Space
 
 
@@ -28,7 +28,11 @@ def climb(
         # With nothing gained, the first run's account of why it stopped is the better one.
         again.stalled[~gained] &= ascent.stalled[blurred[~gained]]
         again.converged[~gained] |= ascent.converged[blurred[~gained]]
-        assign(ascent, blurred, again)
+        # A long way for no gain is rounding, which pushes freely along a flat direction.
+        strayed = np.linalg.norm(again.x - start, axis=1) > 1e-2 * np.linalg.norm(start, axis=1)
+        kept = gained | ~strayed
+        assign(ascent, blurred[kept], subset(again, kept))
+        ascent.conditioning[blurred[~kept]] = 1.0
     if (stuck := np.flatnonzero(ascent.stalled)).size and problem.density.walls.row.size:
         part = problem.take(stuck)
         ascent.x[stuck] = climb_corners(part, ascent.x[stuck])

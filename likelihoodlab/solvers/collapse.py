@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from likelihoodlab.solvers.newton import newton
 from likelihoodlab.solvers.problem import Array, Problem
 from likelihoodlab.solvers.space import COORDINATE_LIMIT
 
@@ -20,7 +21,8 @@ def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Arra
     digits = 4 * np.fmax(np.spacing(np.abs(natural)), space.slope(x) * np.spacing(np.abs(x)))
     moves = [space.coordinates(natural + side * digits) for side in (-1, 1)] + [x - np.sign(x)]
     points = np.concatenate([np.where(np.eye(size), m[:, None], x[:, None]) for m in moves], axis=1)
-    drop = value[:, None] - problem.values_around(points)[0]
+    heights, noise = problem.values_around(points)
+    drop = value[:, None] - heights - 4 * noise
     behind, ahead, retreat = drop.reshape(len(x), 3, size).transpose(1, 0, 2)
     sharp = (behind > 0.05) & (ahead > 0.05) & (np.isfinite(behind) | np.isfinite(ahead))
     pinned = free & sharp
@@ -29,3 +31,24 @@ def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Arra
     at_end |= pinned & space.bounded & (space.resolution(x) > 1e-3)
     limit = np.select([at_end, pinned | ~free], [np.sign(x) * np.inf, x], np.nan)
     return np.any(pinned | exhausted, axis=1) & np.isfinite(value), limit
+
+
+def grows_into_rounding(problem: Problem, x: Array) -> tuple[Array, Array]:
+    """The same, for points at which rounding ended the search first.
+
+    Their profile is followed back from there. An unbounded one falls by equal steps.
+    """
+    depth = np.abs(x) * problem.space.bounded * problem.free(len(x))
+    deepest = np.arange(problem.space.size) == depth.argmax(axis=1, keepdims=True)
+    points, heights = [x], []
+    for _ in range(6):
+        # The others move as they did in the step before.
+        guess = 2 * points[-1] - points[-2] if heights else x
+        start = np.where(deepest, points[-1] - 2 * np.sign(x), guess)
+        ascent = newton(problem.holding(deepest), start, iterations=60, tolerance=1e-6)
+        points.append(ascent.x)
+        heights.append(np.where(ascent.noise < 0.02, ascent.value, np.nan))
+    falls = -np.diff(heights[2:], axis=0)
+    steady = (falls.min(axis=0) > 0.2) & (falls.min(axis=0) > 0.9 * falls.max(axis=0))
+    travel = (x - points[-1]) * problem.space.bounded
+    return steady, np.where(np.abs(travel) > 1, np.sign(travel) * np.inf, np.nan)

@@ -48,6 +48,14 @@ def yardstick(problem: Problem, x: Array, value: Array) -> Array:
         large = problem.space.magnitude(x)
         lines = both_ways(axes * (blind * large)[:, None, :])
         width = reach(problem, x, lines, value - 0.5).distance.reshape(-1, 2, size).sum(axis=1)
+        if problem.density.walls.row.size and np.any(blind & (width < 1e-4)):
+            # Pinched between walls, it is measured by what moves them as far as the others do.
+            slopes = wall_slopes(problem, x)[1]
+            sway = np.abs(slopes @ root).max(axis=2, keepdims=True)
+            alike = (
+                finite(np.sum(sway * np.abs(slopes), axis=1) / np.sum(slopes**2, axis=1)) / large
+            )
+            width = np.where(width < 1e-4 * alike, alike, width)
         # The whitened columns come first, so the spare ones are last.
         order = np.argsort(blind, axis=1, kind="stable")[:, None, :]
         root += np.take_along_axis(axes * (np.minimum(width, 1) * large)[:, None, :], order, 2)

@@ -26,7 +26,7 @@ def climb_corners(problem: Problem, x: Array) -> Array:
     value = problem.values(x)[0]
     root = yardstick(problem, x, value)
     contact = find_contact(problem, x, root, _NEAR)
-    blocked = contact.on_edge.any(axis=1)
+    blocked = np.asarray(contact.on_edge.any(axis=1))
     if (kinked := np.flatnonzero(~blocked & contact.on_kink.any(axis=1))).size:
         part = problem.take(kinked)
         x[kinked] = _along_kinks(part, x[kinked], root[kinked])

@@ -28,7 +28,7 @@ def solve_mixed(
     x, found = x.copy(), {}
     for _ in range(20):
         before = x[:, searched].copy()
-        for j in searched:
+        for j in searched.tolist():
             found[j] = [_read(problem, j, line) for line in _lines(problem, x, j, exhaustive)]
             x = np.array([point for point, *_ in found[j]])
         if len(searched) == 1 or np.array_equal(before, x[:, searched]):

@@ -1,4 +1,4 @@
-"""Solve a batch of problems from good starts: quickly where they are regular, with care where not."""
+"""Solve a batch of problems from good starts: quickly if they are regular, and else with care."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """Search one problem for its highest maximum, with no start values but guesses."""
 
+import math
 from itertools import product
 from typing import NamedTuple
 
@@ -115,7 +116,7 @@ class _Pool:
         return (self._starts if self.collapsed[first] else self.ascents.x)[first]
 
     def has_several_maxima(self) -> bool:
-        return self.collapsed.any() or self.ascents.converged[self.ranked()[1:]].any()
+        return bool(self.collapsed.any() or self.ascents.converged[self.ranked()[1:]].any())
 
 
 def _integer_grid(problem: Problem, x: Array) -> Array:
@@ -126,7 +127,7 @@ def _integer_grid(problem: Problem, x: Array) -> Array:
     if len(which) < 2 or each < 2:
         return x[None][:0]
     axes = [np.unique(np.linspace(space.lower[j], space.upper[j], each).round()) for j in which]
-    points = np.tile(x, (np.prod([len(axis) for axis in axes]), 1))
+    points = np.tile(x, (math.prod(map(len, axes)), 1))
     points[:, which] = list(product(*axes))
     return points
 
@@ -139,7 +140,7 @@ def _solve(problem: Problem, starts: Array) -> Solution:
 def _finish(problem: Problem, pool: _Pool) -> Solution:
     """Carry the most promising end points on to a verdict, and return the best of them."""
     ranked, ascents = pool.ranked(), pool.ascents
-    solutions = []
+    solutions: list[Solution] = []
     for first in range(0, len(ranked), 3):
         # Beside the leader, only a search that has not finished can still overtake it.
         group = [

@@ -52,7 +52,7 @@ def sweep(problem: Problem, x: Array, hints: Array, *, passes: int = 2) -> Array
 def peaks(problem: Problem, x: Array, hints: Array, count: int) -> Array:
     """The highest other peaks along the lines through `x` in each coordinate."""
     found = []
-    for j in np.flatnonzero(problem.free(1)[0]):
+    for j in np.flatnonzero(problem.free(1)[0]).tolist():
         points = _candidates(problem, x, j, hints, detail=128)
         value, noise = problem.values(points)
         credible = value - noise

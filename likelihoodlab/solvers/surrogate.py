@@ -80,7 +80,7 @@ class Surrogate(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, x: Array, root: Array, scores: Array) -> "Surrogate | None":
-        """`scores` are the rows' whitened scores. None if no polynomial is small enough or finite."""
+        """`scores` are the rows' whitened scores. None if no polynomial is small and finite."""
         size, used = len(x), problem.weights[0] > 0
         most = min(_MOST_TERMS, _MOST_COEFFICIENTS // problem.n_rows)
         degree = sum(comb(size + d, d) <= most for d in range(1, _HIGHEST_DEGREE + 1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from likelihoodlab.solvers.climb import climb
-from likelihoodlab.solvers.collapse import find_collapse
+from likelihoodlab.solvers.collapse import find_collapse, grows_into_rounding
 from likelihoodlab.solvers.contact import find_contact, yardstick
 from likelihoodlab.solvers.corners import TOUCHING
 from likelihoodlab.solvers.curvature import finite, whiten
@@ -26,6 +26,9 @@ def solve(problem: Problem, x: Array, *, iterations: int = 300, attempts: int = 
         pending = pending[~regular]
     if pending.size:
         collapsed, limit = find_collapse(problem.take(pending), *subset(ascent, pending)[:2])
+        if (lost := np.flatnonzero(~collapsed & (ascent.noise[pending] > 1e-2))).size:
+            found = grows_into_rounding(problem.take(pending[lost]), ascent.x[pending[lost]])
+            collapsed[lost], limit[lost] = found
         which = pending[collapsed]
         solution.x[which], solution.value[which] = limit[collapsed], np.inf
         solution.fate[which] = Fate.COLLAPSED
@@ -114,6 +117,9 @@ def _examine_loose(
     height, noise = problem.values(deeper)
     reached = edge.any(axis=1) & (height + noise >= ascent.credible - 1e-9) & (noise < 1e-6)
     alone = ~reached & edge.any(axis=1) & np.all(edge == (drift != 0), axis=1)
+    # A clear fall means that the maximum is inside, however near to the edge.
+    falls = alone & np.isfinite(height) & (noise < 1e-10)
+    drift[falls], alone = 0, alone & ~falls
     # Where the density cannot be computed so near the edge, the point has to do as it is.
     deeper[alone], reached = ascent.x[alone], reached | alone
     if (which := np.flatnonzero(reached)).size:

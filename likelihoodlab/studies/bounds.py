@@ -38,7 +38,7 @@ def cramer_rao(
     >>> round(float(bound["lam"]), 6), round(float(bound["mean"]), 6)
     (0.04, 0.0025)
     """
-    if np.ndim(n):
+    if n is not None and np.ndim(n):
         raise ModelError("`n` must be one sample size. The bound falls as 1 / n.")
     [design] = designs_of(model, n, true_values)
     truth = design.at_truth.adding(functions)
@@ -66,7 +66,7 @@ def why_not_regular(truth: Fit) -> str | None:
         mean, variance, allowed = scores.mean(axis=0), scores.var(axis=0), 0.3
     else:
         found = [batch.problem.local(*_spread(batch, x, root)) for batch in rule]
-        mean = sum(finite(local.gradient).sum(axis=0) for local in found)
+        mean = np.concatenate([finite(local.gradient) for local in found]).sum(axis=0)
         variance = np.diag(sum(finite(local.outer).sum(axis=0) for local in found))
         allowed = 1e-2 * np.sqrt(likelihood.n_obs[0])
     # The bound rests on the score having mean zero, which a moving edge spoils.

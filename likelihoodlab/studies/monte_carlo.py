@@ -108,7 +108,7 @@ def monte_carlo(
     slow = bool({"calibrated", *resampled.METHODS} & set(methods))
     tasks = []
     for i, design in enumerate(designs):
-        step = 16 if slow else int(np.clip(_ENTRIES_AT_ONCE // design.n, 2, 2000))
+        step = 64 if slow else int(np.clip(_ENTRIES_AT_ONCE // design.n, 2, 2000))
         tasks += [(i, range(first, min(first + step, draws))) for first in range(0, draws, step)]
     job = _Job(entrants, sizes, methods, request)
     outcomes = list(

@@ -28,7 +28,7 @@ class Study:
     Attributes
     ----------
     samples : xarray.Dataset
-        `estimate` and `status` over (estimator, n, draw), and `limits` also over `interval`, the method.
+        `estimate` and `status` over (estimator, n, draw), and `limits` for each `interval`.
     statistics : xarray.Dataset
         Over (estimator, n): `truth`, `bias`, `variance`, `mse`, `median_error`, `cramer_rao`,
         `efficiency` (that bound over the variance) and `relative_efficiency` (the MSE of the
@@ -44,7 +44,7 @@ class Study:
     Examples
     --------
     >>> import likelihoodlab as ll
-    >>> study = ll.monte_carlo(ll.Cauchy(0, 1), n=20, estimators=ll.estimators.Mean(), random_seed=1)
+    >>> study = ll.monte_carlo(ll.Cauchy(0, 1), n=20, estimators=ll.estimators.Mean())
     >>> study.statistics["variance"].item()
     inf
     """
@@ -70,7 +70,7 @@ class Study:
             "Cramér-Rao bound over the variance."
         ]
         names = self.statistics["estimator"].values
-        if (wild := np.isinf(self.statistics["variance"]).any("n").values).any():
+        if (wild := np.isinf(self.statistics["variance"].values).any(axis=1)).any():
             notes.append(
                 f"No finite variance: {listing(names[wild].tolist())}. Compare `median_error`."
             )

@@ -13,7 +13,7 @@ from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 from likelihoodlab.uncertainty.rows import Point, row_weights
 from likelihoodlab.uncertainty.standard_errors import Result
 
-# Differences that would change what is reported: in an error, and in an end as a share of the width.
+# Differences that would change what is reported: in an error, and in an end over the width.
 _ERROR_RATIO, _END_SHARE = 1.2, 0.15
 _FEW_ROWS = 15
 
@@ -36,7 +36,9 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
     size = point.n_parameters if isinstance(point, Fit) else 1
     few = row_weights(point).sum() < _FEW_ROWS * size
     misfit: dict[str, float] = {}
-    skewed, uneven, compared = [], [], []
+    skewed: list[str] = []
+    uneven: list[str] = []
+    compared: list[str] = []
     for a, b in combinations(sorted(columns, key=lambda column: not column.trusts_model), 2):
         for label in (label for label in a.result.layout.labels if label in b.result.layout.labels):
             sides = [(column, column.result.layout.labels.index(label)) for column in (a, b)]
@@ -70,11 +72,13 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
             "for large-sample methods. Prefer an exact, calibrated or studentized interval."
         )
     if compared and not notes:
-        notes.append(f"The methods agree on {listing(compared)}, to 15% of the width or Monte Carlo error.")
+        notes.append(
+            f"The methods agree on {listing(compared)}, to 15% of the width or Monte Carlo error."
+        )
     return notes
 
 
 def _pair(sides: list[tuple[Figures, int]]) -> tuple[list[np.ndarray], np.ndarray]:
     """Two figures, and the Monte Carlo error of their difference."""
     noises = [0.0 if f.mc_error is None else np.nan_to_num(f.mc_error[0, k]) for f, k in sides]
-    return [figures.values[0, k] for figures, k in sides], np.hypot(*noises)
+    return [figures.values[0, k] for figures, k in sides], np.hypot(noises[0], noises[1])

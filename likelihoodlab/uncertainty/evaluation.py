@@ -102,7 +102,7 @@ def _point(fit: Fit, at: Mapping[str, Any] | None, action: str) -> Array:
 
 
 def _to_users_scale(fit: Fit, x: Array) -> tuple[list[str], Array, Array]:
-    """Independent entries, the coordinates' slopes in them, and their curvature in the coordinates."""
+    """Independent entries, the coordinates' slopes in them, and their own curvatures."""
     parameters = fit.likelihood.parameters
 
     def entries(x: Any) -> Any:

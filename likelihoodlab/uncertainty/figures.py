@@ -47,9 +47,8 @@ class Figures(NamedTuple):
         """What the user gets. Any notes are also raised as one warning."""
         after = {"ci_bound": ["lower", "upper"]} if self.values.ndim == 3 else {}
         note = {"note": " ".join(dict.fromkeys(self.notes))} if self.notes else {}
-        dataset = layout.dataset(
-            self.values, after=after, method=_names(self.methods), **attrs, **note
-        )
+        dataset = layout.dataset(self.values, after=after)
+        dataset.attrs.update(method=_names(self.methods), **attrs, **note)
         for name, part in layout.slices.items():
             dataset[name].attrs.update(method=_names(self.methods[part]), **attrs)
             if self.mc_error is not None and not layout.series.ndim:
@@ -76,7 +75,7 @@ def reasons(
     return notes
 
 
-def named(layout: Layout, affected: Array) -> str:
+def named(layout: Layout, affected: Any) -> str:
     """The entries that are affected in any series."""
     names = listing([layout.labels[k] for k in np.flatnonzero(affected.any(axis=0))])
     return f"{names} in {affected.any(axis=1).sum()} series" if len(affected) > 1 else names

@@ -4,8 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.models.roots import invert
@@ -23,7 +25,9 @@ class Fitted:
         self.lower, self.upper = (end[0, used] for end in fit.likelihood.brackets())
         self.values = fit.likelihood.recorded()["y"][0, used]
         self.is_discrete = fit.likelihood.is_discrete
-        self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & (not self.is_discrete)
+        self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & (
+            not self.is_discrete
+        )
 
     @cached_property
     @np.errstate(all="ignore")
@@ -76,7 +80,7 @@ class Fitted:
         return (kept + 0.5) / n, np.sort(self.uniform)[kept], envelope
 
     def empirical(self) -> tuple[Array, Array]:
-        """Where the empirical CDF jumps and by how much: Turnbull's (1976) estimate, if censored."""
+        """Where the empirical CDF jumps and by how much. Turnbull's (1976), if censored."""
         if not self.is_censored.any():
             values, kinds = np.unique(self.values, return_inverse=True)
             return values, np.bincount(kinds, self.counts) / self.counts.sum()
@@ -96,6 +100,25 @@ class Fitted:
                 * np.cumsum(np.bincount(first, share, size) - np.bincount(last, share, size))[:-1]
             )
         return points, mass
+
+    @np.errstate(all="ignore")
+    def band(self, x: Array, ci_prob: float) -> Array | None:
+        """Around the empirical CDF: the DKW band, or Greenwood's limits under right censoring."""
+        points, mass = self.empirical()
+        steps = np.searchsorted(points, x, "right")
+        below = np.append(0, np.cumsum(mass))[steps]
+        if not self.is_censored.any():
+            half = band_half_width(self.counts.sum(), ci_prob)
+        elif np.isinf(self.upper[self.is_censored]).all():
+            at_risk = np.array([self.counts[self.values >= point].sum() for point in points])
+            events = np.bincount(np.searchsorted(points, self.upper), self.counts)
+            terms = np.append(0, np.cumsum(events / (at_risk * (at_risk - events))))
+            half = np.nan_to_num(
+                ndtri((1 + ci_prob) / 2) * (1 - below) * np.sqrt(terms[steps]), posinf=0
+            )
+        else:
+            return None
+        return np.clip([below - half, below + half], 0, 1)
 
     def centres(self) -> Array | None:
         """The fitted location of each observation, or else its simulated mean."""

@@ -86,8 +86,9 @@ def _score_variance(fit: Fit, root: Array, clusters: Array | None) -> Array:
     if clusters is None:
         return finite(fit.problem.local(x, root).outer)
     scores = fit.likelihood.weights[:, :, None] * finite(fit.problem.scores(x)) @ root
-    totals = np.zeros((len(x), clusters.max() + 1, x.shape[1]))
-    np.add.at(totals, (slice(None), clusters), scores)
+    order = np.argsort(clusters)
+    firsts = np.unique(clusters[order], return_index=True)[1]
+    totals = np.add.reduceat(scores[:, order], firsts, axis=1)
     return totals.mT @ totals
 
 

@@ -8,7 +8,7 @@ from likelihoodlab.solvers.problem import Array
 
 @np.errstate(all="ignore")
 def textbook_errors(result: Estimate, index: Array, assume_normal: bool) -> Array:
-    """Over (sample, entry), for samples given as positions of rows. NaN where there is no formula."""
+    """Over (sample, entry), for samples given as positions of rows. NaN without a formula."""
     whole = result.everything
     errors = np.full((len(index), whole.size), np.nan)
     for which, samples in samples_by_length(result.data, index):

@@ -42,18 +42,21 @@ def calibrated_limits(
         )
     if (draws + 1) * (least := tails[tails > 0].min()) < 1 - 1e-9:
         raise ModelError(f"`draws={draws}` is too few for this level. Use {20 / least:.0f} or so.")
-    limits = np.full((*fit.values.shape, 2), np.nan)
-    mc_error, overtaken, notes = limits.copy(), np.zeros(len(limits), bool), []
-    numbers = fit.layout.series.values.ravel()
-    with progress("Calibrating", limits[..., 0].size, progressbar) as advance:
-        for i in np.flatnonzero(fit.solution.stands):
+    limits, cutoffs = np.full((2, *fit.values.shape, 2), np.nan)
+    is_pivot, overtaken = np.zeros(fit.values.shape, bool), np.zeros(len(limits), bool)
+    which, numbers, notes = (
+        np.flatnonzero(fit.solution.stands),
+        fit.layout.series.values.ravel(),
+        [],
+    )
+    with progress("Calibrating", is_pivot.size, progressbar) as advance:
+        for i in which.tolist():
             calibration = _Calibration(fit.take([i]), tails, draws, (seed, numbers[i]))
-            for k, label in enumerate(fit.layout.labels):
-                limits[i, k], cutoffs, mc_error[i, k] = calibration.limits(k)
-                if len(limits) == 1 and np.all(cutoffs > 0):
-                    notes += with_other_pieces(
-                        calibration.profiles[k], label, cutoffs, limits[i, k]
-                    )
+            for k, profile in enumerate(calibration.profiles):
+                is_pivot[i, k] = (found := calibration.pivot_cutoffs(k)) is not None
+                if found is None:
+                    limits[i, k], found = calibration.inverted(profile)
+                cutoffs[i, k] = found
                 advance(1)
             overtaken[i] = calibration.surroundings.overtaken[0]
             if calibration.failures > 0.05:
@@ -61,7 +64,22 @@ def calibrated_limits(
                     f"{calibration.failures:.0%} of the simulated fits had no maximum and were "
                     "left out of the calibration."
                 )
-    return Figures.by("calibrated", limits, notes + explain_gaps(fit, limits, overtaken), mc_error)
+    if which.size:
+        surroundings = Surroundings(fit.take(which))
+        for k, label in enumerate(fit.layout.labels):
+            profile, wanted = Profile(surroundings, label), is_pivot[which, k]
+            ends = limits_at(profile, np.where(wanted[:, None], cutoffs[which, k], np.nan))
+            limits[which[wanted], k] = ends[wanted]
+            if len(limits) == 1 and np.all(cutoffs[0, k] > 0):
+                notes += with_other_pieces(profile, label, cutoffs[0, k], limits[0, k])
+        overtaken[which] |= surroundings.overtaken
+    # The error of a normal quantile, carried to the end along the secant of the profile.
+    of_cutoff = np.sqrt(tails * (1 - tails) / draws) / norm.pdf(norm.isf(tails))
+    mc_error = np.abs((limits - fit.values[:, :, None]) / cutoffs) * of_cutoff
+    notes += explain_gaps(fit, limits, overtaken)
+    return Figures.by(
+        "calibrated", limits, notes, np.where(np.isfinite(mc_error + limits), mc_error, np.nan)
+    )
 
 
 class _Calibration:
@@ -74,32 +92,24 @@ class _Calibration:
         if fit.solution.fate.max() < Fate.INTEGER:
             self.at_estimate = self._simulate(fit.solution.anchor[0], self.profiles)
 
-    def limits(self, k: int) -> tuple[Array, Array, Array]:
-        """The limits, their cut-offs and their Monte Carlo errors."""
-        profile = self.profiles[k]
-        if self.at_estimate is not None and not self._is_lumpy(
-            *(part[:, k] for part in self.at_estimate)
-        ):
-            roots = self.at_estimate[0][:, k]
-            cutoffs = np.array(
-                [_cutoff(-side * roots, tail) for side, tail in zip(SIDES, self.tails, strict=True)]
-            )
-            limits = limits_at(profile, cutoffs[None])[0]
-        else:
-            limits, cutoffs = self._inverted(profile)
-        # The error of a normal quantile, carried to the end along the secant of the profile.
-        of_cutoff = np.sqrt(self.tails * (1 - self.tails) / self.draws) / norm.pdf(
-            norm.isf(self.tails)
+    def pivot_cutoffs(self, k: int) -> Array | None:
+        """The cut-offs from simulating at the estimate, where that is enough."""
+        if self.at_estimate is None:
+            return None
+        roots, at_edge = (part[:, k] for part in self.at_estimate)
+        pairs = zip(SIDES, self.tails, strict=True)
+        return (
+            None
+            if self._is_lumpy(roots, at_edge)
+            else np.array([_cutoff(-side * roots, tail) for side, tail in pairs])
         )
-        mc_error = np.abs((limits - profile.estimate) / cutoffs) * of_cutoff
-        return limits, cutoffs, np.where(np.isfinite(mc_error), mc_error, np.nan)
 
     def _is_lumpy(self, roots: Array, at_edge: Array) -> bool:
         ordered, lump = np.sort(roots[np.abs(roots) > _TIE]), max(int(_LUMP * len(roots)), 4)
         return bool(at_edge.mean() > _LUMP or np.any(ordered[lump:] - ordered[:-lump] < _TIE))
 
-    def _inverted(self, profile: Profile) -> tuple[Array, Array]:
-        """Test each candidate end by simulating at its own restricted maximum."""
+    def inverted(self, profile: Profile) -> tuple[Array, Array]:
+        """Limits and cut-offs, from simulating at each candidate end's restricted maximum."""
         tails = self.tails.copy()
         if profile.fates[0] == Fate.WALL and tails.all():
             # No value beyond an edge of the support is possible, so that side needs no risk.
@@ -109,7 +119,7 @@ class _Calibration:
                     tails[end], tails[1 - end] = np.nan, tails.sum()
                     break
         limits, cutoffs = np.array(profile.limits), np.full(2, np.inf)
-        for end in np.flatnonzero(tails != 0):
+        for end in np.flatnonzero(tails != 0).tolist():
             if np.isnan(tails[end]):
                 limits[end], cutoffs[end] = profile.estimate[0], 0.0
             else:

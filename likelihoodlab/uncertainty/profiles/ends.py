@@ -148,7 +148,13 @@ class _Search:
         move, bracketed = position - self.inner[i], ~np.isnan(self.outer[i])
         starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
         x, root, noise = profile.at(self.series[i], position, starts)
-        miss = root - self.cutoff[i]
+        # A function cannot follow a target beyond its range, so go by where it came to rest.
+        rest = profile.position(x)
+        lags = np.isfinite(root) & (
+            np.abs(rest - position) > 1e-2 * np.fmin(self.scale[i], np.abs(rest))
+        )
+        position, miss = np.where(lags, rest, position), root - self.cutoff[i]
+        move, stuck = position - self.inner[i], lags & (np.abs(root - self.root[i]) < _TOLERANCE)
         usable = noise < np.where(self.has_levelled[i] & (miss > 0), 1e-9, 1e-3)
         met = (np.abs(miss) < _TOLERANCE) & (not profile.is_integer)
         inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
@@ -180,7 +186,7 @@ class _Search:
             self.last_side[i[moved]] = side
 
         self.value[i[np.isnan(root)]], self.crossed[i[met]] = np.nan, True
-        endless = lost | inside & ~met & ~bracketed & self._is_far(i)
+        endless = lost | inside & ~met & ~bracketed & (stuck | self._is_far(i))
         self._run_off(i[endless])
         self.live = i[~(met | endless | np.isnan(root) | self._has_closed(i))]
 
@@ -193,7 +199,7 @@ class _Search:
         return distance > (40 if self.profile.is_bounded else _FARTHEST * self.scale[i])
 
     def _run_off(self, i: Array) -> None:
-        """A coordinate ends at its bound. A function that has stopped following ends where it is."""
+        """A coordinate ends at its bound. A function that no longer follows ends where it is."""
         follows = np.abs(self.value[i] - self.origin[i]) > 1e4 * self.scale[i]
         stopped = np.where(np.abs(self.value[i]) < 1e-7 * self.scale[i], 0.0, self.value[i])
         endless = follows | self.profile.restriction.direct[0]

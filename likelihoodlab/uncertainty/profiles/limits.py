@@ -75,7 +75,8 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
         return []
     spans = ", ".join(f"[{low:.6g}, {high:.6g}]" for low, high in merged)
     return [
-        f"The confidence set of {label} is in {len(merged)} pieces: {spans}. The interval spans them all."
+        f"The confidence set of {label} is in {len(merged)} pieces: {spans}. "
+        "The interval spans them all."
     ]
 
 

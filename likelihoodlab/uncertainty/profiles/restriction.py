@@ -174,7 +174,7 @@ class Restriction:
         steps = np.maximum(1e-3 * widths, 100 * np.spacing(np.abs(x))) * problem.free(len(x))
         scale = self.scale(x, series)
         for k in np.flatnonzero(~self.direct):
-            function = partial(self._entry, k)
+            function = partial(self._entry, int(k))
             tether = Tether(function, target[:, k], slack * scale[:, k], steps * self._depends[k])
             problem = problem.adding(tether)
         return problem

@@ -172,8 +172,8 @@ class Bootstrap(Printed):
         statuses = self.refits.statuses[missing.any(axis=2)]
         return [
             f"{statuses.size} of {self.refits.statuses.size} replicates give no value for "
-            f"{named(self.layout, missing.any(axis=0))} ({count_statuses(statuses)}). They are NaN, "
-            "and errors and intervals rest on the others."
+            f"{named(self.layout, missing.any(axis=0))} ({count_statuses(statuses)}). They are "
+            "NaN, and errors and intervals rest on the others."
         ]
 
     def table(self) -> Table:

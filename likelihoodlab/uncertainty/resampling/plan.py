@@ -69,7 +69,7 @@ class Resampler:
 
     def batches(self, chunk: range) -> Iterator[Any]:
         """The resamples at these positions: data sets for a fit, and rows for an estimate."""
-        parts = []
+        parts: list[Any] = []
         for first in chunk[:: self._stream]:
             rng = np.random.default_rng([self.plan.seed, self._number, first])
             part, wanted = self._draw(rng), slice(chunk.stop - first)

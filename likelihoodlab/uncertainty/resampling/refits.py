@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,10 +32,10 @@ class Refits(NamedTuple):
             arrays["loose"] = np.zeros((*shape, result.n_parameters), bool)
         return cls(arrays, np.full(shape, Status.NO_DATA, "U13"))
 
-    def put(self, where: object, other: "Refits") -> None:
+    def put(self, where: Any, other: "Refits") -> None:
         for name, array in self.arrays.items():
-            array[where] = other.arrays[name]  # type: ignore[index]
-        self.statuses[where] = other.statuses  # type: ignore[index]
+            array[where] = other.arrays[name]
+        self.statuses[where] = other.statuses
 
 
 class Refitter:
@@ -61,7 +61,7 @@ class Refitter:
     @np.errstate(all="ignore")
     def solve(self, batch: Likelihood) -> Solution:
         solution = closed_form(batch, with_values=False)
-        if (rest := np.flatnonzero(~solution.stands)).size:
+        if (rest := np.flatnonzero(solution.has(Fate.UNKNOWN))).size:
             part = batch if len(rest) == len(batch) else batch.take(rest)
             if self._at_maximum:
                 assign(solution, rest, self._origin.refit(part.problem, len(rest)))
