@@ -40,6 +40,7 @@ def test_containers_agree(data):
         (ll.Normal(), [1, np.nan, 2, np.nan], {}, "2 of the 4 values.*missing.*position 1.*omit"),
         (ll.Normal(), [1, 2, np.inf], {}, "infinite.*position 2"),
         (ll.Normal(), [1, "2", 3], {}, "text.*'2', at position 1"),
+        (ll.Normal(), [1e-200, 2e-200], {}, "Change the unit"),
         (ll.Normal(), [1j, 2], {}, "not real"),
         (ll.Normal(), np.ones((3, 2)), {}, "one column"),
         (ll.Normal(), np.arange(3).astype("timedelta64[D]"), {}, "durations"),

@@ -152,6 +152,15 @@ def test_calibration_inverts_the_test_where_nothing_is_a_pivot(model, data):
     assert_allclose(ours, exact, atol=0.04 * np.ptp(exact.values))
 
 
+def test_calibration_of_a_function_near_its_own_minimum():
+    fit = ll.derive(ll.fit(ll.Normal(sigma=1), [0.1]), square=lambda mu: mu**2)
+    lower, upper = ll.interval(fit, var_names="square")["square"].values
+    # Only |y| is informative, and |y| <= 0.1 is rare for a mean beyond this root.
+    root = optimize.brentq(lambda mu: np.diff(stats.norm.cdf([-0.1, 0.1], mu))[0] - 0.025, 0, 5)
+    assert lower == 0
+    assert_allclose(np.sqrt(upper), root, atol=0.4)
+
+
 def test_boundary_that_the_data_press_against_keeps_a_width():
     with pm.Model(), pytest.warns(ll.FitWarning):
         pm.Normal("y", pm.HalfFlat("mu"), 1, observed=[-2.9])

@@ -86,7 +86,7 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
                 f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "
                 'report the finite end of `interval(fit, method="profile")`.'
             )
-        case Fate.FLAT if not spans:
+        case Fate.FLAT if not spans or np.isinf(ends).any():
             return (
                 f"The data cannot identify {names}: the likelihood is flat along a direction that "
                 f"moves {it}, so the values shown are one maximum of many. Fix or remove a "
@@ -118,7 +118,7 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
             return (
                 f"The maximum is at {settings}, on the edge of the range that the model allows. "
                 f"Wald errors do not hold for {it}, so use `interval(fit)`, which allows for the "
-                "edge. If a prior's bound set that edge by accident, widen the bound."
+                "edge. If that edge is only a prior's bound, widen the prior."
             )
         case Fate.SINGULAR:
             return f"It has no curvature in {names}, so use profile intervals for {it}, not Wald."

@@ -63,23 +63,31 @@ class Noted(pd.DataFrame):
         return table
 
     @property
-    def _formats(self) -> dict[str, Any]:
-        rough = [name for name in self.columns if name.endswith(("mc_error", "efficiency"))]
-        return {
-            "float_format": number,
-            "formatters": dict.fromkeys(rough, "{:.3g}".format),
-            "max_rows": 200,
-        }
+    def _shown(self) -> pd.DataFrame:
+        shown = pd.DataFrame(self).copy()
+        for name in self.select_dtypes(float):
+            digits = np.full(len(self), 3 if name.endswith(("mc_error", "efficiency")) else 6)
+            if name in ("estimate", "lower", "upper") and "se" in self:
+                # Enough digits to show the error, however large the value is beside it.
+                with np.errstate(all="ignore"):
+                    needed = np.nan_to_num(np.log10(np.abs(self[name].values / self["se"].values)))
+                digits = np.clip(needed + 3, 6, 16).astype(int)
+            shown[name] = [number(*pair) for pair in zip(self[name], digits, strict=True)]
+        return shown
 
     def __repr__(self) -> str:
-        return as_text("", self.to_string(**self._formats), self.attrs.get("notes", []))
+        return as_text("", self._shown.to_string(max_rows=200), self.attrs.get("notes", []))
 
     def _repr_html_(self) -> str:
-        return as_html("", self.to_html(**self._formats), self.attrs.get("notes", []))
+        return as_html("", self._shown.to_html(max_rows=200), self.attrs.get("notes", []))
 
 
-def number(value: float) -> str:
-    return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
+def number(value: float, digits: int = 6) -> str:
+    return (
+        f"{value:.0f}"
+        if 10.0**digits <= abs(value) < 1e15 and digits > 3
+        else f"{value:.{digits}g}"
+    )
 
 
 def as_text(title: str, body: str, notes: Sequence[str]) -> str:

@@ -128,6 +128,9 @@ def read_observations(
             shown = np.where(np.isfinite(lower), lower, upper)
             refuse(bad & (weights > 0), shown, "data", cause, remedy)
         weights = weights * ~np.any(bad & (weights > 0), axis=1, keepdims=True)
+    largest = np.max(np.abs(lower), where=np.isfinite(lower), initial=0) if dim is None else 1
+    if largest > 1e150 or 0 < largest < 1e-90:
+        raise DataError(f"`data` reach {largest:.0e} in size, where squares fail. Change the unit.")
     needed = max(sum(max(model.ranges[name].simplex - 1, 1) for name in model.free), 1)
     if dim is None and weights.sum() < needed:
         raise DataError(

@@ -133,6 +133,9 @@ def _read(problem: Problem, j: int, line: Ascent) -> tuple[Array, Fate, Array, A
                 return line.x[index], Fate.EDGE, point, point
             nearer = np.argmin(np.abs(values - values[best] / 8))
             return point, Fate.RUNAWAY, line.x[nearer], point
+    if last > first and values[last] == _FARTHEST:
+        endless = np.where(np.arange(len(point)) == j, np.inf, point)
+        return line.x[first], Fate.FLAT, line.x[first], endless
     if last > first:
         middle = np.where(np.arange(len(point)) == j, (values[first] + values[last]) // 2, point)
         return middle, Fate.FLAT, line.x[first], line.x[last]

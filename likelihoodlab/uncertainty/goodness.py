@@ -132,22 +132,23 @@ def _expected_below(batch: Likelihood, x: Array, edges: Array) -> Array:
 
 
 def _bins(fit: Fit, edges: Array) -> Array:
-    """Inner edges such that each bin expects enough, or the best single cut if none does."""
+    """Inner edges such that each bin expects enough observations."""
     edges = edges[np.unique(np.linspace(0, len(edges) - 1, 10 * _MOST_BINS).astype(int))]
     below = _expected_below(fit.likelihood, fit.solution.anchor, edges)[0]
     total = fit.likelihood.entry_weights.sum()
-    least = max(_LEAST_EXPECTED, total / _MOST_BINS * (len(edges) > _MOST_BINS))
-    kept, last = [], 0.0
-    for edge, count in zip(edges, below, strict=True):
-        if min(count - last, total - count) >= least:
-            kept.append(edge)
-            last = count
-    if len(kept) <= fit.n_parameters and fit.likelihood.rows_are_alike:
-        raise ModelError(
-            f"Only {len(kept) + 1} bins expect {_LEAST_EXPECTED} or more, which leaves nothing to "
-            'test after the fit. Use `statistic="ad"`.'
-        )
-    return np.array(kept or [edges[np.argmin(np.abs(below - total / 2))]])
+    # A simulated p-value holds for sparse bins too, so those serve when there are too few others.
+    for least in (max(_LEAST_EXPECTED, total / _MOST_BINS * (len(edges) > _MOST_BINS)), 0.5):
+        kept, last = [], 0.0
+        for edge, count in zip(edges, below, strict=True):
+            if min(count - last, total - count) >= least:
+                kept.append(edge)
+                last = count
+        if len(kept) > fit.n_parameters * fit.likelihood.rows_are_alike:
+            return np.array(kept)
+    raise ModelError(
+        f"The data fill only {len(kept) + 1} bins, which leaves nothing to test after the fit. "
+        'For a regression, use `statistic="ad"`.'
+    )
 
 
 def _pearson(edges: Array, batch: Likelihood, x: Array, _: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """Profile intervals whose cut-offs come from a parametric bootstrap of the signed root deviance."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.stats import norm
@@ -49,12 +50,17 @@ def calibrated_limits(
         fit.layout.series.values.ravel(),
         [],
     )
+    surroundings = Surroundings(fit.take(which)) if which.size else None
+    profiles = [Profile(surroundings, label) for label in fit.layout.labels if surroundings]
+    for k, profile in enumerate(profiles):
+        is_pivot[which, k] = _is_clear_of_its_range(profile, tails)
     with progress("Calibrating", is_pivot.size, progressbar) as advance:
         for i in which.tolist():
             calibration = _Calibration(fit.take([i]), tails, draws, (seed, numbers[i]))
             for k, profile in enumerate(calibration.profiles):
-                is_pivot[i, k] = (found := calibration.pivot_cutoffs(k)) is not None
+                found = calibration.pivot_cutoffs(k) if is_pivot[i, k] else None
                 if found is None:
+                    is_pivot[i, k] = False
                     limits[i, k], found = calibration.inverted(profile)
                 cutoffs[i, k] = found
                 advance(1)
@@ -64,15 +70,13 @@ def calibrated_limits(
                     f"{calibration.failures:.0%} of the simulated fits had no maximum and were "
                     "left out of the calibration."
                 )
-    if which.size:
-        surroundings = Surroundings(fit.take(which))
-        for k, label in enumerate(fit.layout.labels):
-            profile, wanted = Profile(surroundings, label), is_pivot[which, k]
-            ends = limits_at(profile, np.where(wanted[:, None], cutoffs[which, k], np.nan))
-            limits[which[wanted], k] = ends[wanted]
-            if len(limits) == 1 and np.all(cutoffs[0, k] > 0):
-                notes += with_other_pieces(profile, label, cutoffs[0, k], limits[0, k])
-        overtaken[which] |= surroundings.overtaken
+    for k, profile in enumerate(profiles):
+        wanted = is_pivot[which, k]
+        ends = limits_at(profile, np.where(wanted[:, None], cutoffs[which, k], np.nan))
+        limits[which[wanted], k] = ends[wanted]
+        if len(limits) == 1 and np.all(cutoffs[0, k] > 0):
+            notes += with_other_pieces(profile, fit.layout.labels[k], cutoffs[0, k], limits[0, k])
+        overtaken[which] |= profile.surroundings.overtaken
     # The error of a normal quantile, carried to the end along the secant of the profile.
     of_cutoff = np.sqrt(tails * (1 - tails) / draws) / norm.pdf(norm.isf(tails))
     mc_error = np.abs((limits - fit.values[:, :, None]) / cutoffs) * of_cutoff
@@ -82,19 +86,28 @@ def calibrated_limits(
     )
 
 
+def _is_clear_of_its_range(profile: Profile, tails: Array) -> Array:
+    """Near an end of the quantity's range, the root deviance is cut short and so is no pivot."""
+    count = len(profile.estimate)
+    cutoff = np.full(2 * count, max(norm.isf(tails[tails > 0].min()), 1.0))
+    ends = profile.ends(np.repeat(np.arange(count), 2), np.tile(SIDES, count), cutoff)
+    return np.asarray(ends.crossed.reshape(count, 2).all(axis=1))
+
+
 class _Calibration:
     def __init__(self, fit: Fit, tails: Array, draws: int, seed: Sequence[int]) -> None:
         self.fit, self.tails, self.draws, self.seed = fit, tails, draws, seed
         self.surroundings = Surroundings(fit)
         self.profiles = [Profile(self.surroundings, label) for label in fit.layout.labels]
         self.failures = 0.0
-        self.at_estimate = None
-        if fit.solution.fate.max() < Fate.INTEGER:
-            self.at_estimate = self._simulate(fit.solution.anchor[0], self.profiles)
+
+    @cached_property
+    def at_estimate(self) -> tuple[Array, Array]:
+        return self._simulate(self.fit.solution.anchor[0], self.profiles)
 
     def pivot_cutoffs(self, k: int) -> Array | None:
         """The cut-offs from simulating at the estimate, where that is enough."""
-        if self.at_estimate is None:
+        if self.fit.solution.fate.max() >= Fate.INTEGER:
             return None
         roots, at_edge = (part[:, k] for part in self.at_estimate)
         pairs = zip(SIDES, self.tails, strict=True)
