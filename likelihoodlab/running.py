@@ -93,6 +93,8 @@ def progress(description: str, total: int, enabled: bool) -> Iterator[Callable[[
     bar = Progress(console=Console(stderr=True), transient=True)
     task, began = bar.add_task(description, total=total), time.monotonic()
 
+    enabled = enabled and (bar.console.is_terminal or bar.console.is_jupyter)
+
     def advance(count: int) -> None:
         bar.advance(task, count)
         if enabled and not bar.finished and time.monotonic() - began > _QUIET_SECONDS:

@@ -154,11 +154,14 @@ def test_calibration_inverts_the_test_where_nothing_is_a_pivot(model, data):
 
 def test_calibration_of_a_function_near_its_own_minimum():
     fit = ll.derive(ll.fit(ll.Normal(sigma=1), [0.1]), square=lambda mu: mu**2)
-    lower, upper = ll.interval(fit, var_names="square")["square"].values
-    # Only |y| is informative, and |y| <= 0.1 is rare for a mean beyond this root.
-    root = optimize.brentq(lambda mu: np.diff(stats.norm.cdf([-0.1, 0.1], mu))[0] - 0.025, 0, 5)
-    assert lower == 0
-    assert_allclose(np.sqrt(upper), root, atol=0.4)
+    limits = ll.interval(fit, var_names="square")["square"]
+    assert_allclose(np.sqrt(limits), [0, 0.1 + 1.96], atol=0.2)
+
+
+def test_profile_of_a_square_takes_the_further_branch():
+    fit = ll.derive(ll.fit(ll.Exponential(), Y), square=lambda lam: (lam - 0.25) ** 2)
+    limits = ll.interval(fit, method="profile")
+    assert_allclose(limits["square"], [0, np.max((limits["lam"] - 0.25) ** 2)], rtol=1e-5)
 
 
 def test_boundary_that_the_data_press_against_keeps_a_width():

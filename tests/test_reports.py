@@ -118,6 +118,7 @@ def test_tree_from_a_later_release_is_refused(gamma_fit):
         ll.summary(tree)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # ArviZ's own use of xarray
 def test_arviz_reads_the_replicates(gamma_fit, gamma_boot):
     replicates = ll.to_datatree(gamma_fit, gamma_boot)["bootstrap"].to_dataset()
     means = az.summary(replicates, kind="stats", round_to=6)["mean"].astype(float)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab.solvers.curvature import finite
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.problem import Array, assign, subset
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
 
@@ -86,6 +86,23 @@ class Profile:
             last = np.argmax(np.where(inside != 0, inside * np.arange(len(x)), -np.inf), axis=1)
             value = np.where(np.isnan(root).any(), np.nan, self.value(x[last]))
             return Ends(value, x[last], root[last], (last > 0) & (last < len(x) - 1))
+        ends = self._searched(series, side, cutoff, start)
+        if start is None and not self.restriction.direct[0]:
+            self._try_other_branch(series, side, cutoff, ends)
+        return ends
+
+    def _try_other_branch(self, series: Array, side: Array, cutoff: Array, ends: Ends) -> None:
+        """A function such as a square also rises on the far side of its minimum."""
+        home, space = self.surroundings.home[series], self.surroundings.space
+        mirror = np.where(space.integer, home, home - 0.6 * (ends.x - home))
+        fall = self.fit.solution.value[series] - self.fit.problem.take(series).values(mirror)[0]
+        same_way = side * (self.value(mirror) - self.value(home)) > 0
+        if (i := np.flatnonzero(same_way & (2 * fall < cutoff**2) & ends.crossed)).size:
+            other = self._searched(series[i], side[i], cutoff[i], mirror[i])
+            further = side[i] * (other.value - ends.value[i]) > 0
+            assign(ends, i[further], subset(other, further))
+
+    def _searched(self, series: Array, side: Array, cutoff: Array, start: Array | None) -> Ends:
         search = _Search(self, series, side, cutoff, start)
         for _ in range(200):
             if not search.live.size:
@@ -113,7 +130,10 @@ class _Search:
         self.miss[:, 0] = cutoff - self.root
         self.last_rise, self.has_levelled = np.zeros(count), np.zeros(count, bool)
         self.last_side, self.rechecked = np.full(count, -1), np.zeros(count, bool)
-        self.origin, self.slope = profile.position(home), profile.slope(home, series)
+        self.origin, self.slope = (
+            profile.position(home),
+            profile.slope(home if start is None else start, series),
+        )
         self.scale = profile.restriction.scale(home, series)[:, 0]
         # From the far end of a plateau, the first step goes straight to its near end.
         ashore = np.maximum(side * (self.origin - self.inner), 0.0) * (start is None)
