@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from pytensor import scalar as ps
+from pytensor.link.jax.dispatch import jax_funcify
 from scipy import special
+
+from likelihoodlab.likelihood.tails import LogGammaTail, log_gamma_tail
 
 # The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
 _SHIFT = 8
@@ -88,7 +91,8 @@ def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Ca
             for i, a in enumerate(arguments)
         ]
         ahead, behind = area(*stacked)
-        return (ahead - behind) / (2 * step)
+        usable = jnp.isfinite(ahead - behind) & (step > 0) & (step < np.inf)
+        return jnp.where(usable, ahead - behind, 0.0) / jnp.where(usable, 2 * step, 1.0)
 
     @partial(area.defjvp, symbolic_zeros=True)
     def _(arguments: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -102,6 +106,19 @@ def _gamma_density(a: Any, x: Any) -> Any:
     inside = (x > 0) & (x < np.inf)
     x = jnp.where(inside, x, 1.0)
     return inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a))
+
+
+@jax_funcify.register(LogGammaTail)
+def _log_gamma_tail(op: LogGammaTail, **_: Any) -> Callable[..., Any]:
+    def hazard(a: Any, x: Any) -> Any:
+        value = function(a, x)
+        inside = (x > 0) & (x < np.inf) & jnp.isfinite(value)
+        x, value = jnp.where(inside, x, 1.0), jnp.where(inside, value, 0.0)
+        size = inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a) - value)
+        return -size if op.upper else size
+
+    function = _incomplete(partial(log_gamma_tail, op.upper), hazard)
+    return function
 
 
 def _beta_density(a: Any, b: Any, x: Any) -> Any:

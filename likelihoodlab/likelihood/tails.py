@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from scipy import special
 
 from likelihoodlab.likelihood.graphs import rebuild, scalar_op
 from likelihoodlab.likelihood.surfaces import is_always
@@ -63,25 +65,37 @@ def _with_stable_log(x: Variable) -> Variable | None:
         size = pt.abs(inner.owner.inputs[0])
         return size + pt.log(pt.ive(0.0, size))
     if _is(inner, ps.GammaInc | ps.GammaIncC):
-        shape, point = inner.owner.inputs
-        fraction = _lower_fraction if _is(inner, ps.GammaInc) else _upper_fraction
-        front = shape * pt.log(point) - point - pt.gammaln(shape)
-        remote = (inner < _REMOTE) & (point > 0) & ~pt.isinf(point)
-        return pt.switch(remote, front - pt.log(pt.abs(fraction(shape, point))), x)
+        return LogGammaTail(upper=_is(inner, ps.GammaIncC))(*inner.owner.inputs)
     return None
 
 
-def _upper_fraction(a: Variable, x: Variable) -> Variable:
-    """DLMF 8.9.2, in its even form."""
-    value = x + 9 - a
-    for i in range(4, 0, -1):
-        value = x + (2 * i - 1) - a - i * (i - a) / value
-    return value
+class LogGammaTail(Op):
+    """The logarithm of a regularised incomplete gamma function, however small that is."""
+
+    __props__ = ("upper",)
+
+    def __init__(self, upper: bool) -> None:
+        self.upper = upper
+
+    def make_node(self, shape: Variable, point: Variable) -> Apply:
+        return Apply(self, [shape, point], [(shape + point).astype("float64").type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = log_gamma_tail(self.upper, *inputs)
 
 
-def _lower_fraction(a: Variable, x: Variable) -> Variable:
-    """DLMF 8.9.1."""
-    value = a + 8
-    for i in range(4, 0, -1):
-        value = a + (2 * i - 2) - (a + i - 1) * x / (a + (2 * i - 1) + i * x / value)
-    return value
+@np.errstate(all="ignore")
+def log_gamma_tail(upper: bool, a: Any, x: Any) -> Any:
+    a, x = np.broadcast_arrays(np.asarray(a, float), np.asarray(x, float))
+    area = (special.gammaincc if upper else special.gammainc)(a, x)
+    result, remote = np.array(np.log(area)), (area < _REMOTE) & (x > 0) & (x < np.inf)
+    a, x = a[remote], x[remote]
+    # The continued fractions are DLMF 8.9.2, in its even form, and 8.9.1.
+    fraction = x + 17 - a if upper else a + 16
+    for i in range(8, 0, -1):
+        if upper:
+            fraction = x + (2 * i - 1) - a - i * (i - a) / fraction
+        else:
+            fraction = a + (2 * i - 2) - (a + i - 1) * x / (a + (2 * i - 1) + i * x / fraction)
+    result[remote] = a * np.log(x) - x - special.gammaln(a) - np.log(fraction)
+    return result

@@ -22,7 +22,9 @@ def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Arra
     moves = [space.coordinates(natural + side * digits) for side in (-1, 1)] + [x - np.sign(x)]
     points = np.concatenate([np.where(np.eye(size), m[:, None], x[:, None]) for m in moves], axis=1)
     heights, noise = problem.values_around(points)
-    drop = value[:, None] - heights - 4 * noise
+    # Far out along a coordinate, its last digits matter only through rounding.
+    remote = np.tile(space.bounded & (np.abs(x) > _AT_END), 3)
+    drop = value[:, None] - heights - 4 * noise * remote
     behind, ahead, retreat = drop.reshape(len(x), 3, size).transpose(1, 0, 2)
     sharp = (behind > 0.05) & (ahead > 0.05) & (np.isfinite(behind) | np.isfinite(ahead))
     pinned = free & sharp
