@@ -29,8 +29,14 @@ from likelihoodlab.studies.monte_carlo import monte_carlo
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.derive import derive
 from likelihoodlab.uncertainty.evaluation import information, log_likelihood, score
-from likelihoodlab.uncertainty.goodness import goodness_of_fit, information_matrix_test, residuals
-from likelihoodlab.uncertainty.hypotheses import HypothesisTest, lr_test, score_test, wald_test
+from likelihoodlab.uncertainty.hypotheses.goodness import (
+    goodness_of_fit,
+    information_matrix_test,
+    residuals,
+)
+from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import lr_test
+from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.quadratic import score_test, wald_test
 from likelihoodlab.uncertainty.intervals import interval
 from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
 from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap, bootstrap

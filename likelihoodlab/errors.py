@@ -1,10 +1,19 @@
 """The errors and the warning that the package raises."""
 
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
+
+# Held while a setting of the whole process is changed, so that threads restore it in order.
+GLOBAL_SETTINGS = threading.RLock()
+# Set where nobody would see a warning, as on a worker.
+MUTED = ContextVar("muted", default=False)
 
 
 class ModelError(ValueError):
@@ -44,9 +53,16 @@ class FitWarning(UserWarning):
     """
 
 
+@contextmanager
+def silence() -> Iterator[None]:
+    """Hide other libraries' warnings about steps whose results we check ourselves."""
+    with GLOBAL_SETTINGS, warnings.catch_warnings(action="ignore"):
+        yield
+
+
 def warn(messages: list[str]) -> None:
     """Join the messages into one `FitWarning` that points at the user's own line."""
-    if not messages:
+    if not messages or MUTED.get():
         return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):

@@ -1,5 +1,7 @@
 """Printed results, the comparison and the saved tree."""
 
+from pathlib import Path
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -125,3 +127,14 @@ def test_arviz_reads_the_replicates(gamma_fit, gamma_boot):
     assert_allclose(means, replicates.mean().to_dataarray(), rtol=1e-4)
     assert az.plot_pair(replicates) is not None
     assert az.plot_forest(replicates) is not None
+
+
+def test_file_in_format_1_still_opens_whole():
+    """The file holds a normal fit to these values, with 50 bootstrap replicates."""
+    y = np.array([4.1, 5.2, 6.3, 4.4, 5.9])
+    with xr.open_datatree(Path(__file__).parent / "data" / "format-1.nc") as tree:
+        row = ll.summary(tree).loc["mu", "likelihood", "wald (observed)"]
+        assert_allclose([row["estimate"], row["se"]], [y.mean(), y.std() / np.sqrt(5)])
+        assert_allclose(tree["observed_data"]["y"], y)
+        assert tree["bootstrap"].sizes["draw"] == 50
+        assert len(ll.plot_bootstrap(tree)) == 2

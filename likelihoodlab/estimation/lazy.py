@@ -1,7 +1,7 @@
 """Results for a chunked DataArray, as one delayed result for each chunk of series."""
 
-import warnings
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import xarray as xr
 
-from likelihoodlab.errors import FitWarning, ModelError
+from likelihoodlab.errors import MUTED
 from likelihoodlab.inputs import with_rows_last
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,8 +22,9 @@ def is_chunked(data: Any) -> bool:
 
 def _quietly(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     # Nobody would see a worker's warning, and the statuses say the same.
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return function(*arguments, **options)
+    context = copy_context()
+    context.run(MUTED.set, True)
+    return context.run(function, *arguments, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,18 +145,9 @@ def for_each_chunk(function: Function) -> Function:
     """Let a function of a result take a lazy one, and give a lazy answer."""
 
     @wraps(function)
-    def either(result: Any, /, *arguments: Any, **options: Any) -> Any:
+    def either(result: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(result, Lazy):
             return result.map(function, *arguments, **options)
         return function(result, *arguments, **options)
 
     return cast(Function, either)
-
-
-def require(result: Any, kinds: Any, action: str) -> None:
-    """Check that a public function was given the right kind of result."""
-    if isinstance(result, Lazy):
-        raise ModelError(f"{action} cannot be lazy. Select some series and fit `data.compute()`.")
-    if not isinstance(result, kinds):
-        wanted = " or ".join(kind.__name__ for kind in getattr(kinds, "__args__", [kinds]))
-        raise ModelError(f"{action} takes a result of type {wanted}, not {type(result).__name__}.")

@@ -2,13 +2,13 @@
 
 import html
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from likelihoodlab.errors import silence
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.solvers.problem import Array
 
@@ -25,7 +25,7 @@ class Table(NamedTuple):
     @classmethod
     def of_series(cls, title: str, layout: Layout, values: Array, note: str) -> "Table":
         """The range of each entry over many series."""
-        with warnings.catch_warnings(action="ignore"):
+        with silence():
             spread = np.nanquantile(values, [0, 0.5, 1], axis=0, method="nearest")
         columns = dict(zip(["lowest", "median", "highest"], spread, strict=True))
         return cls(f"{title} over {dict(layout.series.sizes)}", layout.labels, columns, [note])

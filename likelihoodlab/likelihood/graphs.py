@@ -18,6 +18,8 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
+from likelihoodlab.errors import GLOBAL_SETTINGS
+
 _NARROW_FLOATS = ("float16", "float32")
 
 
@@ -125,7 +127,7 @@ def node_function(node: Apply) -> Callable[..., list[Any]]:
     """One node as a function of NumPy arrays, through the operation's Python implementation."""
     storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+    with GLOBAL_SETTINGS, pytensor.config.change_flags(mode="FAST_COMPILE"):
         thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
 
     def run(*values: Any) -> list[Any]:

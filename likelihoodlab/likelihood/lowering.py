@@ -4,7 +4,6 @@ PyTensor supplies the JAX form of each operation. Walking the graph ourselves le
 static, call back into Python for operations that JAX lacks, and keep NaN out of derivatives.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.shape import Shape, Shape_i
 
+from likelihoodlab.errors import silence
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
 from likelihoodlab.likelihood.rounding import rounding_error
 from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
@@ -48,7 +48,7 @@ class Program:
     ) -> None:
         self._source = (inputs, outputs, n_varying)
         graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), silence():
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
             # The exact graph, and one that trades a digit or two for speed.

@@ -1,6 +1,5 @@
 """Read a `pm.Model` into graphs of our own, by the rules in docs/pymc-models.md."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from likelihoodlab.arguments import check_choice, check_names
-from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.errors import DataError, ModelError, silence
 from likelihoodlab.likelihood.censoring import bounds_set_by_outcomes, with_bound_replaced
 from likelihoodlab.likelihood.graphs import evaluate, snapshot, sources_of
 from likelihoodlab.likelihood.parameters import Block
@@ -195,7 +194,7 @@ def _log_densities(
 ) -> dict[Variable, Variable]:
     """The log density of every random variable on the user's scale, with no Jacobian."""
     values = {rv: rv.type(name=rv.name) for rv in inputs}
-    with warnings.catch_warnings(action="ignore"):
+    with silence():
         try:
             by_value = conditional_logp(values)
         except (NotImplementedError, RuntimeError) as error:
@@ -213,7 +212,7 @@ def _shape_of(
     # PyMC would otherwise try to rewrite the priors as well.
     plain = {other: other.type() for other in inputs if other is not rv and other.owner}
     stand_ins = {**inputs, **{new: inputs[old] for old, new in plain.items()}, value: inputs[rv]}
-    with warnings.catch_warnings(action="ignore"):
+    with silence():
         try:
             graph = pm.logcdf(graph_replace(rv, plain, strict=False), value, warn_rvs=False)
             [log_cdf] = snapshot([graph], stand_ins)

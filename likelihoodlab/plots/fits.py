@@ -7,14 +7,14 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from likelihoodlab.arguments import Seed, check_count, check_probability, resolve_seed
-from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.uncertainty.fitted import Fitted
 
 
 def plot_fit(
-    fit: Fit, /, *, ci_prob: float = 0.95, draws: int = 199, random_seed: Seed = 0, ax: Any = None
+    fit: Fit, *, ci_prob: float = 0.95, draws: int = 199, random_seed: Seed = 0, ax: Any = None
 ) -> Any:
     """Four views of how well the model fits, as an array of axes. The model needs a CDF.
 

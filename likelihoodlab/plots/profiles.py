@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.report.tree import comparison_for, read_group
@@ -18,7 +18,6 @@ from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 def plot_profile(
     fit: Fit | xr.DataTree,
     boot: Bootstrap | None = None,
-    /,
     *,
     var_names: str | Iterable[str] | None = None,
     joint: bool = False,

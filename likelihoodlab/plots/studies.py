@@ -15,7 +15,6 @@ from likelihoodlab.studies.study import Study
 
 def plot_study(
     study: Study | xr.DataTree,
-    /,
     *,
     estimators: str | Iterable[str] | None = None,
     ax: Any = None,
@@ -94,7 +93,6 @@ def plot_study(
 
 def plot_coverage(
     study: Study | xr.DataTree,
-    /,
     *,
     estimators: str | Iterable[str] | None = None,
     methods: str | Iterable[str] | None = None,

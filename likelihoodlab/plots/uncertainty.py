@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from scipy.stats import norm
 
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.lazy import require
 from likelihoodlab.plots import style
 from likelihoodlab.report.tree import comparison_for, read_group
 from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
@@ -103,7 +103,6 @@ def _draw_interval(ax: Any, y: int, estimate: float, ends: Any, view: tuple[floa
 
 def plot_bootstrap(
     boot: Bootstrap | xr.DataTree,
-    /,
     *,
     method: str | None = None,
     ci_prob: float | None = None,

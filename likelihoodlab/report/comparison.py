@@ -8,8 +8,8 @@ import xarray as xr
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate import Estimate
-from likelihoodlab.estimation.lazy import require
 from likelihoodlab.estimation.printing import count_statuses
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.solution import Status

@@ -9,7 +9,7 @@ import xarray as xr
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError, warn
-from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.estimation.result import Fit
@@ -71,7 +71,7 @@ def summary(
     return Noted.of(frame[columns], table.attrs["notes"].splitlines())
 
 
-def compare(fits: Mapping[str, Fit] | Iterable[Fit], /, *, criterion: str = "aic") -> pd.DataFrame:
+def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") -> pd.DataFrame:
     """Rank fits to the same data by "aic", "aicc" or "bic". Lower is better.
 
     Each criterion comes with its difference from the best and its weight. A fit with no maximum

@@ -15,7 +15,7 @@ from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.report.comparison import Record, comparison_of, point_of, records_of
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
-from likelihoodlab.uncertainty.hypotheses import HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.standard_errors import covariance_of

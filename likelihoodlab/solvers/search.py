@@ -1,6 +1,7 @@
 """Search one problem for its highest maximum, with no start values but guesses."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ def search(
     """
     cost = problem.n_rows * max(problem.space.size, 4) ** 2
     count = int(min(_STARTS_A_ROUND, _BUDGET // cost))
+    _compile_together(problem, guesses[:1])
     pool = _Pool(problem)
     pool.add(guesses[:1], iterations=500)
     if count < 2:
@@ -73,6 +75,14 @@ def search(
     if not solution.has(Fate.COLLAPSED, Fate.UNKNOWN)[0]:
         solution = _look_at_edges(problem, pool, solution, may_spike)
     return _compare_maxima(problem, pool, solution)
+
+
+def _compile_together(problem: Problem, x: Array) -> None:
+    """The first call of each kernel compiles it, and two can do that side by side."""
+    kernels, basis = problem.density.kernels, problem.axes(1)
+    with ThreadPoolExecutor(1) as helper:
+        helper.submit(kernels.values, x, problem.weights, problem.data)
+        kernels.local(x, basis, problem.weights, problem.data)
 
 
 class _Pool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from likelihoodlab.arguments import check_count
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit import pymc_likelihood, pymc_model
 from likelihoodlab.estimation.maximise import coordinates_of
 from likelihoodlab.estimation.quantities import Quantities
@@ -18,7 +19,6 @@ from likelihoodlab.models.family import Family
 from likelihoodlab.models.likelihood import FamilyLikelihood, likelihood_of
 from likelihoodlab.models.observations import read_observations
 from likelihoodlab.solvers.solution import Solution
-from likelihoodlab.uncertainty.hypotheses import require_maximum
 
 
 @dataclass(frozen=True, eq=False)

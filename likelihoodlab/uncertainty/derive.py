@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.lazy import for_each_chunk, require
+from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.uncertainty.standard_errors import Result
 
 

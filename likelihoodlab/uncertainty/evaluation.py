@@ -10,7 +10,7 @@ import xarray as xr
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.lazy import require
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.maximise import coordinates_of
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.curvature import whiten
@@ -20,7 +20,7 @@ from likelihoodlab.uncertainty.information import expected_information
 
 
 def log_likelihood(
-    fit: Fit, /, *, at: Mapping[str, Any] | None = None, pointwise: bool = False
+    fit: Fit, *, at: Mapping[str, Any] | None = None, pointwise: bool = False
 ) -> Any:
     """The log-likelihood at some parameter values. Those left out of `at` keep their estimates.
 
@@ -38,7 +38,7 @@ def log_likelihood(
     return by_row(fit, fit.problem.rows(x)) if pointwise else float(fit.problem.values(x)[0][0])
 
 
-def score(fit: Fit, /, *, at: Mapping[str, Any] | None = None) -> xr.DataArray:
+def score(fit: Fit, *, at: Mapping[str, Any] | None = None) -> xr.DataArray:
     """The gradient of each row's log density, on the user's scale, over `row` and `parameter`.
 
     A simplex is described by all but its last entry. Integers have no score.
@@ -60,7 +60,7 @@ def score(fit: Fit, /, *, at: Mapping[str, Any] | None = None) -> xr.DataArray:
 
 @np.errstate(all="ignore")
 def information(
-    fit: Fit, /, *, at: Mapping[str, Any] | None = None, method: str = "observed"
+    fit: Fit, *, at: Mapping[str, Any] | None = None, method: str = "observed"
 ) -> xr.DataArray:
     """The whole sample's information on the user's scale, over `rows` and `columns`.
 

@@ -12,7 +12,7 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.models.roots import invert
 from likelihoodlab.solvers.problem import Array
-from likelihoodlab.uncertainty.goodness import refitted, uniform_residuals
+from likelihoodlab.uncertainty.hypotheses.goodness import refitted, uniform_residuals
 
 _MOST_POINTS = 400
 

@@ -9,8 +9,9 @@ from scipy import stats
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, check_probability, resolve_seed
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate import Estimate
-from likelihoodlab.estimation.lazy import for_each_chunk, require
+from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
@@ -78,7 +79,6 @@ def tail_areas(ci_prob: float, alternative: Any = "two-sided") -> Array:
 @for_each_chunk
 def interval(
     result: Result,
-    /,
     *,
     method: str | None = None,
     ci_prob: float = 0.95,

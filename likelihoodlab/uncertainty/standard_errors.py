@@ -9,8 +9,9 @@ import xarray as xr
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError, warn
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate import Estimate
-from likelihoodlab.estimation.lazy import for_each_chunk, require
+from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.uncertainty.delta import asymptotic_spread
 from likelihoodlab.uncertainty.figures import Figures, named
@@ -25,7 +26,6 @@ OF_ESTIMATES = ("textbook", "normal_theory", "jackknife")
 @for_each_chunk
 def standard_error(
     result: Result,
-    /,
     *,
     method: str | None = None,
     clusters: Any = None,
@@ -91,7 +91,6 @@ def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Figures
 @for_each_chunk
 def covariance(
     result: Result,
-    /,
     *,
     method: str | None = None,
     clusters: Any = None,

@@ -1,6 +1,5 @@
 """`bootstrap`: refit resampled or simulated data, and keep the status of every replicate."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,10 +9,11 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
-from likelihoodlab.errors import ModelError, warn
+from likelihoodlab.errors import ModelError, silence, warn
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate import Estimate
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.lazy import Lazy, require
+from likelihoodlab.estimation.lazy import Lazy
 from likelihoodlab.estimation.printing import Printed, Table, count_statuses
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.running import SentOnce, check_executor, check_memory, run_all
@@ -127,7 +127,7 @@ class Bootstrap(Printed):
 
     @property
     def biases(self) -> Array:
-        with warnings.catch_warnings(action="ignore"):
+        with silence():
             biases = np.nanmean(self.values, axis=0) - self.source.values
         return np.where(self.withheld("bias")[0], np.nan, biases)
 
@@ -135,7 +135,7 @@ class Bootstrap(Printed):
     def errors(self) -> Figures:
         """The standard deviation of the replicates, which is infinite if any of them is."""
         withheld, notes = self.withheld("bootstrap error")
-        with warnings.catch_warnings(action="ignore"):
+        with silence():
             errors = np.nanstd(self.values, axis=0, ddof=1)
             kurtosis = np.nanmean(((self.values - np.nanmean(self.values, 0)) / errors) ** 4, 0)
             mc_error = errors * np.sqrt(np.maximum(kurtosis - 1, 0) / (4 * self.plan.draws))
@@ -192,7 +192,6 @@ class Bootstrap(Printed):
 
 def bootstrap(
     result: Fit | Estimate,
-    /,
     *,
     draws: int = 2000,
     method: str = "nonparametric",

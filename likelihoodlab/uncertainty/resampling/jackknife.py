@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate import Estimate
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.lazy import require
 from likelihoodlab.estimation.printing import Printed, Table
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.running import run_all
@@ -141,7 +141,7 @@ class Jackknife(Printed):
 
 
 def jackknife(
-    result: Fit | Estimate, /, *, clusters: Any = None, progressbar: bool = True
+    result: Fit | Estimate, *, clusters: Any = None, progressbar: bool = True
 ) -> Jackknife:
     """Repeat a fit or an estimate with each independent row, or each cluster, left out.
 

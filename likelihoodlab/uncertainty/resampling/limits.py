@@ -1,6 +1,5 @@
 """Intervals from bootstrap replicates. Formulas follow Davison and Hinkley (1997), chapter 5."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import skew
 
 from likelihoodlab.arguments import check_choice
+from likelihoodlab.errors import silence
 from likelihoodlab.estimation.estimate import Estimate, apply_to_rows
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.curvature import finite
@@ -56,7 +56,7 @@ def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Figur
     withheld, notes = boot.withheld(f"{method} interval", holds_at_wall=method == "basic")
     levels = np.array([tails[0], 1 - tails[1]])
     rule, draws = _RULES[method](boot, levels), np.arange(boot.plan.draws)
-    with warnings.catch_warnings(action="ignore"):
+    with silence():
         limits, mc_error = rule(draws), None
         if not boot.layout.series.ndim:
             # Random halves of the draws vary about the whole as the whole does about the truth.
@@ -161,7 +161,7 @@ def _acceleration(resampler: Resampler) -> Array:
         )
         batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
         scores = np.concatenate([b.problem.gradients(np.tile(x, (len(b), 1)))[1] for b in batches])
-        with warnings.catch_warnings(action="ignore"):
+        with silence():
             return skew(scores @ direction.T, nan_policy="omit") / 6
     units = resampler.scheme.units if isinstance(resampler.scheme, Blocks) else resampler.scheme
     if sum(map(len, units.strata)) > _MOST_LEFT_OUT and units.multiples.max() == 1:

@@ -9,12 +9,13 @@ from scipy.special import ndtri
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.uncertainty.hypotheses import HypothesisTest, require_maximum, simulate_statistic
+from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest, simulate_statistic
 from likelihoodlab.uncertainty.resampling.refits import Refitter
 from likelihoodlab.uncertainty.resampling.schemes import repeated
 from likelihoodlab.uncertainty.rows import require_separate_rows
@@ -40,7 +41,7 @@ def uniform_residuals(batch: Likelihood, x: Array, rng: np.random.Generator) -> 
     return np.clip(low + (high - low) * rng.random(low.shape), 1e-300, 1 - 1e-16)
 
 
-def residuals(fit: Fit, /, *, random_seed: Seed = 0) -> xr.Dataset:
+def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     """Randomised quantile residuals (Dunn and Smyth 1996), standard normal if the model is right.
 
     They need a CDF. Only counts and censored values use the random numbers. A frequency table gets
@@ -68,7 +69,6 @@ def residuals(fit: Fit, /, *, random_seed: Seed = 0) -> xr.Dataset:
 
 def goodness_of_fit(
     fit: Fit,
-    /,
     *,
     statistic: str | None = None,
     draws: int = 999,
@@ -163,7 +163,7 @@ def _pearson(edges: Array, batch: Likelihood, x: Array, _: np.random.Generator) 
 
 
 def information_matrix_test(
-    fit: Fit, /, *, draws: int = 999, random_seed: Seed = 0, progressbar: bool = True
+    fit: Fit, *, draws: int = 999, random_seed: Seed = 0, progressbar: bool = True
 ) -> HypothesisTest:
     """White's (1982) test that the curvature A equals the squared scores B, as in a right model.
 

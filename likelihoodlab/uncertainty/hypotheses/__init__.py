@@ -1,0 +1,1 @@
+"""Tests of hypotheses and of fit."""

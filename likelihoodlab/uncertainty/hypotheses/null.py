@@ -1,0 +1,60 @@
+"""A null hypothesis that gives some quantities their values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
+
+
+class Null:
+    """Some quantities of a fit, held at given values."""
+
+    def __init__(self, fit: Fit, null: Mapping[str, Any]) -> None:
+        if not isinstance(null, Mapping):
+            raise ModelError(f'`null` must give values, as in `{{"mu": 0}}`, not {null!r}.')
+        self.fit = fit.select(null, "null")
+        try:
+            shapes = self.fit.layout.shapes.items()
+            values = np.hstack([np.broadcast_to(null[k], shape).ravel() for k, shape in shapes])
+            self.values = values.astype(float)
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"`null` must hold numbers of shapes {self.fit.layout.shapes}."
+            ) from None
+        lower, upper = self.fit.limits.T
+        if not np.all((self.values >= lower) & (self.values <= upper)):
+            raise ModelError(f"`null={dict(null)}` lies outside the range that the model allows.")
+        self.on_boundary = bool(np.any((self.values == lower) | (self.values == upper)))
+        self.surroundings = Surroundings(fit)
+        self.restriction = Restriction(self.surroundings, self.fit.layout.labels)
+        position, home = (
+            self.restriction.position_of(self.values),
+            self.restriction.position(self.surroundings.home)[0],
+        )
+        self.target = np.where(
+            np.isinf(position),
+            home + np.sign(position) * 18 * (1 + np.isfinite(self.values)),
+            position,
+        )
+        # Entries that move together, as all those of a simplex do, count once.
+        rates = self.restriction.rates(self.surroundings.home, np.zeros(1, int))[0]
+        self.df = int(
+            np.linalg.matrix_rank(rates / np.fmax(np.abs(rates).max(axis=0), 1e-300), tol=1e-5)
+        )
+        self.df += int(np.sum(~rates.any(axis=0)))
+
+    def maximise(self, batch: Likelihood, start: Array | None = None) -> tuple[Array, Array]:
+        series = np.zeros(len(batch), int)
+        starts = (
+            self.surroundings.home[series] if start is None else np.tile(start, (len(batch), 1))
+        )
+        tops = self.restriction.maximise(
+            batch, series, np.tile(self.target, (len(batch), 1)), [starts]
+        )
+        return tops.x, tops.value

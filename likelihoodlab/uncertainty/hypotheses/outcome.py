@@ -1,0 +1,106 @@
+"""The outcome of a test, and its null distribution by simulation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import chi2
+
+from likelihoodlab.errors import warn
+from likelihoodlab.estimation.printing import Printed, Table
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.running import run_all
+from likelihoodlab.solvers.problem import Array
+
+_ENTRIES_AT_ONCE = 2**16
+NOT_CHI2 = (
+    "The χ² distribution does not hold for this null or this fit, so the p-value is only a rough "
+    'guide. `lr_test(..., method="bootstrap")` holds, for a model that can be simulated.'
+)
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest(Printed):
+    """The outcome of a test.
+
+    Attributes
+    ----------
+    statistic, p_value : float
+    df : int or None
+        The degrees of freedom, where they are defined.
+    method : str
+        "asymptotic", or "bootstrap" for a p-value simulated under the null.
+    mc_error : float
+        The Monte Carlo error of the p-value.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Normal(sigma=1), [0.5, 1.5, 1.0, 1.0])
+    >>> round(ll.wald_test(fit, {"mu": 0}).statistic, 6)
+    4.0
+    """
+
+    name: str
+    statistic: float
+    p_value: float
+    df: int | None
+    method: str = "asymptotic"
+    mc_error: float = 0.0
+    note: str = ""
+
+    @classmethod
+    def asymptotic(cls, name: str, statistic: float, df: int, note: str = "") -> "HypothesisTest":
+        warn([note] if note else [])
+        return cls(name, float(statistic), float(chi2.sf(statistic, df)), df, note=note)
+
+    @classmethod
+    def simulated(
+        cls,
+        name: str,
+        statistic: float,
+        null: Array,
+        df: int | None = None,
+        seen: float | None = None,
+    ) -> "HypothesisTest":
+        """`seen` stands for the statistic in the comparison, if the simulations were cruder."""
+        usable, seen = null[~np.isnan(null)], statistic if seen is None else seen
+        p_value = (1 + np.sum(usable >= seen - 1e-6 * (1 + min(abs(seen), 1e9)))) / (
+            len(usable) + 1
+        )
+        note = f"The p-value comes from {len(usable)} data sets simulated under the null."
+        if len(usable) < len(null):
+            note += f" Another {len(null) - len(usable)} gave no statistic, and were left out."
+        if len(usable) < 0.95 * len(null):
+            warn([note])
+        error = np.sqrt(p_value * (1 - p_value) / max(len(usable), 1))
+        return cls(name, float(statistic), float(p_value), df, "bootstrap", float(error), note)
+
+    def table(self) -> Table:
+        columns = {"statistic": [self.statistic], "df": [self.df], "p_value": [self.p_value]}
+        columns |= {"mc_error": [self.mc_error]} if self.mc_error else {}
+        shown = {name: column for name, column in columns.items() if column != [None]}
+        return Table(self.name, [self.method], shown, [self.note])
+
+
+def simulate_statistic(
+    likelihood: Likelihood,
+    x: Array,
+    statistic: Callable[[Likelihood, np.random.Generator], Array],
+    draws: int,
+    seed: int,
+    progressbar: bool,
+) -> Array:
+    """The statistic of each of `draws` data sets simulated at one point."""
+    width = likelihood.rows.size if likelihood.is_discrete else int(likelihood.n_obs[0])
+    size = max(2, _ENTRIES_AT_ONCE // max(width, likelihood.rows.size))
+
+    @np.errstate(all="ignore")
+    def work(first: int) -> Array:
+        rng = np.random.default_rng([seed, first])
+        return statistic(likelihood.simulate(x, rng, min(size, draws - first)), rng)
+
+    outcomes = run_all(
+        work, range(0, draws, size), description="Simulating", progressbar=progressbar
+    )
+    return np.concatenate(list(outcomes))
