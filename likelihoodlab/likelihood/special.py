@@ -57,12 +57,34 @@ def _sigmoid(x: Any) -> Any:
     return jnp.where(x > 0, 1, small) / (1 + small)
 
 
+def _erfcx_excess(x: Any) -> Any:
+    """√π x erfcx(x) - 1 for x of 8 or more, by its asymptotic series."""
+    return _series(np.cumprod(-np.arange(1.0, 30, 2)), 0.5 / jnp.maximum(x, 8.0) ** 2)
+
+
+@jax.custom_jvp
+def _erfcx(x: Any) -> Any:
+    near = jnp.minimum(x, 8.0)
+    return jnp.where(
+        x < 8, jnp.exp(near**2) * jax.lax.erfc(near), (1 + _erfcx_excess(x)) / (np.sqrt(np.pi) * x)
+    )
+
+
+@jax.custom_jvp
+def _erfcx_slope(x: Any) -> Any:
+    return jnp.where(
+        x < 8, 2 * x * _erfcx(x) - 2 / np.sqrt(np.pi), 2 / np.sqrt(np.pi) * _erfcx_excess(x)
+    )
+
+
 def _scaled_bessel(order: Any, x: Any) -> Any:
     if isinstance(order, jax.Array) or np.size(order) != 1 or np.ravel(order)[0] not in (0, 1):
         raise NotImplementedError
     return jax.scipy.special.i1e(x) if np.any(order) else jax.scipy.special.i0e(x)
 
 
+_erfcx.defjvps(lambda tangent, _, x: tangent * _erfcx_slope(x))
+_erfcx_slope.defjvps(lambda tangent, slope, x: tangent * 2 * (_erfcx(x) + x * slope))
 _softplus.defjvps(lambda tangent, _, x: tangent * _sigmoid(x))
 _sigmoid.defjvps(lambda tangent, value, x: tangent * value * _sigmoid(-x))
 _digamma.defjvps(lambda tangent, _, x: tangent * _trigamma(x))
@@ -111,13 +133,13 @@ def _gamma_density(a: Any, x: Any) -> Any:
 @jax_funcify.register(LogGammaTail)
 def _log_gamma_tail(op: LogGammaTail, **_: Any) -> Callable[..., Any]:
     def hazard(a: Any, x: Any) -> Any:
-        value = function(a, x)
+        value: Any = function(a, x)
         inside = (x > 0) & (x < np.inf) & jnp.isfinite(value)
         x, value = jnp.where(inside, x, 1.0), jnp.where(inside, value, 0.0)
         size = inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a) - value)
         return -size if op.upper else size
 
-    function = _incomplete(partial(log_gamma_tail, op.upper), hazard)
+    function: Any = _incomplete(partial(log_gamma_tail, op.upper), hazard)
     return function
 
 
@@ -135,10 +157,10 @@ SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
     # One exponential serves each of these and all its derivatives, which stay exact in the tails.
     ps.Softplus: lambda x: _softplus(jnp.asarray(x, float)),
     ps.Sigmoid: lambda x: _sigmoid(jnp.asarray(x, float)),
-    # JAX's own second derivative of this one takes seconds to compile.
+    # JAX's own second derivatives of these take seconds to compile.
     ps.GammaLn: lambda x: _gammaln(jnp.asarray(x, float)),
+    ps.Erfcx: lambda x: _erfcx(jnp.asarray(x, float)),
     # PyTensor lowers these only through TensorFlow Probability, or not in every release.
     ps.Ive: _scaled_bessel,
-    ps.Erfcx: jax.scipy.special.erfcx,
     ps.Erfcinv: lambda x: -jax.scipy.special.ndtri(x / 2) / np.sqrt(2),
 }

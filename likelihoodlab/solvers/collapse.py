@@ -42,7 +42,8 @@ def grows_into_rounding(problem: Problem, x: Array) -> tuple[Array, Array]:
     """
     depth = np.abs(x) * problem.space.bounded * problem.free(len(x))
     deepest = np.arange(problem.space.size) == depth.argmax(axis=1, keepdims=True)
-    points, heights = [x], []
+    points = [x]
+    heights: list[Array] = []
     for _ in range(6):
         # The others move as they did in the step before.
         guess = 2 * points[-1] - points[-2] if heights else x
