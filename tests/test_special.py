@@ -28,8 +28,10 @@ def test_values_and_derivatives(operation, reference, arguments):
     def ours(x):
         return SPECIAL_FUNCTIONS[operation](*arguments(x))
 
-    behind, here, ahead = (reference(*arguments(x * (1 + step))) for step in (-1e-4, 0, 1e-4))
-    slope, bend = (ahead - behind) / (2e-4 * x), (ahead + behind - 2 * here) / (1e-4 * x) ** 2
+    step = 2e-3 * x
+    stencil = np.array([reference(*arguments(x + i * step)) for i in range(-2, 3)])
+    here, slope = stencil[2], [1, -8, 0, 8, -1] @ stencil / (12 * step)
+    bend = [-1, 16, -30, 16, -1] @ stencil / (12 * step**2)
     for expected, rtol in ((here, 1e-13), (slope, 1e-6), (bend, 1e-3)):
         assert_allclose(jax.jit(jax.vmap(ours))(x), expected, rtol=rtol)
         ours = jax.grad(ours)

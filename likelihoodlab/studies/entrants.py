@@ -99,7 +99,7 @@ class Entrant:
         right = all(np.allclose(value, truth.given[name]) for name, value in model.given.items())
         return self.design.with_model(model) if right else None
 
-    @property
+    @cached_property
     def _start(self) -> Array | None:
         """The truth helps only a model that has no starts of its own."""
         truth = self._own_truth

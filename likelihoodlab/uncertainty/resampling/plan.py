@@ -69,19 +69,22 @@ class Resampler:
 
     def batches(self, chunk: range) -> Iterator[Any]:
         """The resamples at these positions: data sets for a fit, and rows for an estimate."""
-        parts: list[Any] = []
-        for first in chunk[:: self._stream]:
-            rng = np.random.default_rng([self.plan.seed, self._number, first])
-            part, wanted = self._draw(rng), slice(chunk.stop - first)
-            parts.append(part.take(wanted) if isinstance(part, Likelihood) else part[wanted])
+        parts = (self._stream_from(first, chunk.stop) for first in chunk[:: self._stream])
         if isinstance(self.result, Estimate):
             yield from parts
         elif self.plan.resamples_rows:
-            yield self.refitter.reweighted(np.concatenate(parts, dtype=float))
+            yield self.refitter.reweighted(np.concatenate(list(parts), dtype=float))
         else:
             yield from (
                 _joined(list(same)) for _, same in groupby(parts, lambda part: part.compiled)
             )
+
+    def _stream_from(self, first: int, stop: int) -> Any:
+        """A stream is always drawn whole, so that fewer draws are the first of more."""
+        part = self._draw(np.random.default_rng([self.plan.seed, self._number, first]))
+        return (
+            part.take(slice(stop - first)) if isinstance(part, Likelihood) else part[: stop - first]
+        )
 
     def _draw(self, rng: np.random.Generator) -> Any:
         result, count = self.result, self._stream
