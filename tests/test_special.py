@@ -18,7 +18,8 @@ from likelihoodlab.likelihood.tails import log_gamma_tail
         (ps.Erfcx, special.erfcx, lambda x: [x - 2]),
         (ps.Softplus, special.softplus, lambda x: [3 - x / 4]),
         (ps.GammaInc, special.gammainc, lambda x: [x, 0.8 * x + 1]),
-        (ps.BetaInc, special.betainc, lambda x: [x, 3.0, x / (x + 2)]),
+        (ps.BetaInc, special.betainc, lambda x: [x, 3.0, 0.7]),
+        (ps.BetaInc, special.betainc, lambda x: [2.0, 3.0, x / 50]),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -107,7 +107,7 @@ def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Ca
         if position == len(arguments) - 1:
             return density(*arguments)
         shape = arguments[position]
-        step = 3e-4 * jax.lax.stop_gradient(jnp.minimum(shape, jnp.sqrt(shape)))
+        step = 1e-4 * jax.lax.stop_gradient(jnp.minimum(shape, jnp.sqrt(shape)))
         stacked = [
             jnp.stack([a + step, a - step] if i == position else [a, a])
             for i, a in enumerate(arguments)

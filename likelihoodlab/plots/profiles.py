@@ -97,7 +97,7 @@ def _draw_curve(ax: Any, curve: xr.Dataset, row: Any) -> None:
     ax.set(
         xlabel=style.plain(row.variable),
         ylabel="deviance",
-        ylim=(max(min(0, deviance.min()), -top), top),
+        ylim=(max(min(-0.15, deviance.min()), -top), top),
     )
     ax.set_xscale("log" if logarithmic else "linear")
     ax.set_title(row.status if row.status != "ok" else "", fontsize="small", loc="right")

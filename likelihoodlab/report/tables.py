@@ -14,6 +14,7 @@ from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.estimation.result import Fit
 from likelihoodlab.report.tree import comparison_for, read_study
+from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.same_data import require_same_data
 
@@ -104,7 +105,7 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
         odds = np.exp(-frame[f"delta_{name}"] / 2)
         frame[f"weight_{name}"] = odds / odds.sum()
     notes = []
-    if odd := [name for name, fit in named.items() if fit.status not in ("ok", "local")]:
+    if odd := [str(name) for name, fit in named.items() if fit.status not in ("ok", "local")]:
         notes.append(
             f"The penalties assume an ordinary maximum, which {listing(list(map(str, odd)))} lack."
         )

@@ -129,6 +129,8 @@ def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
     found = np.where(
         np.isnan(ends.value), found + SIDES * np.maximum(np.abs(found - origin), scale), found
     )
+    at_wall = ~ends.crossed & np.isfinite(ends.value) & (ends.value != one.limits)
+    found = found + SIDES * 1e-3 * scale * (at_wall & one.restriction.direct)
     low, high = np.where(ends.crossed, found, np.clip(found, *far))
     centre = np.clip(one.position(one.fit.solution.anchor)[0], low, high)
     before = int(
