@@ -23,6 +23,8 @@ def even_sample(model: Family, size: int) -> Array:
 class Estimator:
     """The base of all estimators. `compute` maps samples over (sample, row) to named answers.
 
+    The samples are copies, so it may reorder them.
+
     Examples
     --------
     >>> import likelihoodlab as ll

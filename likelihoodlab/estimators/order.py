@@ -52,9 +52,9 @@ class Median(Estimator):
 
     def compute(self, samples: Array) -> Answers:
         middle = samples.shape[1] // 2
-        split = np.partition(samples, middle, axis=1)
-        below = split[:, middle] if samples.shape[1] % 2 else split[:, :middle].max(axis=1)
-        return {"median": (below + split[:, middle]) / 2}
+        samples.partition(middle, axis=1)
+        below = samples[:, middle] if samples.shape[1] % 2 else samples[:, :middle].max(axis=1)
+        return {"median": (below + samples[:, middle]) / 2}
 
     def errors(self, samples: Array, assume_normal: bool) -> Answers:
         return {"median": _quantile_error(samples, 0.5, assume_normal)}

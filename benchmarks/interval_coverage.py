@@ -1,6 +1,6 @@
 """How often nominal 95% intervals cover the truth in small simulated samples. Prints Markdown.
 
-python benchmarks/coverage.py [NAME ...]
+python benchmarks/interval_coverage.py [NAME ...]
 """
 
 import sys
