@@ -105,20 +105,10 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
         odds = np.exp(-frame[f"delta_{name}"] / 2)
         frame[f"weight_{name}"] = odds / odds.sum()
     notes = []
-    if odd := [str(name) for name, fit in named.items() if fit.status not in ("ok", "local")]:
-        notes.append(
-            f"The penalties assume an ordinary maximum, which {listing(list(map(str, odd)))} lack."
-        )
-    if (
-        len(
-            {
-                fit.likelihood.is_discrete
-                for fit in named.values()
-                if fit.likelihood.reading.observed
-            }
-        )
-        > 1
-    ):
+    if odd := [str(name) for name, fit in named.items() if fit.solution.fate.max() >= Fate.EDGE]:
+        notes.append(f"The penalties assume an ordinary maximum, unlike that of {listing(odd)}.")
+    observed = [fit.likelihood for fit in named.values() if fit.likelihood.reading.observed]
+    if len({likelihood.is_discrete for likelihood in observed}) > 1:
         notes.append(
             "Probabilities of counts are being ranked against densities, which is only rough."
         )

@@ -60,9 +60,8 @@ def asymptotic_spread(fit: Fit, method: str | None = None, clusters: Any = None)
         factor[which] = slopes @ root
         # A combination of unidentified parameters is identified if no flat direction moves it.
         level = np.all(np.abs(slopes @ flat) <= 1e-5 * (np.abs(slopes) @ np.abs(flat)), axis=2)
-        identified = (
-            level & flat.any(axis=(1, 2), keepdims=True)[:, 0] & (part.quantities.coordinate < 0)
-        )
+        has_flat = np.count_nonzero(flat, axis=(1, 2))[:, None] > 0
+        identified = level & has_flat & (part.quantities.coordinate < 0)
         withheld[which] &= ~(identified & (fates[which] == Fate.FLAT))
     notes = reasons(fit.layout, fates, withheld, f"error from the {method} information", _REMEDIES)
     if (still := ~withheld & ~(np.linalg.norm(factor, axis=2) > 0)).any():
