@@ -28,7 +28,8 @@ def check_probability(argument: str, value: object) -> None:
 
 def check_names(argument: str, names: str | Iterable[str], known: Iterable[str]) -> list[str]:
     """The names as a list, each of them known."""
-    names, known = [names] if isinstance(names, str) else list(names), list(known)
+    names = [names] if isinstance(names, str) else list(names)
+    known = list(known)
     if unknown := [name for name in names if name not in known]:
         raise ModelError(f"`{argument}` names {unknown[0]!r}, which is not one of {known}.")
     return list(dict.fromkeys(names))

@@ -91,7 +91,8 @@ def check_memory(request: str, n_bytes: float) -> None:
 def progress(description: str, total: int, enabled: bool) -> Iterator[Callable[[int], None]]:
     """Yields a function that counts finished pieces. Short work shows nothing."""
     bar = Progress(console=Console(stderr=True), transient=True)
-    task, began = bar.add_task(description, total=total), time.monotonic()
+    task = bar.add_task(description, total=total)
+    began = time.monotonic()
 
     enabled = enabled and (bar.console.is_terminal or bar.console.is_jupyter)
 

@@ -62,10 +62,8 @@ class Estimate(Printed):
     def select(self, var_names: Any, argument: str = "var_names") -> "Estimate":
         if var_names is None:
             return self
-        names, whole = (
-            [var_names] if isinstance(var_names, str) else list(var_names),
-            self.everything,
-        )
+        names = [var_names] if isinstance(var_names, str) else list(var_names)
+        whole = self.everything
         if not names or (unknown := set(names) - {*whole.shapes, *whole.labels}):
             raise ModelError(
                 f"`{argument}` names {sorted(unknown) if names else 'nothing'}. "
@@ -95,7 +93,8 @@ class Estimate(Printed):
         )
 
     def _named(self, answers: Mapping[str, Array]) -> dict[str, Array]:
-        values, count = dict(answers), len(next(iter(answers.values())))
+        values = dict(answers)
+        count = len(next(iter(answers.values())))
         for name, derived in self.derived.items():
             values[name] = derived(values, count)
         return values

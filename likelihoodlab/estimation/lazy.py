@@ -120,7 +120,8 @@ class Lazy:
         import dask.array
         from dask import delayed
 
-        dims, dtype = self.series.dims, "U16" if like.dtype.kind == "U" else like.dtype
+        dims = self.series.dims
+        dtype = "U16" if like.dtype.kind == "U" else like.dtype
         inner = like.isel(dict.fromkeys(dims, 0), drop=True)
 
         def values(result: Any) -> Any:

@@ -65,7 +65,9 @@ def maximise_each(
 def _maximise_some(likelihood: Likelihood, fallback: Array | None, with_values: bool) -> Solution:
     solution = closed_form(likelihood, with_values=with_values)
     empty = likelihood.n_obs == 0
-    solution.x[empty], solution.value[empty], solution.fate[empty] = np.nan, np.nan, Fate.NO_DATA
+    solution.x[empty] = np.nan
+    solution.value[empty] = np.nan
+    solution.fate[empty] = Fate.NO_DATA
     solution.anchor[empty] = likelihood.default_start
     if (rest := np.flatnonzero(solution.has(Fate.UNKNOWN))).size:
         part = likelihood.take(rest)
@@ -98,7 +100,8 @@ def _in_conventional_order(likelihood: Likelihood, solution: Solution) -> Soluti
 
 def _guesses(likelihood: Likelihood, initvals: Mapping[Any, Any] | None) -> Array:
     """The user's start, completed from the default, and then the defaults themselves."""
-    space, starts = likelihood.parameters.space, likelihood.starts()
+    space = likelihood.parameters.space
+    starts = likelihood.starts()
     defaults = [likelihood.default_start, space.centre] if starts is None else list(starts[0])
     if initvals is not None:
         given = coordinates_of(likelihood, initvals, "initvals")

@@ -50,7 +50,8 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
 
 
 def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: bool) -> str:
-    names, it = listing(list(labels)), "it" if len(labels) == 1 else "them"
+    names = listing(list(labels))
+    it = "it" if len(labels) == 1 else "them"
     pairs = list(zip(labels, values, strict=True))
     settings = listing([f"{label} = {value:.6g}" for label, value in pairs])
     limits = [f"{label} → {value:.6g}" for label, value in pairs if not np.isnan(value)]
@@ -128,8 +129,10 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
 
 
 def _about_spike(parameters: Quantities, solution: Solution) -> str:
-    space, spike = parameters.likelihood.parameters.space, solution.spike[0]
-    depends, routes = parameters.depends_on(solution.anchor[0]), []
+    space = parameters.likelihood.parameters.space
+    spike = solution.spike[0]
+    depends = parameters.depends_on(solution.anchor[0])
+    routes = []
     for j in np.flatnonzero(spike):
         label = parameters.layout.labels[np.argmax(depends[:, j])]
         end = space.upper[j] if spike[j] > 0 else space.lower[j]

@@ -154,7 +154,8 @@ def _given_the_distribution(function: Any, likelihood: Likelihood) -> Any:
     """Let a function of a model object's fit take the argument `distribution`."""
     if not (isinstance(likelihood, FamilyLikelihood) and callable(function)):
         return function
-    signature, model = inspect.signature(function), likelihood.model
+    signature = inspect.signature(function)
+    model = likelihood.model
     if "distribution" not in signature.parameters:
         return function
 

@@ -61,7 +61,8 @@ def least_costly(x: Array, maps: Sequence[Map], cost: Map) -> Array:
         for mapped in maps:
             image = mapped(x)
             better = (price := cost(image)) < lowest
-            x[better], lowest = image[better], np.where(better, price, lowest)
+            x[better] = image[better]
+            lowest = np.where(better, price, lowest)
         if not np.any(lowest < before):
             break
     return x

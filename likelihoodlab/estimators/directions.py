@@ -160,7 +160,8 @@ def _angles(a: Array, b: Array) -> Array:
 def _spherical_medians(points: Array) -> tuple[Array, Array]:
     """The best direction for each sample of unit vectors, and whether another ties with it."""
     count, n, _ = points.shape
-    height, turns = np.linspace(-0.99, 0.99, 100), np.arange(100) * np.pi * (3 - np.sqrt(5))
+    height = np.linspace(-0.99, 0.99, 100)
+    turns = np.arange(100) * np.pi * (3 - np.sqrt(5))
     grid = np.stack(
         [np.sqrt(1 - height**2) * part(turns) for part in (np.cos, np.sin)] + [height], 1
     )
@@ -183,7 +184,8 @@ def _spherical_medians(points: Array) -> tuple[Array, Array]:
 
 def _descend(x: Array, points: Array) -> tuple[Array, Array]:
     """Take the best of Newton's step, Weiszfeld's steps and the nearest datum, until none gains."""
-    total, live = _angles(points, x[:, None]).sum(axis=1), np.arange(len(x))
+    total = _angles(points, x[:, None]).sum(axis=1)
+    live = np.arange(len(x))
     for _ in range(200):
         here, data = x[live, None], points[live]
         angle = _angles(data, here)
@@ -191,7 +193,8 @@ def _descend(x: Array, points: Array) -> tuple[Array, Array]:
         towards = np.where(
             apart[..., None], (data - here * np.cos(angle)[..., None]) / np.sin(angle)[..., None], 0
         )
-        pull, bend = towards.sum(axis=1), np.where(apart, 1 / np.tan(angle), 0.0)
+        pull = towards.sum(axis=1)
+        bend = np.where(apart, 1 / np.tan(angle), 0.0)
         hessian = (
             bend.sum(axis=1)[:, None, None] * np.eye(3) - (towards.mT * bend[:, None]) @ towards
         )

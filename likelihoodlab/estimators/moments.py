@@ -88,7 +88,8 @@ class WeightedMean(Estimator):
         return {"weighted_mean": np.average(samples[..., 0], weights=samples[..., 1], axis=1)}
 
     def errors(self, samples: Array, assume_normal: bool) -> Answers:
-        (values, weights), n = np.moveaxis(samples, -1, 0), np.float64(samples.shape[1])
+        values, weights = np.moveaxis(samples, -1, 0)
+        n = np.float64(samples.shape[1])
         if self.sigma is not None:
             return {"weighted_mean": weights.sum(axis=1) ** -0.5}
         pulls = weights * (values - self.compute(samples)["weighted_mean"][:, None])
@@ -157,7 +158,8 @@ class Moments(Estimator):
         read_observations(self.model, values)
 
     def compute(self, samples: Array) -> Answers:
-        model, sample = self.model, Sample(samples, np.ones((1, samples.shape[1])))
+        model = self.model
+        sample = Sample(samples, np.ones((1, samples.shape[1])))
         whole = not model.given or model.support.circular
         found = model.from_moments(sample) if whole else _matched(model, sample)
         return {name: (found or {})[name][:, 0] for name in model.free}
@@ -205,7 +207,8 @@ def _matched(model: Family, sample: Sample) -> Answers:
     # These starts have a finite variance, where the family's own might not.
     start |= {k: v for k, v in (model.from_moments(sample) or {}).items() if k in ("alpha", "xi")}
     x = space.coordinates(np.hstack([start[name] + 0 * sample.mean for name in model.free]))
-    x, unit = np.nan_to_num(x, posinf=2.0, neginf=-2.0), sample.spread
+    x = np.nan_to_num(x, posinf=2.0, neginf=-2.0)
+    unit = sample.spread
 
     def misses(x: Array) -> Array:
         at = model.at(**dict(zip(model.free, space.natural(x).T[:, :, None], strict=True)))

@@ -19,10 +19,8 @@ _NORMAL_QUARTILE = norm.ppf(0.75)
 def _quantile(ordered: Array, p: Any) -> Array:
     """Linear interpolation between sorted values, as is NumPy's default."""
     position = np.asarray(p) * (ordered.shape[1] - 1)
-    low, high = (
-        ordered[:, np.floor(position).astype(int)],
-        ordered[:, np.ceil(position).astype(int)],
-    )
+    low = ordered[:, np.floor(position).astype(int)]
+    high = ordered[:, np.ceil(position).astype(int)]
     return low + (high - low) * (position % 1)
 
 

@@ -45,12 +45,14 @@ class Compiled(SentOnce):
         return Kernels(self._rows, self._program.constants, self.rows.size, self.space.bounded)
 
     def _rows(self, x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
-        inputs, count = [*self.parameters.traced(x), *data], len(self.reading.densities)
+        inputs = [*self.parameters.traced(x), *data]
+        count = len(self.reading.densities)
         try:
             if mode == "with_errors":
                 outputs, errors = self._program.with_errors(inputs, constants)
             else:
-                outputs, errors = self._program(inputs, constants, mode == "fast"), None
+                outputs = self._program(inputs, constants, mode == "fast")
+                errors = None
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ModelError(
                 "The shape of an array in this model depends on a parameter or on the observed "

@@ -50,8 +50,10 @@ def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
     if (lengths - {1}).isdisjoint(independent):
         return False
     # Three coefficients for three rows are a coincidence: each of them moves every row.
-    x, space = _generic_point(likelihood), likelihood.parameters.space
-    moved, last = x.copy(), likelihood.parameters.slices[block.name].stop - 1
+    x = _generic_point(likelihood)
+    space = likelihood.parameters.space
+    moved = x.copy()
+    last = likelihood.parameters.slices[block.name].stop - 1
     moved[last] += -1 if space.integer[last] and x[last] == space.upper[last] else 1
     densities = Interpreter(reading.inputs, reading.densities)
     before, after = (

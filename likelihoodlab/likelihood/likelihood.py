@@ -224,11 +224,14 @@ class Likelihood:
 
     def cdf(self, x: Array, y: Array) -> Array:
         """The CDF of each observed entry at `y`, for a batch of points."""
-        observed, values = self.reading.observed, list(self.parameters.values(x).values())
+        observed = self.reading.observed
+        values = list(self.parameters.values(x).values())
         if missing := [one.name for one in observed if one.log_cdf is None] or not observed:
             culprit = "this likelihood" if missing is True else repr(missing[0])
             raise ModelError(f"PyMC has no CDF for {culprit}. Give a `CustomDist` a `logcdf`.")
-        data, moved, parts = list(self.data), self._with_entries(y), []
+        data = list(self.data)
+        moved = self._with_entries(y)
+        parts = []
         for i, one in enumerate(observed):
             own = (*data[:i], moved[i], *data[i + 1 :])
             parts.append(np.exp(self.compiled.interpret(one.log_cdf, values, own)))
@@ -236,7 +239,8 @@ class Likelihood:
 
     def location_and_scale(self, x: Array) -> list[tuple[Array, Array]]:
         """For each observed variable, what its errors are added to and multiplied by."""
-        observed, values = self.reading.observed, list(self.parameters.values(x[None]).values())
+        observed = self.reading.observed
+        values = list(self.parameters.values(x[None]).values())
         if not observed or not all(one.location_and_scale for one in observed):
             raise ModelError(
                 "Residuals can be resampled only if they are added to the mean: uncensored Normal, "

@@ -70,7 +70,8 @@ def _steps(transform: Any) -> list[Any]:
 
 
 def _ordered(name: str, shape: tuple[int, ...], floor: float, ceiling: float, order: Any) -> Block:
-    lower, upper = np.zeros(shape), np.full(shape, np.inf if np.isinf(ceiling) else 1.0)
+    lower = np.zeros(shape)
+    upper = np.full(shape, np.inf if np.isinf(ceiling) else 1.0)
     lower[..., 0] = max(floor, 0.0) if order.positive else floor
     upper[..., 0] = ceiling
     return Ordered(name, shape, lower, upper, ceiling=ceiling, descending=not order.ascending)

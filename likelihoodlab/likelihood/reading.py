@@ -147,7 +147,8 @@ def read_model(
             stand_in = pt.tensor(dtype="float64", shape=bound.shape)
             graphs = [densities[i], observed[i].draw, observed[i].log_cdf]
             densities[i], draw, log_cdf = with_bound_replaced(graphs, bound, stand_in)
-            observed[i], point[stand_in] = replace(one, draw=draw, log_cdf=log_cdf), bound
+            observed[i] = replace(one, draw=draw, log_cdf=log_cdf)
+            point[stand_in] = bound
             covariates.append(Covariate(stand_in, bound, censors=(i, side)))
     dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
     shapes = [np.shape(value) for value in evaluate(densities, point)]

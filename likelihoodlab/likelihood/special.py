@@ -145,7 +145,8 @@ def _log_gamma_tail(op: LogGammaTail, **_: Any) -> Callable[..., Any]:
 
 def _beta_density(a: Any, b: Any, x: Any) -> Any:
     inside = (x > 0) & (x < 1)
-    x, scale = jnp.where(inside, x, 0.5), _gammaln(a + b) - _gammaln(a) - _gammaln(b)
+    x = jnp.where(inside, x, 0.5)
+    scale = _gammaln(a + b) - _gammaln(a) - _gammaln(b)
     return inside * jnp.exp((a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) + scale)
 
 

@@ -23,7 +23,9 @@ def streamlined(outputs: Sequence[Variable]) -> list[Variable]:
     column = cache(lambda x, k: _column(x, k, column))
 
     def improve(x: Variable) -> Variable | None:
-        op, operation, inputs = x.owner.op, scalar_op(x), x.owner.inputs
+        op = x.owner.op
+        operation = scalar_op(x)
+        inputs = x.owner.inputs
         if isinstance(operation, ps.Switch):
             return _shared_once(*inputs)
         if isinstance(operation, ps.LE) and isinstance(scalar_op(inputs[0]), ps.Sigmoid):

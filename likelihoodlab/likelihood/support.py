@@ -34,7 +34,8 @@ def find_support(
     found = [breach for breach in found if sources_of(breach.excess, [value])]
     fixed = [b.excess for b in found if b.aligned and not sources_of(b.excess, others)]
     left_over = [b.excess for b in found if not any(b.excess is excess for excess in fixed)]
-    lower, upper = np.full(point[value].shape, -np.inf), np.full(point[value].shape, np.inf)
+    lower = np.full(point[value].shape, -np.inf)
+    upper = np.full(point[value].shape, np.inf)
     if fixed:
         lower, upper, has_gaps = _bounds(value, fixed, point[value])
         left_over += fixed if has_gaps else []

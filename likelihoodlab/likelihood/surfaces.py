@@ -96,7 +96,9 @@ def _only_takes(variable: Variable, *values: float) -> bool:
         return set(values) == {0.0, 1.0}
     if variable.owner is None:
         return False
-    op, operation, inputs = variable.owner.op, scalar_op(variable), variable.owner.inputs
+    op = variable.owner.op
+    operation = scalar_op(variable)
+    inputs = variable.owner.inputs
     logarithmic = -np.inf in values
     if isinstance(operation, ps.Switch):
         return all(_only_takes(branch, *values) for branch in inputs[1:])
@@ -186,7 +188,9 @@ class _Reader:
         """Where a condition has the given truth value."""
         if x not in self.moving or x.owner is None:
             return _certain(pt.neq(x, 0) if truth else pt.eq(x, 0))
-        op, operation, inputs = x.owner.op, scalar_op(x), x.owner.inputs
+        op = x.owner.op
+        operation = scalar_op(x)
+        inputs = x.owner.inputs
         if isinstance(operation, _COMPARISONS):
             rises = isinstance(operation, ps.GT | ps.GE) == truth
             excess = (inputs[0] - inputs[1] if rises else inputs[1] - inputs[0]).astype("float64")

@@ -88,7 +88,8 @@ class LogGammaTail(Op):
 def log_gamma_tail(upper: bool, a: Any, x: Any) -> Any:
     a, x = np.broadcast_arrays(np.asarray(a, float), np.asarray(x, float))
     area = (special.gammaincc if upper else special.gammainc)(a, x)
-    result, remote = np.array(np.log(area)), (area < _REMOTE) & (x > 0) & (x < np.inf)
+    result = np.array(np.log(area))
+    remote = (area < _REMOTE) & (x > 0) & (x < np.inf)
     a, x = a[remote], x[remote]
     # The continued fractions are DLMF 8.9.2, in its even form, and 8.9.1.
     fraction = x + 17 - a if upper else a + 16

@@ -74,10 +74,8 @@ class Uniform(Family):
     def exact(self, sample: Sample, below: float, above: float) -> Values:
         if self.width is not None or np.ndim(self.lower) or np.ndim(self.upper):
             return {}
-        low, high = (
-            unless_given(self.lower, sample.lowest),
-            unless_given(self.upper, sample.highest),
-        )
+        low = unless_given(self.lower, sample.lowest)
+        high = unless_given(self.upper, sample.highest)
         freedom = sample.size - (len(self.free) - 1)
 
         def gaps(inner: float, outer: float) -> list[Array]:

@@ -48,7 +48,8 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
         }
         density = family.graph_logp(data["y"])
         if any(sides := censored_sides(observed)):
-            lower, upper = data["lower"] if sides[0] else None, data["upper"] if sides[1] else None
+            lower = data["lower"] if sides[0] else None
+            upper = data["upper"] if sides[1] else None
             between = _log_between(family, lower, upper, data["y"])
             density = pt.switch(data["lower"] < data["upper"], between, density)
         if "floor" in data or "ceiling" in data:
@@ -69,10 +70,8 @@ def _log_between(family: Any, lower: Any, upper: Any, inside: Any) -> Any:
         return at(lower, family.graph_logsf, 0.0)
     if lower is None:
         return at(upper, family.graph_logcdf, 0.0)
-    beyond_lower, up_to_upper = (
-        at(lower, family.graph_logsf, 0.0),
-        at(upper, family.graph_logcdf, 0.0),
-    )
+    beyond_lower = at(lower, family.graph_logsf, 0.0)
+    up_to_upper = at(upper, family.graph_logcdf, 0.0)
     from_above = beyond_lower < up_to_upper
     whole = pt.switch(from_above, beyond_lower, up_to_upper)
     excess = pt.switch(

@@ -119,7 +119,8 @@ class Binomial(Family):
     def closed_form(self, sample: Sample) -> Values:
         if self.k is not None:
             return {"p": np.minimum(sample.total / sample.of(self.k).total, 1.0)}
-        mean, least = sample.mean, np.where(sample.highest > 0, sample.highest, np.nan)
+        mean = sample.mean
+        least = np.where(sample.highest > 0, sample.highest, np.nan)
 
         def gain(k: Array) -> Array:
             """The mean change in the log-likelihood from k to k + 1, free of cancellation."""
@@ -148,7 +149,8 @@ class Binomial(Family):
     def exact(self, sample: Sample, below: float, above: float) -> Values:
         if self.k is None:
             return {}
-        hits, misses = sample.total, sample.of(self.k).total - sample.total
+        hits = sample.total
+        misses = sample.of(self.k).total - sample.total
         lower = np.where(hits > 0, stats.beta.ppf(below, hits, misses + 1), 0.0)
         return {"p": [lower, np.where(misses > 0, stats.beta.isf(above, hits + 1, misses), 1.0)]}
 
@@ -174,7 +176,8 @@ def _first_loss(gain: Callable[[Array], Array], least: Array) -> Array:
     while np.any(high - low > 1):
         middle = np.ceil((low + high) / 2)
         rising = gain(middle) > 0
-        low, high = np.where(rising, middle, low), np.where(rising & (middle < high), high, middle)
+        low = np.where(rising, middle, low)
+        high = np.where(rising & (middle < high), high, middle)
     return np.where(high < 2.0**50, high, np.nan)
 
 

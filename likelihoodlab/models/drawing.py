@@ -45,7 +45,8 @@ def _draw_table(
     model: Family, observed: Observations, rng: np.random.Generator, count: int
 ) -> Observations | None:
     """New counts for each value or bin, where the data are a frequency table or are binned."""
-    used, total = observed.weights[0] > 0, int(observed.weights[0].sum())
+    used = observed.weights[0] > 0
+    total = int(observed.weights[0].sum())
     if "lower" in observed.columns:
         lower, upper = (observed.columns[name][0, used] for name in ("lower", "upper"))
         edges = np.unique(np.concatenate([[-np.inf, np.inf], lower, upper]))
@@ -53,11 +54,13 @@ def _draw_table(
             return None
         columns = censored_columns(model, edges[None, :-1], edges[None, 1:], {})
     elif model.support.whole and total > used.sum():
-        first, last = model.quantile(1e-9 / total), model.evaluate("isf", max(1e-9 / total, 1e-15))
+        first = model.quantile(1e-9 / total)
+        last = model.evaluate("isf", max(1e-9 / total, 1e-15))
         if not last - first < total:
             return None
         values = np.arange(first, last + 1)
-        edges, columns = np.append(-np.inf, values), {"y": values[None]}
+        edges = np.append(-np.inf, values)
+        columns = {"y": values[None]}
     else:
         return None
     shares = np.diff(np.concatenate([[0], model.cdf(edges[1:-1]), [1]])).clip(0)

@@ -157,10 +157,8 @@ class FamilyLikelihood(Likelihood):
         if self.is_discrete:
             solution.fate[edge] = Fate.EDGE
         else:
-            solution.fate[edge.any(axis=1)], solution.value[edge.any(axis=1)] = (
-                Fate.COLLAPSED,
-                np.inf,
-            )
+            solution.fate[edge.any(axis=1)] = Fate.COLLAPSED
+            solution.value[edge.any(axis=1)] = np.inf
         solution.fate[~np.isfinite(solution.anchor).all(axis=1)] = Fate.UNKNOWN
         return solution
 
@@ -208,7 +206,8 @@ class FamilyLikelihood(Likelihood):
         )
 
     def recorded(self) -> dict[str, Array]:
-        (lower, upper), columns = self.brackets(), self.observed.columns
+        lower, upper = self.brackets()
+        columns = self.observed.columns
         censored = np.broadcast_to(1.0 * np.isinf(upper) - np.isinf(lower), columns["y"].shape)
         return {"y": columns["y"], "censored": censored}
 
@@ -249,7 +248,8 @@ class FamilyLikelihood(Likelihood):
             return super().quadrature(x)
         model = self.distribution(x[None])
         if self.is_discrete:
-            first, last = model.quantile(1e-15).item(), model.evaluate("isf", 1e-15).item()
+            first = model.quantile(1e-15).item()
+            last = model.evaluate("isf", 1e-15).item()
             if not last - first < 1e6:
                 return None
             y = np.arange(first, last + 1)

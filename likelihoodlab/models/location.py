@@ -54,10 +54,12 @@ class Normal(Family):
     def exact(self, sample: Sample, below: float, above: float) -> Values:
         estimate, n = self.closed_form(sample), sample.size
         if self.sigma is not None:
-            pivot, error = stats.norm(), sample.weighted(self.sigma**-2.0).size ** -0.5
+            pivot = stats.norm()
+            error = sample.weighted(self.sigma**-2.0).size ** -0.5
         else:
             freedom = n - (self.mu is None)
-            pivot, error = stats.t(freedom), estimate["sigma"] / np.sqrt(freedom)
+            pivot = stats.t(freedom)
+            error = estimate["sigma"] / np.sqrt(freedom)
         limits = {"mu": [estimate["mu"] + error * z for z in (pivot.ppf(below), pivot.isf(above))]}
         if self.sigma is None:
             squares = stats.chi2.isf(below, freedom), stats.chi2.ppf(above, freedom)
@@ -104,7 +106,8 @@ class Laplace(Family):
     def closed_form(self, sample: Sample) -> Values:
         weighted = sample.weighted(1 / unless_given(self.b, 1.0))
         low, high = weighted.quantile(0.5 - 1e-13), weighted.quantile(0.5 + 1e-13)
-        middle, fate = (low + high) / 2, np.where(low < high, Fate.BETWEEN_KINKS, Fate.KINK)
+        middle = (low + high) / 2
+        fate = np.where(low < high, Fate.BETWEEN_KINKS, Fate.KINK)
         distance = sample.of(np.abs(sample.y - unless_given(self.mu, middle))).mean
         return {"mu": Irregular(middle, fate, ends=(low, high)), "b": distance}
 
@@ -210,7 +213,9 @@ class StudentT(Family):
     def graph_logcdf(self, value: Any) -> Any:
         t = (value - self.mu) / self.sigma
         # Each form of the incomplete beta function keeps its digits on one side of |t| = 1.
-        near, half_nu, total = pt.abs(t) < 1, self.nu / 2, self.nu + t**2
+        near = pt.abs(t) < 1
+        half_nu = self.nu / 2
+        total = self.nu + t**2
         area = pt.betainc(
             pt.switch(near, 0.5, half_nu),
             pt.switch(near, half_nu, 0.5),

@@ -59,7 +59,8 @@ class Mixture(Family):
     @property
     def support(self) -> Range:  # type: ignore[override]
         parts = [part.support for part in self.components]
-        lower, upper = min(part.lower for part in parts), max(part.upper for part in parts)
+        lower = min(part.lower for part in parts)
+        upper = max(part.upper for part in parts)
         closed = any(part.closed and part.lower == lower for part in parts)
         return Range(lower, upper, closed, parts[0].whole, parts[0].circular)
 
@@ -169,7 +170,8 @@ class Mixture(Family):
         return [pair for pair in combinations(range(len(self.components)), 2) if self._alike(*pair)]
 
     def _distinct_orders(self) -> Iterator[tuple[int, ...]]:
-        pairs, orders = self._pairs_alike(), permutations(range(len(self.components)))
+        pairs = self._pairs_alike()
+        orders = permutations(range(len(self.components)))
         return (o for o in islice(orders, 5040) if all(o[i] < o[j] for i, j in pairs))
 
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], Values]]:

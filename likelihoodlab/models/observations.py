@@ -144,7 +144,10 @@ def read_observations(
 def _read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
     if isinstance(data, CensoredData):
         # SciPy gives no public access to the parts.
-        exact, left, right, both = data._uncensored, data._left, data._right, data._interval
+        exact = data._uncensored
+        left = data._left
+        right = data._right
+        both = data._interval
         lower = np.concatenate([exact, np.full(len(left), -np.inf), right, both[:, 0]])
         upper = np.concatenate([exact, left, np.full(len(right), np.inf), both[:, 1]])
         kinds = sum(len(part) > 0 for part in (exact, left, right, both))

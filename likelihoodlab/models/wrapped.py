@@ -131,7 +131,8 @@ class Wrapped(Family):
 
 @cache
 def _interpreter(distribution: Any, allowed: Any, method: str) -> tuple[Interpreter, int]:
-    x, values = pt.dvector(), {name: pt.dvector() for name, _ in allowed}
+    x = pt.dvector()
+    values = {name: pt.dvector() for name, _ in allowed}
     model = Wrapped(distribution, allowed, False, values)
     try:
         graph = model.dist() if method == "rvs" else getattr(model, _GRAPHS[method])(x)

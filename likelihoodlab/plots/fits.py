@@ -45,10 +45,12 @@ def plot_fit(
         _draw_cdf(axes[1], fitted, ci_prob)
         for panel in axes[:2]:
             panel.set_xlabel(name)
-        scale, quantities = fitted.quantile, ("fitted quantile", "observed quantile")
+        scale = fitted.quantile
+        quantities = ("fitted quantile", "observed quantile")
     else:
         _draw_residuals(axes[:2], fitted)
-        scale, quantities = ndtri, ("normal quantile", "quantile residual")
+        scale = ndtri
+        quantities = ("normal quantile", "quantile residual")
     band = f"{style.percent(ci_prob)} pointwise\nsimulated envelope"
     views: list[tuple[Any, tuple[str, str], str]] = [
         (scale, quantities, "Q-Q"),
@@ -110,7 +112,8 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
         ax.stairs(heights, edges, fill=True, color=style.colour(0), alpha=0.45, label=label)
         cuts = np.linspace(*style.span([*edges, *values], 0.05), 400)
         cuts = np.unique(np.round(cuts)) if fitted.is_discrete else cuts
-        grid, density = (cuts[1:] + cuts[:-1]) / 2, np.diff(fitted.cdf(cuts)) / np.diff(cuts)
+        grid = (cuts[1:] + cuts[:-1]) / 2
+        density = np.diff(fitted.cdf(cuts)) / np.diff(cuts)
         ax.plot(grid, density, color=style.colour(1), label="fitted")
         ax.set_ylim(0, 1.25 * max(heights.max(), min(np.nanmax(density), 2 * heights.max())))
     grid = np.round(grid) if fitted.is_discrete else grid

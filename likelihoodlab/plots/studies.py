@@ -41,10 +41,8 @@ def plot_study(
             style.histogram_edges(values.ravel()) if np.isfinite(values).any() else np.arange(2.0)
         )
         for i, (name, own) in enumerate(zip(group, values, strict=True)):
-            row, look = (
-                study.statistics.sel(estimator=name),
-                {"color": style.colour(i), "linestyle": style.DASHES[i % 4]},
-            )
+            row = study.statistics.sel(estimator=name)
+            look = {"color": style.colour(i), "linestyle": style.DASHES[i % 4]}
             label = style.plain(name) + " (no variance)" * bool(np.isinf(row["variance"]).any())
             style.bars(shapes, own, edges, linewidth=1.5, label=label, **look)
             for panel, key in ((biases, "bias"), (errors, "mse")):
@@ -117,7 +115,8 @@ def plot_coverage(
     sizes = study.samples["n"].values.tolist()
     if n not in (None, *sizes):
         raise ModelError(f"`n={n!r}` is not in this study. Choose from {sizes}.")
-    coverage, size = study.coverage.sel(n=n or sizes[0]), n or sizes[0]
+    coverage = study.coverage.sel(n=n or sizes[0])
+    size = n or sizes[0]
     pairs = [
         {"estimator": estimator, "interval": method}
         for estimator in _chosen("estimators", estimators, coverage["estimator"])
@@ -131,7 +130,8 @@ def plot_coverage(
         every = study.samples["limits"].sel(estimator=pair["estimator"], n=size)[:, :shown]
         limits = every.sel(interval=pair["interval"]).values
         truth = study.statistics["truth"].sel(estimator=pair["estimator"], n=size).item()
-        view, x = style.span([truth, *every.values.ravel()]), np.arange(1, len(limits) + 1)
+        view = style.span([truth, *every.values.ravel()])
+        x = np.arange(1, len(limits) + 1)
         missed = (limits[:, 0] > truth) | (limits[:, 1] < truth)
         lower, upper = np.clip(limits, *view).T
         panel.vlines(
@@ -152,10 +152,8 @@ def plot_coverage(
             label="misses",
         )
         panel.axhline(truth, color=style.ink(), linewidth=1, label="truth")
-        level, found = (
-            style.percent(coverage.attrs["ci_prob"]),
-            coverage["coverage"].sel(pair).item(),
-        )
+        level = style.percent(coverage.attrs["ci_prob"])
+        found = coverage["coverage"].sel(pair).item()
         panel.set(
             xlabel=f"simulated sample (n = {size})",
             ylabel=style.plain(pair["estimator"]),

@@ -111,7 +111,8 @@ def histogram_edges(values: Any) -> Any:
     first, third = np.quantile(finite, [0.25, 0.75])
     reach = 4 * (third - first) or np.inf
     bulk = finite[(finite >= first - reach) & (finite <= third + reach)]
-    count, distinct = int(np.clip(2 * len(bulk) ** (1 / 3), 5, 50)), np.unique(bulk)
+    count = int(np.clip(2 * len(bulk) ** (1 / 3), 5, 50))
+    distinct = np.unique(bulk)
     step = np.diff(distinct).min() if len(distinct) > 1 else 0.0
     ticks = (distinct - distinct[0]) / (step or 1.0)
     if step and ticks[-1] < 1000 and np.allclose(ticks, ticks.round(), rtol=0, atol=1e-3):

@@ -36,7 +36,8 @@ def plot_uncertainty(
     """
     table = _single(comparison_for(results, methods, ci_prob, var_names))
     names = _method_names(table)
-    order, variables = list(dict.fromkeys(names)), list(dict.fromkeys(table["variable"].values))
+    order = list(dict.fromkeys(names))
+    variables = list(dict.fromkeys(table["variable"].values))
     axes = style.panels(ax, len(variables), size=(3.6, 1.1 + 0.36 * len(order)))
     for panel, variable in zip(axes, variables, strict=True):
         own = np.flatnonzero(table["variable"].values == variable)
@@ -127,10 +128,12 @@ def plot_bootstrap(
         table = comparison_for(
             [boot.source, boot], ["wald", *filter(None, [method])], ci_prob, None
         )
-        replicates, source = boot.replicates, table["source"].values[-1]
+        replicates = boot.replicates
+        source = table["source"].values[-1]
     else:
         replicates = read_group(boot, "bootstrap")
-        table, source = comparison_for([boot], None, ci_prob, var_names), replicates.attrs["source"]
+        table = comparison_for([boot], None, ci_prob, var_names)
+        source = replicates.attrs["source"]
     frame = _single(table).to_dataframe().assign(name=_method_names(table))
     own = frame[(frame["source"] == source) & (frame["method"] == (method or frame["method"]))]
     if own.empty:

@@ -119,7 +119,8 @@ def _point_groups(records: Sequence[Record], ci_prob: float) -> dict[str, xr.Dat
     if isinstance(point, Estimate):
         return groups | {"observed_data": layout.labelling({"y": point.data}, {})}
     likelihood = point.likelihood
-    observed, dims = likelihood.observations(), dict(likelihood.reading.dims)
+    observed = likelihood.observations()
+    dims = dict(likelihood.reading.dims)
     if isinstance(likelihood, FamilyLikelihood):
         observed |= {
             "counts": likelihood.weights[:, : likelihood.n_given],

@@ -55,7 +55,8 @@ def enter_support(problem: Problem, x: Array) -> Array:
     outside = np.flatnonzero(np.isinf(problem.values(x)[0]))
     if not outside.size or not (walls := problem.density.walls).is_edge.any():
         return x
-    density, before = _Invitation(problem.space, walls.invitation, walls), x.copy()
+    density = _Invitation(problem.space, walls.invitation, walls)
+    before = x.copy()
     for sharpness in (1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6):
         part = problem.take(outside)
         distance, slopes = wall_slopes(part, x[outside])

@@ -32,7 +32,8 @@ def wall_weights(problem: Problem, count: int) -> Array:
 
 def wall_slopes(problem: Problem, x: Array) -> tuple[Array, Array]:
     """The distance from each wall, and its gradient in the free coordinates."""
-    kernels, weights = problem.density.walls.distances, wall_weights(problem, len(x))
+    kernels = problem.density.walls.distances
+    weights = wall_weights(problem, len(x))
     slopes = finite(kernels.scores(x, weights, problem.data)) * problem.free(len(x))[:, None, :]
     return kernels.rows(x, problem.data), slopes
 
@@ -67,7 +68,8 @@ def yardstick(problem: Problem, x: Array, value: Array) -> Array:
 def find_contact(problem: Problem, x: Array, root: Array, within: float) -> Contact:
     """The walls that are no further than `within`, in the units of `root`."""
     count, size = x.shape
-    is_edge, index = problem.density.walls.is_edge, np.arange(count)
+    is_edge = problem.density.walls.is_edge
+    index = np.arange(count)
     distance, slopes = wall_slopes(problem, x)
     normals = slopes @ root
     steepness = np.linalg.norm(normals, axis=2)
@@ -78,7 +80,8 @@ def find_contact(problem: Problem, x: Array, root: Array, within: float) -> Cont
     left = np.where(touching[:, :, None], finite(normals / steepness[:, :, None]), 0.0)
     # Edges come first, because each is also listed as a corner. Then the nearest come first.
     rank = np.where(touching, np.abs(distance) / steepness - is_edge, np.inf)
-    wall, chosen = np.full((count, size), -1), np.zeros((count, size, size))
+    wall = np.full((count, size), -1)
+    chosen = np.zeros((count, size, size))
     for slot in range(size):
         remaining = np.linalg.norm(left, axis=2)
         found = (remaining > 1e-7).any(axis=1)

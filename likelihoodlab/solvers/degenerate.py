@@ -89,5 +89,6 @@ def probe_profiles(problem: Problem, ascent: Ascent, whitening: Whitening, loose
     predicted = (step / error[owner, coordinate]) ** 2 / 2
     np.logical_or.at(singular, (owner, coordinate), np.isfinite(loss) & (loss > 1e3 * predicted))
     order = np.argsort(refit.credible, kind="stable")
-    best[owner[order]], credible[owner[order]] = refit.x[order], refit.credible[order]
+    best[owner[order]] = refit.x[order]
+    credible[owner[order]] = refit.credible[order]
     return Probed(flat, singular & ~flat, best, credible)

@@ -67,7 +67,8 @@ class Origin:
     @cached_property
     def _influential(self) -> tuple[Array, Array] | None:
         """The rows of high leverage and their normalised scores. None if one row fits exactly."""
-        weights, scores = self.problem.weights[0], self._scores @ self.root
+        weights = self.problem.weights[0]
+        scores = self._scores @ self.root
         values, vectors = np.linalg.eigh((scores.T * weights) @ scores)
         if values[0] < 1e-10:
             return None

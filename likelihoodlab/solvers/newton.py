@@ -43,7 +43,8 @@ def newton(
     basis = problem.axes(count) if basis is None else basis
     used = np.any(basis != 0, axis=1)
     value, noise = problem.values(x)
-    converged, stalled = np.isfinite(value) & ~used.any(axis=1), np.zeros(count, bool)
+    converged = np.isfinite(value) & ~used.any(axis=1)
+    stalled = np.zeros(count, bool)
     scale, radius = np.zeros(x.shape), np.full(count, np.nan)
     conditioning = np.ones(count)
     live = np.flatnonzero(np.isfinite(value) & ~converged)
@@ -77,7 +78,8 @@ def newton(
         trials = space.confine(x[live, None] + np.clip(finite(moves), -longest, longest))
         # The last step gains less than can be measured, and is taken on the derivatives' word.
         done = gain < tolerance + noise[live]
-        heights, noises = np.full(trials.shape[:2], -np.inf), np.zeros(trials.shape[:2])
+        heights = np.full(trials.shape[:2], -np.inf)
+        noises = np.zeros(trials.shape[:2])
         heights[:, 0], noises[:, 0] = part.values(trials[:, 0])
         # Other lengths are tried only if Newton's own step did not do as predicted.
         ratio = (heights[:, 0] - value[live]) / gain
@@ -93,7 +95,8 @@ def newton(
         accept = np.where(done, harmless, improvement > 0)
         moved = live[accept]
         x[moved] = trials[index, best][accept]
-        value[moved], noise[moved] = heights[index, best][accept], noises[index, best][accept]
+        value[moved] = heights[index, best][accept]
+        noise[moved] = noises[index, best][accept]
         radius[live] *= np.where(accept, 1.5 * _FAN[best], 1e-3)
         stuck = ~done & (radius[live] < 1e-7 * np.minimum(full, 1.0)) | ~defined
         converged[live], stalled[live] = done & defined, stuck

@@ -92,10 +92,15 @@ def differences(function: Function, x: Array, steps: Array) -> tuple[Array, Arra
     stencil = np.concatenate([np.zeros((count, 1, size)), moves, -moves, joint, -joint], axis=1)
     values = function((x[:, None] + stencil).reshape(-1, size)).reshape(count, -1)
     changes = np.split(values[:, 1:] - values[:, :1], np.cumsum([len(moving)] * 2), axis=1)
-    ahead, behind, (up, down) = changes[0], changes[1], np.split(changes[2], 2, axis=1)
+    ahead = changes[0]
+    behind = changes[1]
+    up, down = np.split(changes[2], 2, axis=1)
     h = np.where(h > 0, h, np.inf)[:, moving]
-    slope, bend, even = np.zeros((count, size)), np.zeros((count, size, size)), ahead + behind
-    slope[:, moving], bend[:, moving, moving] = (ahead - behind) / (2 * h), even / h / h
+    slope = np.zeros((count, size))
+    bend = np.zeros((count, size, size))
+    even = ahead + behind
+    slope[:, moving] = (ahead - behind) / (2 * h)
+    bend[:, moving, moving] = even / h / h
     twist = (
         (up + down - even[:, pairs[0]] - even[:, pairs[1]]) / 2 / h[:, pairs[0]] / h[:, pairs[1]]
     )

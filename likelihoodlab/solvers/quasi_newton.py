@@ -41,11 +41,14 @@ def bfgs(
     count, size = x.shape
     x, root = x.copy(), np.broadcast_to(root, (count, size, size))
     value, gradient = problem.gradients(x) if start is None else start
-    value, gradient = value.copy(), np.einsum("bi,bik->bk", gradient, root)
+    value = value.copy()
+    gradient = np.einsum("bi,bik->bk", gradient, root)
     inverse = np.tile(np.eye(size), (count, 1, 1)) if inverse is None else inverse.copy()
     step = np.einsum("bij,bj->bi", inverse, gradient)
     rate = np.sum(step * gradient, axis=1)
-    length, short, long = np.ones(count), np.zeros(count), np.full(count, np.inf)
+    length = np.ones(count)
+    short = np.zeros(count)
+    long = np.full(count, np.inf)
     tries = np.zeros(count, int)
     live = np.flatnonzero(np.isfinite(value) & (rate >= 2 * tolerance))
     for _ in range(evaluations):
@@ -68,7 +71,9 @@ def bfgs(
         )
         took = live[accept]
         inverse[took] = _updated(inverse[took], move[accept], gradient[took] - slope[accept])
-        x[took], value[took], gradient[took] = trial[accept], height[accept], slope[accept]
+        x[took] = trial[accept]
+        value[took] = height[accept]
+        gradient[took] = slope[accept]
         step[took] = np.einsum("bij,bj->bi", inverse[took], gradient[took])
         rate[took] = np.sum(step[took] * gradient[took], axis=1)
         length[took], short[took], long[took] = 1.0, 0.0, np.inf

@@ -32,13 +32,15 @@ def reach(
         return Reach(distance, best, credible)
     part, line = problem.take(owner), directions[owner, which]
     near, far = np.full(len(owner), _NEAREST), np.full(len(owner), _FARTHEST)
-    top, height = np.zeros(len(owner)), np.full(len(owner), -np.inf)
+    top = np.zeros(len(owner))
+    height = np.full(len(owner), -np.inf)
     for _ in range(rounds):
         middle = np.sqrt(near * far)
         value, noise = part.values(problem.space.confine(x[owner] + middle[:, None] * line))
         holds = (value - noise >= floor[owner]) & np.isfinite(value)
         near, far = np.where(holds, middle, near), np.where(holds, far, middle)
-        top, height = np.where(value - noise > height, middle, top), np.fmax(value - noise, height)
+        top = np.where(value - noise > height, middle, top)
+        height = np.fmax(value - noise, height)
     distance[owner, which] = np.where(far == _FARTHEST, np.inf, near)
     order = np.argsort(height, kind="stable")
     best[owner[order]] = problem.space.confine(x[owner] + top[:, None] * line)[order]

@@ -67,7 +67,9 @@ def summit(problem: Problem, x: Array, root: Array | None = None) -> tuple[Array
     if root is not None:
         quick = quick_refit(problem, x, root)
         done = quick.stands
-        x[done], value[done], rest = quick.x[done], quick.value[done], np.flatnonzero(~done)
+        x[done] = quick.x[done]
+        value[done] = quick.value[done]
+        rest = np.flatnonzero(~done)
     if rest.size:
         part = problem.take(rest)
         ascent = climb(part, enter_support(part, x[rest]), iterations=150, tolerance=1e-11)
@@ -100,7 +102,8 @@ def _best_of(problem: Problem, starts: Array) -> Solution:
     if (odd := np.flatnonzero(~ascent.converged | (ascent.noise > 1e-3))).size:
         sound[odd] = ~find_collapse(spread.take(odd), ascent.x[odd], ascent.value[odd])[0]
     heights = np.where(sound, ascent.credible, -np.inf).reshape(count, each)
-    points, index = ascent.x.reshape(starts.shape), np.arange(count)
+    points = ascent.x.reshape(starts.shape)
+    index = np.arange(count)
     best = np.argmax(heights >= heights.max(axis=1, keepdims=True) - 1e-6, axis=1)
     solution = solve_mixed(problem, points[index, best])
     # A leader that had not finished may yet collapse. Then the best that did finish stands.

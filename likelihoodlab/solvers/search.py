@@ -168,7 +168,8 @@ def _finish(problem: Problem, pool: _Pool) -> Solution:
         break
     standing = [solution for solution in solutions if not solution.has(Fate.COLLAPSED)[0]]
     if pool.collapsed.any() and all(solution.has(Fate.UNKNOWN)[0] for solution in standing):
-        standing, solutions = [], [s for s in solutions if s.has(Fate.COLLAPSED)[0]]
+        standing = []
+        solutions = [s for s in solutions if s.has(Fate.COLLAPSED)[0]]
     if not standing:
         return (
             solutions[0] if solutions else _solve(problem, ascents.x[[np.argmax(pool.collapsed)]])

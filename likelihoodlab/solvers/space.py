@@ -48,7 +48,8 @@ class Space:
     def natural(self, x: Any, xp: Any = np) -> Any:
         """The values that the coordinates stand for. `xp` is NumPy or `jax.numpy`."""
         below, above = self.has_lower, self.has_upper
-        lower, upper = np.where(below, self.lower, 0.0), np.where(above, self.upper, 0.0)
+        lower = np.where(below, self.lower, 0.0)
+        upper = np.where(above, self.upper, 0.0)
         value = x
         if (mask := below & ~above).any():
             value = xp.where(mask, lower + xp.exp(xp.where(mask, x, 0.0)), value)

@@ -23,7 +23,8 @@ class Walk(NamedTuple):
 def walk_to_edges(problem: Problem, x: Array, value: float, may_spike: bool) -> Walk:
     """Follow the profile of each coordinate of one problem, shrinking its gap by equal ratios."""
     space, size = problem.space, problem.space.size
-    sides, coordinate = np.repeat([-1.0, 1.0], size), np.tile(np.arange(size), 2)
+    sides = np.repeat([-1.0, 1.0], size)
+    coordinate = np.tile(np.arange(size), 2)
     wall = _walls_in_line(problem, x) if may_spike else np.full(2 * size, np.nan)
     walks = np.flatnonzero(
         problem.free(1)[0, coordinate] & (np.isfinite(wall) | space.bounded[coordinate])
@@ -36,7 +37,8 @@ def walk_to_edges(problem: Problem, x: Array, value: float, may_spike: bool) -> 
     depths = np.append(np.arange(1.0, min(np.log(n_obs) + 3, 14)), _LAST_DEPTHS)
     heights = np.full((len(walks), len(depths)), np.nan)
     summits = points.copy()
-    live, patience = np.arange(len(walks)), 4 if problem.n_rows < 10_000 else 2
+    live = np.arange(len(walks))
+    patience = 4 if problem.n_rows < 10_000 else 2
     for stage, depth in enumerate(depths):
         gap = (wall - x[coordinate]) * np.exp(-depth)
         target = np.where(np.isfinite(wall), wall - gap, x[coordinate] + sides * depth)

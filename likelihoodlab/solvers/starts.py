@@ -15,9 +15,12 @@ _FULL_DETAIL = 1500
 def _candidates(problem: Problem, x: Array, j: int, hints: Array, detail: int) -> Array:
     """Points that differ from `x` in one coordinate: every size, and values from the data."""
     one = problem.space.part([j])
-    (lower,), (upper,), (current,) = one.lower, one.upper, one.natural(x[[j]])
+    (lower,) = one.lower
+    (upper,) = one.upper
+    (current,) = one.natural(x[[j]])
     share = np.clip(_FULL_DETAIL / (problem.n_rows * len(x)), 0.2, 1.0)
-    detail, powers = int(detail * share), np.logspace(-15, 15, int(60 * share) + 1)
+    detail = int(detail * share)
+    powers = np.logspace(-15, 15, int(60 * share) + 1)
     values = [powers, -powers, lower + powers, upper - powers, [0.0, current]]
     values.append(current * np.geomspace(0.25, 4, detail // 2))
     if hints.size:

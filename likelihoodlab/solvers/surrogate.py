@@ -138,6 +138,7 @@ class Surrogate(NamedTuple):
 def _is_near_identity(matrices: Array) -> Array:
     """Whether each is positive definite, and neither much flatter nor much sharper than one."""
     distance = np.linalg.norm(matrices - np.eye(matrices.shape[1]), axis=(1, 2))
-    sound, doubtful = distance < 0.95, np.flatnonzero((distance >= 0.95) & (distance < 20))
+    sound = distance < 0.95
+    doubtful = np.flatnonzero((distance >= 0.95) & (distance < 20))
     sound[doubtful] = np.linalg.eigvalsh(matrices[doubtful])[:, 0] > 0.02
     return sound

@@ -30,7 +30,8 @@ def solve(problem: Problem, x: Array, *, iterations: int = 300, attempts: int = 
             found = grows_into_rounding(problem.take(pending[lost]), ascent.x[pending[lost]])
             collapsed[lost], limit[lost] = found
         which = pending[collapsed]
-        solution.x[which], solution.value[which] = limit[collapsed], np.inf
+        solution.x[which] = limit[collapsed]
+        solution.value[which] = np.inf
         solution.fate[which] = Fate.COLLAPSED
         # Where rounding swamps the value, everything looks flat and nothing can be concluded.
         finished = (ascent.converged | ascent.stalled) & (ascent.noise < 0.1)
@@ -81,7 +82,9 @@ def _examine_lines(problem: Problem, ascent: Ascent) -> tuple[Solution, Array, t
     kept = np.argsort(~columns.any(axis=1), axis=1, kind="stable")[:, None, : x.shape[1]]
     columns = np.take_along_axis(columns, kept, axis=2)
     lines = probe_lines(problem, ascent, columns, solution.has(Fate.WALL))
-    solution.x[:], solution.anchor[:], solution.ends[:] = lines.x, lines.x, lines.ends
+    solution.x[:] = lines.x
+    solution.anchor[:] = lines.x
+    solution.ends[:] = lines.ends
     between = np.where(lines.informative, Fate.BETWEEN_KINKS, Fate.FLAT)[:, None]
     solution.fate[:] = np.where(lines.flat, between, solution.fate)
 
@@ -110,7 +113,9 @@ def _examine_loose(
     # The point that the pull leaves is the more central one of a flat set.
     central = np.flatnonzero(returned & ~solution.has(Fate.FLAT, Fate.BETWEEN_KINKS))
     assign(ascent, central, subset(released, central))
-    solution.x[:], solution.anchor[:], solution.value[:] = ascent.x, ascent.x, ascent.value
+    solution.x[:] = ascent.x
+    solution.anchor[:] = ascent.x
+    solution.value[:] = ascent.value
 
     edge = np.where(drift < 0, space.has_lower, space.has_upper) & (drift != 0)
     deeper = space.confine(ascent.x + 20 * drift * edge)
@@ -128,7 +133,9 @@ def _examine_loose(
         rest.fate[edge[which]] = np.maximum(rest.fate[edge[which]], Fate.EDGE)
         assign(solution, which, rest)
     if (which := np.flatnonzero(~reached)).size:
-        part, point, runs = problem.take(which), subset(ascent, which), drift[which] != 0
+        part = problem.take(which)
+        point = subset(ascent, which)
+        runs = drift[which] != 0
         whitening = whiten(part, point.x, outer=1e-9)
         probed = probe_profiles(part, point, whitening, loose[which] & ~runs)
         fate = solution.fate[which]
@@ -140,7 +147,8 @@ def _examine_loose(
         fate[~fate.any(axis=1) & ~(returned[which] & _is_level(part, point))] = Fate.UNKNOWN
         solution.x[which], solution.fate[which] = limit, fate
         higher = probed.credible > credible[which]
-        best[which[higher]], credible[which[higher]] = probed.best[higher], probed.credible[higher]
+        best[which[higher]] = probed.best[higher]
+        credible[which[higher]] = probed.credible[higher]
     return best, credible
 
 

@@ -63,7 +63,9 @@ def why_not_regular(truth: Fit) -> str | None:
     root = covariance_factor(truth, "expected")[0]
     if (rule := likelihood.quadrature(x[0])) is None:
         scores = _scores(likelihood.simulate(x[0], np.random.default_rng(0), 400), x, root)
-        mean, variance, allowed = scores.mean(axis=0), scores.var(axis=0), 0.3
+        mean = scores.mean(axis=0)
+        variance = scores.var(axis=0)
+        allowed = 0.3
     else:
         found = [batch.problem.local(*_spread(batch, x, root)) for batch in rule]
         mean = np.concatenate([finite(local.gradient) for local in found]).sum(axis=0)

@@ -107,7 +107,8 @@ class Entrant:
 
     @np.errstate(all="ignore")
     def aim(self, example: Point) -> Aim:
-        design, unknown = self.design, np.full(example.layout.size, np.nan)
+        design = self.design
+        unknown = np.full(example.layout.size, np.nan)
         if (own := self._own_truth) is not None:
             bound = unknown if why_not_regular(own) else variance_bounds(own)[0]
             slopes = None
@@ -128,7 +129,8 @@ class Entrant:
             regular = design.at_truth.layout.size == 1 and not why_not_regular(design.at_truth)
             bound = variance_bounds(design.at_truth)[0, 0] if regular else np.nan
             return Aim(np.where(same, centre, np.nan), np.where(same, bound, np.nan))
-        value, truth = self._population(design.distribution, example), design.at_truth
+        value = self._population(design.distribution, example)
+        truth = design.at_truth
         if why_not_regular(truth):
             return Aim(value, unknown)
         root, x = covariance_factor(truth, "expected")[0][0], truth.solution.anchor[0]

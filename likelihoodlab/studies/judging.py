@@ -75,7 +75,8 @@ def judged(
 
 def _known_index(entrant: Entrant) -> float | None:
     """The estimator's tail index, where it follows from that of the data."""
-    degree, truth = getattr(entrant.method, "degree", None), entrant.design.distribution
+    degree = getattr(entrant.method, "degree", None)
+    truth = entrant.design.distribution
     return (
         None
         if degree is None or truth is None or truth.tail_index is None

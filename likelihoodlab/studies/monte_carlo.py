@@ -77,11 +77,13 @@ def monte_carlo(
     """
     check_count("draws", draws, 2)
     check_count("interval_draws", interval_draws, 19)
-    seed, executor = resolve_seed(random_seed), check_executor(executor)
+    seed = resolve_seed(random_seed)
+    executor = check_executor(executor)
     methods = [intervals] if isinstance(intervals, str) else list(intervals)
     for method in methods:
         check_choice("intervals", method, ALL_METHODS)
-    designs, chosen = designs_of(model, n, true_values), entrants_of(estimators)
+    designs = designs_of(model, n, true_values)
+    chosen = entrants_of(estimators)
     check_memory(f"A sample of {designs[-1].n:,} rows", 200.0 * designs[-1].n)
     plain = list(chosen.values()) if isinstance(chosen, dict) else chosen
     entrants = [[Entrant(one, design) for one in plain] for design in designs]
@@ -182,12 +184,10 @@ class _Job(SentOnce):
         request: Request,
     ) -> None:
         super().__init__(entrants, sizes, methods, request)
-        self._entrants, self._sizes, self._methods, self._request = (
-            entrants,
-            sizes,
-            methods,
-            request,
-        )
+        self._entrants = entrants
+        self._sizes = sizes
+        self._methods = methods
+        self._request = request
 
     def __call__(self, task: tuple[int, range]) -> _Outcome:
         (i, numbers), seed = task, self._request.seed
@@ -208,7 +208,8 @@ class _Job(SentOnce):
         )
 
     def _limits(self, result: Point) -> Array:
-        request, boot = self._request._replace(seed=self._request.seed ^ 1), None
+        request = self._request._replace(seed=self._request.seed ^ 1)
+        boot = None
         limits = np.full((*result.values.shape, len(self._methods), 2), np.nan)
         for j, method in enumerate(self._methods):
             if method in resampled.METHODS:

@@ -64,7 +64,8 @@ def relative_efficiency(
     own: Array, reference: Array, mse: tuple[float, float]
 ) -> tuple[float, float]:
     """The reference's MSE over this one's, from the errors of both on the same samples."""
-    ratio, both = np.float64(mse[1]) / mse[0], np.isfinite(own) & np.isfinite(reference)
+    ratio = np.float64(mse[1]) / mse[0]
+    both = np.isfinite(own) & np.isfinite(reference)
     if not (0 < ratio < np.inf and both.sum() > 1):
         return ratio, np.nan
     paired = reference[both] ** 2 / mse[1] - own[both] ** 2 / mse[0]

@@ -45,7 +45,8 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
             (se_a, se_b), se_noise = _pair([(column.errors, k) for column, k in sides])
             (ends_a, ends_b), noise = _pair([(column.limits, k) for column, k in sides])
             compared += [label] * bool(np.isfinite(ends_a).all() and not np.isnan(ends_b).any())
-            shift, width = ends_b - ends_a, np.fmin(np.ptp(ends_a), np.ptp(ends_b))
+            shift = ends_b - ends_a
+            width = np.fmin(np.ptp(ends_a), np.ptp(ends_b))
             apart = (
                 abs(np.log(se_b / se_a)) > np.log(_ERROR_RATIO) and abs(se_b - se_a) > 3 * se_noise
             )

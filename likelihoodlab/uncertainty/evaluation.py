@@ -117,7 +117,8 @@ def _to_users_scale(fit: Fit, x: Array) -> tuple[list[str], Array, Array]:
         if np.linalg.matrix_rank(units[[*kept, k]], tol=1e-10) > len(kept):
             kept.append(k)
     labels = fit.quantities.select(parameters.blocks).layout.labels
-    inverse, smooth = np.zeros((len(x), len(kept))), ~parameters.space.integer
+    inverse = np.zeros((len(x), len(kept)))
+    smooth = ~parameters.space.integer
     inverse[smooth] = np.linalg.inv(slopes[kept][:, smooth])
     return [labels[k] for k in kept], inverse, bend[kept]
 
@@ -130,8 +131,6 @@ def by_row(fit: Fit, values: Array) -> xr.Dataset:
         name = "+".join(group.names) if likelihood.n_given == likelihood.rows.size else "y"
         full = np.full((len(values), group.length), np.nan)
         full[:, group.positions] = values[:, group.rows]
-        arrays[name], dims[name] = (
-            full[:, : likelihood.n_given + group.length - len(group.rows)],
-            (group.dim,),
-        )
+        arrays[name] = full[:, : likelihood.n_given + group.length - len(group.rows)]
+        dims[name] = (group.dim,)
     return fit.layout.labelling(arrays, dims)

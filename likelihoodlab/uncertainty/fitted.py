@@ -19,9 +19,13 @@ _MOST_POINTS = 400
 
 class Fitted:
     def __init__(self, fit: Fit, seed: int) -> None:
-        self.fit, self.seed, self.likelihood = fit, seed, fit.likelihood
-        self.x, used = fit.solution.anchor, fit.likelihood.entry_weights[0] > 0
-        self._used, self.counts = used, fit.likelihood.entry_weights[0, used]
+        self.fit = fit
+        self.seed = seed
+        self.likelihood = fit.likelihood
+        self.x = fit.solution.anchor
+        used = fit.likelihood.entry_weights[0] > 0
+        self._used = used
+        self.counts = fit.likelihood.entry_weights[0, used]
         self.lower, self.upper = (end[0, used] for end in fit.likelihood.brackets())
         self.values = fit.likelihood.recorded()["y"][0, used]
         self.is_discrete = fit.likelihood.is_discrete
@@ -90,7 +94,8 @@ class Fitted:
             np.searchsorted(points, self.lower, "right"),
             np.searchsorted(points, self.upper),
         )
-        last, size = np.searchsorted(points, self.upper, "right"), len(points) + 1
+        last = np.searchsorted(points, self.upper, "right")
+        size = len(points) + 1
         mass = np.full(len(points), 1 / len(points))
         for _ in range(2000):
             below = np.append(0, np.cumsum(mass))

@@ -69,7 +69,8 @@ def _regular_directions(fit: Fit, method: str) -> Array:
     # A wall that several coordinates share leaves them free to move along it.
     if (which := np.flatnonzero(np.sum(solution.fate == Fate.WALL, axis=1) > 1)).size:
         others = is_held[which] & (solution.fate[which] != Fate.WALL)
-        part, x = problem.take(which).holding(others), solution.anchor[which]
+        part = problem.take(which).holding(others)
+        x = solution.anchor[which]
         basis[which] = find_contact(
             part, x, yardstick(part, x, solution.value[which]), TOUCHING
         ).along
@@ -106,13 +107,15 @@ def expected_information(likelihood: Likelihood, x: Array, basis: Array, kinked:
             f"The expected information needs a model that can be simulated, but {reason}. "
             'Use `method="observed"`.'
         )
-    rng, count = np.random.default_rng(0), int(np.clip(2**18 // likelihood.rows.size, 8, 512))
+    rng = np.random.default_rng(0)
+    count = int(np.clip(2**18 // likelihood.rows.size, 8, 512))
     total, diagonals = np.zeros(basis.shape), np.zeros((0, len(x)))
     while len(diagonals) < _MOST_SIMULATIONS:
         found = local(likelihood.simulate(x, rng, count))
         # The curvature varies less between data sets than the squared scores do.
         each = finite(found.outer if kinked else -found.hessian)
-        total, diagonals = total + each.sum(axis=0), np.concatenate([diagonals, diagonal_of(each)])
+        total = total + each.sum(axis=0)
+        diagonals = np.concatenate([diagonals, diagonal_of(each)])
         error = diagonals.std(axis=0) / np.sqrt(len(diagonals))
         if np.all(error <= _SIMULATION_ERROR * np.abs(diagonals.mean(axis=0)) + 1e-9):
             break

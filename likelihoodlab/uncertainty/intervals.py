@@ -122,7 +122,8 @@ def interval(
     """
     require(result, Result, "`interval`")
     check_count("draws", draws, 19)
-    tails, seed = tail_areas(ci_prob, alternative), resolve_seed(random_seed)
+    tails = tail_areas(ci_prob, alternative)
+    seed = resolve_seed(random_seed)
     request = Request(tails, method, covariance, clusters, scale, draws, seed, progressbar)
     result = result.select(var_names)
     figures = limits_of(result, request)
@@ -165,7 +166,8 @@ def _wald(result: Fit | Estimate | Jackknife, request: Request) -> Figures:
     if isinstance(result, Estimate) and name != "jackknife":
         freedom = result.estimator.degrees_of_freedom(result.present.sum(axis=1))
         z = stats.t.isf(request.tails, freedom[:, None, None])
-    values, widths = source.values, SIDES * z * errors.values[:, :, None]
+    values = source.values
+    widths = SIDES * z * errors.values[:, :, None]
     limits = values[:, :, None] + widths
     if request.scale == "unconstrained":
         space = Space(*source.limits.T, np.zeros(values.shape[1], bool))  # type: ignore[call-arg]

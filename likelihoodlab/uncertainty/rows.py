@@ -43,7 +43,8 @@ def require_order(result: Point, argument: str) -> None:
 def row_labels(result: Point, labels: Any, argument: str) -> Array:
     """A code for each row, from labels for the user's rows, missing ones included."""
     require_order(result, f"`{argument}`")
-    size, used = row_weights(result).shape[1], row_weights(result).any(axis=0)
+    size = row_weights(result).shape[1]
+    used = row_weights(result).any(axis=0)
     if isinstance(result, Estimate) or result.likelihood.n_given < size:
         length = size if isinstance(result, Estimate) else result.likelihood.n_given
         codes = np.append(as_labels(labels, length, argument), np.full(size - length, -1))

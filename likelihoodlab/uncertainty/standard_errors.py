@@ -117,10 +117,13 @@ def covariance_of(
     result: Result, method: str | None = None, clusters: Any = None
 ) -> tuple[xr.DataArray, list[str]]:
     if isinstance(result, Estimate) and (method == "jackknife" or clusters is not None):
-        result, method, clusters = jackknife(result, clusters=clusters), None, None
+        result = jackknife(result, clusters=clusters)
+        method = None
+        clusters = None
     if isinstance(result, Fit):
         spread = asymptotic_spread(result, method, clusters)
-        errors, matrix = spread.errors, spread.factor @ spread.factor.mT
+        errors = spread.errors
+        matrix = spread.factor @ spread.factor.mT
     else:
         errors = errors_of(result, method, clusters)
         if isinstance(result, Jackknife):

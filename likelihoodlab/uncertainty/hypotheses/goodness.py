@@ -55,7 +55,8 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     [-1.0, 1.0]
     """
     require_maximum(fit, "`residuals`")
-    likelihood, rng = fit.likelihood, np.random.default_rng(resolve_seed(random_seed))
+    likelihood = fit.likelihood
+    rng = np.random.default_rng(resolve_seed(random_seed))
     values = ndtri(uniform_residuals(likelihood, fit.solution.anchor, rng))
     if likelihood.entry_weights.max() > 1:
         return fit.layout.labelling({"y": values}, {})

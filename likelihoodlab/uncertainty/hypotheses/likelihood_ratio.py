@@ -63,29 +63,26 @@ def lr_test(
         small, fit = sorted([fit, null], key=lambda one: one.n_parameters)
         if not (df := fit.n_parameters - small.n_parameters):
             raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
-        source, x, value, on_boundary = (
-            small.likelihood,
-            small.solution.anchor[0],
-            small.log_likelihood,
-            None,
-        )
+        source = small.likelihood
+        x = small.solution.anchor[0]
+        value = small.log_likelihood
+        on_boundary = None
         surroundings = Surroundings(small)
 
         def under_null(batch: Likelihood) -> Array:
             return _highest(surroundings, batch)[1]
     else:
         held = Null(fit, null)
-        ([x], [value]), source, df, on_boundary = (
-            held.maximise(fit.likelihood),
-            fit.likelihood,
-            held.df,
-            held.on_boundary,
-        )
+        [x], [value] = held.maximise(fit.likelihood)
+        source = fit.likelihood
+        df = held.df
+        on_boundary = held.on_boundary
 
         def under_null(batch: Likelihood) -> Array:
             return held.maximise(batch, x)[1]
 
-    name, statistic = "Likelihood-ratio test", 2 * (fit.log_likelihood - value)
+    name = "Likelihood-ratio test"
+    statistic = 2 * (fit.log_likelihood - value)
     if statistic < -1e-3:
         raise ModelError(
             "The null fits better than the larger model. Either they are not nested, so use "
@@ -140,7 +137,8 @@ def _highest(surroundings: Surroundings, batch: Likelihood) -> tuple[Array, Arra
     found, fit = closed_form(batch), surroundings.fit
     if not (rest := np.flatnonzero(~found.stands)).size:
         return found.anchor, found.value
-    part, home = batch.take(rest), surroundings.home[np.zeros(len(rest), int)]
+    part = batch.take(rest)
+    home = surroundings.home[np.zeros(len(rest), int)]
     starts = part.starts()
     if starts is None:
         several = len(fit.rivals) or fit.likelihood.has_components or Labelling(fit).symmetries

@@ -33,10 +33,8 @@ class Null:
         self.on_boundary = bool(np.any((self.values == lower) | (self.values == upper)))
         self.surroundings = Surroundings(fit)
         self.restriction = Restriction(self.surroundings, self.fit.layout.labels)
-        position, home = (
-            self.restriction.position_of(self.values),
-            self.restriction.position(self.surroundings.home)[0],
-        )
+        position = self.restriction.position_of(self.values)
+        home = self.restriction.position(self.surroundings.home)[0]
         self.target = np.where(
             np.isinf(position),
             home + np.sign(position) * 18 * (1 + np.isfinite(self.values)),

@@ -64,7 +64,8 @@ class HypothesisTest(Printed):
         seen: float | None = None,
     ) -> "HypothesisTest":
         """`seen` stands for the statistic in the comparison, if the simulations were cruder."""
-        usable, seen = null[~np.isnan(null)], statistic if seen is None else seen
+        usable = null[~np.isnan(null)]
+        seen = statistic if seen is None else seen
         p_value = (1 + np.sum(usable >= seen - 1e-6 * (1 + min(abs(seen), 1e9)))) / (
             len(usable) + 1
         )

@@ -44,12 +44,11 @@ def calibrated_limits(
     if (draws + 1) * (least := tails[tails > 0].min()) < 1 - 1e-9:
         raise ModelError(f"`draws={draws}` is too few for this level. Use {20 / least:.0f} or so.")
     limits, cutoffs = np.full((2, *fit.values.shape, 2), np.nan)
-    is_pivot, overtaken = np.zeros(fit.values.shape, bool), np.zeros(len(limits), bool)
-    which, numbers, notes = (
-        np.flatnonzero(fit.solution.stands),
-        fit.layout.series.values.ravel(),
-        [],
-    )
+    is_pivot = np.zeros(fit.values.shape, bool)
+    overtaken = np.zeros(len(limits), bool)
+    which = np.flatnonzero(fit.solution.stands)
+    numbers = fit.layout.series.values.ravel()
+    notes = []
     surroundings = Surroundings(fit.take(which)) if which.size else None
     profiles = [Profile(surroundings, label) for label in fit.layout.labels if surroundings]
     for k, profile in enumerate(profiles):
@@ -118,7 +117,8 @@ class _Calibration:
         )
 
     def _is_lumpy(self, roots: Array, at_edge: Array) -> bool:
-        ordered, lump = np.sort(roots[np.abs(roots) > _TIE]), max(int(_LUMP * len(roots)), 4)
+        ordered = np.sort(roots[np.abs(roots) > _TIE])
+        lump = max(int(_LUMP * len(roots)), 4)
         return bool(at_edge.mean() > _LUMP or np.any(ordered[lump:] - ordered[:-lump] < _TIE))
 
     def inverted(self, profile: Profile) -> tuple[Array, Array]:

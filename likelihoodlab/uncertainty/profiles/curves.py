@@ -88,7 +88,8 @@ def profile_region(
     kept = [np.unique(positions, return_index=True)[1] for positions, _ in grids]
     first, second = (index.ravel() for index in np.meshgrid(*kept, indexing="ij"))
     target = np.stack([grids[0][0][first], grids[1][0][second]], axis=1)
-    restriction, series = Restriction(surroundings, labels), np.zeros(len(target), int)
+    restriction = Restriction(surroundings, labels)
+    series = np.zeros(len(target), int)
     starts = [grids[0][1][first], grids[1][1][second], surroundings.home[series]]
     heights = restriction.maximise(fit.likelihood, series, target, starts).value
     values = restriction.value_at(target).reshape(*map(len, kept), 2)
@@ -121,7 +122,8 @@ def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
     """Positions on both sides of the maximum, and a start for each."""
     series, home = np.zeros(2, int), one.surroundings.home
     ends = one.ends(series, SIDES, np.full(2, reach))
-    origin, scale = one.position(home)[0], one.restriction.scale(home, series[:1])[0, 0]
+    origin = one.position(home)[0]
+    scale = one.restriction.scale(home, series[:1])[0, 0]
     found = one.position(ends.x)
     width = np.max(np.abs(found - origin), where=ends.crossed, initial=scale)
     far = origin + SIDES * (min(6 * width, 6.0) if one.is_bounded else 6 * width)

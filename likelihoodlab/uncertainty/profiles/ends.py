@@ -36,10 +36,8 @@ class Profile:
         self.restriction = Restriction(surroundings, [label])
         self.fates = self.restriction.quantities.fates(self.fit.solution)[:, 0]
         self.estimate = self.fit.select([label]).values[:, 0]
-        own, direct = (
-            surroundings.space.part(self.restriction.coordinate),
-            self.restriction.direct[0],
-        )
+        own = surroundings.space.part(self.restriction.coordinate)
+        direct = self.restriction.direct[0]
         self.is_integer = bool(direct and own.integer[0])
         self.is_bounded = bool(direct and own.bounded[0])
         self.limits = self.restriction.quantities.limits[0]
@@ -93,7 +91,8 @@ class Profile:
 
     def _try_other_branch(self, series: Array, side: Array, cutoff: Array, ends: Ends) -> None:
         """A function such as a square also rises on the far side of its minimum."""
-        home, space = self.surroundings.home[series], self.surroundings.space
+        home = self.surroundings.home[series]
+        space = self.surroundings.space
         mirror = np.where(space.integer, home, home - 0.6 * (ends.x - home))
         fall = self.fit.solution.value[series] - self.fit.problem.take(series).values(mirror)[0]
         same_way = side * (self.value(mirror) - self.value(home)) > 0
@@ -118,27 +117,31 @@ class _Search:
     def __init__(
         self, profile: Profile, series: Array, side: Array, cutoff: Array, start: Array | None
     ) -> None:
-        self.profile, self.series, self.side, self.cutoff = profile, series, side, cutoff
+        self.profile = profile
+        self.series = series
+        self.side = side
+        self.cutoff = cutoff
         solution, count = profile.fit.solution, len(series)
         # The last point inside: its coordinates, target position and root deviance.
         self.x = (solution.anchor[series] if start is None else start).copy()
         home = profile.surroundings.home[series]
         fall = solution.value[series] - profile.fit.problem.take(series).values(self.x)[0]
-        self.inner, self.root = profile.position(self.x), np.sqrt(2 * np.maximum(fall, 0))
+        self.inner = profile.position(self.x)
+        self.root = np.sqrt(2 * np.maximum(fall, 0))
         # The first point outside, and the weight of each side in the next false position.
         self.outer, self.miss = np.full(count, np.nan), np.full((count, 2), np.nan)
         self.miss[:, 0] = cutoff - self.root
         self.last_rise, self.has_levelled = np.zeros(count), np.zeros(count, bool)
-        self.last_side, self.rechecked = np.full(count, -1), np.zeros(count, bool)
-        self.origin, self.slope = (
-            profile.position(home),
-            profile.slope(home if start is None else start, series),
-        )
+        self.last_side = np.full(count, -1)
+        self.rechecked = np.zeros(count, bool)
+        self.origin = profile.position(home)
+        self.slope = profile.slope(home if start is None else start, series)
         self.scale = profile.restriction.scale(home, series)[:, 0]
         # From the far end of a plateau, the first step goes straight to its near end.
         ashore = np.maximum(side * (self.origin - self.inner), 0.0) * (start is None)
         self.step = np.where(ashore > self.scale, ashore, self.miss[:, 0] * self.scale)
-        self.value, self.crossed = profile.value(self.x), np.zeros(count, bool)
+        self.value = profile.value(self.x)
+        self.crossed = np.zeros(count, bool)
         at_end = side * profile.position(solution.x[series]) == np.inf
         self.value[at_end] = profile.estimate[series][at_end]
         self.live = np.flatnonzero(~at_end & (self.miss[:, 0] > _TOLERANCE))
@@ -165,7 +168,8 @@ class _Search:
     def advance(self) -> None:
         i, profile = self.live, self.profile
         position = self._next_position(i)
-        move, bracketed = position - self.inner[i], ~np.isnan(self.outer[i])
+        move = position - self.inner[i]
+        bracketed = ~np.isnan(self.outer[i])
         starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
         x, root, noise = profile.at(self.series[i], position, starts)
         # A function cannot follow a target beyond its range, so go by where it came to rest.
@@ -173,8 +177,10 @@ class _Search:
         lags = np.isfinite(root) & (
             np.abs(rest - position) > 1e-2 * np.fmin(self.scale[i], np.abs(rest))
         )
-        position, miss = np.where(lags, rest, position), root - self.cutoff[i]
-        move, stuck = position - self.inner[i], lags & (np.abs(root - self.root[i]) < _TOLERANCE)
+        position = np.where(lags, rest, position)
+        miss = root - self.cutoff[i]
+        move = position - self.inner[i]
+        stuck = lags & (np.abs(root - self.root[i]) < _TOLERANCE)
         usable = noise < np.where(self.has_levelled[i] & (miss > 0), 1e-9, 1e-3)
         met = (np.abs(miss) < _TOLERANCE) & (not profile.is_integer)
         inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
@@ -192,7 +198,9 @@ class _Search:
         )
         self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
-        self.x[j], self.inner[j], self.root[j] = x[inside], position[inside], root[inside]
+        self.x[j] = x[inside]
+        self.inner[j] = position[inside]
+        self.root[j] = root[inside]
         self.value[j] = profile.value(x[inside]) if j.size else 0
         longest = 3 * np.maximum(np.abs(self.inner[j] - self.origin[j]), self.scale[j])
         longest = np.minimum(longest, _LONGEST_BOUNDED_STEP if profile.is_bounded else np.inf)
@@ -205,7 +213,8 @@ class _Search:
             self.miss[i[moved & (self.last_side[i] == side)], 1 - side] /= 2
             self.last_side[i[moved]] = side
 
-        self.value[i[np.isnan(root)]], self.crossed[i[met]] = np.nan, True
+        self.value[i[np.isnan(root)]] = np.nan
+        self.crossed[i[met]] = True
         endless = lost | inside & ~met & ~bracketed & (stuck | self._is_far(i))
         self._run_off(i[endless])
         self.live = i[~(met | endless | np.isnan(root) | self._has_closed(i))]
@@ -234,11 +243,9 @@ class _Search:
         closed, is_drop = width <= least, np.isfinite(self.miss[i, 1])
         # A refit from afar may have missed its maximum, so an apparent jump is tried from nearby.
         again = closed & is_drop & ~self.rechecked[i]
-        self.step[i[again]], self.outer[i[again]], self.rechecked[i[again]] = (
-            width[again],
-            np.nan,
-            True,
-        )
+        self.step[i[again]] = width[again]
+        self.outer[i[again]] = np.nan
+        self.rechecked[i[again]] = True
         self.rechecked[i[~closed & np.isnan(self.outer[i])]] = False
         self.crossed[i[closed & is_drop]] = True
         return closed & ~again

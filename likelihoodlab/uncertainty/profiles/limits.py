@@ -20,7 +20,8 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Figures
     limits = np.full((*fit.values.shape, 2), np.nan)
     overtaken, notes = np.zeros(len(limits), bool), []
     if (which := np.flatnonzero(fit.solution.stands)).size:
-        surroundings, cutoffs = Surroundings(fit.take(which)), norm.isf(tails)
+        surroundings = Surroundings(fit.take(which))
+        cutoffs = norm.isf(tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
                 profile = Profile(surroundings, label)
@@ -85,7 +86,8 @@ def explain_gaps(fit: Fit, limits: Array, overtaken: Array) -> list[str]:
     worst = np.broadcast_to(fit.solution.fate.max(axis=1, keepdims=True), limits.shape[:2])
     notes = reasons(fit.layout, worst, worst >= Fate.COLLAPSED, "interval", {})
     gaps = np.isnan(limits).any(axis=2) & fit.solution.stands[:, None]
-    risen, unbounded = gaps & overtaken[:, None], fit.solution.spike.any(axis=1, keepdims=True)
+    risen = gaps & overtaken[:, None]
+    unbounded = fit.solution.spike.any(axis=1, keepdims=True)
     limits[np.any(risen & ~unbounded, axis=1)] = np.nan
     causes = {
         "an end is NaN, because the profile could not be followed. Use a bootstrap.": gaps & ~risen,

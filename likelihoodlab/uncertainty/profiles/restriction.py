@@ -69,7 +69,8 @@ class Restriction:
     """
 
     def __init__(self, surroundings: Surroundings, labels: Sequence[str]) -> None:
-        self.surroundings, self.space = surroundings, surroundings.space
+        self.surroundings = surroundings
+        self.space = surroundings.space
         self.quantities = surroundings.fit.quantities.select(labels)
         self.coordinate = self.quantities.coordinate
         self.direct = self.coordinate >= 0
@@ -119,7 +120,8 @@ class Restriction:
         if self.direct.all() and set(names) <= likelihood.parameters.blocks.keys():
             known = likelihood.shortcut(dict(zip(names, self.value_at(target).T, strict=True)))
             if known is not None and (done := np.flatnonzero(known.stands)).size:
-                tops.x[done], rest = known.anchor[done], np.flatnonzero(~known.stands)
+                tops.x[done] = known.anchor[done]
+                rest = np.flatnonzero(~known.stands)
                 heights = likelihood.problem.take(done).values(tops.x[done])
                 tops.value[done], tops.noise[done] = heights
         if rest.size:

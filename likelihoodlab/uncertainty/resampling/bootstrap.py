@@ -144,7 +144,9 @@ class Bootstrap(Printed):
 
     def withheld(self, figure: str, *, holds_at_wall: bool = True) -> tuple[Array, list[str]]:
         """The entries for which theory does not support a figure, and why."""
-        fit, withheld, notes = self.source, np.zeros(self.values.shape[1:], bool), []
+        fit = self.source
+        withheld = np.zeros(self.values.shape[1:], bool)
+        notes = []
         if isinstance(fit, Fit):
             worst = fit.solution.fate.max(axis=1, keepdims=True)
             fates = np.where(worst >= Fate.COLLAPSED, worst, fit.fates)
@@ -233,7 +235,8 @@ def bootstrap(
     >>> round(float(ll.standard_error(boot)["mu"]), 1)
     0.2
     """
-    seed, executor = resolve_seed(random_seed), check_executor(executor)
+    seed = resolve_seed(random_seed)
+    executor = check_executor(executor)
     if isinstance(result, Lazy):
         if executor is not None:
             raise ModelError("A lazy result runs on Dask's scheduler. Leave `executor` out.")
@@ -297,7 +300,8 @@ def run_plan(
     count, size = result.values.shape
     size += 3 * result.n_parameters if isinstance(result, Fit) else size
     check_memory(f"A bootstrap of {plan.draws:,} draws", plan.draws * count * (16.0 * size + 60))
-    refits, job = Refits.blank(result, (plan.draws, count)), _Job(result, plan)
+    refits = Refits.blank(result, (plan.draws, count))
+    job = _Job(result, plan)
     tasks = [(i, chunk) for i in usable_series(result) for chunk in job.resampler(i).chunks]
     outcomes = run_all(
         job, tasks, description="Bootstrap", progressbar=progressbar, executor=executor

@@ -89,7 +89,9 @@ class Jackknife(Printed):
     def _moments(self) -> tuple[Array, Array, Array, Array]:
         """For each unit its count, its stratum's size and its influence. Then the bias."""
         counts = self.units.multiples[self._left_out["left_out"]][:, None]
-        sizes, influence, bias = np.zeros(counts.shape), np.zeros(self.values.shape), 0.0
+        sizes = np.zeros(counts.shape)
+        influence = np.zeros(self.values.shape)
+        bias = 0.0
         ends = np.cumsum([0, *map(len, self.units.strata)])
         for part in map(slice, ends[:-1], ends[1:]):
             sizes[part] = size = counts[part].sum()
@@ -166,7 +168,8 @@ def jackknife(
 
 
 def leave_each_out(refitter: Refitter, units: Units, progressbar: bool = False) -> Jackknife:
-    result, left_out = refitter.result, np.concatenate(units.strata)
+    result = refitter.result
+    left_out = np.concatenate(units.strata)
     size = max(1, ENTRIES_AT_ONCE // len(units.counts))
 
     def work(first: int) -> Refits:
@@ -178,7 +181,8 @@ def leave_each_out(refitter: Refitter, units: Units, progressbar: bool = False) 
             refitter.reweighted(weights) if isinstance(result, Fit) else repeated(weights)
         )
 
-    refits, firsts = Refits.blank(result, left_out.shape), range(0, len(left_out), size)
+    refits = Refits.blank(result, left_out.shape)
+    firsts = range(0, len(left_out), size)
     outcomes = run_all(work, firsts, description="Jackknife", progressbar=progressbar)
     for first, part in zip(firsts, outcomes, strict=True):
         refits.put(slice(first, first + size), part)

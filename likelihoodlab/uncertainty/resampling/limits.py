@@ -55,7 +55,8 @@ def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Figur
     check_choice("method", method, METHODS)
     withheld, notes = boot.withheld(f"{method} interval", holds_at_wall=method == "basic")
     levels = np.array([tails[0], 1 - tails[1]])
-    rule, draws = _RULES[method](boot, levels), np.arange(boot.plan.draws)
+    rule = _RULES[method](boot, levels)
+    draws = np.arange(boot.plan.draws)
     with silence():
         limits, mc_error = rule(draws), None
         if not boot.layout.series.ndim:
@@ -152,10 +153,8 @@ def _acceleration(resampler: Resampler) -> Array:
     result = resampler.result
     if isinstance(result, Fit) and not resampler.plan.resamples_rows:
         # A sixth of the skewness of the score in the least favourable direction (Efron 1987).
-        x, (root, _) = (
-            result.solution.anchor,
-            covariance_factor(result, default_information(result)),
-        )
+        x = result.solution.anchor
+        root, _ = covariance_factor(result, default_information(result))
         direction = (
             gradients(result.quantities, x, np.linalg.norm(root, axis=2))[0] @ root[0] @ root[0].T
         )
@@ -170,8 +169,11 @@ def _acceleration(resampler: Resampler) -> Array:
 
 
 def _in_random_groups(units: Units) -> Units:
-    rng, total = np.random.default_rng(0), sum(map(len, units.strata))
-    group, strata, first = np.zeros(len(units.multiples), int), [], 0
+    rng = np.random.default_rng(0)
+    total = sum(map(len, units.strata))
+    group = np.zeros(len(units.multiples), int)
+    strata = []
+    first = 0
     for members in units.strata:
         count = min(len(members), max(2, _MOST_LEFT_OUT * len(members) // (2 * total)))
         group[members] = first + rng.permutation(len(members)) % count

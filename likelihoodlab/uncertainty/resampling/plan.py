@@ -62,7 +62,9 @@ class Resampler:
 
     @cached_property
     def scheme(self) -> Units | Blocks:
-        plan, counts, groups = self.plan, row_weights(self.result)[0], row_groups(self.result)
+        plan = self.plan
+        counts = row_weights(self.result)[0]
+        groups = row_groups(self.result)
         if plan.method == "block":
             return Blocks(counts, groups, plan.block_length or choose_block_length(self.result))
         return Units.of(counts, groups, plan.clusters, plan.strata)

@@ -43,7 +43,8 @@ class Units:
         rows = np.flatnonzero(counts)
         strata = np.zeros(len(counts), int) if strata is None else strata
         if clusters is None:
-            units, stratum = rows, (groups * (strata.max() + 1) + strata)[rows]
+            units = rows
+            stratum = (groups * (strata.max() + 1) + strata)[rows]
         else:
             units, stratum = np.unique(np.stack([clusters[rows], strata[rows]]), axis=1)
             if len(np.unique(units)) < len(units):
