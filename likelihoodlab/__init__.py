@@ -4,9 +4,10 @@ from importlib.metadata import version
 
 from likelihoodlab import estimators
 from likelihoodlab.errors import DataError, FitWarning, ModelError
-from likelihoodlab.estimation.estimate import Estimate, estimate
+from likelihoodlab.estimation.estimate import estimate
+from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit import fit
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimators.ecdf import EmpiricalCDF, ecdf
 from likelihoodlab.models.bounded import Beta, Uniform, VonMises
 from likelihoodlab.models.discrete import Bernoulli, Binomial, NegativeBinomial, Poisson
@@ -29,18 +30,17 @@ from likelihoodlab.studies.monte_carlo import monte_carlo
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.derive import derive
 from likelihoodlab.uncertainty.evaluation import information, log_likelihood, score
-from likelihoodlab.uncertainty.hypotheses.goodness import (
-    goodness_of_fit,
-    information_matrix_test,
-    residuals,
-)
+from likelihoodlab.uncertainty.hypotheses.goodness import goodness_of_fit
+from likelihoodlab.uncertainty.hypotheses.information_matrix import information_matrix_test
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import lr_test
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.quadratic import score_test, wald_test
 from likelihoodlab.uncertainty.intervals import interval
 from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap, bootstrap
+from likelihoodlab.uncertainty.resampling.bootstrap import bootstrap
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
+from likelihoodlab.uncertainty.residuals import residuals
 from likelihoodlab.uncertainty.standard_errors import covariance, standard_error
 
 __version__ = version("likelihoodlab")

@@ -3,8 +3,8 @@
 from typing import Any
 
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
-from likelihoodlab.estimation.result import Fit
 
 
 def require(result: Any, kinds: Any, action: str) -> None:

@@ -9,10 +9,10 @@ import xarray as xr
 
 from likelihoodlab.arguments import Seed, check_choice, check_names, resolve_seed
 from likelihoodlab.errors import DataError, ModelError, warn
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.inputs import split_series
 from likelihoodlab.likelihood.compiled import Compiled
 from likelihoodlab.likelihood.latent import refuse_latent_variables
@@ -20,7 +20,8 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.reading import read_model
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.likelihood import likelihood_of
-from likelihoodlab.models.observations import Intervals, read_observations
+from likelihoodlab.models.observations import Intervals
+from likelihoodlab.models.reading import read_observations
 from likelihoodlab.running import check_memory
 from likelihoodlab.solvers.solution import Fate
 

@@ -3,7 +3,8 @@
 from likelihoodlab.estimators.base import Estimator
 from likelihoodlab.estimators.custom import Function, PlugIn
 from likelihoodlab.estimators.directions import CircularMedian, SphericalMedian
-from likelihoodlab.estimators.moments import Mean, Moments, Variance, WeightedMean
+from likelihoodlab.estimators.means import Mean, Variance, WeightedMean
+from likelihoodlab.estimators.moments import Moments
 from likelihoodlab.estimators.order import IQR, MAD, Median, Quantile, TrimmedMean, TrimmedVariance
 
 __all__ = [

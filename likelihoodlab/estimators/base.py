@@ -19,6 +19,10 @@ def even_sample(model: Family, size: int) -> Array:
     return np.random.default_rng(0).permutation(model.quantile((np.arange(size) + 0.5) / size))
 
 
+def within_half_a_turn(angle: Any, centre: Any, turn: Any) -> Any:
+    return angle - turn * np.round((angle - centre) / turn)
+
+
 @dataclass_transform(eq_default=False, frozen_default=True)
 class Estimator:
     """The base of all estimators. `compute` maps samples over (sample, row) to named answers.

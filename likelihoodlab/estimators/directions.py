@@ -7,8 +7,7 @@ import numpy as np
 
 from likelihoodlab.arguments import check_choice, check_probability
 from likelihoodlab.errors import DataError
-from likelihoodlab.estimators.base import Answers, Estimator
-from likelihoodlab.estimators.moments import within_half_a_turn
+from likelihoodlab.estimators.base import Answers, Estimator, within_half_a_turn
 from likelihoodlab.inputs import refuse
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Status

@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
-from likelihoodlab.estimators.moments import deviation
+from likelihoodlab.estimators.means import deviation
 from likelihoodlab.models.family import Family
 from likelihoodlab.solvers.problem import Array
 

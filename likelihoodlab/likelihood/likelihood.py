@@ -226,8 +226,9 @@ class Likelihood:
         """The CDF of each observed entry at `y`, for a batch of points."""
         observed = self.reading.observed
         values = list(self.parameters.values(x).values())
-        if missing := [one.name for one in observed if one.log_cdf is None] or not observed:
-            culprit = "this likelihood" if missing is True else repr(missing[0])
+        missing = [one.name for one in observed if one.log_cdf is None]
+        if missing or not observed:
+            culprit = repr(missing[0]) if missing else "this likelihood"
             raise ModelError(f"PyMC has no CDF for {culprit}. Give a `CustomDist` a `logcdf`.")
         data = list(self.data)
         moved = self._with_entries(y)

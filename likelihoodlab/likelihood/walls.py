@@ -42,9 +42,8 @@ class CompiledWalls:
         shapes = [np.shape(value) for value in self._interpreter(*reading.example.values())]
         sizes = [int(np.prod(shape)) for shape in shapes]
         self.is_edge = np.repeat([edge for _, _, edge in found], sizes).astype(bool)
-        self.moves_with_data = np.repeat([graph in of_data for graph, _, _ in found], sizes).astype(
-            bool
-        )
+        holds_data = np.array([graph in of_data for graph, _, _ in found], bool)
+        self.moves_with_data = np.repeat(holds_data, sizes)
         self.row = np.concatenate(
             [np.zeros(0, int)]
             + [

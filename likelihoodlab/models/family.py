@@ -13,8 +13,8 @@ import xarray as xr
 from likelihoodlab.arguments import Seed, check_count, resolve_seed
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.building import build_model
-from likelihoodlab.models.observations import read_observations
 from likelihoodlab.models.ranges import REAL, Range
+from likelihoodlab.models.reading import read_observations
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate

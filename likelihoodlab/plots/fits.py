@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from likelihoodlab.arguments import Seed, check_count, check_probability, resolve_seed
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.uncertainty.fitted import Fitted
 
@@ -105,9 +105,8 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
             edges = np.unique(np.concatenate([fitted.lower, fitted.upper]))
             edges = edges[np.isfinite(edges)][:: 1 + len(edges) // 40]
         # A mass at an upper bound belongs to the bin below it.
-        heights = np.histogram(np.nextafter(values, -np.inf), edges, weights=mass)[0] / np.diff(
-            edges
-        )
+        shares = np.histogram(np.nextafter(values, -np.inf), edges, weights=mass)[0]
+        heights = shares / np.diff(edges)
         label = "data, adjusted for censoring" if fitted.is_censored.any() else "data"
         ax.stairs(heights, edges, fill=True, color=style.colour(0), alpha=0.45, label=label)
         cuts = np.linspace(*style.span([*edges, *values], 0.05), 400)

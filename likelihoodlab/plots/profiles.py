@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
-from likelihoodlab.report.tree import comparison_for, read_group
+from likelihoodlab.report.saved import comparison_for, read_group
 from likelihoodlab.uncertainty.delta import asymptotic_spread
 from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 
 
 def plot_profile(

@@ -9,7 +9,7 @@ import xarray as xr
 from likelihoodlab.arguments import check_count, check_names
 from likelihoodlab.errors import ModelError
 from likelihoodlab.plots import style
-from likelihoodlab.report.tree import read_study
+from likelihoodlab.report.saved import read_study
 from likelihoodlab.studies.study import Study
 
 

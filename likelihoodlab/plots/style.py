@@ -51,9 +51,8 @@ def panels(ax: Any, count: int, *, columns: int = 3, size: tuple[float, float] =
     rows = -(-count // columns)
     columns = -(-count // rows)
     figure_size = max(size[0] * columns, 5.0), size[1] * rows
-    axes = plt.subplots(rows, columns, figsize=figure_size, layout="constrained", squeeze=False)[
-        1
-    ].ravel()
+    _, grid = plt.subplots(rows, columns, figsize=figure_size, layout="constrained", squeeze=False)
+    axes = grid.ravel()
     for spare in axes[count:]:
         spare.remove()
     # A style made for large single panels has type too large for these.

@@ -12,8 +12,8 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.plots import style
-from likelihoodlab.report.tree import comparison_for, read_group
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
+from likelihoodlab.report.saved import comparison_for, read_group
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 
 
 def plot_uncertainty(

@@ -9,9 +9,9 @@ import xarray as xr
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import count_statuses
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.solution import Status
 from likelihoodlab.uncertainty.agreement import Column, disagreements
 from likelihoodlab.uncertainty.figures import Figures
@@ -22,9 +22,9 @@ from likelihoodlab.uncertainty.intervals import (
     requests_for,
     tail_areas,
 )
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 from likelihoodlab.uncertainty.resampling.dependence import serial_correlation
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.rows import Point
 from likelihoodlab.uncertainty.standard_errors import Result, errors_of
 

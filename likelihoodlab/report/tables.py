@@ -10,10 +10,10 @@ import xarray as xr
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.printing import Noted
-from likelihoodlab.estimation.result import Fit
-from likelihoodlab.report.tree import comparison_for, read_study
+from likelihoodlab.report.saved import comparison_for, read_study
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.same_data import require_same_data

@@ -101,10 +101,7 @@ def differences(function: Function, x: Array, steps: Array) -> tuple[Array, Arra
     even = ahead + behind
     slope[:, moving] = (ahead - behind) / (2 * h)
     bend[:, moving, moving] = even / h / h
-    twist = (
-        (up + down - even[:, pairs[0]] - even[:, pairs[1]]) / 2 / h[:, pairs[0]] / h[:, pairs[1]]
-    )
-    bend[:, moving[pairs[0]], moving[pairs[1]]] = bend[:, moving[pairs[1]], moving[pairs[0]]] = (
-        twist
-    )
+    i, j = pairs
+    twist = (up + down - even[:, i] - even[:, j]) / 2 / h[:, i] / h[:, j]
+    bend[:, moving[i], moving[j]] = bend[:, moving[j], moving[i]] = twist
     return values[:, 0], slope, bend

@@ -8,7 +8,7 @@ from likelihoodlab.solvers.contact import find_contact, yardstick
 from likelihoodlab.solvers.corners import TOUCHING
 from likelihoodlab.solvers.curvature import finite, whiten
 from likelihoodlab.solvers.degenerate import find_drift, loose_coordinates, probe_profiles
-from likelihoodlab.solvers.intervals import probe_lines
+from likelihoodlab.solvers.lines import probe_lines
 from likelihoodlab.solvers.newton import Ascent
 from likelihoodlab.solvers.problem import Array, Problem, assign, subset
 from likelihoodlab.solvers.regular import is_regular

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate

@@ -11,13 +11,13 @@ from likelihoodlab.arguments import check_count
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit import pymc_likelihood, pymc_model
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import coordinates_of
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.estimation.symmetry import least_costly, on_coordinates
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.likelihood import FamilyLikelihood, likelihood_of
-from likelihoodlab.models.observations import read_observations
+from likelihoodlab.models.reading import read_observations
 from likelihoodlab.solvers.solution import Solution
 
 

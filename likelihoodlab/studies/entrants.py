@@ -10,14 +10,14 @@ import xarray as xr
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate import as_estimator, estimate_each
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import maximise_each
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.estimators.base import Estimator, even_sample
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.likelihood import likelihood_of
-from likelihoodlab.models.observations import read_observations
+from likelihoodlab.models.reading import read_observations
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.studies.bounds import variance_bounds, why_not_regular
 from likelihoodlab.studies.designs import Design
@@ -96,7 +96,7 @@ class Entrant:
             return self.design.at_truth
         if truth is None or not isinstance(model, Family) or model.kind != truth.kind:
             return None
-        right = all(np.allclose(value, truth.given[name]) for name, value in model.given.items())
+        right = all(np.allclose(v, truth.given[k], 1e-9, atol=0) for k, v in model.given.items())
         return self.design.with_model(model) if right else None
 
     @cached_property
@@ -107,50 +107,57 @@ class Entrant:
 
     @np.errstate(all="ignore")
     def aim(self, example: Point) -> Aim:
-        design = self.design
-        unknown = np.full(example.layout.size, np.nan)
-        if (own := self._own_truth) is not None:
-            bound = unknown if why_not_regular(own) else variance_bounds(own)[0]
-            slopes = None
-            if design.distribution is not None and own.likelihood.rows_are_alike:
-                blocks = design.at_truth.likelihood.parameters.blocks
-                labels = design.at_truth.quantities.select(blocks)
-                x = design.at_truth.solution.anchor
-                every = dict(zip(labels.layout.labels, gradients(labels, x, 0 * x)[0], strict=True))
-                slopes = np.array([every.get(label, np.nan * x[0]) for label in own.layout.labels])
-            return Aim(own.values[0], bound, slopes)
-        if design.distribution is None:
+        if self._own_truth is not None:
+            return self._aim_of_true_model(self._own_truth)
+        if self.design.distribution is None:
+            unknown = np.full(example.layout.size, np.nan)
             return Aim(unknown, unknown)
-        if not design.at_truth.likelihood.rows_are_alike:
-            # Rows with their own scales still share a centre, which a location estimator finds.
-            first = {k: np.ravel(v)[0] for k, v in design.distribution.given.items()}
-            centre = self._population(design.distribution.at(**first), example)
-            same = np.isclose(centre, design.at_truth.values[0, 0])
-            regular = design.at_truth.layout.size == 1 and not why_not_regular(design.at_truth)
-            bound = variance_bounds(design.at_truth)[0, 0] if regular else np.nan
-            return Aim(np.where(same, centre, np.nan), np.where(same, bound, np.nan))
-        value = self._population(design.distribution, example)
-        truth = design.at_truth
-        if why_not_regular(truth):
-            return Aim(value, unknown)
-        root, x = covariance_factor(truth, "expected")[0][0], truth.solution.anchor[0]
-        steps = 1e-3 * np.minimum(
-            np.linalg.norm(root, axis=1) * np.sqrt(design.n),
-            np.where(truth.problem.space.bounded, 1, np.inf),
+        if not self.design.at_truth.likelihood.rows_are_alike:
+            return self._aim_at_shared_centre(self.design.distribution, example)
+        return self._aim_at_population(self.design.distribution, example)
+
+    def _aim_of_true_model(self, own: Fit) -> Aim:
+        bound = (
+            np.full(own.layout.size, np.nan) if why_not_regular(own) else variance_bounds(own)[0]
         )
-        moved = [
-            [
-                self._population(
-                    design.distribution.at(**truth.likelihood.parameters.values(x + side * move)),
-                    example,
-                )
-                for move in np.diag(steps)
-            ]
-            for side in (-1, 1)
-        ]
-        slopes = ((np.array(moved[1]) - moved[0]) / (2 * steps[:, None])).T
-        # A quantile of counts moves in jumps, and has no bound.
+        if self.design.distribution is None or not own.likelihood.rows_are_alike:
+            return Aim(own.values[0], bound)
+        truth = self.design.at_truth
+        parameters = truth.quantities.select(truth.likelihood.parameters.blocks)
+        x = truth.solution.anchor
+        known = dict(zip(parameters.layout.labels, gradients(parameters, x, 0 * x)[0], strict=True))
+        slopes = np.array([known.get(label, np.nan * x[0]) for label in own.layout.labels])
+        return Aim(own.values[0], bound, slopes)
+
+    def _aim_at_shared_centre(self, distribution: Family, example: Point) -> Aim:
+        """Rows with their own scales still share a centre, which a location estimator finds."""
+        truth = self.design.at_truth
+        first = distribution.at(**{k: np.ravel(v)[0] for k, v in distribution.given.items()})
+        centre = self._population(first, example)
+        width = first.quantile(0.75) - first.quantile(0.25)
+        same = np.abs(centre - truth.values[0, 0]) < 1e-5 * width
+        regular = truth.layout.size == 1 and not why_not_regular(truth)
+        bound = variance_bounds(truth)[0, 0] if regular else np.nan
+        return Aim(np.where(same, centre, np.nan), np.where(same, bound, np.nan))
+
+    def _aim_at_population(self, distribution: Family, example: Point) -> Aim:
+        """What the estimator gives for the whole distribution, as a function of its parameters."""
+        truth = self.design.at_truth
+        value = self._population(distribution, example)
+        if why_not_regular(truth):
+            return Aim(value, np.full(len(value), np.nan))
+
+        def at(x: Array) -> Array:
+            values = truth.likelihood.parameters.values(x)
+            return self._population(distribution.at(**values), example)
+
+        x = truth.solution.anchor[0]
+        root = covariance_factor(truth, "expected")[0][0]
+        of_one_row = np.linalg.norm(root, axis=1) * np.sqrt(self.design.n)
+        steps = 1e-3 * np.minimum(of_one_row, np.where(truth.problem.space.bounded, 1, np.inf))
+        slopes = np.array([at(x + move) - at(x - move) for move in np.diag(steps)]).T / (2 * steps)
         bound = np.sum((slopes @ root) ** 2, axis=1)
+        # A quantile of counts moves in jumps, and has no bound.
         return Aim(value, np.where(bound > 0, bound, np.nan), slopes)
 
     def _population(self, distribution: Family, example: Point) -> Array:

@@ -77,11 +77,9 @@ def _known_index(entrant: Entrant) -> float | None:
     """The estimator's tail index, where it follows from that of the data."""
     degree = getattr(entrant.method, "degree", None)
     truth = entrant.design.distribution
-    return (
-        None
-        if degree is None or truth is None or truth.tail_index is None
-        else np.min(truth.tail_index) / degree
-    )
+    if degree is None or truth is None or truth.tail_index is None:
+        return None
+    return np.min(truth.tail_index) / degree
 
 
 def _same_target(

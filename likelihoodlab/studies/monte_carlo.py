@@ -8,7 +8,7 @@ import xarray as xr
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, check_names, resolve_seed
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.family import Family
 from likelihoodlab.running import SentOnce, check_executor, check_memory, run_all
 from likelihoodlab.solvers.problem import Array

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.uncertainty.figures import Figures
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.rows import Point, row_weights
 from likelihoodlab.uncertainty.standard_errors import Result
 

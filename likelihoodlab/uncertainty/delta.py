@@ -6,8 +6,8 @@ import numpy as np
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.uncertainty.figures import Figures, named, reasons

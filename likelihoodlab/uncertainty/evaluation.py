@@ -11,8 +11,8 @@ import xarray as xr
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import coordinates_of
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate

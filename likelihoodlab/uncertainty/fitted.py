@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.models.roots import invert
 from likelihoodlab.solvers.problem import Array
-from likelihoodlab.uncertainty.hypotheses.goodness import refitted, uniform_residuals
+from likelihoodlab.uncertainty.hypotheses.simulation import refitted
+from likelihoodlab.uncertainty.residuals import uniform_residuals
 
 _MOST_POINTS = 400
 
@@ -100,10 +101,8 @@ class Fitted:
         for _ in range(2000):
             below = np.append(0, np.cumsum(mass))
             share = self.counts / (below[last] - below[first]) / self.counts.sum()
-            mass = (
-                mass
-                * np.cumsum(np.bincount(first, share, size) - np.bincount(last, share, size))[:-1]
-            )
+            changes = np.bincount(first, share, size) - np.bincount(last, share, size)
+            mass = mass * np.cumsum(changes)[:-1]
         return points, mass
 
     @np.errstate(all="ignore")

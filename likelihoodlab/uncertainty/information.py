@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.contact import find_contact, yardstick
 from likelihoodlab.solvers.corners import TOUCHING

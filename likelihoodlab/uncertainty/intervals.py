@@ -10,9 +10,9 @@ from scipy import stats
 from likelihoodlab.arguments import Seed, check_choice, check_count, check_probability, resolve_seed
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.solvers.space import Space
@@ -20,10 +20,10 @@ from likelihoodlab.uncertainty.figures import Figures, named
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.limits import SIDES, profile_limits
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.limits import METHODS as OF_BOOTSTRAPS
 from likelihoodlab.uncertainty.resampling.limits import bootstrap_limits
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES, Result, errors_of
 
 OF_FITS = ("wald", "profile", "calibrated", "exact")

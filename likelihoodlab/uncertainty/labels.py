@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.symmetry import Map, find_symmetries, least_costly, relabelled
 from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.problem import Array, Problem

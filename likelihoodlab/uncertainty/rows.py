@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab.errors import DataError, ModelError
-from likelihoodlab.estimation.estimate import Estimate
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.inputs import as_labels
 from likelihoodlab.solvers.problem import Array
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from likelihoodlab.errors import DataError
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.problem import Array
 
 

@@ -10,13 +10,13 @@ import xarray as xr
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.uncertainty.delta import asymptotic_spread
 from likelihoodlab.uncertainty.figures import Figures, named
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.textbook import textbook_errors
 
 Result = Fit | Estimate | Bootstrap | Jackknife

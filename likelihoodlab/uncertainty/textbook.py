@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from likelihoodlab.estimation.estimate import Estimate, samples_by_length
+from likelihoodlab.estimation.estimate import samples_by_length
+from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.solvers.problem import Array
 
 

@@ -1,24 +1,19 @@
-"""Whether a model fits: residuals, goodness-of-fit tests and the information-matrix test."""
+"""`goodness_of_fit`: whether the data could have come from the fitted model."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import xarray as xr
-from scipy.special import ndtri
 
-from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
+from likelihoodlab.arguments import Seed, check_choice
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest, simulate_statistic
-from likelihoodlab.uncertainty.resampling.refits import Refitter
-from likelihoodlab.uncertainty.resampling.schemes import repeated
-from likelihoodlab.uncertainty.rows import require_separate_rows
+from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.simulation import simulated_test
+from likelihoodlab.uncertainty.residuals import uniform_residuals
 
 _NAMES = {
     "ad": "Anderson-Darling test",
@@ -28,44 +23,6 @@ _NAMES = {
 }
 _LEAST_EXPECTED = 5
 _MOST_BINS = 40
-
-
-@np.errstate(all="ignore")
-def uniform_residuals(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
-    """The CDF at each observation, over (data set, observation), with a table expanded.
-
-    A count or a censored value stands for an interval, and gets a random place within it.
-    """
-    index = repeated(batch.entry_weights)
-    low, high = (np.take_along_axis(batch.cdf(x, end), index, axis=1) for end in batch.brackets())
-    return np.clip(low + (high - low) * rng.random(low.shape), 1e-300, 1 - 1e-16)
-
-
-def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
-    """Randomised quantile residuals (Dunn and Smyth 1996), standard normal if the model is right.
-
-    They need a CDF. Only counts and censored values use the random numbers. A frequency table gets
-    one residual for each observation.
-
-    Examples
-    --------
-    >>> import likelihoodlab as ll
-    >>> fit = ll.fit(ll.Normal(), [4.0, 6.0])
-    >>> ll.residuals(fit)["y"].values.round(6).tolist()
-    [-1.0, 1.0]
-    """
-    require_maximum(fit, "`residuals`")
-    likelihood = fit.likelihood
-    rng = np.random.default_rng(resolve_seed(random_seed))
-    values = ndtri(uniform_residuals(likelihood, fit.solution.anchor, rng))
-    if likelihood.entry_weights.max() > 1:
-        return fit.layout.labelling({"y": values}, {})
-    arrays, first = {}, 0
-    for name in [one.name for one in likelihood.reading.observed] or ["y"]:
-        arrays[name] = likelihood.observations()[name].astype(float)
-        seen = ~np.isnan(arrays[name])
-        arrays[name][seen] = values[0, first : (first := first + seen.sum())]
-    return fit.layout.labelling(arrays, likelihood.reading.dims)
 
 
 def goodness_of_fit(
@@ -110,7 +67,7 @@ def goodness_of_fit(
         if not binned:
             raise ModelError('`statistic="chi2"` is for counts and binned data. Use "ad".')
         measure = partial(_pearson, _bins(fit, edges[np.isfinite(edges)]))
-    return _simulated(fit, _NAMES[statistic], measure, draws, random_seed, progressbar)
+    return simulated_test(fit, _NAMES[statistic], measure, draws, random_seed, progressbar)
 
 
 def _from_residuals(statistic: str, batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
@@ -161,71 +118,3 @@ def _pearson(edges: Array, batch: Likelihood, x: Array, _: np.random.Generator) 
         for c in (seen, _expected_below(batch, x, edges))
     )
     return np.sum(np.where(counts == expected, 0, (counts - expected) ** 2 / expected), axis=1)
-
-
-def information_matrix_test(
-    fit: Fit, *, draws: int = 999, random_seed: Seed = 0, progressbar: bool = True
-) -> HypothesisTest:
-    """White's (1982) test that the curvature A equals the squared scores B, as in a right model.
-
-    The statistic is n times the squared distance of A⁻¹B from the identity. Its large-sample
-    distribution is far off, so the p-value comes from a parametric bootstrap. A small one means
-    that Fisher errors should give way to the sandwich or a bootstrap.
-
-    Examples
-    --------
-    >>> import likelihoodlab as ll
-    >>> fit = ll.fit(ll.Poisson(), [0, 0, 0, 1, 14, 22, 0, 9])
-    >>> ll.information_matrix_test(fit).p_value < 0.01
-    True
-    """
-    require_maximum(fit, "`information_matrix_test`")
-    require_separate_rows(fit, "`information_matrix_test`")
-    if fit.solution.fate.any():
-        raise ModelError(f"The information-matrix test needs a smooth maximum. {fit.message}")
-
-    def distance(batch: Likelihood, x: Array, _: np.random.Generator) -> Array:
-        outer = batch.problem.local(x, whiten(batch.problem, x).root).outer
-        return batch.n_obs * np.sum((outer - np.eye(x.shape[1])) ** 2, axis=(1, 2))
-
-    name = "Information-matrix test"
-    return _simulated(fit, name, distance, draws, random_seed, progressbar, worst=Fate.REGULAR)
-
-
-@np.errstate(all="ignore")
-def _simulated(
-    fit: Fit,
-    name: str,
-    measure: Callable[..., Array],
-    draws: int,
-    random_seed: Seed,
-    progressbar: bool,
-    worst: Fate = Fate.RUNAWAY,
-) -> HypothesisTest:
-    check_count("draws", draws, 19)
-    seed = resolve_seed(random_seed)
-    [seen] = measure(fit.likelihood, fit.solution.anchor, np.random.default_rng(seed))
-    null = refitted(fit, measure, draws, seed, progressbar, worst)
-    return HypothesisTest.simulated(name, seen, null)
-
-
-def refitted(
-    fit: Fit,
-    measure: Callable[..., Array],
-    draws: int,
-    seed: int,
-    progressbar: bool = False,
-    worst: Fate = Fate.RUNAWAY,
-) -> Array:
-    """A measure of each data set that is simulated from the fit and then fitted itself."""
-    refitter = Refitter(fit)
-
-    def statistic(batch: Likelihood, rng: np.random.Generator) -> Array:
-        solution = refitter.solve(batch)
-        usable = solution.fate.max(axis=1) <= worst
-        x = np.where(usable[:, None], solution.anchor, fit.solution.anchor)
-        return np.where(usable, measure(batch, x, rng).T, np.nan).T
-
-    return simulate_statistic(
-        fit.likelihood, fit.solution.anchor[0], statistic, draws, seed, progressbar
-    )

@@ -1,26 +1,23 @@
 """The likelihood-ratio test."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import closed_form
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.refit import summit
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.solvers.starts import scatter
 from likelihoodlab.uncertainty.hypotheses.null import Null
-from likelihoodlab.uncertainty.hypotheses.outcome import (
-    NOT_CHI2,
-    HypothesisTest,
-    simulate_statistic,
-)
+from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.simulation import simulate_statistic
 from likelihoodlab.uncertainty.labels import Labelling
 from likelihoodlab.uncertainty.profiles.restriction import Surroundings
 from likelihoodlab.uncertainty.same_data import require_same_data
@@ -57,79 +54,96 @@ def lr_test(
     check_choice("method", method or "asymptotic", ["asymptotic", "bootstrap"])
     check_count("draws", draws, 19)
     seed = resolve_seed(random_seed)
-    if isinstance(null, Fit):
-        require_maximum(null, "`lr_test`")
-        require_same_data([fit, null], "`lr_test`")
-        small, fit = sorted([fit, null], key=lambda one: one.n_parameters)
-        if not (df := fit.n_parameters - small.n_parameters):
-            raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
-        source = small.likelihood
-        x = small.solution.anchor[0]
-        value = small.log_likelihood
-        on_boundary = None
-        surroundings = Surroundings(small)
-
-        def under_null(batch: Likelihood) -> Array:
-            return _highest(surroundings, batch)[1]
-    else:
-        held = Null(fit, null)
-        [x], [value] = held.maximise(fit.likelihood)
-        source = fit.likelihood
-        df = held.df
-        on_boundary = held.on_boundary
-
-        def under_null(batch: Likelihood) -> Array:
-            return held.maximise(batch, x)[1]
+    nested = _two_fits(fit, null) if isinstance(null, Fit) else _given_values(fit, null)
 
     name = "Likelihood-ratio test"
-    statistic = 2 * (fit.log_likelihood - value)
+    statistic = 2 * (nested.larger.fit.log_likelihood - nested.value)
     if statistic < -1e-3:
         raise ModelError(
             "The null fits better than the larger model. Either they are not nested, so use "
             "`compare`, or the larger fit missed its maximum, so give it `initvals` near the null."
         )
-    statistic, larger = max(statistic, 0.0), Surroundings(fit)
-
-    def observed(batch: Likelihood) -> Likelihood:
-        return batch if source is fit.likelihood else fit.likelihood.observing(batch)
-
-    irregular = False
+    statistic = max(statistic, 0.0)
+    if np.isinf(statistic):
+        return HypothesisTest.asymptotic(name, statistic, nested.df)
     if method != "bootstrap":
-        irregular = bool(
-            on_boundary or fit.solution.fate.max() >= Fate.INTEGER or _has_labels(fit, on_boundary)
-        )
-        if (
-            method is None
-            and on_boundary is None
-            and not irregular
-            and not source.why_not_simulated
-        ):
-            # Under a null on the boundary, about half of the larger fits run to that boundary.
-            pilot = observed(source.simulate(x, np.random.default_rng(seed), _PILOT_DRAWS))
-            moved = np.abs(_highest(larger, pilot)[0] - larger.home) * larger.space.bounded
-            irregular = np.mean(moved.max(axis=1) > 9) > 0.1
-    if method == "asymptotic" or np.isinf(statistic) or (method is None and not irregular):
-        return HypothesisTest.asymptotic(
-            name, statistic, df, NOT_CHI2 * bool(irregular and statistic < np.inf)
-        )
-    if method is None and source.why_not_simulated:
-        return HypothesisTest.asymptotic(name, statistic, df, NOT_CHI2)
+        may_simulate = method is None and not nested.null.why_not_simulated
+        irregular = nested.is_irregular or (may_simulate and nested.runs_to_boundary(seed))
+        if not (irregular and may_simulate):
+            return HypothesisTest.asymptotic(name, statistic, nested.df, NOT_CHI2 * irregular)
 
-    def simulated(batch: Likelihood, _: Any = None) -> Array:
-        deviance = 2 * (_highest(larger, observed(batch))[1] - under_null(batch))
+    found = simulate_statistic(nested.null, nested.x, nested.deviance, draws, seed, progressbar)
+    # The data get the same effort as each simulation, so that a wider search is no advantage.
+    seen = 2 * (_highest(nested.larger, nested.larger.fit.likelihood)[1][0] - nested.value)
+    seen = float(np.clip(seen, 0, statistic))
+    return HypothesisTest.simulated(name, statistic, found, nested.df, seen)
+
+
+class _Nested(NamedTuple):
+    """A null within a larger model."""
+
+    larger: Surroundings
+    df: int
+    # The likelihood that simulates the null, with the null's maximum and its value.
+    null: Likelihood
+    x: Array
+    value: float
+    # The null's highest value for each of a batch of data sets.
+    refit_null: Callable[[Likelihood], Array]
+    # Whether χ² is known to fail, before anything is simulated.
+    is_irregular: bool
+
+    def _under_larger(self, batch: Likelihood) -> tuple[Array, Array]:
+        own = self.larger.fit.likelihood
+        return _highest(self.larger, batch if self.null is own else own.observing(batch))
+
+    def deviance(self, batch: Likelihood, _: np.random.Generator) -> Array:
+        deviance = 2 * (self._under_larger(batch)[1] - self.refit_null(batch))
         return np.where(np.isfinite(deviance), np.maximum(deviance, 0), np.nan)
 
-    found = simulate_statistic(source, x, simulated, draws, seed, progressbar)
-    # The data get the same effort as each simulation, so that a wider search is no advantage.
-    seen = 2 * (_highest(larger, fit.likelihood)[1][0] - value)
-    return HypothesisTest.simulated(name, statistic, found, df, float(np.clip(seen, 0, statistic)))
+    def runs_to_boundary(self, seed: int) -> bool:
+        """A smaller model may lie on a boundary of the larger. Then half its samples go there."""
+        if self.null is self.larger.fit.likelihood:
+            return False
+        pilot = self.null.simulate(self.x, np.random.default_rng(seed), _PILOT_DRAWS)
+        moved = np.abs(self._under_larger(pilot)[0] - self.larger.home) * self.larger.space.bounded
+        return bool(np.mean(moved.max(axis=1) > 9) > 0.1)
 
 
-def _has_labels(fit: Fit, on_boundary: bool | None) -> bool:
-    """Whether a smaller model may drop one of this fit's components."""
-    return on_boundary is None and (
-        bool(Labelling(fit).symmetries) or fit.likelihood.has_components
+def _two_fits(first: Fit, second: Fit) -> _Nested:
+    require_maximum(second, "`lr_test`")
+    require_same_data([first, second], "`lr_test`")
+    small, large = sorted([first, second], key=lambda fit: fit.n_parameters)
+    if small.n_parameters == large.n_parameters:
+        raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
+    surroundings = Surroundings(small)
+    return _Nested(
+        Surroundings(large),
+        df=large.n_parameters - small.n_parameters,
+        null=small.likelihood,
+        x=small.solution.anchor[0],
+        value=small.log_likelihood,
+        refit_null=lambda batch: _highest(surroundings, batch)[1],
+        is_irregular=bool(large.solution.fate.max() >= Fate.INTEGER or _has_components(large)),
     )
+
+
+def _given_values(fit: Fit, values: Mapping[str, Any]) -> _Nested:
+    held = Null(fit, values)
+    [x], [value] = held.maximise(fit.likelihood)
+    return _Nested(
+        held.surroundings,
+        df=held.df,
+        null=fit.likelihood,
+        x=x,
+        value=value,
+        refit_null=lambda batch: held.maximise(batch, x)[1],
+        is_irregular=bool(held.on_boundary or fit.solution.fate.max() >= Fate.INTEGER),
+    )
+
+
+def _has_components(fit: Fit) -> bool:
+    return fit.likelihood.has_components or bool(Labelling(fit).symmetries)
 
 
 def _highest(surroundings: Surroundings, batch: Likelihood) -> tuple[Array, Array]:
@@ -141,7 +155,7 @@ def _highest(surroundings: Surroundings, batch: Likelihood) -> tuple[Array, Arra
     home = surroundings.home[np.zeros(len(rest), int)]
     starts = part.starts()
     if starts is None:
-        several = len(fit.rivals) or fit.likelihood.has_components or Labelling(fit).symmetries
+        several = len(fit.rivals) or _has_components(fit)
         others = [scatter(part.problem, home, _SCATTERED_STARTS, [0])] if several else []
         starts = np.concatenate([home[:, None], *others], axis=1)
     count, each, size = starts.shape

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings

@@ -1,6 +1,5 @@
-"""The outcome of a test, and its null distribution by simulation."""
+"""The outcome of a test."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +7,8 @@ from scipy.stats import chi2
 
 from likelihoodlab.errors import warn
 from likelihoodlab.estimation.printing import Printed, Table
-from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.running import run_all
 from likelihoodlab.solvers.problem import Array
 
-_ENTRIES_AT_ONCE = 2**16
 NOT_CHI2 = (
     "The χ² distribution does not hold for this null or this fit, so the p-value is only a rough "
     'guide. `lr_test(..., method="bootstrap")` holds, for a model that can be simulated.'
@@ -82,26 +78,3 @@ class HypothesisTest(Printed):
         columns |= {"mc_error": [self.mc_error]} if self.mc_error else {}
         shown = {name: column for name, column in columns.items() if column != [None]}
         return Table(self.name, [self.method], shown, [self.note])
-
-
-def simulate_statistic(
-    likelihood: Likelihood,
-    x: Array,
-    statistic: Callable[[Likelihood, np.random.Generator], Array],
-    draws: int,
-    seed: int,
-    progressbar: bool,
-) -> Array:
-    """The statistic of each of `draws` data sets simulated at one point."""
-    width = likelihood.rows.size if likelihood.is_discrete else int(likelihood.n_obs[0])
-    size = max(2, _ENTRIES_AT_ONCE // max(width, likelihood.rows.size))
-
-    @np.errstate(all="ignore")
-    def work(first: int) -> Array:
-        rng = np.random.default_rng([seed, first])
-        return statistic(likelihood.simulate(x, rng, min(size, draws - first)), rng)
-
-    outcomes = run_all(
-        work, range(0, draws, size), description="Simulating", progressbar=progressbar
-    )
-    return np.concatenate(list(outcomes))

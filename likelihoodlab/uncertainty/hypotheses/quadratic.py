@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.estimation.checks import require_maximum
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.curvature import decompose, whiten
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.uncertainty.delta import asymptotic_spread

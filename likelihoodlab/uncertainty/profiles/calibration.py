@@ -7,8 +7,8 @@ import numpy as np
 from scipy.stats import norm
 
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import closed_form
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.running import progress
 from likelihoodlab.solvers.problem import Array
@@ -109,12 +109,10 @@ class _Calibration:
         if self.fit.solution.fate.max() >= Fate.INTEGER:
             return None
         roots, at_edge = (part[:, k] for part in self.at_estimate)
+        if self._is_lumpy(roots, at_edge):
+            return None
         pairs = zip(SIDES, self.tails, strict=True)
-        return (
-            None
-            if self._is_lumpy(roots, at_edge)
-            else np.array([_cutoff(-side * roots, tail) for side, tail in pairs])
-        )
+        return np.array([_cutoff(-side * roots, tail) for side, tail in pairs])
 
     def _is_lumpy(self, roots: Array, at_edge: Array) -> bool:
         ordered = np.sort(roots[np.abs(roots) > _TIE])

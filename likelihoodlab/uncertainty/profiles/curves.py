@@ -9,7 +9,7 @@ from scipy.stats import chi2
 from likelihoodlab.arguments import check_count, check_probability
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.limits import SIDES

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import norm
 
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.running import progress
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate

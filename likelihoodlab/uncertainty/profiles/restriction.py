@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.contact import yardstick
 from likelihoodlab.solvers.curvature import finite, whiten

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.rows import Point, row_weights

@@ -10,10 +10,10 @@ import xarray as xr
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.estimate import Estimate
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.printing import Printed, Table
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.running import run_all
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate

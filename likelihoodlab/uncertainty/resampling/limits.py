@@ -8,17 +8,19 @@ from scipy.stats import skew
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import silence
-from likelihoodlab.estimation.estimate import Estimate, apply_to_rows
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.estimate import apply_to_rows
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.uncertainty.delta import asymptotic_spread, gradients
 from likelihoodlab.uncertainty.figures import Figures, named
 from likelihoodlab.uncertainty.information import covariance_factor, default_information
-from likelihoodlab.uncertainty.resampling.bootstrap import Bootstrap, usable_series
+from likelihoodlab.uncertainty.resampling.bootstrap import usable_series
 from likelihoodlab.uncertainty.resampling.jackknife import leave_each_out
 from likelihoodlab.uncertainty.resampling.plan import Resampler
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
 from likelihoodlab.uncertainty.textbook import textbook_errors
 
@@ -103,9 +105,8 @@ def _basic(boot: Bootstrap, levels: Array) -> _Rule:
 def _normal(boot: Bootstrap, levels: Array) -> _Rule:
     def rule(some: Array) -> Array:
         centre = 2 * boot.source.values - np.nanmean(boot.values[some], axis=0)
-        return centre[..., None] + np.nanstd(boot.values[some], axis=0, ddof=1)[..., None] * ndtri(
-            levels
-        )
+        error = np.nanstd(boot.values[some], axis=0, ddof=1)
+        return centre[..., None] + error[..., None] * ndtri(levels)
 
     return rule
 

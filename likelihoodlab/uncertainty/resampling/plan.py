@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodlab.estimation.estimate import Estimate
-from likelihoodlab.estimation.result import Fit
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length

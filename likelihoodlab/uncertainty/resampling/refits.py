@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelihoodlab.estimation.estimate import Estimate, apply_to_rows
+from likelihoodlab.estimation.estimate import apply_to_rows
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import closed_form, maximise_each
-from likelihoodlab.estimation.result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.neighbours import Origin
 from likelihoodlab.solvers.problem import Array, assign

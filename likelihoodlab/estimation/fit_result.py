@@ -69,11 +69,9 @@ class Fit(Printed):
 
     def select(self, var_names: Any, argument: str = "var_names") -> "Fit":
         """The same fit, reporting only the named quantities."""
-        return (
-            self
-            if var_names is None
-            else replace(self, quantities=self.quantities.select(var_names, argument))
-        )
+        if var_names is None:
+            return self
+        return replace(self, quantities=self.quantities.select(var_names, argument))
 
     def adding(self, functions: Mapping[str, Callable[..., Any]]) -> "Fit":
         typical = self.solution.anchor[np.argmax(self.solution.stands)]

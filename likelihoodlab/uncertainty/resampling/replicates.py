@@ -1,0 +1,182 @@
+"""The result of a bootstrap, and which figures theory lets it give."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from likelihoodlab.errors import silence
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.estimation.printing import Printed, Table, count_statuses
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.uncertainty.delta import asymptotic_spread
+from likelihoodlab.uncertainty.figures import Figures, named, reasons
+from likelihoodlab.uncertainty.resampling.plan import Plan
+from likelihoodlab.uncertainty.resampling.refits import Refits, entries
+from likelihoodlab.uncertainty.rows import (
+    Point,
+)
+
+_USE_LIKELIHOOD = "Use `interval(fit)`, which holds there."
+_REMEDIES = dict.fromkeys([Fate.EDGE, Fate.RUNAWAY, Fate.TIED], _USE_LIKELIHOOD) | {
+    Fate.WALL: "Resampling rows is inconsistent there. Use `interval(fit)`, which is exact or "
+    "calibrated, or the basic interval of a parametric bootstrap."
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Printed):
+    """The replicates of a fit or an estimate. `bootstrap` makes one.
+
+    Attributes
+    ----------
+    replicates : xarray.Dataset
+        Over `chain` (of length one) and `draw`. A replicate that failed is NaN.
+    status : xarray.DataArray
+        The status of each replicate.
+    estimate, bias : xarray.Dataset
+        The original estimate, and the mean of the replicates less that.
+    method : str
+    random_seed : int
+        Reproduces the replicates.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0, 2.2])
+    >>> dict(ll.bootstrap(fit, draws=100, random_seed=1).replicates.sizes)
+    {'chain': 1, 'draw': 100}
+    """
+
+    source: Point
+    plan: Plan
+    # Over (draw, series).
+    refits: Refits
+
+    @property
+    def layout(self) -> Layout:
+        return self.source.layout
+
+    @property
+    def method(self) -> str:
+        return self.plan.method
+
+    @property
+    def random_seed(self) -> int:
+        return self.plan.seed
+
+    @property
+    def name(self) -> str:
+        plan = self.plan
+        kinds = ["stratified"] * (plan.strata is not None) + ["cluster"] * (
+            plan.clusters is not None
+        )
+        return f"{' '.join(kinds) or plan.method} bootstrap"
+
+    def select(self, var_names: Any) -> "Bootstrap":
+        return self if var_names is None else replace(self, source=self.source.select(var_names))
+
+    def adding(self, functions: Mapping[str, Callable[..., Any]]) -> "Bootstrap":
+        return replace(self, source=self.source.adding(functions))
+
+    @cached_property
+    def values(self) -> Array:
+        """Over (draw, series, entry)."""
+        return entries(self.source, self.refits)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        length = {"block_length": self.plan.block_length} if self.plan.block_length else {}
+        return {"method": self.method, "random_seed": self.random_seed, **length}
+
+    @property
+    def _draws(self) -> dict[str, Any]:
+        return {"chain": [0], "draw": np.arange(self.plan.draws)}
+
+    @property
+    def replicates(self) -> xr.Dataset:
+        return self.layout.dataset(self.values[None], before=self._draws, **self.attrs)
+
+    @property
+    def status(self) -> xr.DataArray:
+        layout = self.layout.with_shapes({"status": ()})
+        return layout.dataset(self.refits.statuses[None, :, :, None], before=self._draws)["status"]
+
+    @property
+    def estimate(self) -> xr.Dataset:
+        return self.source.estimate
+
+    @property
+    def bias(self) -> xr.Dataset:
+        return self.layout.dataset(self.biases, method=self.name)
+
+    @property
+    def biases(self) -> Array:
+        with silence():
+            biases = np.nanmean(self.values, axis=0) - self.source.values
+        return np.where(self.withheld("bias")[0], np.nan, biases)
+
+    @property
+    def errors(self) -> Figures:
+        """The standard deviation of the replicates, which is infinite if any of them is."""
+        withheld, notes = self.withheld("bootstrap error")
+        with silence():
+            errors = np.nanstd(self.values, axis=0, ddof=1)
+            kurtosis = np.nanmean(((self.values - np.nanmean(self.values, 0)) / errors) ** 4, 0)
+            mc_error = errors * np.sqrt(np.maximum(kurtosis - 1, 0) / (4 * self.plan.draws))
+        errors = np.select([withheld, np.isinf(self.values).any(axis=0)], [np.nan, np.inf], errors)
+        return Figures.by(self.name, errors, notes + self.gaps, mc_error)
+
+    def withheld(self, figure: str, *, holds_at_wall: bool = True) -> tuple[Array, list[str]]:
+        """The entries for which theory does not support a figure, and why."""
+        fit = self.source
+        withheld = np.zeros(self.values.shape[1:], bool)
+        notes = []
+        if isinstance(fit, Fit):
+            worst = fit.solution.fate.max(axis=1, keepdims=True)
+            fates = np.where(worst >= Fate.COLLAPSED, worst, fit.fates)
+            withheld = fates >= Fate.EDGE
+            if holds_at_wall and self.method == "parametric":
+                withheld &= fates != Fate.WALL
+            # Among unidentified parameters, a combination that has a Wald error is identified.
+            if np.any(fates == Fate.FLAT):
+                withheld &= (fates != Fate.FLAT) | np.isnan(asymptotic_spread(fit).errors.values)
+            notes = reasons(self.layout, fates, withheld, figure, _REMEDIES)
+        if (failing := ~withheld & (np.isnan(self.values).mean(axis=0) > 0.5)).any():
+            notes.append(
+                f"{named(self.layout, failing)}: no {figure}, because most replicates failed."
+            )
+        return withheld | failing, notes
+
+    @property
+    def gaps(self) -> list[str]:
+        """A sentence that counts the replicates with no value, if there are any."""
+        missing = np.isnan(self.values) & ~np.isnan(self.source.values)
+        if isinstance(self.source, Fit):
+            missing &= (self.source.fates < Fate.FLAT) & self.source.solution.stands[:, None]
+        if not missing.any():
+            return []
+        statuses = self.refits.statuses[missing.any(axis=2)]
+        return [
+            f"{statuses.size} of {self.refits.statuses.size} replicates give no value for "
+            f"{named(self.layout, missing.any(axis=0))} ({count_statuses(statuses)}). They are "
+            "NaN, and errors and intervals rest on the others."
+        ]
+
+    def table(self) -> Table:
+        errors = self.errors
+        title = f"{self.name.capitalize()}, {self.plan.draws} replicates"
+        statuses = f"Replicates: {count_statuses(self.refits.statuses)}."
+        if self.layout.series.ndim:
+            return Table.of_series(f"{title}: errors", self.layout, errors.values, statuses)
+        columns = {
+            "estimate": self.source.values[0],
+            "bias": self.biases[0],
+            "se": errors.values[0],
+        }
+        return Table(title, self.layout.labels, columns, [statuses, *errors.notes])

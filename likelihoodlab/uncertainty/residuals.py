@@ -1,0 +1,50 @@
+"""Randomised quantile residuals, for any model that has a CDF."""
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from likelihoodlab.arguments import Seed, resolve_seed
+from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.problem import Array
+from likelihoodlab.uncertainty.resampling.schemes import repeated
+
+
+@np.errstate(all="ignore")
+def uniform_residuals(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
+    """The CDF at each observation, over (data set, observation), with a table expanded.
+
+    A count or a censored value stands for an interval, and gets a random place within it.
+    """
+    index = repeated(batch.entry_weights)
+    low, high = (np.take_along_axis(batch.cdf(x, end), index, axis=1) for end in batch.brackets())
+    return np.clip(low + (high - low) * rng.random(low.shape), 1e-300, 1 - 1e-16)
+
+
+def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
+    """Randomised quantile residuals (Dunn and Smyth 1996), standard normal if the model is right.
+
+    They need a CDF. Only counts and censored values use the random numbers. A frequency table gets
+    one residual for each observation.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Normal(), [4.0, 6.0])
+    >>> ll.residuals(fit)["y"].values.round(6).tolist()
+    [-1.0, 1.0]
+    """
+    require_maximum(fit, "`residuals`")
+    likelihood = fit.likelihood
+    rng = np.random.default_rng(resolve_seed(random_seed))
+    values = ndtri(uniform_residuals(likelihood, fit.solution.anchor, rng))
+    if likelihood.entry_weights.max() > 1:
+        return fit.layout.labelling({"y": values}, {})
+    arrays, first = {}, 0
+    for name in [one.name for one in likelihood.reading.observed] or ["y"]:
+        arrays[name] = likelihood.observations()[name].astype(float)
+        seen = ~np.isnan(arrays[name])
+        arrays[name][seen] = values[0, first : (first := first + seen.sum())]
+    return fit.layout.labelling(arrays, likelihood.reading.dims)
