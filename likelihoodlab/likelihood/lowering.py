@@ -22,7 +22,11 @@ from likelihoodlab.errors import silence
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
 from likelihoodlab.likelihood.rounding import rounding_error
 from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
-from likelihoodlab.likelihood.speedups import streamlined, with_logs_taken_once
+from likelihoodlab.likelihood.speedups import (
+    streamlined,
+    with_costly_functions_masked,
+    with_logs_taken_once,
+)
 from likelihoodlab.likelihood.surfaces import is_always
 from likelihoodlab.likelihood.tails import with_exact_tails
 
@@ -52,7 +56,9 @@ class Program:
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
             # The exact graph, and one that trades a digit or two for speed.
-            exact = streamlined(with_exact_tails(graph.outputs))
+            exact = streamlined(
+                with_costly_functions_masked(with_exact_tails(graph.outputs), varying)
+            )
             self._outputs = exact, with_logs_taken_once(exact, varying)
             self._steps = [
                 [(node, _jax_form(node)) for node in toposort(some)] for some in self._outputs

@@ -20,12 +20,14 @@ _BERNOULLI = special.bernoulli(16)[2::2]
 
 
 def _series(coefficients: Any, x: Any) -> Any:
-    total = 0.0
+    # These primitives are traced several times as fast as the operators of an array.
+    total = jnp.zeros_like(x)
     for coefficient in coefficients[::-1]:
-        total = (total + coefficient) * x
+        total = jax.lax.mul(jax.lax.add(total, coefficient), x)
     return total
 
 
+@jax.jit
 def _trigamma(x: Any) -> Any:
     inverse = 1 / (x + _SHIFT)
     tail = inverse * (1 + inverse / 2 + _series(_BERNOULLI, inverse * inverse))
@@ -33,6 +35,7 @@ def _trigamma(x: Any) -> Any:
 
 
 @jax.custom_jvp
+@jax.jit
 def _digamma(x: Any) -> Any:
     inverse = 1 / (x + _SHIFT)
     terms = _BERNOULLI / np.arange(2, 2 * len(_BERNOULLI) + 1, 2)
@@ -57,12 +60,14 @@ def _sigmoid(x: Any) -> Any:
     return jnp.where(x > 0, 1, small) / (1 + small)
 
 
+@jax.jit
 def _erfcx_excess(x: Any) -> Any:
     """√π x erfcx(x) - 1 for x of 8 or more, by its asymptotic series."""
     return _series(np.cumprod(-np.arange(1.0, 30, 2)), 0.5 / jnp.maximum(x, 8.0) ** 2)
 
 
 @jax.custom_jvp
+@jax.jit
 def _erfcx(x: Any) -> Any:
     near = jnp.minimum(x, 8.0)
     return jnp.where(
@@ -71,6 +76,7 @@ def _erfcx(x: Any) -> Any:
 
 
 @jax.custom_jvp
+@jax.jit
 def _erfcx_slope(x: Any) -> Any:
     return jnp.where(
         x < 8, 2 * x * _erfcx(x) - 2 / np.sqrt(np.pi), 2 / np.sqrt(np.pi) * _erfcx_excess(x)
@@ -91,12 +97,27 @@ _digamma.defjvps(lambda tangent, _, x: tangent * _trigamma(x))
 _gammaln.defjvps(lambda tangent, _, x: tangent * _digamma(x))
 
 
+@np.errstate(all="ignore")
+def _without_repeats(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    """Skip the lanes that only pad a batch, and rows that share their censoring limit."""
+    shape = arguments[0].shape
+    lanes = np.stack(arguments).reshape(len(arguments), *shape[:1] or (1,), -1)
+    is_new = np.append(True, np.any(lanes[:, 1:] != lanes[:, :-1], axis=(0, 2)))
+    entries = lanes[:, is_new].reshape(len(arguments), -1)
+    results = np.empty(entries.shape[1])
+    # Entries that nothing needs have their point at zero. See `speedups`.
+    for which in (entries[-1] == 0, entries[-1] != 0):
+        some = entries[:, which]
+        differs = np.append(True, np.any(some[:, 1:] != some[:, :-1], axis=0))[: some.shape[1]]
+        results[which] = function(*some[:, differs])[np.cumsum(differs) - 1]
+    return results.reshape(is_new.sum(), -1)[np.cumsum(is_new) - 1].reshape(shape)
+
+
 def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Callable[..., Any]:
     """SciPy's function of shapes and a point, with slopes in the shapes by central differences."""
 
     def on_host(*arguments: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return function(*map(np.asarray, arguments))
+        return _without_repeats(function, [np.asarray(argument) for argument in arguments])
 
     @jax.custom_jvp
     def area(*arguments: Any) -> Any:

@@ -12,10 +12,12 @@ from pytensor.tensor.math import Max, Sum
 
 from likelihoodlab.likelihood.graphs import dependants, rebuild, scalar_op
 from likelihoodlab.likelihood.surfaces import is_always
+from likelihoodlab.likelihood.tails import LogGammaTail
 
 # Stands in for the logarithm of zero under a power, where its slope has to stay finite.
 _HUGE = 1e10
 _MOST_COLUMNS = 4
+_COSTLY = (ps.GammaInc, ps.GammaIncC, ps.BetaInc, LogGammaTail)
 
 
 def streamlined(outputs: Sequence[Variable]) -> list[Variable]:
@@ -45,6 +47,36 @@ def streamlined(outputs: Sequence[Variable]) -> list[Variable]:
                 columns = [column(inputs[0], k) for k in range(count)]
                 return reduce(pt.add if isinstance(op, Sum) else pt.maximum, columns)
         return None
+
+    return rebuild(outputs, improve)
+
+
+def with_costly_functions_masked(
+    outputs: Sequence[Variable], varying: Sequence[Variable]
+) -> list[Variable]:
+    """Give incomplete gamma and beta functions the point zero in rows that do not use them."""
+
+    def masked(branch: Variable, needed: Variable) -> Variable:
+        @cache
+        def visit(x: Variable) -> Variable:
+            costly = x.owner is not None and isinstance(scalar_op(x) or x.owner.op, _COSTLY)
+            if not (costly or scalar_op(x)) or x.broadcastable != needed.broadcastable:
+                return x
+            inputs = [visit(part) for part in x.owner.inputs]
+            if costly:
+                inputs[-1] = pt.switch(needed, inputs[-1], np.float64(0))
+            return x if inputs == list(x.owner.inputs) else x.owner.op(*inputs)
+
+        return visit(branch)
+
+    def improve(x: Variable) -> Variable | None:
+        if not isinstance(scalar_op(x), ps.Switch):
+            return None
+        condition, if_true, if_false = x.owner.inputs
+        if all(condition.broadcastable) or condition in dependants([condition], varying):
+            return None
+        branches = masked(if_true, condition), masked(if_false, pt.eq(condition, 0))
+        return None if branches == (if_true, if_false) else pt.switch(condition, *branches)
 
     return rebuild(outputs, improve)
 
