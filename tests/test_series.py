@@ -125,7 +125,11 @@ def test_cluster_gives_the_same_results_and_survives_a_death(logistic, servings,
         return [*boots, ll.monte_carlo(ll.Gamma(2, 1), n=20, **options).samples]
 
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=50,
     )
     with cluster, Client(cluster) as client:
         remote = work(client)

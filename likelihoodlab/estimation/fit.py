@@ -132,7 +132,9 @@ def pymc_likelihood(
     potentials: Mapping[str, str] | None = None,
     parameters: Iterable[str] | None = None,
 ) -> Likelihood:
-    declared = check_names("parameters", parameters or (), [rv.name for rv in model.free_RVs])
+    given = [parameters] if isinstance(parameters, str) else parameters or ()
+    names = [getattr(one, "name", one) for one in given]
+    declared = check_names("parameters", names, [rv.name for rv in model.free_RVs])
     likelihood = Likelihood.of(Compiled(read_model(model, potentials), row_dim))
     size = likelihood.parameters.space.size
     check_memory(f"A fit of {size} parameters", 40.0 * size * (likelihood.rows.size + 20 * size))

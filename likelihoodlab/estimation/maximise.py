@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodlab.arguments import check_names
 from likelihoodlab.errors import DataError, ModelError
-from likelihoodlab.estimation.symmetry import on_coordinates, relabelled
+from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, turned
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.integers import solve_mixed
 from likelihoodlab.solvers.problem import Array, assign, join
@@ -34,9 +34,7 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
         and (solution := solve_mixed(likelihood.problem, guesses[:1])).stands[0]
     ):
         return Found(solution, none, none)
-    found = search(
-        likelihood.problem, guesses, likelihood.hints(), seed, not likelihood.is_discrete
-    )
+    found = search(likelihood.problem, guesses, likelihood.hints(), seed)
     if found is None:
         raise _impossible(likelihood, guesses)
     found.solution.spike[found.solution.stands] |= likelihood.known_spike
@@ -55,7 +53,7 @@ def maximise_each(
     startless = fallback is None and likelihood.take([0]).starts() is None
     for i in failed if startless else failed[:_MOST_SEARCHES]:
         one = likelihood.take([i])
-        found = search(one.problem, _guesses(one, None), one.hints(), 0, not one.is_discrete)
+        found = search(one.problem, _guesses(one, None), one.hints(), 0)
         nothing = Solution.at(solution.x[[i]] * np.nan, np.array([np.nan]), Fate.NO_DATA)
         assign(solution, [i], nothing if found is None else found.solution)
     solution.spike[solution.stands] |= likelihood.known_spike
@@ -92,6 +90,7 @@ def closed_form(likelihood: Likelihood, *, with_values: bool = True) -> Solution
 
 
 def _in_conventional_order(likelihood: Likelihood, solution: Solution) -> Solution:
+    solution = turned(solution, likelihood.turn_from + np.pi)
     if not likelihood.disorder(solution.anchor).any():
         return solution
     maps = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]

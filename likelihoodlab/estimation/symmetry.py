@@ -68,6 +68,15 @@ def least_costly(x: Array, maps: Sequence[Map], cost: Map) -> Array:
     return x
 
 
+def turned(solution: Solution, centre: Array) -> Solution:
+    """With each angle within half a turn of its centre. Other coordinates have NaN for that."""
+    if not np.isnan(centre).all():
+        turns = np.nan_to_num(np.round((solution.anchor - centre) / (2 * np.pi)))
+        solution.x[:] -= 2 * np.pi * turns
+        solution.anchor[:] -= 2 * np.pi * turns
+    return solution
+
+
 def relabelled(problem: Problem, solution: Solution, maps: Sequence[Map], cost: Map) -> Solution:
     """The solutions under their least costly labels. Solving again carries the fates across."""
     if not maps:

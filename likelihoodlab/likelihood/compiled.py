@@ -71,6 +71,12 @@ class Compiled(SentOnce):
         arrays = (leaf.data for leaf in leaves if isinstance(leaf, TensorConstant))
         return [array for array in arrays if array.size > 2]
 
+    @property
+    def is_bounded(self) -> bool:
+        observed = self.reading.observed
+        counts = [one for one in observed if one.input.dtype != "float64"]
+        return len(counts) == len(self.reading.terms)
+
     @cached_property
     def walls(self) -> CompiledWalls:
         return CompiledWalls(self.reading, self.parameters, self.rows)

@@ -15,6 +15,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
@@ -27,6 +28,10 @@ def scalar_op(variable: Variable) -> Any:
     """The scalar operation that computes this variable element by element, if one does."""
     op = variable.owner.op if variable.owner else None
     return op.scalar_op if isinstance(op, Elemwise) else None
+
+
+def is_extremum(operation: object) -> bool:
+    return getattr(operation, "name", None) in ("maximum", "minimum")
 
 
 def dependants(outputs: Iterable[Variable], sources: Iterable[Variable]) -> set[Variable]:
@@ -110,6 +115,8 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
     if not isinstance(node, Apply):
         # The nodes of a subgraph are frozen in PyTensor 3, and cannot be cloned.
         node = Apply(op, node.inputs, [output.type() for output in node.outputs])
+    if isinstance(op, MakeVector) and op.dtype in _NARROW_FLOATS:
+        return [MakeVector("float64")(*(x.astype("float64") for x in inputs))]
     if isinstance(op, HasInnerGraph) or getattr(op, "itypes", None):
         # These were built for exact types, so give them what they had.
         pairs = zip(node.inputs, inputs, strict=True)

@@ -59,7 +59,21 @@ def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
     before, after = (
         densities(*likelihood.parameters.values(at).values(), *reading.data) for at in (x, moved)
     )
-    return all(np.mean(a != b) <= 0.5 for a, b in zip(before, after, strict=True))
+    pairs = zip(before, after, likelihood.rows.axes, strict=True)
+    changed = [_by_row((a != b) & ~np.isnan(a + b), axis) for a, b, axis in pairs]
+    matches = (
+        rows.any() and not {len(rows), *term.shape[axis : axis + 1]}.isdisjoint(independent)
+        for rows, term, axis in zip(changed, reading.terms, likelihood.rows.axes, strict=True)
+    )
+    return (any(matches) or not any(map(np.any, changed))) and all(
+        rows.mean() <= 0.5 for rows in changed
+    )
+
+
+def _by_row(flags: Array, axis: int) -> Array:
+    flags = np.atleast_1d(flags)
+    flags = np.moveaxis(flags, min(axis, flags.ndim - 1), 0)
+    return flags.reshape(len(flags), -1).any(axis=1)
 
 
 def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
@@ -82,10 +96,11 @@ def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
         )
     )
     own = parameters.slices[block.name]
+    is_log = (parameters.space.lower[own] == 0) & np.isinf(parameters.space.upper[own])
     others = [i for name in scales for i in range(parameters.space.size)[parameters.slices[name]]]
     if (
         not multiplied
-        or parameters.space.bounded[own].any()
+        or not np.all(is_log | ~parameters.space.bounded[own])
         or likelihood.rows.size <= len(others) + 1
     ):
         return False
@@ -93,7 +108,7 @@ def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
     if not np.isfinite(likelihood.problem.values(x[None])[0][0]):
         return False
     scores = likelihood.problem.scores(x[None])[0]
-    stretch, rest = scores[:, own] @ x[own], scores[:, others]
+    stretch, rest = scores[:, own] @ np.where(is_log, 1.0, x[own]), scores[:, others]
     if not np.isfinite(scores).all() or not stretch.any():
         return False
     with np.errstate(all="ignore"):

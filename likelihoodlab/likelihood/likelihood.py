@@ -175,9 +175,9 @@ class Likelihood:
         return any("mixture" in one.errors.lower() for one in self.reading.observed)
 
     @property
-    def periods(self) -> Array:
-        """The period of each coordinate that is known to be an angle, and zero for the others."""
-        return np.zeros(self.parameters.space.size)
+    def turn_from(self) -> Array:
+        """For each coordinate that is an angle, where its turn begins. NaN for the others."""
+        return self.parameters.turn_from
 
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
         """Guesses at maps that keep the density: one swap along all axes of the same length."""

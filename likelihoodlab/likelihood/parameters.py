@@ -29,6 +29,8 @@ class Block:
     lower: Array
     upper: Array
     integer: bool = False
+    # For an angle in radians, which has no bounds: where the turn begins in which it is reported.
+    turn_from: float = np.nan
 
     @property
     def elementwise(self) -> bool:
@@ -121,6 +123,7 @@ class Parameters:
             np.concatenate([block.upper.ravel() for block in blocks]),
             np.concatenate([np.full(block.lower.size, block.integer) for block in blocks]),
         )
+        self.turn_from = np.concatenate([np.full(b.lower.size, b.turn_from) for b in blocks])
 
     @np.errstate(all="ignore")
     def values(self, x: Array) -> dict[str, Array]:

@@ -7,8 +7,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.logprob.transforms import (
     ChainedTransform,
+    CircularTransform,
     IntervalTransform,
     LogOddsTransform,
     LogTransform,
@@ -17,11 +19,11 @@ from pymc.logprob.transforms import (
 from pytensor.graph.basic import Variable
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.graphs import Interpreter, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import Interpreter, evaluate, snapshot, sources_of
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Block, Ordered, Simplex, Transformed
 from likelihoodlab.likelihood.support import find_support
-from likelihoodlab.likelihood.surfaces import as_constraint
+from likelihoodlab.likelihood.surfaces import as_constraint, breaches
 from likelihoodlab.solvers.problem import Array
 
 _BOUNDING = (LogTransform, LogOddsTransform, IntervalTransform, transforms.LogExpM1)
@@ -47,20 +49,60 @@ def read_prior(
     if steps and isinstance(steps[0], SimplexTransform | transforms.SumTo1) and len(steps) == 1:
         shares = (*shape[:-1], shape[-1] - 1)
         return Simplex(rv.name, shape, np.zeros(shares), np.ones(shares)), []
+    if any(isinstance(step, CircularTransform) for step in steps):
+        steps = []
     order = next((step for step in steps if isinstance(step, transforms.Ordered)), None)
     bounding = [step for step in steps if isinstance(step, _BOUNDING)]
     if len(bounding) + (order is not None) < len(steps):
-        return _transformed(rv, transform, inputs, point), []
+        return _transformed(rv, transform, inputs, point), _on_deviations(rv, inputs)
 
     densities = [density]
     for step in bounding[:1]:
         densities += snapshot([step.forward(value, *rv.owner.inputs)], inputs)
     lower, upper, constraints = find_support(value, densities, point)
+    if not value.dtype.startswith("int") and np.any(lower >= upper):
+        raise ModelError(f"The prior of {rv.name!r} allows one value. Use a constant in its place.")
     if order is None:
         return Block(rv.name, shape, lower, upper, integer=value.dtype != "float64"), constraints
     if np.ptp(np.arctan(lower)) or np.ptp(np.arctan(upper)):
         constraints += as_constraint([lower - value, value - upper])
     return _ordered(rv.name, shape, lower.min(), upper.max(), order), constraints
+
+
+def without_ends_if_angle(
+    block: Block, value: Variable, densities: list[Variable], point: Mapping[Variable, Array]
+) -> Block:
+    """A range of one full turn is a circle, if a turn leaves the likelihood as it was."""
+    if not block.elementwise or not np.allclose(block.upper - block.lower, 2 * np.pi, rtol=1e-6):
+        return block
+    # Other parameters leave their starts, at which an amplitude of zero could hide the angle.
+    generic = {v: at + 0.137 if v.dtype == "float64" else at for v, at in point.items()}
+    here, half, full = (
+        np.hstack(
+            [np.ravel(d) for d in evaluate(densities, {**generic, value: generic[value] + turn})]
+        )
+        for turn in (0, np.pi / 2, 2 * np.pi)
+    )
+    known = np.isfinite(here)
+    if not np.allclose(here[known], full[known], 1e-9, 1e-9) or np.allclose(
+        here[known], half[known]
+    ):
+        return block
+    endless = np.full(block.shape, np.inf)
+    return Block(block.name, block.shape, -endless, endless, turn_from=float(block.lower.min()))
+
+
+def _on_deviations(rv: Variable, inputs: Mapping[Variable, Variable]) -> list[Variable]:
+    """The support that `LKJCholeskyCov` takes from the prior of its standard deviations."""
+    if not isinstance(rv.owner.op, _LKJCholeskyCovRV):
+        return []
+    prior = rv.owner.inputs[-1]
+    packed, deviations = inputs[rv], prior.type()
+    size = int(np.sqrt(2 * packed.type.shape[-1]))
+    in_row = np.tril_indices(size)[0][:, None] == np.arange(size)
+    density = pm.logp(prior, deviations, warn_rvs=False)
+    [density] = snapshot([density], {**inputs, deviations: pt.sqrt(packed**2 @ (1.0 * in_row))})
+    return as_constraint([breach.excess for breach in breaches(density, [packed])])
 
 
 def _steps(transform: Any) -> list[Any]:

@@ -9,16 +9,21 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import conditional_logp
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
 
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.errors import DataError, ModelError, silence
+from likelihoodlab.inputs import refuse
 from likelihoodlab.likelihood.censoring import bounds_set_by_outcomes, with_bound_replaced
-from likelihoodlab.likelihood.graphs import evaluate, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import evaluate, scalar_op, snapshot, sources_of
 from likelihoodlab.likelihood.parameters import Block
-from likelihoodlab.likelihood.priors import read_prior
+from likelihoodlab.likelihood.priors import read_prior, without_ends_if_angle
 from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.likelihood.surfaces import as_constraint, breaches, is_constraint
 from likelihoodlab.solvers.problem import Array
@@ -95,6 +100,7 @@ def read_model(
     """`variable_data` names the `pm.Data` that stay arguments. All other data are frozen."""
     if not model.observed_RVs and not model.potentials:
         raise ModelError("The model has no likelihood. Give a variable `observed=` data.")
+    _refuse_unreadable(model)
     masks = _missing_value_masks(model)
     imputed = [model[f"{name}_unobserved"] for name in masks]
     values = dict(zip(model.free_RVs, _initial_values(model), strict=True))
@@ -125,10 +131,17 @@ def read_model(
     blocks = {}
     used = {rv for rv in free if any(sources_of(d, [inputs[rv]]) for d in densities + constraints)}
     # A variable that only shapes a prior, or only predicts, is no part of the likelihood.
+    for name in (name for name, role in (potentials or {}).items() if role == "prior"):
+        members = sources_of(model[name], free)
+        for rv in used.intersection(members):
+            parents[rv] += [member for member in members if member not in used]
     linked = {member for rv in free if parents[rv] for member in (rv, *parents[rv])}
     for rv in reversed(free):
         if rv in used or rv not in linked:
-            blocks[rv], limits = read_prior(model, rv, inputs, density_of[rv], point)
+            block, limits = read_prior(model, rv, inputs, density_of[rv], point)
+            blocks[rv] = without_ends_if_angle(
+                block, inputs[rv], densities + constraints + limits, point
+            )
             used |= {p for p in parents[rv] for limit in limits if sources_of(limit, [inputs[p]])}
             constraints += limits
     kept = [rv for rv in free if rv in blocks]
@@ -171,6 +184,28 @@ def read_model(
         dims=dims,
         coords={dim: labels for dim, labels in model.coords.items() if labels is not None},
     )
+
+
+def _refuse_unreadable(model: pm.Model) -> None:
+    for rv in model.basic_RVs:
+        if not isinstance(rv.type, TensorType):
+            raise ModelError(
+                f"{rv.name!r} comes from `pymc.dims`, which cannot be read yet. Use the "
+                "distribution of the same name in `pymc`, with `dims=`."
+            )
+    for rv in model.observed_RVs:
+        given = model.rvs_to_values[rv]
+        if isinstance(rv.owner.op, MinibatchRandomVariable) or any(
+            isinstance(leaf.type, RandomType) for leaf in graph_inputs([given])
+        ):
+            raise ModelError(
+                f"{rv.name!r} observes a random minibatch, which has no fixed likelihood. Give it "
+                "all the data, and no `total_size`."
+            )
+        if isinstance(scalar_op(given), ps.Cast) and not rv.dtype.startswith("float"):
+            [values] = evaluate(snapshot(given.owner.inputs, {}), {})
+            remedy = "PyMC would round them down. Correct them, or choose another distribution."
+            refuse(values != np.round(values), values, rv.name, "fractional, so not counts", remedy)
 
 
 def _stand_in(rv: Variable, value: Array) -> Variable:

@@ -14,15 +14,16 @@ from pytensor import scalar as ps
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from likelihoodlab.likelihood.graphs import scalar_op
+from likelihoodlab.likelihood.graphs import is_extremum, scalar_op
 
 _CARRY_ERRORS = (
     DimShuffle, Sum, Alloc, Join, MakeVector, Reshape, SpecifyShape, Subtensor,
-    AdvancedSubtensor,
+    AdvancedSubtensor, Max,
 )  # fmt: skip
 
 # The size of an operation's slope in its first argument, from its arguments and its result.
@@ -42,6 +43,7 @@ _SLOPES: dict[type, Callable[..., Any]] = {
     ps.Sigmoid: lambda out, x: out * (1 - out),
     ps.Sin: lambda out, x: 1.0,
     ps.Cos: lambda out, x: 1.0,
+    ps.Tanh: lambda out, x: 1 - out * out,
 }
 
 
@@ -52,7 +54,15 @@ def rounding_error(
     if getattr(node.out.type, "dtype", None) != "float64":
         return None
     if isinstance(node.op, Dot):
-        return function(jnp.abs(values[0]), jnp.abs(values[1]))
+        sizes = [jnp.abs(value) for value in values]
+        total = function(sizes[0] if errors[0] is None else sizes[0] + errors[0], sizes[1])
+        return total if errors[1] is None else total + function(sizes[0], errors[1])
+    if isinstance(node.op, Softmax | LogSoftmax) and errors[0] is not None:
+        # An entry that is far below the others passes none of its error on to them.
+        shares = out if isinstance(node.op, Softmax) else jnp.exp(out)
+        carried = jnp.where(shares > 0, shares * errors[0], 0.0)
+        of_log = errors[0] - 2 * carried + jnp.sum(carried, node.op.axis, keepdims=True)
+        return out + out * of_log if isinstance(node.op, Softmax) else jnp.abs(out) + of_log
     operation = scalar_op(node.out)
     if isinstance(node.op, _CARRY_ERRORS) or isinstance(operation, ps.Switch | ps.Second):
         if all(error is None for error in errors):
@@ -85,6 +95,8 @@ def _slope(operation: Any, position: int, values: list[Any], out: Any) -> Any:
         return math.prod(values[:position] + values[position + 1 :])
     if isinstance(operation, ps.TrueDiv):
         return (out if position else 1.0) / values[1]
+    if isinstance(operation, ps.Clip) or is_extremum(operation):
+        return 1.0 * (values[position] == out)
     if position == 0 and type(operation) in _SLOPES:
         return _SLOPES[type(operation)](out, *values)
     return 0.0

@@ -16,6 +16,7 @@ from likelihoodlab.solvers.problem import Array
 
 _FAR = 1e100
 _FAR_INTEGER = 2.0**52
+_LONGEST_TABLE = 500
 
 
 class Support(NamedTuple):
@@ -103,6 +104,11 @@ def _probes(value: Variable, excesses: list[Variable], start: Array, whole: bool
     exact = np.unique(np.array(candidates, float), axis=0)
     if whole:
         near = [np.round(exact) + offset for offset in (-1, 0, 1)]
+        # A table of probabilities can have zeros anywhere.
+        every = np.arange(*np.clip([exact.min(), exact.max()], 0, _LONGEST_TABLE).round())
+        near.append(
+            np.broadcast_to(every.reshape(-1, *[1] * start.ndim), (len(every), *start.shape))
+        )
     else:
         near = [np.nextafter(exact, -np.inf), exact, np.nextafter(exact, np.inf)]
     far = np.full((1, *start.shape), _FAR_INTEGER if whole else _FAR)

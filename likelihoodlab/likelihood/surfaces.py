@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import SplineWrapper
 from pytensor import scalar as ps
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import All, Any, Sum
+from pytensor.tensor.math import All, Any, Max, Sum
 from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from likelihoodlab.likelihood.graphs import dependants, scalar_op
+from likelihoodlab.likelihood.graphs import dependants, is_extremum, scalar_op
 
 _UNCHANGED = (ViewOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 _COMPARISONS = (ps.LT, ps.LE, ps.GT, ps.GE)
@@ -53,7 +54,7 @@ def corners(log_density: Variable, varying: Iterable[Variable]) -> list[Variable
         first, *others = variable.owner.inputs
         if isinstance(operation, ps.Abs | ps.Sign):
             found.append(first)
-        elif isinstance(operation, (*_COMPARISONS, ps.Clip)) or _is_extremum(operation):
+        elif isinstance(operation, (*_COMPARISONS, ps.Clip)) or is_extremum(operation):
             found.extend(first - other for other in others)
     return found
 
@@ -66,10 +67,6 @@ def is_constraint(potential: Variable) -> bool:
 def as_constraint(excesses: list[Variable]) -> list[Variable]:
     """Potentials that are -inf where an excess is positive, and otherwise 0."""
     return [pt.switch(excess > 0, np.float64(-np.inf), np.float64(0)) for excess in excesses]
-
-
-def _is_extremum(operation: object) -> bool:
-    return getattr(operation, "name", None) in ("maximum", "minimum")
 
 
 def _constant(variable: Variable) -> np.ndarray | None:
@@ -159,6 +156,8 @@ class _Reader:
             return [Breach(-inputs[0].astype("float64"))]
         if isinstance(x.owner.op, Sum):
             return _unaligned(self.impossible(inputs[0]))
+        if isinstance(x.owner.op, Max) and (found := self.impossible(inputs[0])):
+            return [Breach(_merged(found, inputs[0]).min(axis=x.owner.op.axis))]
         return self._rearranged(x, self.impossible)
 
     def vanishes(self, x: Variable) -> list[Breach]:
@@ -182,7 +181,15 @@ class _Reader:
             return reduce(_both, map(self.vanishes, inputs))
         if isinstance(x.owner.op, Sum) and (found := self.vanishes(inputs[0])):
             return [Breach(_merged(found, inputs[0]).min(axis=x.owner.op.axis))]
+        if self._is_looked_up(x):
+            return _certain(pt.le(x, 0))
         return self._rearranged(x, self.vanishes)
+
+    def _is_looked_up(self, x: Variable) -> bool:
+        """Whether it is read from a fixed table, in which a zero is no underflow."""
+        op, table = x.owner.op, x.owner.inputs[0]
+        indexed = isinstance(op, Subtensor | AdvancedSubtensor) and table not in self.moving
+        return x in self.moving and (indexed or isinstance(op, SplineWrapper))
 
     def holds(self, x: Variable, truth: bool) -> list[Breach]:
         """Where a condition has the given truth value."""

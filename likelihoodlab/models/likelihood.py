@@ -79,9 +79,9 @@ class FamilyLikelihood(Likelihood):
         return self.model.support.whole
 
     @property
-    def periods(self) -> Array:
+    def turn_from(self) -> Array:
         circular = [name for name in self.model.free if self.model.ranges[name].circular]
-        return self._marking(circular) * 2 * np.pi
+        return np.where(self._marking(circular), -np.pi, np.nan)
 
     def _marking(self, names: list[str]) -> Array:
         marked = np.zeros(self.parameters.space.size, bool)

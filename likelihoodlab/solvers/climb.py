@@ -47,6 +47,7 @@ class _Invitation:
     space: Space
     kernels: Kernels
     walls: Walls
+    is_bounded: bool = True
 
 
 def enter_support(problem: Problem, x: Array) -> Array:

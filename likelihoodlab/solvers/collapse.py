@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from likelihoodlab.solvers.contact import wall_slopes, wall_weights
 from likelihoodlab.solvers.newton import newton
 from likelihoodlab.solvers.problem import Array, Problem
 from likelihoodlab.solvers.space import COORDINATE_LIMIT
 
 # A bounded coordinate this far out is within 1e-11 of its end.
 _AT_END = 25.0
+# A point within this many last digits of an edge was stopped there by rounding.
+_PRESSED = 1e3
 
 
 def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Array]:
@@ -32,7 +35,43 @@ def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Arra
     at_end = free & space.bounded & (np.abs(x) > _AT_END) & (exhausted | ~pinned)
     at_end |= pinned & space.bounded & (space.resolution(x) > 1e-3)
     limit = np.select([at_end, pinned | ~free], [np.sign(x) * np.inf, x], np.nan)
-    return np.any(pinned | exhausted, axis=1) & np.isfinite(value), limit
+    possible = np.isfinite(value) & (not problem.density.is_bounded)
+    collapsed = np.any(pinned | exhausted, axis=1) & possible
+    if (which := np.flatnonzero(collapsed & ~pinned.any(axis=1))).size:
+        # A ridge that has levelled off can also run to the end of a coordinate.
+        back = x[which] - np.sign(x[which]) * exhausted[which]
+        ridge = newton(problem.take(which).holding(exhausted[which]), back, iterations=30)
+        collapsed[which] = ridge.value < value[which] - 0.01
+
+    blurred = np.flatnonzero(possible & (problem.values(x)[1] > 1e-5))
+    if blurred.size and problem.density.walls.is_edge.any():
+        moving = _pressed_on_pole(problem.take(blurred), x[blurred])
+        which, moving = blurred[moving.any(axis=1)], moving[moving.any(axis=1)]
+        # Only a coordinate that sets the edge alone has a limit there.
+        alone = moving & (moving.sum(axis=1, keepdims=True) == 1)
+        collapsed[which] = True
+        limit[which] = np.where(alone | ~free[which], x[which], np.nan)
+    return collapsed, limit
+
+
+def _pressed_on_pole(problem: Problem, x: Array) -> Array:
+    """The coordinates that press on an edge of the support where the density is infinite.
+
+    The likelihood then falls by equal steps as the distance from that edge grows by equal ratios.
+    """
+    walls, index = problem.density.walls, np.arange(len(x))
+    distance, slopes = wall_slopes(problem, x)
+    digit = problem.space.resolution(x)
+    in_digits = distance / np.einsum("bki,bi->bk", np.abs(slopes), digit)
+    in_play = (wall_weights(problem, len(x)) > 0) & walls.is_edge & (in_digits >= 0)
+    nearest = np.argmin(np.where(in_play, in_digits, np.inf), axis=1)
+    gap = np.where(in_play, in_digits, np.inf)[index, nearest]
+    inward = np.sign(slopes[index, nearest]) * digit
+    steps = (1 + np.minimum(gap, _PRESSED))[:, None] * np.array([30.0, 1e3, 3e4])
+    heights = problem.values_around(x[:, None] + steps[:, :, None] * inward[:, None])[0]
+    falls = -np.diff(heights, axis=1)
+    steady = (falls.min(axis=1) > 1e-5) & (falls.min(axis=1) > 0.8 * falls.max(axis=1))
+    return (steady & (gap < _PRESSED))[:, None] & (inward != 0)
 
 
 def grows_into_rounding(problem: Problem, x: Array) -> tuple[Array, Array]:

@@ -11,6 +11,8 @@ from likelihoodlab.solvers.penalties import Pull
 from likelihoodlab.solvers.problem import Array, Problem
 from likelihoodlab.solvers.reach import both_ways, reach
 
+_FAR_OUT = 28.0
+
 
 class Probed(NamedTuple):
     flat: Array
@@ -29,6 +31,11 @@ def loose_coordinates(problem: Problem, x: Array, whitening: Whitening) -> Array
 def inward_pull(problem: Problem, x: Array, value: Array) -> Pull:
     """A spring of unit strength that draws a point back from the far reaches of the space."""
     space = problem.space
+    # At the far end of a plateau, rounding can leave holes that would pass for its shore.
+    nearer = np.where(space.bounded, np.clip(x, -_FAR_OUT, _FAR_OUT), x)
+    if np.any(nearer != x):
+        trials = np.where(np.eye(space.size), nearer[:, None], x[:, None])
+        x = np.where(problem.values_around(trials)[0] > value[:, None] - 1e-6, nearer, x)
     lines = both_ways(problem.axes(len(x)) * space.bounded)
     behind, ahead = np.split(reach(problem, x, lines, value - 1).distance, 2, axis=1)
     # For a coordinate on a plateau, inwards is where the plateau ends. For the rest it is zero.
@@ -61,6 +68,15 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     firm_cost, gentle_cost = (released.value - problem.values(one.x)[0] for one in (firm, gentle))
     chased = gentle_cost > (weak / strong)[:, 0] ** 1.7 * firm_cost + 2 * released.noise
     return np.sign(second) * runs * chased[:, None], released
+
+
+def is_one_sided(problem: Problem, ascent: Ascent, whitening: Whitening) -> Array:
+    """The coordinates that curve on one side only, as where a runaway sharpens into an edge."""
+    errors = finite(whitening.diagonal**-0.5)
+    lines = both_ways(problem.axes(len(errors)) * errors[:, None, :])
+    heights = problem.values_around(problem.space.confine(ascent.x[:, None] + lines))[0]
+    drops = (ascent.value[:, None] - heights).reshape(len(errors), 2, -1)
+    return (drops.min(axis=1) < 0.02) & (drops.max(axis=1) > 0.2)
 
 
 def probe_profiles(problem: Problem, ascent: Ascent, whitening: Whitening, loose: Array) -> Probed:

@@ -138,6 +138,7 @@ def _read(problem: Problem, j: int, line: Ascent) -> tuple[Array, Fate, Array, A
         return line.x[first], Fate.FLAT, line.x[first], endless
     if last > first:
         middle = np.where(np.arange(len(point)) == j, (values[first] + values[last]) // 2, point)
-        return middle, Fate.FLAT, line.x[first], line.x[last]
+        fate = Fate.FLAT if is_flat else Fate.INTEGER
+        return middle, fate, line.x[first], line.x[last]
     beside_wall = np.isinf(line.value[outside]).any()
     return point, Fate.WALL if beside_wall else Fate.INTEGER, point, point

@@ -101,6 +101,9 @@ class Density(Protocol):
     def kernels(self) -> Kernels: ...
     @property
     def walls(self) -> Walls: ...
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the likelihood is known to be bounded, as one of counts is."""
 
 
 class Penalty(Protocol):

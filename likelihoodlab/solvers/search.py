@@ -13,7 +13,7 @@ from likelihoodlab.solvers.integers import solve_mixed
 from likelihoodlab.solvers.newton import Ascent, newton
 from likelihoodlab.solvers.problem import Array, Problem, join, subset
 from likelihoodlab.solvers.solution import Fate, Solution
-from likelihoodlab.solvers.spikes import walk_to_edges
+from likelihoodlab.solvers.spikes import pile_up, walk_to_edges
 from likelihoodlab.solvers.starts import peaks, scatter, sweep
 
 # Rows times squared parameters that a round of starts may cost. Larger models get fewer starts.
@@ -24,6 +24,8 @@ _MOST_ROUNDS = 8
 _PATIENCE = 2
 _MOST_RIVALS = 4
 _DISTINCT = 1e-6
+# The gain in the log density of one row that only a spike brings.
+_PILE_UP = 10.0
 
 
 class Found(NamedTuple):
@@ -35,14 +37,11 @@ class Found(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def search(
-    problem: Problem, guesses: Array, hints: Array, seed: int, may_spike: bool
-) -> Found | None:
+def search(problem: Problem, guesses: Array, hints: Array, seed: int) -> Found | None:
     """The best maximum, or None if the likelihood is zero everywhere that was tried.
 
     Of equal maxima, the one reached from the earliest guess is kept. `hints` holds sorted values
-    from the data, which parameters such as locations may be near. A likelihood of counts is
-    bounded, so it has no spike.
+    from the data, which parameters such as locations may be near.
     """
     cost = problem.n_rows * max(problem.space.size, 4) ** 2
     count = int(min(_STARTS_A_ROUND, _BUDGET // cost))
@@ -73,7 +72,7 @@ def search(
             break
     solution = _finish(problem, pool)
     if not solution.has(Fate.COLLAPSED, Fate.UNKNOWN)[0]:
-        solution = _look_at_edges(problem, pool, solution, may_spike)
+        solution = _look_at_edges(problem, pool, solution)
     return _compare_maxima(problem, pool, solution)
 
 
@@ -178,20 +177,32 @@ def _finish(problem: Problem, pool: _Pool) -> Solution:
     return standing[np.argmax(heights >= heights.max() - 1e-9)]
 
 
-def _look_at_edges(problem: Problem, pool: _Pool, solution: Solution, may_spike: bool) -> Solution:
+def _look_at_edges(problem: Problem, pool: _Pool, solution: Solution) -> Solution:
     """Record where the likelihood is unbounded, and move to any better point on the way."""
-    walk = walk_to_edges(problem, solution.anchor[0], solution.value[0], may_spike)
+    walk = walk_to_edges(problem, solution.anchor[0], solution.value[0])
     if walk.credible > solution.value[0] + 1e-3 and not walk.spike.any():
         other = _solve(problem, walk.best[None])
         if solution.value[0] < other.value[0] < np.inf:
             solution = other
-    solution.spike[0] = walk.spike * may_spike
-    if may_spike and pool.collapsed.any() and not walk.spike.any():
-        fallen = pool.ascents.x[np.argmax(pool.collapsed)]
+    solution.spike[0] = walk.spike * (not problem.density.is_bounded)
+    if not walk.spike.any() and len(spikes := _seen_to_grow(problem, pool, solution)):
+        fallen = spikes[0]
         moved = np.abs(fallen - solution.anchor[0]) * (problem.space.bounded + 1e-9)
         j = np.argmax(moved)
         solution.spike[0, j] = np.sign(fallen[j] - solution.anchor[0, j])
     return solution
+
+
+def _seen_to_grow(problem: Problem, pool: _Pool, solution: Solution) -> Array:
+    """The collapsed points that beat the estimate, in total or by far on some row.
+
+    The others are only places where the arithmetic gives out.
+    """
+    fallen = subset(pool.ascents, pool.collapsed)
+    if not len(fallen.x):
+        return fallen.x
+    piled = pile_up(problem, solution.anchor[0], fallen.x) > _PILE_UP
+    return fallen.x[piled | (fallen.credible > solution.value[0])]
 
 
 def _compare_maxima(problem: Problem, pool: _Pool, solution: Solution) -> Found:

@@ -20,12 +20,12 @@ class Walk(NamedTuple):
     credible: float
 
 
-def walk_to_edges(problem: Problem, x: Array, value: float, may_spike: bool) -> Walk:
+def walk_to_edges(problem: Problem, x: Array, value: float) -> Walk:
     """Follow the profile of each coordinate of one problem, shrinking its gap by equal ratios."""
     space, size = problem.space, problem.space.size
     sides = np.repeat([-1.0, 1.0], size)
     coordinate = np.tile(np.arange(size), 2)
-    wall = _walls_in_line(problem, x) if may_spike else np.full(2 * size, np.nan)
+    wall = _walls_in_line(problem, x)
     walks = np.flatnonzero(
         problem.free(1)[0, coordinate] & (np.isfinite(wall) | space.bounded[coordinate])
     )
@@ -60,6 +60,9 @@ def walk_to_edges(problem: Problem, x: Array, value: float, may_spike: bool) -> 
         hopeless = np.sum(losses > 0.3 * n_obs, axis=1) >= patience
         live = live[(ascent.value > value - 20 - 10 * n_obs) & ~hopeless]
     grows = np.array([_grows(depths, row) for row in heights], bool)
+    if grows.any():
+        # A refit that is only catching up also rises, but piles no density on any row.
+        grows[grows] = pile_up(problem, x, points[grows]) > 0.5
     spike = np.zeros(size, np.int8)
     spike[coordinate[grows]] = sides[grows]
     tops = np.where(grows, -np.inf, np.fmax.reduce(heights, axis=1, initial=-np.inf))
@@ -68,11 +71,18 @@ def walk_to_edges(problem: Problem, x: Array, value: float, may_spike: bool) -> 
     return Walk(spike, summits[np.argmax(tops)], float(tops.max()))
 
 
+def pile_up(problem: Problem, x: Array, points: Array) -> Array:
+    """How far the highest log density of a row at each point exceeds the highest at `x`."""
+    rows = problem.rows(np.concatenate([x[None], points]))
+    peak = np.max(rows, axis=1, where=problem.weights > 0, initial=-np.inf)
+    return peak[1:] - peak[0]
+
+
 def _walls_in_line(problem: Problem, x: Array) -> Array:
     """Where each coordinate, moved alone, meets an edge that the data set. NaN if it does not."""
     walls, space = problem.density.walls, problem.space
     wall = np.full(2 * space.size, np.nan)
-    if not np.any(walls.is_edge & walls.moves_with_data):
+    if problem.density.is_bounded or not np.any(walls.is_edge & walls.moves_with_data):
         return wall
     lines = both_ways(problem.axes(1) * space.magnitude(x))
     for rounds, margin in ((10, 1.25), (64, 1 + 1e-6)):
@@ -96,4 +106,4 @@ def _grows(depths: Array, heights: Array) -> bool:
     if known.sum() < 3 or depths[known][-1] < _LAST_DEPTHS[0]:
         return False
     before, last = (np.diff(heights[known]) / np.diff(depths[known]))[-2:]
-    return bool(last > 0.02 and last > 0.8 * before)
+    return bool(before > 0 and last > 0.02 and last > 0.8 * before)

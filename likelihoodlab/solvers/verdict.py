@@ -7,7 +7,12 @@ from likelihoodlab.solvers.collapse import find_collapse, grows_into_rounding
 from likelihoodlab.solvers.contact import find_contact, yardstick
 from likelihoodlab.solvers.corners import TOUCHING
 from likelihoodlab.solvers.curvature import finite, whiten
-from likelihoodlab.solvers.degenerate import find_drift, loose_coordinates, probe_profiles
+from likelihoodlab.solvers.degenerate import (
+    find_drift,
+    is_one_sided,
+    loose_coordinates,
+    probe_profiles,
+)
 from likelihoodlab.solvers.lines import probe_lines
 from likelihoodlab.solvers.newton import Ascent
 from likelihoodlab.solvers.problem import Array, Problem, assign, subset
@@ -26,7 +31,8 @@ def solve(problem: Problem, x: Array, *, iterations: int = 300, attempts: int = 
         pending = pending[~regular]
     if pending.size:
         collapsed, limit = find_collapse(problem.take(pending), *subset(ascent, pending)[:2])
-        if (lost := np.flatnonzero(~collapsed & (ascent.noise[pending] > 1e-2))).size:
+        blurred = (ascent.noise[pending] > 1e-2) & (not problem.density.is_bounded)
+        if (lost := np.flatnonzero(~collapsed & blurred)).size:
             found = grows_into_rounding(problem.take(pending[lost]), ascent.x[pending[lost]])
             collapsed[lost], limit[lost] = found
         which = pending[collapsed]
@@ -141,6 +147,9 @@ def _examine_loose(
         fate = solution.fate[which]
         fate[probed.singular & (fate == Fate.REGULAR)] = Fate.SINGULAR
         fate[probed.flat], fate[runs] = Fate.FLAT, Fate.RUNAWAY
+        if runs.any():
+            sharpened = runs.any(axis=1, keepdims=True) & (fate == Fate.REGULAR)
+            fate[sharpened & is_one_sided(part, point, whitening)] = Fate.WALL
         undetermined = probed.flat & runs.any(axis=1, keepdims=True)
         limit = np.select([runs, undetermined], [drift[which] * np.inf, np.nan], point.x)
         # With no finding at all, only a point that the search converged to can be trusted.

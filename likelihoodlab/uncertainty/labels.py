@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.symmetry import Map, find_symmetries, least_costly, relabelled
+from likelihoodlab.estimation.symmetry import Map, find_symmetries, least_costly, relabelled, turned
 from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.problem import Array, Problem
 from likelihoodlab.solvers.solution import Solution
@@ -38,8 +38,4 @@ class Labelling:
 
     def aligned(self, problem: Problem, solution: Solution) -> Solution:
         solution = relabelled(problem, solution, self.symmetries, self._distance)
-        if (periods := self.fit.likelihood.periods).any():
-            turns = np.where(periods > 0, np.round((solution.anchor - self.x) / periods), 0.0)
-            solution.x[:] -= turns * periods
-            solution.anchor[:] -= turns * periods
-        return solution
+        return turned(solution, np.where(np.isnan(self.fit.likelihood.turn_from), np.nan, self.x))

@@ -49,6 +49,10 @@ class Surroundings:
             return whiten(problem, self.home).root
         columns = yardstick(problem, self.home, problem.values(self.home)[0])
         limit = np.where(fate >= Fate.FLAT, np.maximum(np.abs(self.home), 1.0), np.inf)
+        if (walled := fate == Fate.WALL).any():
+            # Between two walls, a direction with no information is still a short one.
+            alone = whiten(problem, self.home, outer=1.0).diagonal ** -0.5
+            limit = np.where(walled, 3 * alone, limit)
         return columns / np.max(np.abs(columns) / limit[:, :, None], 1, keepdims=True, initial=1.0)
 
     def off_plateaus(self, x: Array, series: Array) -> Array:
