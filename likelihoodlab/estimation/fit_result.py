@@ -142,11 +142,19 @@ class Fit(Printed):
         status = self.layout.per_series(self.solution.status)
         return Status(status) if isinstance(status, str) else status
 
+    @property
+    def _distinct_twins(self) -> Array:
+        """Those that are more than the estimate itself, found less precisely."""
+        x = self.solution.anchor[0]
+        return self.twins[
+            np.any(np.abs(self.twins - x) > 0.1 * self.problem.space.magnitude(x), axis=1)
+        ]
+
     @cached_property
     def message(self) -> str:
         if self.layout.series.ndim:
             return f"Of {self.layout.series.size} series, {count_statuses(self.solution.status)}."
-        return explain(self.quantities, self.problem, self.solution)
+        return explain(self.quantities, self.problem, self.solution, self._distinct_twins)
 
     @property
     def log_likelihood(self) -> Any:

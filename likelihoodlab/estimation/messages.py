@@ -22,7 +22,7 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str:
+def explain(quantities: Quantities, problem: Problem, solution: Solution, twins: Array) -> str:
     """The message for a single solution."""
     parameters = quantities.select(quantities.likelihood.parameters.blocks)
     labels = np.array(parameters.layout.labels)
@@ -45,7 +45,7 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution) -> str
         and fates.max() != Fate.BETWEEN_KINKS
         and not solution.spike.any()
     ):
-        sentences.insert(0, "A unique maximum, checked.")
+        sentences.insert(0, _about_twins(parameters, values, twins))
     return " ".join(sentences)
 
 
@@ -88,6 +88,8 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
                 f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "
                 'report the finite end of `interval(fit, method="profile")`.'
             )
+        case Fate.FLAT if np.isnan(values).all():
+            return f"That limit leaves {names} undetermined."
         case Fate.FLAT if not spans or np.isinf(ends).any():
             return (
                 f"The data cannot identify {names}: the likelihood is flat along a direction that "
@@ -127,6 +129,21 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
         case Fate.INTEGER:
             return f"As {names} takes whole numbers only, use profile or bootstrap intervals."
     return f"It lies on a corner in {names}, so errors come from the expected information."
+
+
+def _about_twins(parameters: Quantities, values: Array, twins: Array) -> str:
+    """Points with the same density matter if they are more than the same numbers relabelled."""
+    is_angle = ~np.isnan(parameters.likelihood.turn_from)
+    for other in parameters(twins) if len(twins) and not is_angle.any() else ():
+        if not np.allclose(np.sort(np.abs(other)), np.sort(np.abs(values)), rtol=0.05, atol=0):
+            pairs = zip(parameters.layout.labels, other, values, strict=True)
+            changes = [f"{k} = {a:.6g}" for k, a, b in pairs if abs(a - b) > 1e-3 * abs(b)]
+            return (
+                f"A maximum, checked. The model gives the very same distribution at "
+                f"{listing(changes)}, so no data can choose between the two. Use `initvals` or a "
+                "prior's support to pick the one that you mean."
+            )
+    return "A unique maximum, checked."
 
 
 def _about_spike(parameters: Quantities, solution: Solution) -> str:

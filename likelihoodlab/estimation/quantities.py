@@ -11,6 +11,7 @@ import numpy as np
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.functions import Derived
 from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.solvers.problem import Array
@@ -116,6 +117,30 @@ class Quantities:
         lower = self._of_blocks(lambda block: block.limits()[0], -np.inf)
         return np.stack([lower, self._of_blocks(lambda block: block.limits()[1], np.inf)], axis=-1)
 
+    def _parameters_of(self, name: str) -> set[str]:
+        """The parameters that a variable is written in terms of."""
+        reading = self.likelihood.reading
+        if name in self.derived:
+            return set().union(*map(self._parameters_of, self.derived[name].arguments))
+        if name in reading.deterministics:
+            return {
+                one.name for one in sources_of(reading.deterministics[name], reading.parameters)
+            }
+        return {name}
+
+    @cached_property
+    def sole_parameters(self) -> dict[str, str]:
+        """By label, the scalar parameter of each entry that is a function of it alone."""
+        blocks = self.likelihood.parameters.blocks
+        found: dict[str, str] = {}
+        for name in self.layout.shapes:
+            whole = self.entries.get(name, (name,))[0]
+            if whole not in blocks and len(sources := self._parameters_of(whole)) == 1:
+                [source] = sources
+                if blocks[source].shape == () and blocks[source].elementwise:
+                    found |= dict.fromkeys(self.layout.labels_of(name), source)
+        return found
+
     @np.errstate(all="ignore")
     def depends_on(self, x: Array) -> Array:
         """Which coordinates move each entry, over (entry, coordinate), judged near one point."""
@@ -123,11 +148,16 @@ class Quantities:
         direct = self.coordinate[:, None] == np.arange(space.size)
         if (self.coordinate >= 0).all():
             return direct
-        x = np.where(space.bounded, np.clip(np.nan_to_num(x), -8, 8), np.nan_to_num(x))
+        x = np.nan_to_num(x)
+        central = np.where(space.bounded, np.clip(x, -8, 8), x)
         step = np.where(space.integer, 1.0, 0.0137 * space.magnitude(x))
-        x = x + step * ~space.integer * np.sin(np.arange(1, space.size + 1))
-        values = self(np.concatenate([x[None], x + np.diag(step)]))
-        moved = ~(np.abs(values[1:] - values[0]) <= 1e-14 * np.abs(values[0]))
+        # The second point is off any plateau, and has none of the first one's zeros or ties.
+        aside = central + step * ~space.integer * np.sin(np.arange(1, space.size + 1))
+        here, there = (self(np.concatenate([at[None], at + np.diag(step)])) for at in (x, aside))
+        moved = np.abs(here[1:] - here[0]) > 1e-14 * np.abs(here[0])
+        moved |= ~(np.abs(there[1:] - there[0]) <= 1e-14 * np.abs(there[0]))
+        # A function that is level at both may still move anywhere else.
+        moved |= ~moved.any(axis=0)
         return np.where(self.coordinate[:, None] >= 0, direct, moved.T)
 
     def fates(self, solution: Solution) -> Array:

@@ -224,6 +224,13 @@ class Likelihood:
 
     def cdf(self, x: Array, y: Array) -> Array:
         """The CDF of each observed entry at `y`, for a batch of points."""
+        return np.exp(self._log_cdf(x, y))
+
+    def sf(self, x: Array, y: Array) -> Array:
+        """One less the CDF, with the digits that it has far out."""
+        return -np.expm1(self._log_cdf(x, y))
+
+    def _log_cdf(self, x: Array, y: Array) -> Array:
         observed = self.reading.observed
         values = list(self.parameters.values(x).values())
         missing = [one.name for one in observed if one.log_cdf is None]
@@ -235,7 +242,7 @@ class Likelihood:
         parts = []
         for i, one in enumerate(observed):
             own = (*data[:i], moved[i], *data[i + 1 :])
-            parts.append(np.exp(self.compiled.interpret(one.log_cdf, values, own)))
+            parts.append(self.compiled.interpret(one.log_cdf, values, own))
         return _side_by_side(parts)
 
     def location_and_scale(self, x: Array) -> list[tuple[Array, Array]]:

@@ -133,8 +133,9 @@ def read_model(
     # A variable that only shapes a prior, or only predicts, is no part of the likelihood.
     for name in (name for name, role in (potentials or {}).items() if role == "prior"):
         members = sources_of(model[name], free)
-        for rv in used.intersection(members):
-            parents[rv] += [member for member in members if member not in used]
+        observable = [rv for rv in members if any(sources_of(d, [inputs[rv]]) for d in densities)]
+        for rv in observable:
+            parents[rv] += [one for one in members if one not in observable]
     linked = {member for rv in free if parents[rv] for member in (rv, *parents[rv])}
     for rv in reversed(free):
         if rv in used or rv not in linked:

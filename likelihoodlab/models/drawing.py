@@ -16,7 +16,7 @@ def draw_like(
     model: Family, observed: Observations, rng: np.random.Generator, count: int
 ) -> Observations:
     """`count` samples like the first series. `model` has every parameter given."""
-    truncated = {"floor", "ceiling"} & observed.columns.keys()
+    truncated = observed.is_truncated
     if (
         not observed.by_row
         and not truncated

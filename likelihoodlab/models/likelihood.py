@@ -213,7 +213,7 @@ class FamilyLikelihood(Likelihood):
 
     @property
     def rows_are_alike(self) -> bool:
-        return not self.observed.by_row and not {"floor", "ceiling"} & self.observed.columns.keys()
+        return not self.observed.by_row and not self.observed.is_truncated
 
     @property
     def has_components(self) -> bool:
@@ -232,11 +232,14 @@ class FamilyLikelihood(Likelihood):
     @np.errstate(all="ignore")
     def cdf(self, x: Array, y: Array) -> Array:
         model, columns = self.distribution(x), self.observed.columns
-        if not {"floor", "ceiling"} & columns.keys():
+        if not self.observed.is_truncated:
             return model.cdf(y)
         floor, ceiling = columns.get("floor", -np.inf), columns.get("ceiling", np.inf)
         near, here, far = (model.evaluate("logsf", at) for at in (floor, y, ceiling))
         return np.clip(np.expm1(here - near) / np.expm1(far - near), 0, 1)
+
+    def sf(self, x: Array, y: Array) -> Array:
+        return 1 - self.cdf(x, y) if self.observed.is_truncated else self.distribution(x).sf(y)
 
     @np.errstate(all="ignore")
     def quadrature(self, x: Array) -> Iterator[Likelihood] | None:

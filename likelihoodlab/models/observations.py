@@ -58,6 +58,10 @@ class Observations:
     def is_complete(self) -> bool:
         return len(self.columns) == 1
 
+    @property
+    def is_truncated(self) -> bool:
+        return "floor" in self.columns or "ceiling" in self.columns
+
     def bind(self, model: Any) -> Any:
         """The model, with its fixed parameters lined up with the rows."""
         return model.at(**self.by_row, **{name: value[0] for name, value in self.shared.items()})

@@ -11,6 +11,7 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.uncertainty.fitted import Fitted
+from likelihoodlab.uncertainty.residuals import normal_residuals
 
 
 def plot_fit(
@@ -155,7 +156,7 @@ def _draw_cdf(ax: Any, fitted: Fitted, ci_prob: float) -> None:
 
 
 def _draw_residuals(axes: Any, fitted: Fitted) -> None:
-    residuals, centres = ndtri(fitted.uniform), fitted.centres()
+    residuals, centres = normal_residuals(fitted.fit, fitted.seed)[0], fitted.centres()
     if centres is None:
         style.bars(
             axes[0],

@@ -17,7 +17,7 @@ from likelihoodlab.uncertainty.information import (
     covariance_factor,
     default_information,
 )
-from likelihoodlab.uncertainty.rows import require_separate_rows, row_labels
+from likelihoodlab.uncertainty.rows import count_groups, require_separate_rows, row_labels
 
 _USE_DEFAULT = "Use `interval(fit)`, which does not rest on curvature."
 _REMEDIES = dict.fromkeys(
@@ -64,6 +64,9 @@ def asymptotic_spread(fit: Fit, method: str | None = None, clusters: Any = None)
         identified = level & has_flat & (part.quantities.coordinate < 0)
         withheld[which] &= ~(identified & (fates[which] == Fate.FLAT))
     notes = reasons(fit.layout, fates, withheld, f"error from the {method} information", _REMEDIES)
+    if codes is not None and (alone := ~withheld & (count_groups(fit, codes) < 2)[:, None]).any():
+        notes.append(f"{named(fit.layout, alone)}: no error, because there is one cluster.")
+        withheld |= alone
     if (still := ~withheld & ~(np.linalg.norm(factor, axis=2) > 0)).any():
         notes.append(
             f"{named(fit.layout, still)}: no error, because it has no slope at the estimate."

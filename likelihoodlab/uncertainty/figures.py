@@ -1,6 +1,6 @@
 """Errors or limits for each entry of a result, with how they were found and why some are NaN."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,10 @@ class Figures(NamedTuple):
     ) -> "Figures":
         return cls(values, [method] * values.shape[1], list(notes), mc_error)
 
+    def of_entry(self, k: int) -> "Figures":
+        mc_error = None if self.mc_error is None else self.mc_error[:, [k]]
+        return Figures(self.values[:, [k]], [self.methods[k]], [], mc_error)
+
     def labelled(self, layout: Layout, **attrs: Any) -> xr.Dataset:
         """What the user gets. Any notes are also raised as one warning."""
         after = {"ci_bound": ["lower", "upper"]} if self.values.ndim == 3 else {}
@@ -73,6 +77,14 @@ def reasons(
             f"{names}: no {figure}, because {_BECAUSE[fate]}. {remedies.get(fate, '')}".strip()
         )
     return notes
+
+
+def in_pieces(label: str, pieces: Sequence[Sequence[float]]) -> str:
+    spans = ", ".join(f"[{low:.6g}, {high:.6g}]" for low, high in pieces)
+    return (
+        f"The confidence set of {label} is in {len(pieces)} pieces: {spans}. "
+        "The interval spans them all."
+    )
 
 
 def named(layout: Layout, affected: Any) -> str:

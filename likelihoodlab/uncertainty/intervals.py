@@ -17,6 +17,7 @@ from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.solvers.space import Space
 from likelihoodlab.uncertainty.figures import Figures, named
+from likelihoodlab.uncertainty.images import limits_with_images
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.limits import SIDES, profile_limits
@@ -145,16 +146,25 @@ def limits_of(result: Result, request: Request) -> Figures:
     if not isinstance(result, Fit):
         check_choice("method", method or "wald", ["wald"])
         return _wald(result, request)
-    if method is None:
-        return _by_default(result, request)
-    check_choice("method", method, OF_FITS)
-    if method == "calibrated":
+    if method is not None:
+        check_choice("method", method, OF_FITS)
+    if method == "wald":
+        return _wald(result, request)
+    return limits_with_images(
+        result,
+        request.tails,
+        lambda fit, tails: _from_likelihood(fit, request._replace(tails=tails)),
+    )
+
+
+def _from_likelihood(fit: Fit, request: Request) -> Figures:
+    if request.method == "calibrated":
         return calibrated_limits(
-            result, request.tails, request.draws, request.seed, request.progressbar
+            fit, request.tails, request.draws, request.seed, request.progressbar
         )
-    if method == "profile":
-        return profile_limits(result, request.tails, request.progressbar)
-    return _wald(result, request) if method == "wald" else _exact(result, request.tails)
+    if request.method == "profile":
+        return profile_limits(fit, request.tails, request.progressbar)
+    return _exact(fit, request.tails) if request.method == "exact" else _by_default(fit, request)
 
 
 @np.errstate(all="ignore")
@@ -206,7 +216,9 @@ def _by_default(fit: Fit, request: Request) -> Figures:
         return _exact(fit, request.tails)
     rest = [label for label, known in zip(fit.layout.labels, is_known, strict=True) if not known]
     method, notes = _likelihood_method(fit)
-    found = limits_of(fit.select(rest) if is_known.any() else fit, request._replace(method=method))
+    found = _from_likelihood(
+        fit.select(rest) if is_known.any() else fit, request._replace(method=method)
+    )
     mc_error = None if found.mc_error is None else np.zeros(limits.shape)
     limits[:, ~is_known] = found.values
     if mc_error is not None:

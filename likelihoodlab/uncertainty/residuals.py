@@ -13,21 +13,36 @@ from likelihoodlab.uncertainty.resampling.schemes import repeated
 
 
 @np.errstate(all="ignore")
-def uniform_residuals(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
+def uniform_residuals(
+    batch: Likelihood, x: Array, rng: np.random.Generator, *, from_above: bool = False
+) -> Array:
     """The CDF at each observation, over (data set, observation), with a table expanded.
 
     A count or a censored value stands for an interval, and gets a random place within it.
     """
     index = repeated(batch.entry_weights)
-    low, high = (np.take_along_axis(batch.cdf(x, end), index, axis=1) for end in batch.brackets())
+    area = batch.sf if from_above else batch.cdf
+    low, high = (np.take_along_axis(area(x, end), index, axis=1) for end in batch.brackets())
     return np.clip(low + (high - low) * rng.random(low.shape), 1e-300, 1 - 1e-16)
+
+
+def normal_residuals(fit: Fit, seed: int) -> Array:
+    """Each from its nearer tail, where the area keeps its digits."""
+    below, above = (
+        uniform_residuals(
+            fit.likelihood, fit.solution.anchor, np.random.default_rng(seed), from_above=side
+        )
+        for side in (False, True)
+    )
+
+    return np.where(below < 0.5, ndtri(below), -ndtri(above))
 
 
 def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     """Randomised quantile residuals (Dunn and Smyth 1996), standard normal if the model is right.
 
     They need a CDF. Only counts and censored values use the random numbers. A frequency table gets
-    one residual for each observation.
+    one residual for each observation. None is beyond ±37.
 
     Examples
     --------
@@ -38,8 +53,7 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     """
     require_maximum(fit, "`residuals`")
     likelihood = fit.likelihood
-    rng = np.random.default_rng(resolve_seed(random_seed))
-    values = ndtri(uniform_residuals(likelihood, fit.solution.anchor, rng))
+    values = normal_residuals(fit, resolve_seed(random_seed))
     if likelihood.entry_weights.max() > 1:
         return fit.layout.labelling({"y": values}, {})
     arrays, first = {}, 0

@@ -27,6 +27,13 @@ def row_groups(result: Point) -> Array:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
+def count_groups(result: Point, codes: Array) -> Array:
+    """How many of these clusters or strata have rows in each series."""
+    order = np.argsort(codes)
+    firsts = np.unique(codes[order], return_index=True)[1]
+    return np.count_nonzero(np.add.reduceat(row_weights(result)[:, order], firsts, axis=1), axis=1)
+
+
 def require_separate_rows(result: Point, action: str) -> None:
     if isinstance(result, Fit) and (reason := result.likelihood.rows.why_not_exchangeable()):
         raise ModelError(f"{action} needs separate rows, but {reason}.")
@@ -63,6 +70,8 @@ def row_labels(result: Point, labels: Any, argument: str) -> Array:
     if np.any(used & (codes < 0)):
         first = np.argmax(used & (codes < 0))
         raise DataError(f"`{argument}` has no label at position {first}. Label every row.")
-    if argument == "clusters" and len(np.unique(codes[used])) < 2:
+    # Among many series, one that has a single cluster gets NaN.
+    counted = codes >= 0 if result.layout.series.ndim else used
+    if argument == "clusters" and len(np.unique(codes[counted])) < 2:
         raise DataError("`clusters` puts all rows in one cluster, which shows no variation.")
     return np.maximum(codes, 0)

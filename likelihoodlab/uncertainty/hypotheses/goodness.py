@@ -66,6 +66,9 @@ def goodness_of_fit(
     if statistic == "chi2":
         if not binned:
             raise ModelError('`statistic="chi2"` is for counts and binned data. Use "ad".')
+        if likelihood.is_discrete:
+            # Counts that were never seen are bins too.
+            edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 10 * _MOST_BINS).round())
         measure = partial(_pearson, _bins(fit, edges[np.isfinite(edges)]))
     return simulated_test(fit, _NAMES[statistic], measure, draws, random_seed, progressbar)
 

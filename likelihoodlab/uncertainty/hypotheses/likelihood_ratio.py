@@ -130,7 +130,7 @@ def _two_fits(first: Fit, second: Fit) -> _Nested:
 
 def _given_values(fit: Fit, values: Mapping[str, Any]) -> _Nested:
     held = Null(fit, values)
-    [x], [value] = held.maximise(fit.likelihood)
+    [x], [value] = held.of_the_data()
     return _Nested(
         held.surroundings,
         df=held.df,

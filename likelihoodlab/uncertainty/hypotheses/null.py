@@ -27,6 +27,10 @@ class Null:
             raise ModelError(
                 f"`null` must hold numbers of shapes {self.fit.layout.shapes}."
             ) from None
+        coordinate = self.fit.quantities.coordinate
+        is_angle = (coordinate >= 0) & ~np.isnan(fit.likelihood.turn_from[coordinate])
+        turns = np.round((self.values - self.fit.values[0]) / (2 * np.pi))
+        self.values -= np.where(is_angle, 2 * np.pi * turns, 0.0)
         lower, upper = self.fit.limits.T
         if not np.all((self.values >= lower) & (self.values <= upper)):
             raise ModelError(f"`null={dict(null)}` lies outside the range that the model allows.")
@@ -46,6 +50,19 @@ class Null:
             np.linalg.matrix_rank(rates / np.fmax(np.abs(rates).max(axis=0), 1e-300), tol=1e-5)
         )
         self.df += int(np.sum(~rates.any(axis=0)))
+
+    def of_the_data(self) -> tuple[Array, Array]:
+        """The restricted maximum and its value, provided that the model can meet the null."""
+        x, value = self.maximise(self.fit.likelihood)
+        scale = self.restriction.scale(self.surroundings.home, np.zeros(1, int))
+        missed = np.abs(self.restriction.position(x) - self.target) > 1e-2 * scale
+        if missed.any() and np.isfinite(value[0]):
+            label = self.fit.layout.labels[np.argmax(missed)]
+            raise ModelError(
+                f"No parameter values were found that meet `null`, which fails for {label}. Check "
+                "that each value is possible, and that they agree with each other."
+            )
+        return x, value
 
     def maximise(self, batch: Likelihood, start: Array | None = None) -> tuple[Array, Array]:
         series = np.zeros(len(batch), int)

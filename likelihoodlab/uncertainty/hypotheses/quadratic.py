@@ -34,6 +34,9 @@ def wald_test(
     """
     require_maximum(fit, "`wald_test`")
     held = Null(fit, null)
+    if held.df < len(held.values):
+        # Values that are tied to each other could be in conflict.
+        held.of_the_data()
     factor, method, notes = asymptotic_spread(held.fit, covariance, clusters)
     name = f"Wald test ({method})"
     if np.isnan(factor).any():
@@ -68,7 +71,7 @@ def score_test(
     )
     check_choice("covariance", method, ["expected", "observed", "opg"])
     held, name = Null(fit, null), f"Score test ({method})"
-    x, value = held.maximise(fit.likelihood)
+    x, value = held.of_the_data()
     irregular = fit.problem.space.integer.any() or fit.solution.has(Fate.WALL)[0]
     if held.on_boundary or irregular or np.isinf(value[0]):
         note = "The score is not regular at this null. Use `lr_test`, which simulates."

@@ -9,6 +9,7 @@ from scipy.stats import norm
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import closed_form
+from likelihoodlab.estimation.symmetry import turned
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.running import progress
 from likelihoodlab.solvers.problem import Array
@@ -89,8 +90,10 @@ def _is_clear_of_its_range(profile: Profile, tails: Array) -> Array:
     """Near an end of the quantity's range, the root deviance is cut short and so is no pivot."""
     count = len(profile.estimate)
     cutoff = np.full(2 * count, max(norm.isf(tails[tails > 0].min()), 1.0))
-    ends = profile.ends(np.repeat(np.arange(count), 2), np.tile(SIDES, count), cutoff)
-    return np.asarray(ends.crossed.reshape(count, 2).all(axis=1))
+    series = np.repeat(np.arange(count), 2)
+    ends = profile.ends(series, np.tile(SIDES, count), cutoff)
+    clear = ends.crossed & ~profile.is_level(ends.x, series)
+    return np.asarray(clear.reshape(count, 2).all(axis=1))
 
 
 class _Calibration:
@@ -147,6 +150,11 @@ class _Calibration:
             value, observed = end.value[0], end.root[0]
             if np.isnan(value) or (not end.crossed[0] and abs(observed) < _TIE):
                 return end
+            if (
+                profile.is_level(end.x, np.zeros(1, int))[0]
+                and not profile.fit.problem.space.integer.any()
+            ):
+                return accepted or end
             if value not in seen:
                 seen[value] = -side * self._simulate(end.x[0], [profile])[0][:, 0]
             roots = seen[value][~np.isnan(seen[value])]
@@ -196,6 +204,7 @@ class _Calibration:
             start = self.surroundings.off_plateaus(truth[rest], series[rest])
             found = summit(batch.problem.take(rest), start, self.surroundings.root(series[rest]))
             free.anchor[rest], free.value[rest] = found[:2]
+        free = turned(free, np.where(np.isnan(batch.turn_from), np.nan, x))
         roots, at_edge = [], []
         for profile in profiles:
             target = np.tile(profile.position(x[None]), (len(batch), 1))

@@ -1,6 +1,6 @@
 """Follow the profile of one quantity outwards, to where its root deviance reaches a cut-off."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array, assign, subset
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
+from likelihoodlab.uncertainty.profiles.rim import Rim
 
 # The gain in log-likelihood that counts as a better optimum, and not as the solver's tolerance.
 _BETTER = 5e-4
@@ -18,6 +19,8 @@ _FARTHEST = 1e9
 _LONGEST_BOUNDED_STEP = 5.0
 # Every value of an integer with a range this short is tried, as its profile may be jagged.
 _MOST_SCANNED = 2000
+# With more parameters than this, rays are too sparse to stand in for the search.
+_MOST_FOR_RIM = 4
 
 
 class Ends(NamedTuple):
@@ -41,6 +44,7 @@ class Profile:
         self.is_integer = bool(direct and own.integer[0])
         self.is_bounded = bool(direct and own.bounded[0])
         self.limits = self.restriction.quantities.limits[0]
+        self._rims: dict[tuple[int, float], Rim] = {}
 
     def position(self, x: Array) -> Array:
         return self.restriction.position(x)[:, 0]
@@ -66,6 +70,10 @@ class Profile:
         moves = (self.surroundings.columns[series] @ rates)[:, :, 0]
         return finite(moves / np.sum(rates**2, axis=1))
 
+    def is_level(self, x: Array, series: Array) -> Array:
+        """Where a function has no slope, as a quantile of counts has none. No tether holds it."""
+        return ~self.restriction.rates(x, series).any(axis=(1, 2)) & ~self.restriction.direct[0]
+
     @cached_property
     def scan(self) -> tuple[Array, Array] | None:
         """The points and root deviances at every value of a short integer range."""
@@ -84,10 +92,87 @@ class Profile:
             last = np.argmax(np.where(inside != 0, inside * np.arange(len(x)), -np.inf), axis=1)
             value = np.where(np.isnan(root).any(), np.nan, self.value(x[last]))
             return Ends(value, x[last], root[last], (last > 0) & (last < len(x) - 1))
-        ends = self._searched(series, side, cutoff, start)
-        if start is None and not self.restriction.direct[0]:
-            self._try_other_branch(series, side, cutoff, ends)
+        if start is not None or self.restriction.direct[0]:
+            return self._searched(series, side, cutoff, start)
+        return self._of_function(series, side, cutoff)
+
+    def _of_function(self, series: Array, side: Array, cutoff: Array) -> Ends:
+        """The search suits a function that is smooth. The rim checks it, and serves the others."""
+        is_single, count = len(self.estimate) == 1, len(series)
+        ends = Ends(
+            np.full(count, np.nan),
+            self.surroundings.home[series],
+            np.zeros(count),
+            np.zeros(count, bool),
+        )
+        smooth = np.flatnonzero([not is_single or self._is_tame(c) for c in cutoff])
+        if smooth.size:
+            tasks = series[smooth], side[smooth], cutoff[smooth]
+            found = self._searched(*tasks, None)
+            self._try_other_branch(*tasks, found)
+            assign(ends, smooth, found)
+        for i in np.flatnonzero((is_single | ~ends.crossed) & ~self.surroundings.overtaken[series]):
+            rim = self._rim(series[i], cutoff[i])
+            reached = side[i] * ends.value[i]
+            if np.isnan(reached) or np.any(side[i] * self.value(rim.outline) > reached):
+                further = self._from_rim(rim, series[[i]], side[[i]], cutoff[[i]])
+                if not side[i] * further.value[0] < reached:
+                    assign(ends, [i], further)
         return ends
+
+    def _rim(self, series: int, cutoff: float) -> Rim:
+        if (series, cutoff) not in self._rims:
+            self._rims[series, cutoff] = Rim(self.surroundings, series, cutoff)
+        return self._rims[series, cutoff]
+
+    def _is_tame(self, cutoff: float) -> bool:
+        """Whether the function's slope at the estimate tells its values all around the rim."""
+        home, space = self.surroundings.home, self.surroundings.space
+        if space.size > _MOST_FOR_RIM or space.integer.any():
+            return True
+        outline = self._rim(0, cutoff).outline
+        if np.isnan(outline).any():
+            return True
+        rates = self.restriction.rates(home, np.zeros(1, int))[0, :, 0]
+        predicted = np.linalg.lstsq(self.surroundings.columns[0], (outline - home).T)[0].T @ rates
+        miss = self.value(outline) - self.value(home) - predicted
+        return bool(
+            np.abs(miss).max()
+            < 0.8 * min(np.abs(predicted).max(), 6 * cutoff * np.linalg.norm(rates))
+        )
+
+    def _from_rim(self, rim: Rim, series: Array, side: Array, cutoff: Array) -> Ends:
+        """One end, carried on by the search where the region bends out of sight of the rays."""
+        top = rim.highest(lambda x: side[0] * self.value(x))
+        fall = (
+            self.fit.solution.value[series] - self.fit.problem.take(series).values(top.x[None])[0]
+        )
+        root = np.sqrt(2 * np.maximum(fall, 0))
+        crossed = (root > cutoff - 1e-3) & np.isfinite(top.value)
+        ends = Ends(side * top.value, top.x[None], root, crossed)
+        if crossed[0] and not self.is_level(ends.x, series)[0]:
+            x, root, _ = self.at(series, ends.value, [ends.x])
+            if root[0] < cutoff[0] - 1e-4:
+                further = self._searched(series, side, cutoff, x)
+                return further if side[0] * further.value[0] > top.value else ends
+        return ends
+
+    def gap(self, cutoff: float) -> tuple[float, float] | None:
+        """The values that a function with a pole skips, as a ratio does around some value."""
+        if self.restriction.direct[0]:
+            return None
+        rim = self._rim(0, cutoff)
+        values = np.sort(self.value(rim.outline))
+        low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+        i = np.argmax(np.diff(np.arctan((values - centre) / (high - low))))
+        split = (values[i] + values[i + 1]) / 2
+
+        def nearest(side: float, x: Array) -> Array:
+            values = side * self.value(x)
+            return np.where(values < side * split, values, np.nan)
+
+        below, above = (side * rim.highest(partial(nearest, side)).value for side in (1, -1))
+        return (below, above) if above - below > (values[i + 1] - values[i]) / 10 else None
 
     def _try_other_branch(self, series: Array, side: Array, cutoff: Array, ends: Ends) -> None:
         """A function such as a square also rises on the far side of its minimum."""
@@ -136,7 +221,7 @@ class _Search:
         self.rechecked = np.zeros(count, bool)
         self.origin = profile.position(home)
         self.slope = profile.slope(home if start is None else start, series)
-        self.scale = profile.restriction.scale(home, series)[:, 0]
+        self.scale = profile.restriction.scale(home if start is None else start, series)[:, 0]
         # From the far end of a plateau, the first step goes straight to its near end.
         ashore = np.maximum(side * (self.origin - self.inner), 0.0) * (start is None)
         self.step = np.where(ashore > self.scale, ashore, self.miss[:, 0] * self.scale)

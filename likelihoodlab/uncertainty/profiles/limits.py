@@ -7,7 +7,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.running import progress
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.uncertainty.figures import Figures, named, reasons
+from likelihoodlab.uncertainty.figures import Figures, in_pieces, named, reasons
 from likelihoodlab.uncertainty.labels import Labelling
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.restriction import Surroundings
@@ -59,6 +59,8 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
         inside = values[profile.scan[1] <= cutoffs[(values > profile.estimate[0]) * 1]]
         runs = np.split(inside, 1 + np.flatnonzero(np.diff(inside) > 1))
         pieces = [(run[0], run[-1]) for run in runs if run.size]
+    elif np.isinf(limits).all() and (gap := profile.gap(cutoffs.min())):
+        pieces = [(-np.inf, gap[0]), (gap[1], np.inf)]
     elif len(fit.rivals):
         rivals = Labelling(fit).nearest(fit.rivals)
         roots = np.sqrt(2 * np.maximum(fit.solution.value - fit.problem.values(rivals)[0], 0))
@@ -72,13 +74,7 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
         else:
             merged.append([low, high])
     limits[:] = min(limits[0], merged[0][0]), max(limits[1], merged[-1][1])
-    if len(merged) == 1:
-        return []
-    spans = ", ".join(f"[{low:.6g}, {high:.6g}]" for low, high in merged)
-    return [
-        f"The confidence set of {label} is in {len(merged)} pieces: {spans}. "
-        "The interval spans them all."
-    ]
+    return [in_pieces(label, merged)] if len(merged) > 1 else []
 
 
 def explain_gaps(fit: Fit, limits: Array, overtaken: Array) -> list[str]:

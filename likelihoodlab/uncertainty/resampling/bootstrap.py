@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
-from likelihoodlab.errors import ModelError, warn
+from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
@@ -115,12 +115,18 @@ def _plan(result: Point, plan: Plan, clusters: Any, strata: Any, block_length: i
                 raise ModelError(f"`block_length={block_length}` is over half the rows, {half}.")
         elif not result.layout.series.ndim:
             block_length = choose_block_length(result)
-    return replace(
+    plan = replace(
         plan,
         clusters=None if clusters is None else row_labels(result, clusters, "clusters"),
         strata=None if strata is None else row_labels(result, strata, "strata"),
         block_length=block_length,
     )
+    if strata is not None and not result.layout.series.ndim and plan.is_frozen(result)[0]:
+        raise DataError(
+            "Each of the `strata` holds a single row or cluster, so every resample would be the "
+            "data again. Merge strata. Rows that belong together are `clusters`."
+        )
+    return plan
 
 
 def usable_series(result: Point) -> Array:

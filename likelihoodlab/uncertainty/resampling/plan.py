@@ -15,7 +15,7 @@ from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
 from likelihoodlab.uncertainty.resampling.refits import Refitter
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
-from likelihoodlab.uncertainty.rows import Point, row_groups, row_weights
+from likelihoodlab.uncertainty.rows import Point, count_groups, row_groups, row_weights
 
 METHODS = ("nonparametric", "parametric", "block", "residual")
 # Each stream of random numbers serves up to this many replicates, however they are grouped.
@@ -37,6 +37,18 @@ class Plan:
     @property
     def resamples_rows(self) -> bool:
         return self.method in ("nonparametric", "block")
+
+    def is_frozen(self, result: Point) -> Array:
+        """The series whose clusters or strata leave nothing to draw."""
+        weights = row_weights(result)
+        if self.clusters is None and self.strata is None:
+            return np.zeros(len(weights), bool)
+        units = (
+            weights.sum(axis=1) if self.clusters is None else count_groups(result, self.clusters)
+        )
+        return (units > 0) & (
+            units <= (1 if self.strata is None else count_groups(result, self.strata))
+        )
 
 
 class Resampler:

@@ -147,6 +147,11 @@ class Bootstrap(Printed):
             if np.any(fates == Fate.FLAT):
                 withheld &= (fates != Fate.FLAT) | np.isnan(asymptotic_spread(fit).errors.values)
             notes = reasons(self.layout, fates, withheld, figure, _REMEDIES)
+        if (frozen := ~withheld & self.plan.is_frozen(fit)[:, None]).any():
+            notes.append(
+                f"{named(self.layout, frozen)}: no {figure}, because there is one cluster."
+            )
+            withheld = withheld | frozen
         if (failing := ~withheld & (np.isnan(self.values).mean(axis=0) > 0.5)).any():
             notes.append(
                 f"{named(self.layout, failing)}: no {figure}, because most replicates failed."
