@@ -190,3 +190,8 @@ def test_long_work_shows_progress(gamma_fit, monkeypatch, capsys):
     assert not capsys.readouterr().err
     ll.bootstrap(gamma_fit, draws=5000)
     assert "Bootstrap" in capsys.readouterr().err
+
+
+def test_strata_that_leave_nothing_to_draw_are_refused(gamma_fit):
+    with pytest.raises(ll.DataError, match="single row or cluster"):
+        ll.bootstrap(gamma_fit, strata=np.arange(gamma_fit.n_obs))

@@ -151,3 +151,13 @@ def test_bootstrap_ranks_the_mean_last_on_heavy_tails(rng):
         for one in (est.Mean(), est.Median(), est.TrimmedMean(each_end=0.05))
     )
     assert mean > 3 * max(robust)
+
+
+def test_moments_with_a_given_parameter():
+    counts = np.array([0, 9, 1, 4, 12, 2, 3, 0, 7])
+    alpha = 16 / (np.mean((counts - 4) ** 2) - 4)
+    assert_allclose(value(est.Moments(ll.NegativeBinomial(mu=4)), counts), alpha)
+    sizes = np.exp(20) * (counts + 1)
+    assert_allclose(
+        value(est.Moments(ll.LogNormal(sigma=0.5)), sizes), np.log(sizes.mean()) - 0.125
+    )

@@ -138,5 +138,5 @@ def test_wrapped_distribution(rng):
 
 def test_sufficient_statistics():
     assert ll.Poisson().sufficient_statistics([1, 4], counts=[2, 3]) == {"n": 5, "sum": 14}
-    with pytest.raises(ll.ModelError, match="nothing shorter"):
+    with pytest.raises(ll.ModelError, match="No sufficient statistics"):
         ll.Cauchy().sufficient_statistics([1, 2, 3])

@@ -338,3 +338,59 @@ def test_fixed_half_mixture_explains_its_spike():
     assert "No global maximum exists" in fit.message
     assert "sigma_1 → 0" in fit.message
     assert_allclose(fit.estimate.to_dataarray(), best, rtol=1e-6)
+
+
+def test_softmax_with_no_reference_category_is_flat_and_bounded():
+    y = np.repeat([0, 1, 2], [5, 9, 6])
+    with pm.Model():
+        pm.Categorical("y", logit_p=pm.Normal("a", shape=3), observed=y)
+        fit = check("non_unique")
+    assert_allclose(special.softmax(fit.estimate["a"].values), [0.25, 0.45, 0.3])
+    assert_allclose(fit.log_likelihood, np.log([0.25, 0.45, 0.3]) @ [5, 9, 6])
+
+
+def test_gompertz_curve_has_no_spike():
+    def curve(t, top, delay, rate, exp=np.exp):
+        return top * exp(-delay * exp(-rate * t))
+
+    t = np.arange(24.0)
+    y = curve(t, 1.2, 5, 0.3) + 0.03 * np.sin(t * t)
+    top, delay, rate = optimize.curve_fit(curve, t, y, [1.2, 5, 0.3], xtol=1e-13, ftol=1e-13)[0]
+    with pm.Model():
+        mean = curve(t, *map(pm.HalfNormal, ["top", "delay", "rate"]), pt.exp)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+        check("ok", top=top, delay=delay, rate=rate)
+
+
+def test_density_with_a_pole_at_its_moving_end_has_no_maximum():
+    y = np.linspace(0.05, 1, 15) ** 0.5
+    assert stats.genpareto.logpdf(y, -2, 0, 2 + 1e-14).sum() > 10
+    with pytest.warns(ll.FitWarning, match="grows without limit"):
+        fit = ll.fit(ll.GeneralizedPareto(mu=0), y)
+    assert fit.status == "no_maximum"
+    assert np.isnan(fit.estimate["xi"])
+
+
+def test_capture_recapture_of_a_large_population():
+    with pm.Model():
+        pm.HyperGeometric("y", pm.DiscreteUniform("N", 3000, 10**7), 2000, 1500, observed=13)
+        check("ok", N=2000 * 1500 // 13, rtol=1e-5)
+
+
+def test_gap_in_a_prior_is_no_part_of_its_support():
+    with pm.Model():
+        pm.Normal("y", pm.Categorical("k", [0.3, 0, 0.3, 0.4]), 1, observed=[0.9, 1.2, 1.1])
+        with warnings.catch_warnings(action="ignore", category=ll.FitWarning):
+            assert ll.fit().estimate["k"] == 2
+    with pm.Model():
+        parts = [pm.Uniform.dist(0, 1), pm.Uniform.dist(2, 3)]
+        mu = pm.Mixture("mu", [0.5, 0.5], parts, initval=0.5, default_transform=None)
+        pm.Normal("y", mu, 1, observed=[1.2, 1.3, 1.4])
+        check("boundary", mu=1)
+
+
+def test_two_solutions_with_one_distribution_are_both_named():
+    with pm.Model():
+        a = pm.Normal("a", 2.5)
+        pm.Normal("y", (a - 2) ** 2, 1, observed=[0.5, 1.0, 1.5])
+        assert "very same distribution at a = 1," in check("ok", a=3).message

@@ -104,3 +104,12 @@ def test_compare(servings, gamma_fit):
     assert_allclose(table["weight_aic"]["normal"], 1 / (1 + np.exp((aic - gamma_fit.aic) / 2)))
     with pytest.raises(ll.DataError, match="same data"):
         ll.compare([gamma_fit, ll.fit(ll.Normal(), np.log(servings))])
+
+
+def test_residuals_keep_their_size_in_both_tails():
+    y = np.array([-20.0, 0, 0, 20])
+    assert_allclose(ll.residuals(ll.fit(ll.Normal(sigma=1), y))["y"], y, atol=1e-9)
+
+
+def test_counts_far_from_the_model_are_rejected_and_not_refused():
+    assert ll.goodness_of_fit(ll.fit(ll.Poisson(), [0] * 12 + [100] * 2)).p_value < 0.01

@@ -167,3 +167,27 @@ def test_bad_arguments_are_named():
                 ll.fit(**options)
     with pytest.raises(ll.ModelError, match="must be a model object"):
         ll.fit()
+
+
+def test_observations_that_pymc_would_alter_are_refused():
+    with pm.Model(), pytest.raises(ll.ModelError, match="minibatch"):
+        pm.Normal("y", pm.Flat("mu"), observed=pm.Minibatch(Y, batch_size=2), total_size=8)
+        ll.fit()
+    with pm.Model(), pytest.raises(ll.DataError, match="fractional"):
+        pm.Poisson("y", pm.HalfFlat("mu"), observed=pm.Data("counts", Y))
+        ll.fit()
+
+
+def test_column_means_of_a_square_table_are_not_latent():
+    table = np.array([[1.0, 2, 4], [2, 5, 3], [0, 2, 8]])
+    with pm.Model():
+        pm.Normal("y", pm.Flat("mu", shape=3), 1, observed=table)
+        assert_allclose(ll.fit().estimate["mu"], table.mean(axis=0))
+
+
+def test_hierarchy_written_as_a_potential_is_latent():
+    with pm.Model(), pytest.raises(ll.ModelError, match="'u' looks like a latent"):
+        u = pm.Flat("u", shape=2)
+        pm.Potential("prior", pm.logp(pm.Normal.dist(0, pm.HalfFlat("tau")), u))
+        pm.Normal("y", u[np.arange(8) % 2], 1, observed=Y)
+        ll.fit(potentials={"prior": "prior"})

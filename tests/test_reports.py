@@ -5,6 +5,7 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -138,3 +139,11 @@ def test_file_in_format_1_still_opens_whole():
         assert_allclose(tree["observed_data"]["y"], y)
         assert tree["bootstrap"].sizes["draw"] == 50
         assert len(ll.plot_bootstrap(tree)) == 2
+
+
+def test_coords_that_netcdf_lacks_are_saved_as_text(tmp_path):
+    months = pd.period_range("2020-01", periods=2, freq="M")
+    with pm.Model(coords={"month": months}):
+        pm.Normal("y", pm.Flat("mu", dims="month"), 1, observed=[[1, 2], [3, 6], [2, 1]])
+        saved = reopened(ll.to_datatree(ll.fit(), methods="wald"), tmp_path)
+    assert_allclose(saved["estimate"]["mu"].sel(month="2020-02"), 3)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import statistics
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import dask
@@ -136,3 +137,32 @@ def test_cluster_gives_the_same_results_and_survives_a_death(logistic, servings,
     assert marker.exists()
     for ours, expected in zip(remote, work(None), strict=True):
         xr.testing.assert_identical(ours, expected)
+
+
+def test_grid_with_a_dim_called_y_is_saved(tmp_path):
+    values = xr.DataArray(
+        np.arange(12.0).reshape(2, 2, 3) ** 2, {"y": [5, 6], "x": [0, 1], "t": range(3)}
+    )
+    for data in (values, values.stack(cell=["y", "x"])):
+        ll.to_datatree(ll.fit(ll.Normal(), data, dim="t")).to_netcdf(tmp_path / "grid.nc")
+        with xr.open_datatree(tmp_path / "grid.nc") as tree:
+            assert_allclose(tree["estimate"]["mu"], data.mean("t"))
+    with pytest.raises(ll.ModelError, match="name 'draw'"):
+        ll.to_datatree(ll.bootstrap(ll.fit(ll.Normal(), values.rename(x="draw"), dim="t")))
+
+
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+def test_series_with_one_cluster_gets_no_error():
+    values = xr.DataArray([[1, 3, np.nan, np.nan], [1, 3, 4, 8]], dims=["site", "t"])
+    for data in (values, values.chunk(site=1)):
+        fits = ll.fit(ll.Normal(sigma=1), data, dim="t", nan_policy="omit")
+        assert_allclose(ll.standard_error(fits, clusters=[0, 0, 1, 1])["mu"], [np.nan, np.sqrt(2)])
+        boot = ll.bootstrap(fits, clusters=[0, 0, 1, 1], draws=20, random_seed=0)
+        assert np.isnan(ll.standard_error(boot)["mu"]).values.tolist() == [True, False]
+
+
+def test_function_that_raises_on_one_series_spoils_no_other():
+    values = xr.DataArray([[1.0, 4.0], [-1.0, 4.0]], dims=["site", "t"])
+    with pytest.warns(ll.FitWarning, match="1 not_converged"):
+        result = ll.estimate(statistics.geometric_mean, values, dim="t")
+    assert_allclose(result.estimate["geometric_mean"], [2, np.nan])

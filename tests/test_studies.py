@@ -118,3 +118,34 @@ def test_fit_as_the_truth_keeps_its_derived_quantities(gamma_fit):
 def test_cramer_rao_refuses_what_is_not_regular(model):
     with pytest.raises(ll.ModelError, match="does not hold"):
         ll.cramer_rao(model, n=10)
+
+
+def test_which_estimators_have_a_variance_follows_from_the_tails():
+    def variances(truth, n, estimators):
+        study = ll.monte_carlo(truth, n=n, estimators=estimators, draws=200, random_seed=0)
+        return np.isfinite(study.statistics["variance"]).values.ravel().tolist()
+
+    # The r-th largest of Cauchy data has a variance from r = 3 on.
+    trimmed = {f"{k} cut": est.TrimmedMean(each_end=k / 21) for k in (0, 1, 2)}
+    assert variances(ll.Cauchy(0, 1), 21, trimmed) == [False, False, True]
+    assert variances(ll.StudentT(3, 0, 1), 21, [np.mean, np.var]) == [True, False]
+    assert variances(ll.LogNormal(0, 3), 10, np.mean) == [True]
+
+
+def test_wrong_model_is_judged_against_its_pseudo_true_value():
+    for truth, estimator, expected in [
+        (ll.StudentT(3, 0, 1), ll.Normal(mu=0), np.sqrt(3)),
+        (ll.Cauchy(0, 1), ll.Normal(mu=0), np.nan),
+        (ll.Normal(1e-9, 1e-9), ll.Normal(mu=5e-9), np.sqrt(17) * 1e-9),
+        (ll.Gamma(3, 2), est.Moments(ll.Gamma(alpha=1)), 2 / 3),
+    ]:
+        study = ll.monte_carlo(truth, n=20, estimators=estimator, draws=20, random_seed=0)
+        assert_allclose(study.statistics["truth"].item(), expected, rtol=1e-3)
+
+
+def test_bound_for_separate_components_and_none_for_infinite_information():
+    bound = ll.cramer_rao(ll.Mixture([ll.Normal(0, 1), ll.Normal(25, 1)], w=[0.3, 0.7]), n=100)
+    assert_allclose([bound["mu_0"], bound["mu_1"], bound["w"][0]], [1 / 30, 1 / 70, 0.0021])
+    with pytest.raises(ll.ModelError, match="information is infinite"):
+        ll.cramer_rao(ll.GEV(0, 1, -0.6), n=100)
+    assert ll.cramer_rao(ll.GEV(0, 1, -0.3), n=100)["xi"] > 0

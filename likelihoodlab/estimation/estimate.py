@@ -17,6 +17,9 @@ from likelihoodlab.models.family import Family
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Status
 
+# What a function raises for a sample that it cannot handle, as opposed to a fault in its code.
+_FAILURES = (ArithmeticError, RuntimeError, ValueError)
+
 
 def estimate(
     estimator: Estimator | Callable[..., Any],
@@ -82,6 +85,11 @@ def _estimate_series(
     values = split_series(data, dim)[0]
     present = ~check_missing(values, "data", nan_policy)
     usable = ~np.isinf(values).any(axis=1) & (present.sum(axis=1) >= estimator.least_rows)
+    for i in np.flatnonzero(usable):
+        try:
+            estimator.check(values[i, present[i]])
+        except DataError:
+            usable[i] = False
     return estimate_each(estimator, values, present & usable[:, None], series)
 
 
@@ -113,10 +121,27 @@ def apply_to_rows(
     estimator: Estimator, data: Array, index: Array
 ) -> tuple[dict[str, Array], Array]:
     """The answers and statuses for samples that are given as positions in `data`."""
-    found = [(which, *estimator.apply(rows)) for which, rows in samples_by_length(data, index)]
-    like = found[0][1] if found else estimator.apply(np.nan_to_num(data[:1]))[0]
+    found, failures = [], []
+    for which, rows in samples_by_length(data, index):
+        try:
+            found.append((which, *estimator.apply(rows)))
+        except _FAILURES:
+            for i in which:
+                [(_, row)] = samples_by_length(data[[i % len(data)]], index[[i]])
+                try:
+                    found.append((np.array([i]), *estimator.apply(row)))
+                except _FAILURES as error:
+                    failures.append(error)
+    if failures and not found:
+        raise failures[0]
+    # With no rows at all, made-up ones show the shape of the answers.
+    like = (
+        found[0][1]
+        if found
+        else estimator.apply(np.linspace(0.1, 0.9, data[0].size).reshape(data[:1].shape))[0]
+    )
     answers = {name: np.full((len(index), *v.shape[1:]), np.nan) for name, v in like.items()}
-    statuses = np.full(len(index), Status.NO_DATA, "U13")
+    statuses = np.where(index.max(axis=1) < 0, Status.NO_DATA, Status.NOT_CONVERGED)
     for which, some, status in found:
         statuses[which] = status
         for name, value in some.items():

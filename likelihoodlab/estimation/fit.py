@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -13,7 +12,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.inputs import split_series
+from likelihoodlab.inputs import split_series, with_rows_last
 from likelihoodlab.likelihood.compiled import Compiled
 from likelihoodlab.likelihood.latent import refuse_latent_variables
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -110,7 +109,7 @@ def fit(
     if is_chunked(data):
         return Lazy.over(_fit_series, model, data, dim, options)
     labelled = data.lower if isinstance(data, Intervals) else data
-    check_memory("Fitting these series at once", 60.0 * np.size(labelled))
+    check_memory("Fitting these series at once", 60.0 * with_rows_last(labelled, dim).size)
     return _checked(_fit_series(model, data, split_series(labelled, dim)[1], dim=dim, **options))
 
 

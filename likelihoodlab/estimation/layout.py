@@ -7,6 +7,7 @@ from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from likelihoodlab.errors import ModelError
@@ -65,9 +66,25 @@ class Layout:
     def labels(self) -> list[str]:
         return [label for name in self.shapes for label in self.labels_of(name)]
 
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the variables and of their dims."""
+        return [*self.shapes, *{dim for name in self.shapes for dim in self.axes(name)}]
+
     def require_one_series(self, action: str) -> None:
         if self.series.ndim:
             raise ModelError(f"{action} needs a single data set. Select one, and leave out `dim=`.")
+
+    def require_unused(self, names: Iterable[str]) -> None:
+        """A result's own names must differ from each other, and from those of the series."""
+        taken = {*self.series.dims, *self.series.coords}
+        for name in names:
+            if name in taken:
+                raise ModelError(
+                    f"This result needs the name {name!r}, which a dim, coord or variable of the "
+                    "data or the model already has. Rename that one."
+                )
+            taken.add(name)
 
     def per_series(self, values: Array) -> Any:
         """One value for each series: a plain scalar for a single data set."""
@@ -85,6 +102,7 @@ class Layout:
     ) -> xr.Dataset:
         """Label an array over (*before, series, entry, *after)."""
         before, after = dict(before or {}), dict(after or {})
+        self.require_unused([*before, *after, *self.names])
         coords: dict[Any, Any] = {**before, **after}
         coords.update(self.series.coords)
         variables = {}
@@ -99,9 +117,11 @@ class Layout:
 
     def labelling(self, arrays: Mapping[str, Array], dims: Mapping[str, Any]) -> xr.Dataset:
         """Label other arrays over (series, ...) with the same series and coords."""
-        layout = replace(
-            self, shapes={k: array.shape[1:] for k, array in arrays.items()}, dims=dims
-        )
+        # The observations are called "y", and so is a dim of many a grid.
+        taken = {*self.series.dims, *self.series.coords}
+        names = {name: f"{name}_" if name in taken else name for name in arrays}
+        shapes = {names[name]: array.shape[1:] for name, array in arrays.items()}
+        layout = replace(self, shapes=shapes, dims={names.get(k, k): v for k, v in dims.items()})
         flat = (
             np.broadcast_to(a.reshape(len(a), -1), (self.series.size, a[0].size))
             for a in arrays.values()
@@ -126,5 +146,6 @@ class Layout:
 def _labels(given: Any, length: int) -> Any:
     if given is None or len(given) != length:
         return np.arange(length)
-    # Tuples, as from a MultiIndex, cannot be saved.
-    return np.array([str(label) if isinstance(label, tuple) else label for label in given])
+    # Only numbers, text and plain times can be saved, so tuples and periods become text.
+    labels = pd.Index(list(given), tupleize_cols=False).to_numpy()
+    return np.array([str(label) for label in labels]) if labels.dtype == object else labels

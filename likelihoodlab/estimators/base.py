@@ -42,8 +42,6 @@ class Estimator:
     least_rows: ClassVar[int] = 1
     # Whether a row may hold several columns.
     takes_tables: ClassVar[bool] = False
-    # The answer has a moment of order k if the data have one of order k times this, where known.
-    degree: ClassVar[int | None] = None
     # Whether leaving out one row moves it smoothly, as the jackknife assumes.
     is_smooth: ClassVar[bool] = True
 
@@ -84,9 +82,15 @@ class Estimator:
         """The data over (series, row), with anything else that must travel with each row."""
         return values
 
+    @property
+    def periods(self) -> dict[str, float]:
+        """A full turn, for each answer that is an angle."""
+        return {}
+
     def near(self, answers: Answers, original: Answers) -> Answers:
-        """The form of each answer that is closest to the original one."""
-        return answers
+        """With each angle in the form that is closest to the original one."""
+        turns = self.periods.items()
+        return answers | {k: within_half_a_turn(answers[k], original[k], turn) for k, turn in turns}
 
     def labels(self) -> tuple[Mapping[str, tuple[str, ...]], Mapping[str, Any]]:
         """The dims and coords of answers that are arrays."""

@@ -15,8 +15,9 @@ from likelihoodlab.solvers.problem import Array
 class Function(Estimator):
     """Any function of a sample that returns a number, an array, or a dict of them.
 
-    The sample is a column, or a table whose rows are resampled whole. With `vectorized=True` the
-    function gets many samples at once, and `axis=1` for their rows.
+    The sample is a NumPy array: a column, or a table whose rows are resampled whole. With
+    `vectorized=True` the function gets many samples at once, and `axis=1` for their rows. Among
+    resamples or series, one on which it raises an arithmetic or value error counts as failed.
 
     Examples
     --------

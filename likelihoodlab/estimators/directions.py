@@ -46,7 +46,7 @@ class _OfAngles(Estimator):
             return f"Angles are in {self.units}."
         return (
             f"Angles are in {self.units}. Several directions tie for the least sum of angles. The "
-            "estimate is the middle of an arc of them, or else one of the separate ones."
+            "estimate is one of them: on a circle, the middle of any arc that they fill."
         )
 
 
@@ -90,8 +90,9 @@ class CircularMedian(_OfAngles):
         answers = {"circular_median": np.where(on_arc, middle, best)[:, 0] % turn}
         return answers, np.where(tied, Status.NON_UNIQUE, Status.OK)
 
-    def near(self, answers: Answers, original: Answers) -> Answers:
-        return {k: within_half_a_turn(v, original[k], self.turn) for k, v in answers.items()}
+    @property
+    def periods(self) -> dict[str, float]:
+        return {"circular_median": self.turn}
 
 
 class SphericalMedian(_OfAngles):
@@ -111,9 +112,13 @@ class SphericalMedian(_OfAngles):
 
     takes_tables = True
 
+    def with_columns(self, values: Array) -> Array:
+        if values.shape[2:] != (2,):
+            raise DataError("`data` must be one table with two columns: latitude, then longitude.")
+        return values
+
     def check(self, values: Array) -> None:
-        if values.shape[1:] != (2,):
-            raise DataError("`data` must have two columns: latitude, then longitude.")
+        self.with_columns(values[None])
         remedy = "Put latitude first, and check `units`."
         beyond = np.abs(values[:, 0]) > self.turn / 4 * (1 + 1e-6)
         refuse(beyond, values[:, 0], "data", "latitudes beyond a pole", remedy)
@@ -139,9 +144,9 @@ class SphericalMedian(_OfAngles):
         }
         return answers, np.where(tied, Status.NON_UNIQUE, Status.OK)
 
-    def near(self, answers: Answers, original: Answers) -> Answers:
-        longitude = within_half_a_turn(answers["longitude"], original["longitude"], self.turn)
-        return answers | {"longitude": longitude}
+    @property
+    def periods(self) -> dict[str, float]:
+        return {"longitude": self.turn}
 
     def cone(self, boot: Any, *, ci_prob: float = 0.95) -> float:
         """The angle around the estimate that holds this share of a bootstrap's replicates."""

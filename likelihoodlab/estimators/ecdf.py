@@ -34,7 +34,8 @@ class EmpiricalCDF:
         return f"EmpiricalCDF of {len(self.ordered)} rows"
 
     def cdf(self, x: Any) -> Any:
-        return np.searchsorted(self.ordered, x, side="right") / len(self.ordered)
+        below = np.searchsorted(self.ordered, x, side="right") / len(self.ordered)
+        return np.where(np.isnan(x), np.nan, below)[()]
 
     def quantile(self, p: Any) -> Any:
         """The least value at which the CDF reaches `p`."""

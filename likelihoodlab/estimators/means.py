@@ -28,8 +28,6 @@ class Mean(Estimator):
     3.0
     """
 
-    degree = 1
-
     def compute(self, samples: Array) -> Answers:
         return {"mean": samples.mean(axis=1)}
 
@@ -61,7 +59,6 @@ class WeightedMean(Estimator):
 
     sigma: Any = None
     weights: Any = None
-    degree = 1
 
     def __post_init__(self) -> None:
         if (self.sigma is None) == (self.weights is None):
@@ -107,7 +104,6 @@ class Variance(Estimator):
 
     ddof: int = 1
     least_rows = 2
-    degree = 2
 
     def __post_init__(self) -> None:
         check_choice("ddof", str(self.ddof), ["1", "0", "-1"])

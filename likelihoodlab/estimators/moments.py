@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimators.base import Answers, Estimator, within_half_a_turn
+from likelihoodlab.estimators.base import Answers, Estimator
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.reading import read_observations
 from likelihoodlab.models.sample import Sample
@@ -69,14 +69,9 @@ class Moments(Estimator):
             "No member of the family has these moments. Use `ll.fit`, or another model."
         )
 
-    def population(self, model: Family) -> Answers:
-        if model.kind == self.model.kind:
-            return {name: np.asarray(model.given[name]) for name in self.model.free}
-        return super().population(model)
-
-    def near(self, answers: Answers, original: Answers) -> Answers:
-        angles = [name for name in answers if self.model.ranges[name].circular]
-        return answers | {k: within_half_a_turn(answers[k], original[k], 2 * np.pi) for k in angles}
+    @property
+    def periods(self) -> dict[str, float]:
+        return {name: 2 * np.pi for name in self.model.free if self.model.ranges[name].circular}
 
 
 def _matched(model: Family, sample: Sample) -> Answers:
@@ -96,12 +91,20 @@ def _matched(model: Family, sample: Sample) -> Answers:
         return np.hstack([offset, (at.variance() - sample.variance) / unit**2 - offset**2])
 
     def slopes(x: Array) -> Array:
-        steps = 1e-6 * np.where(space.bounded, 1.0, np.where(np.array(model.free) == "xi", 1, unit))
-        moves = [steps * axis for axis in np.eye(len(ranges))]
-        rises = [(misses(x + move) - misses(x - move)) / 2 for move in moves]
-        return np.nan_to_num(np.stack(rises, axis=2) / steps[:, None, :])
+        return np.nan_to_num(rises(x, steps) / steps[:, None, :])
 
-    first = 0 if np.any(slopes(x)[:, 0]) else 1
+    def rises(x: Array, steps: Array) -> Array:
+        moves = [steps * axis for axis in np.eye(len(ranges))]
+        return np.stack([(misses(x + move) - misses(x - move)) / 2 for move in moves], axis=2)
+
+    # A parameter has the unit of the data or none, whichever moves the moments by about as much.
+    options = [np.broadcast_to(1e-6 * size, x.shape) for size in (1.0, unit)]
+    misfits = [np.abs(np.log(np.abs(rises(x, one)).max(axis=1) / 1e-6)) for one in options]
+    steps = np.where(
+        space.bounded | ~(misfits[1] < np.nan_to_num(misfits[0], nan=np.inf)), *options
+    )
+
+    first = 0 if np.any(np.abs(rises(x, steps)[:, 0]) > 1e-12) else 1
     if first + len(ranges) > 2:
         raise ModelError(f"The mean and variance do not determine {model.free}. Use `ll.fit`.")
     wanted = slice(first, first + len(ranges))

@@ -156,6 +156,11 @@ class Likelihood:
         return False
 
     @property
+    def has_corner(self) -> bool:
+        """Whether theory puts the maximum on a corner."""
+        return False
+
+    @property
     def known_spike(self) -> Array:
         """The way in which theory says that each coordinate makes the likelihood unbounded."""
         return np.zeros(self.parameters.space.size, np.int8)

@@ -31,10 +31,7 @@ def draw_like(
         y = _between(model, floor, ceiling, rng.random(shape))
     else:
         y = model.evaluate("rvs", size=shape, random_state=rng)
-    if not model.support.closed:
-        # A draw can round to an end at which the density is not finite.
-        y = np.clip(y, model.support.lower + 1e-300, np.nextafter(model.support.upper, 0))
-    columns["y"] = y
+    columns["y"] = y = model.inside_support(y)
     if "lower" in columns:
         bounds = _censor(y, columns["lower"][0], columns["upper"][0], rng)
         columns |= censored_columns(model, *bounds, columns)

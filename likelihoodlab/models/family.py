@@ -55,6 +55,8 @@ class Family:
     support: ClassVar[Range] = REAL
     # Whether theory rules out a second maximum for uncensored data.
     has_one_maximum: ClassVar[bool] = False
+    # The parameter in which the density has a corner, if any.
+    corner: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
@@ -145,6 +147,11 @@ class Family:
         return np.inf
 
     @property
+    def weighted_parts(self) -> list[tuple[Any, "Family"]]:
+        """Distributions with one peak that make up this one, each with its share."""
+        return [(1.0, self)]
+
+    @property
     def collapsing(self) -> list[str]:
         """Free scales whose shrinking always makes the likelihood unbounded."""
         return []
@@ -219,7 +226,13 @@ class Family:
         for length in n if isinstance(n, tuple) else [n]:
             check_count("n", length, 1)
         rng = np.random.default_rng(resolve_seed(random_seed))
-        return self.evaluate("rvs", size=n, random_state=rng)
+        return self.inside_support(self.evaluate("rvs", size=n, random_state=rng))
+
+    def inside_support(self, y: Array) -> Array:
+        """A draw can round to an end at which the density is not finite."""
+        if self.support.closed or self.support.whole:
+            return y
+        return np.clip(y, self.support.lower + 1e-300, np.nextafter(self.support.upper, 0))
 
     def sufficient_statistics(self, data: Any, *, counts: Any = None) -> dict[str, float]:
         """The few numbers that hold all that complete data say about the parameters."""
@@ -228,7 +241,8 @@ class Family:
         found = self.sufficient(observed.sample) if alike else None
         if found is None:
             raise ModelError(
-                f"For {self!r} and these data, nothing shorter than the sample is sufficient."
+                f"No sufficient statistics are listed for {self!r} with such data. They are for "
+                "complete rows that are alike, in families such as `Normal` and `Gamma`."
             )
         return {k: float(v.item()) for k, v in {"n": observed.sample.size, **found}.items()}
 

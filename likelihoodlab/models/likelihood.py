@@ -52,6 +52,21 @@ def likelihood_of(
     )
 
 
+@np.errstate(all="ignore")
+def quantile_rule(model: Family, count: int) -> tuple[Array, Array]:
+    """Values and masses that stand for a distribution: the tanh-sinh rule on each of its halves."""
+    t = np.linspace(-3.1, 3.1, count)
+    tail = 0.5 / (1 + np.exp(np.pi * np.sinh(t)))
+    halves = [
+        (share, part.evaluate(side, tail))
+        for share, part in model.weighted_parts
+        for side in ("ppf", "isf")
+    ]
+    y = np.concatenate([values.ravel() for _, values in halves])
+    mass = np.outer([share for share, _ in halves], tail * (1 - 2 * tail) * np.cosh(t)).ravel()
+    return y, mass * np.isfinite(model.logpdf(y).ravel()) / mass.sum()
+
+
 @dataclass(frozen=True, eq=False)
 class FamilyLikelihood(Likelihood):
     model: Family
@@ -122,6 +137,10 @@ class FamilyLikelihood(Likelihood):
     @property
     def has_one_maximum(self) -> bool:
         return self.model.has_one_maximum and self.observed.is_complete
+
+    @property
+    def has_corner(self) -> bool:
+        return self.model.corner in self.model.free
 
     @property
     def known_spike(self) -> Array:
@@ -258,12 +277,7 @@ class FamilyLikelihood(Likelihood):
             y = np.arange(first, last + 1)
             mass = model.pdf(y).ravel()
         else:
-            # The tanh-sinh rule on each half of the unit interval.
-            t = np.linspace(-3.1, 3.1, 400 if len(self.model.free) > 3 else 64)
-            tail = 0.5 / (1 + np.exp(np.pi * np.sinh(t)))
-            y = np.concatenate([model.evaluate(side, tail).ravel() for side in ("ppf", "isf")])
-            mass = np.tile(tail * (1 - 2 * tail) * np.cosh(t), 2)
-            mass = mass * np.isfinite(model.logpdf(y).ravel()) / mass.sum()
+            y, mass = quantile_rule(model, 400 if len(model.weighted_parts) > 1 else 64)
         lanes = -(-len(y) // self.rows.size)
         index = np.arange(lanes * self.rows.size).reshape(lanes, -1)
         weights = self.n_obs[0] * np.append(mass, 0)[np.minimum(index, len(y))]

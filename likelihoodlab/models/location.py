@@ -86,6 +86,7 @@ class Laplace(Family):
     mu: Any = parameter()
     b: Any = parameter(POSITIVE)
     has_one_maximum = True
+    corner = "mu"
 
     def dist(self) -> Any:
         return pm.Laplace.dist(self.mu, self.b)

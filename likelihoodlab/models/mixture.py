@@ -98,6 +98,10 @@ class Mixture(Family):
         indices = [part.tail_index for part in self.components]
         return None if any(index is None for index in indices) else reduce(np.minimum, indices)
 
+    @property
+    def weighted_parts(self) -> list[tuple[Any, Family]]:
+        return list(zip(self.w, self.components, strict=True))
+
     def dist(self) -> Any:
         return pm.Mixture.dist(self.w, [part.dist() for part in self.components])
 

@@ -46,6 +46,8 @@ def plot_fit(
         _draw_cdf(axes[1], fitted, ci_prob)
         for panel in axes[:2]:
             panel.set_xlabel(name)
+            if fitted.bulk:
+                _show_bulk(panel, fitted, fitted.bulk)
         scale = fitted.quantile
         quantities = ("fitted quantile", "observed quantile")
     else:
@@ -70,9 +72,20 @@ def plot_fit(
         panel.set(xlabel=names[0], ylabel=names[1] if title == "Q-Q" else "fitted CDF at the data")
         panel.set_title(title + " (randomised)" * bool(randomised), fontsize="medium")
     axes[3].set_xlabel("empirical probability")
+    if fitted.bulk and fitted.rows_are_alike:
+        decade = 10 ** np.round(np.log10(np.abs(fitted.bulk).max()))
+        axes[2].set_xscale("symlog", linthresh=decade)
+        axes[2].set_yscale("symlog", linthresh=decade)
     if ax is None:
         axes[0].figure.get_layout_engine().set(hspace=0.08)
     return axes
+
+
+def _show_bulk(ax: Any, fitted: Fitted, bulk: tuple[float, float]) -> None:
+    left, right = style.span(bulk, 0.03)
+    hidden = np.average((fitted.values < left) | (fitted.values > right), weights=fitted.counts)
+    ax.set_xlim(left, right)
+    ax.set_title(f"{100 * hidden:.2g}% of the data are off the axis", fontsize="small", loc="right")
 
 
 def _draw_density(ax: Any, fitted: Fitted) -> None:
@@ -110,12 +123,12 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
         heights = shares / np.diff(edges)
         label = "data, adjusted for censoring" if fitted.is_censored.any() else "data"
         ax.stairs(heights, edges, fill=True, color=style.colour(0), alpha=0.45, label=label)
-        cuts = np.linspace(*style.span([*edges, *values], 0.05), 400)
+        cuts = np.linspace(*style.span(fitted.bulk or [*edges, *values], 0.05), 400)
         cuts = np.unique(np.round(cuts)) if fitted.is_discrete else cuts
         grid = (cuts[1:] + cuts[:-1]) / 2
         density = np.diff(fitted.cdf(cuts)) / np.diff(cuts)
         ax.plot(grid, density, color=style.colour(1), label="fitted")
-        ax.set_ylim(0, 1.25 * max(heights.max(), min(np.nanmax(density), 2 * heights.max())))
+        ax.set_ylim(0, 1.35 * max(heights.max(), min(np.nanmax(density), 2 * heights.max())))
     grid = np.round(grid) if fitted.is_discrete else grid
     for i, share in enumerate(fitted.components(grid)):
         ax.plot(
@@ -131,6 +144,23 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
 
 
 def _draw_cdf(ax: Any, fitted: Fitted, ci_prob: float) -> None:
+    (_draw_bin_edges if fitted.is_binned else _draw_steps)(ax, fitted, ci_prob)
+    grid = np.linspace(*style.span(fitted.bulk or [*fitted.values, *fitted.upper], 0.05), 600)
+    ax.plot(grid, fitted.cdf(grid), color=style.colour(1), label="fitted")
+    ax.set_ylabel("cumulative probability")
+    ax.legend(fontsize="small", frameon=False, loc="best")
+
+
+def _draw_bin_edges(ax: Any, fitted: Fitted, ci_prob: float) -> None:
+    """Binned data show their CDF only at the edges of the bins."""
+    edges, mass = fitted.empirical()
+    edges, below = edges[np.isfinite(edges)], np.cumsum(mass)[np.isfinite(edges)]
+    reach = np.abs(np.asarray(fitted.band(edges, ci_prob)) - below)
+    label = f"empirical, {style.percent(ci_prob)} DKW band"
+    ax.errorbar(edges, below, reach, fmt="o", markersize=4, color=style.colour(0), label=label)
+
+
+def _draw_steps(ax: Any, fitted: Fitted, ci_prob: float) -> None:
     values, mass = fitted.empirical()
     left, right = style.span(fitted.values, 0.05)
     x = np.concatenate([[left], values[np.isfinite(values)], [right]])
@@ -149,10 +179,6 @@ def _draw_cdf(ax: Any, fitted: Fitted, ci_prob: float) -> None:
         ax.fill_between(
             x, *band, step="post", color=style.colour(0), alpha=0.2, linewidth=0, label=label
         )
-    grid = np.linspace(left, right, 600)
-    ax.plot(grid, fitted.cdf(grid), color=style.colour(1), label="fitted")
-    ax.set_ylabel("cumulative probability")
-    ax.legend(fontsize="small", frameon=False, loc="best")
 
 
 def _draw_residuals(axes: Any, fitted: Fitted) -> None:

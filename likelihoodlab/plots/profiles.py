@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
@@ -21,7 +22,7 @@ def plot_profile(
     *,
     var_names: str | Iterable[str] | None = None,
     joint: bool = False,
-    ci_prob: float = 0.95,
+    ci_prob: float | None = None,
     ax: Any = None,
 ) -> Any:
     """The profile deviance of each quantity, against its quadratic approximation and the cut-off.
@@ -38,19 +39,24 @@ def plot_profile(
     (2, 1)
     """
     joint = joint or boot is not None
+    level = 0.95 if ci_prob is None else ci_prob
     require(fit, Fit if joint else Fit | xr.DataTree, "`plot_profile`")
     if isinstance(fit, xr.DataTree):
         curves = read_group(fit, "profile")
+        if ci_prob not in (None, saved := curves.attrs["ci_prob"]):
+            raise ModelError(
+                f"The tree's curves are for ci_prob={saved}. Give others to `profile`."
+            )
         table = comparison_for([fit], None, None, var_names)
     elif not fit.solution.stands.any():
         axes = style.panels(ax, 1)
         style.say(axes[0], fit.message)
         return axes
     elif joint:
-        return _plot_region(fit.select(var_names), boot, ci_prob, ax)
+        return _plot_region(fit.select(var_names), boot, level, ax)
     else:
-        curves = profile(fit, var_names=var_names, ci_prob=ci_prob)
-        table = comparison_for([fit], "wald", ci_prob, var_names)
+        curves = profile(fit, var_names=var_names, ci_prob=level)
+        table = comparison_for([fit], "wald", level, var_names)
     rows = table.to_dataframe().drop_duplicates("variable")
     rows = rows[rows["variable"].isin(curves["parameter"].values)]
     axes = style.panels(ax, len(rows))

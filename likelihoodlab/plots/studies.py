@@ -159,7 +159,10 @@ def plot_coverage(
             ylabel=style.plain(pair["estimator"]),
             ylim=view,
         )
-        panel.set_title(f"{level} {pair['interval']}: covers {found:.1%}", fontsize="medium")
+        title = f"{level} {pair['interval']}: covers {found:.1%}"
+        if undefined := coverage["undefined"].sel(pair).item():
+            title += f"\nof those that exist; {undefined:.1%} do not"
+        panel.set_title(title, fontsize="medium")
     style.legend(axes, ax is None)
     return axes
 

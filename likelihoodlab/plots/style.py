@@ -29,8 +29,9 @@ def ink() -> str:
 
 
 def plain(label: object) -> str:
-    """A user's label, kept from being read as mathematics."""
-    return str(label).replace("$", r"\$")
+    """A user's label, kept from being read as mathematics, or hidden for its first underscore."""
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
 
 
 def percent(probability: float) -> str:

@@ -81,9 +81,9 @@ def _draw_interval(ax: Any, y: int, estimate: float, ends: Any, view: tuple[floa
     if np.isnan(ends).any():
         ax.annotate(
             "no interval",
-            (0.98, y),
+            (0.02 if estimate > sum(view) / 2 else 0.98, y),
             xycoords=ax.get_yaxis_transform(),
-            ha="right",
+            ha="left" if estimate > sum(view) / 2 else "right",
             va="center",
             fontsize="small",
             style="italic",

@@ -125,7 +125,7 @@ def _sources(results: Sequence[Result]) -> list[str]:
 
 
 def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
-    """A `row` for each quantity, source and method. docs/saved-format.md describes it."""
+    """An `entry` for each quantity, source and method. docs/saved-format.md describes it."""
     order = list(
         dict.fromkeys(label for record in records for label in record.result.layout.labels)
     )
@@ -151,16 +151,17 @@ def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
     rows = sorted(
         {name: i for i, name in enumerate(names)}.values(), key=lambda i: (rank[names[i][0]], i)
     )
+    records[0].result.layout.require_unused(["entry", "variable", "source", "method", *columns[0]])
     series = records[0].result.layout.series
     variables = {
         key: (
-            (*series.dims, "row"),
+            (*series.dims, "entry"),
             np.hstack([c[key] for c in columns])[:, rows].reshape(*series.shape, -1),
         )
         for key in columns[0]
     }
     labels = {
-        key: ("row", [names[i][j] for i in rows])
+        key: ("entry", [names[i][j] for i in rows])
         for j, key in enumerate(("variable", "source", "method"))
     }
     attrs = {"ci_prob": ci_prob, "notes": "\n".join(dict.fromkeys(_notes(records)))}

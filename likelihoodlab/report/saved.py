@@ -68,5 +68,5 @@ def comparison_for(
             raise ModelError(
                 f"`{argument}` names {sorted(absent)}, but the tree has {sorted(set(stored))}."
             )
-        table = table.isel(row=[bool(wanted & names) for names in aliases])
+        table = table.isel(entry=[bool(wanted & names) for names in aliases])
     return table

@@ -63,9 +63,9 @@ def summary(
     ):
         return read_study(only).frame
     table = comparison_for(results, methods, ci_prob, var_names, clusters)
-    series = [dim for dim in table["estimate"].dims if dim != "row"]
+    series = [dim for dim in table["estimate"].dims if dim != "entry"]
     frame = (
-        table.to_dataframe([*series, "row"]).reset_index().assign(ci_prob=table.attrs["ci_prob"])
+        table.to_dataframe([*series, "entry"]).reset_index().assign(ci_prob=table.attrs["ci_prob"])
     )
     frame = frame.set_index([*series, "variable", "source", "method"])
     columns = ["estimate", "se", "lower", "upper", "ci_prob", "mc_error", "status"]

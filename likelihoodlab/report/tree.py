@@ -64,7 +64,7 @@ def to_datatree(
         "inference_library_version": version("likelihoodlab"),
         "created_at": datetime.now(UTC).isoformat(),
     }
-    saveable = {name: renamed(dataset, ESCAPES) for name, dataset in _numbered(bundles)}
+    saveable = {name: renamed(_unstacked(dataset), ESCAPES) for name, dataset in _numbered(bundles)}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **saveable})
 
 
@@ -111,6 +111,7 @@ def _verdict(point: Point) -> xr.Dataset:
 
 
 def _uncertainty_groups(point: Point, records: Sequence[Record], ci_prob: float) -> _Bundle:
+    point.layout.require_unused([*point.layout.names, "method_name"])
     errors, limits = {}, {}
     for result, source, own_errors, own_limits in records:
         name = source if isinstance(result, Bootstrap) else own_errors.methods[0]
@@ -172,6 +173,12 @@ def _extra_groups(result: Any) -> _Bundle:
         if isinstance(result, xr.Dataset)
         else {"profile_region": result.to_dataset()}
     )
+
+
+def _unstacked(dataset: xr.Dataset) -> xr.Dataset:
+    """The levels of a MultiIndex as plain coords, which netCDF can hold."""
+    stacked = [dim for dim in dataset.dims if dataset.get_index(dim).nlevels > 1]
+    return dataset.reset_index(stacked)
 
 
 def renamed(dataset: xr.Dataset, changes: Iterable[tuple[str, str]]) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """The Cramér-Rao bound."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import xarray as xr
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.studies.designs import designs_of
-from likelihoodlab.uncertainty.delta import asymptotic_spread
+from likelihoodlab.uncertainty.delta import gradients
 from likelihoodlab.uncertainty.information import covariance_factor
 
 
@@ -50,7 +52,9 @@ def cramer_rao(
 
 
 def variance_bounds(truth: Fit) -> Array:
-    return asymptotic_spread(truth, "expected").errors.values ** 2
+    root = covariance_factor(truth, "expected")[0]
+    slopes = gradients(truth.quantities, truth.solution.anchor, np.linalg.norm(root, axis=2))
+    return np.sum((slopes @ root) ** 2, axis=2)
 
 
 @np.errstate(all="ignore")
@@ -67,7 +71,10 @@ def why_not_regular(truth: Fit) -> str | None:
         variance = scores.var(axis=0)
         allowed = 0.3
     else:
-        found = [batch.problem.local(*_spread(batch, x, root)) for batch in rule]
+        batches = list(rule)
+        found = [batch.problem.local(*_spread(batch, x, root)) for batch in batches]
+        if not likelihood.is_discrete and _share_from_far_ends(batches, x, root) > 0.25:
+            return "the information is infinite, at an edge of the support that a parameter moves"
         mean = np.concatenate([finite(local.gradient) for local in found]).sum(axis=0)
         variance = np.diag(sum(finite(local.outer).sum(axis=0) for local in found))
         allowed = 1e-2 * np.sqrt(likelihood.n_obs[0])
@@ -79,9 +86,17 @@ def why_not_regular(truth: Fit) -> str | None:
     return None
 
 
-def _spread(batch: Any, x: Array, root: Array) -> tuple[Array, Array]:
+def _share_from_far_ends(rule: list[Likelihood], x: Array, root: Array) -> float:
+    """The largest share of any information that the last billionth of the mass holds."""
+    least = 1e-9 * max(batch.weights.max() for batch in rule)
+    ends = [replace(batch, weights=batch.weights * (batch.weights < least)) for batch in rule]
+    outer = sum(finite(end.problem.local(*_spread(end, x, root)).outer).sum(axis=0) for end in ends)
+    return float(np.linalg.eigvalsh(outer)[-1])
+
+
+def _spread(batch: Likelihood, x: Array, root: Array) -> tuple[Array, Array]:
     return np.repeat(x, len(batch), axis=0), np.repeat(root, len(batch), axis=0)
 
 
-def _scores(batch: Any, x: Array, root: Array) -> Array:
+def _scores(batch: Likelihood, x: Array, root: Array) -> Array:
     return finite(batch.problem.local(*_spread(batch, x, root)).gradient)

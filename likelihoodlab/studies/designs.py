@@ -15,9 +15,11 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import coordinates_of
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.symmetry import least_costly, on_coordinates
+from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.likelihood import FamilyLikelihood, likelihood_of
 from likelihoodlab.models.reading import read_observations
+from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Solution
 
 
@@ -47,18 +49,30 @@ class Design:
         by_row = any(np.ndim(v) and not model.ranges[k].simplex for k, v in model.given.items())
         rows = self.n if by_row else 32
         observed = read_observations(model, self.distribution.simulate(rows, random_seed=0))
-        likelihood = likelihood_of(
-            model, replace(observed, weights=observed.weights * self.n / rows)
-        )
+        counts = np.diff(np.linspace(0, self.n, rows + 1).round())
+        likelihood = likelihood_of(model, replace(observed, weights=counts[None]))
         x = likelihood.parameters.coordinates(self.distribution.given)[None]
         maps = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
         return _placed(likelihood, least_costly(x, maps, likelihood.disorder))
 
 
-def _placed(likelihood: Any, x: Any) -> Fit:
+def _placed(likelihood: Likelihood, x: Array) -> Fit:
     solution = Solution.at(x, np.zeros(1))
     solution.anchor[:] = np.where(np.isinf(x), 50 * np.sign(x), x)
     return Fit.of(likelihood, Quantities.of(likelihood), solution)
+
+
+def _likelihood_of(model: Any) -> Likelihood:
+    if isinstance(model, Fit):
+        model.layout.require_one_series("A study")
+        return model.likelihood
+    model = pymc_model(model)
+    try:
+        return pymc_likelihood(model)
+    except ModelError as error:
+        raise ModelError(
+            f"{error} Give such options to `ll.fit`, and its result as `model`."
+        ) from None
 
 
 def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> list[Design]:
@@ -66,8 +80,10 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
     for size in sizes:
         check_count("n", size, 1)
     sizes = sorted(set(map(int, sizes)))
-    if true_values is not None and isinstance(model, Family | Fit):
-        raise ModelError("`true_values` is for a PyMC model. This model holds its own values.")
+    if true_values is not None and isinstance(model, Family):
+        raise ModelError(
+            "`true_values` is for a PyMC model or a fit. This model holds its own values."
+        )
     if isinstance(model, Family):
         model.require_given()
         by_row = {
@@ -80,11 +96,11 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
             raise ModelError(f"`n` must equal the length of the parameters given by row, {by_row}.")
         free = model.at(**{name: None for name in model.ranges if name not in {*by_row, "width"}})
         return [Design(size, model, free) for size in sizes]
-    if isinstance(model, Fit):
+    if isinstance(model, Fit) and true_values is None:
         require_maximum(model, "A study")
         source = model
     else:
-        likelihood = pymc_likelihood(pymc_model(model))
+        likelihood = _likelihood_of(model)
         x = coordinates_of(likelihood, true_values or {}, "true_values")
         if np.isnan(x).any():
             raise ModelError(

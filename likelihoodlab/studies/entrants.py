@@ -13,14 +13,16 @@ from likelihoodlab.estimation.estimate import as_estimator, estimate_each
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import maximise_each
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.estimators.base import Estimator, even_sample
+from likelihoodlab.estimators.base import Estimator, within_half_a_turn
+from likelihoodlab.estimators.moments import Moments
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.likelihood import likelihood_of
+from likelihoodlab.models.likelihood import likelihood_of, quantile_rule
 from likelihoodlab.models.reading import read_observations
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.studies.bounds import variance_bounds, why_not_regular
 from likelihoodlab.studies.designs import Design
+from likelihoodlab.studies.outliers import tail_indices
 from likelihoodlab.uncertainty.delta import gradients
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.resampling.refits import Refitter
@@ -91,12 +93,13 @@ class Entrant:
     @cached_property
     def _own_truth(self) -> Fit | None:
         """The estimator's model at the true values, if the truth is a member of it."""
-        truth, model = self.design.distribution, self.method
+        truth = self.design.distribution
+        model = self.method.model if isinstance(self.method, Moments) else self.method
         if model == "mle":
             return self.design.at_truth
         if truth is None or not isinstance(model, Family) or model.kind != truth.kind:
             return None
-        right = all(np.allclose(v, truth.given[k], 1e-9, atol=0) for k, v in model.given.items())
+        right = all(np.all(v == truth.given[k]) for k, v in model.given.items())
         return self.design.with_model(model) if right else None
 
     @cached_property
@@ -104,6 +107,28 @@ class Entrant:
         """The truth helps only a model that has no starts of its own."""
         truth = self._own_truth
         return truth.solution.anchor if truth and truth.likelihood.starts() is None else None
+
+    def periods(self, example: Point) -> Array:
+        """A full turn for each entry that is an angle, and NaN for the others."""
+        if isinstance(example, Fit):
+            coordinate = example.quantities.coordinate
+            turn_from = np.where(coordinate < 0, np.nan, example.likelihood.turn_from[coordinate])
+            return 2 * np.pi + 0 * turn_from
+        return np.array([example.estimator.periods.get(k, np.nan) for k in example.layout.labels])
+
+    def tails(self, example: Point) -> tuple[Array, Array]:
+        """See `tail_indices`. Only estimators that need no search are tried on outliers."""
+        truth, size = self.design.distribution, example.layout.size
+        if truth is None or (isinstance(example, Fit) and example.likelihood.shortcut() is None):
+            return np.full(size, np.inf), np.zeros(size, bool)
+
+        def estimates(samples: Array) -> Array:
+            try:
+                return self.apply(samples, np.arange(len(samples))).values
+            except (ArithmeticError, RuntimeError, ValueError):
+                return np.full((len(samples), size), np.nan)
+
+        return tail_indices(estimates, truth, self.design.n, size)
 
     @np.errstate(all="ignore")
     def aim(self, example: Point) -> Aim:
@@ -147,14 +172,17 @@ class Entrant:
         if why_not_regular(truth):
             return Aim(value, np.full(len(value), np.nan))
 
+        periods = self.periods(example)
+
         def at(x: Array) -> Array:
             values = truth.likelihood.parameters.values(x)
-            return self._population(distribution.at(**values), example)
+            found = self._population(distribution.at(**values), example)
+            return np.where(np.isnan(periods), found, within_half_a_turn(found, value, periods))
 
         x = truth.solution.anchor[0]
         root = covariance_factor(truth, "expected")[0][0]
         of_one_row = np.linalg.norm(root, axis=1) * np.sqrt(self.design.n)
-        steps = 1e-3 * np.minimum(of_one_row, np.where(truth.problem.space.bounded, 1, np.inf))
+        steps = 1e-2 * np.minimum(of_one_row, np.where(truth.problem.space.bounded, 1, np.inf))
         slopes = np.array([at(x + move) - at(x - move) for move in np.diag(steps)]).T / (2 * steps)
         bound = np.sum((slopes @ root) ** 2, axis=1)
         # A quantile of counts moves in jumps, and has no bound.
@@ -170,9 +198,24 @@ class Entrant:
         assert self.model is not None
         if not example.likelihood.rows_are_alike:  # type: ignore[union-attr]
             return np.full(example.layout.size, np.nan)
-        # The pseudo-true value: the fit of this model to the whole distribution.
-        whole = even_sample(distribution, 4000)[None]
-        return _fit_each(self.model, whole, xr.DataArray([0], dims="series")).values[0]
+        return _pseudo_true(self.model, distribution)
+
+
+def _pseudo_true(model: Family, distribution: Family) -> Array:
+    """The fit of a model to a whole distribution. NaN where the far tails keep moving it."""
+    y, mass = quantile_rule(distribution, 1000)
+    least, most = model.limits()
+    possible = model.support.holds(y) & (y >= least) & (y <= most) & (mass > 0)
+    if mass[possible].sum() < 0.999:
+        return np.full(sum(model.ranges[name].simplex or 1 for name in model.free), np.nan)
+    y, mass = y[possible], mass[possible]
+    weights = len(y) * np.array([mass, mass * (mass > 1e-11)])
+    likelihood = likelihood_of(model, replace(read_observations(model, y), weights=weights))
+    series = xr.DataArray([0, 1], dims="series")
+    fits = Fit.of(likelihood, Quantities.of(likelihood, series=series), maximise_each(likelihood))
+    whole, inner = fits.values
+    width = distribution.quantile(0.75) - distribution.quantile(0.25)
+    return np.where(np.abs(whole - inner) > 0.02 * np.abs(whole) + 1e-4 * width, np.nan, whole)
 
 
 def _fit_each(

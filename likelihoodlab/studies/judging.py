@@ -1,54 +1,53 @@
 """From the simulated estimates of a study to its statistics."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.studies import performance
-from likelihoodlab.studies.entrants import Aim, Entrant
+from likelihoodlab.studies.entrants import Entrant
 from likelihoodlab.studies.study import Study
+from likelihoodlab.uncertainty.rows import Point
 
 
-def judged(
-    samples: xr.Dataset,
-    entrants: list[list[Entrant]],
-    aims: list[list[Aim]],
-    targets: Mapping[str, float],
-) -> Study:
+class Entry(NamedTuple):
+    """What is known of one quantity of one estimator, at one sample size, before simulating."""
+
+    truth: float
+    bound: float
+    # Its slope in the true parameters, if that can tell it from another with the same value.
+    slopes: Array | None
+    period: float
+    tail_index: float
+    tail_is_known: bool
+
+
+def entries_of(entrant: Entrant, example: Point) -> list[Entry]:
+    truth, bound, slopes = entrant.aim(example)
+    if slopes is None or entrant.design.at_truth.likelihood.has_components:
+        slopes = np.full(len(truth), None)
+    facts = truth, bound, slopes, entrant.periods(example), *entrant.tails(example)
+    return [Entry(*one) for one in zip(*facts, strict=True)]
+
+
+def judged(samples: xr.Dataset, entries: list[list[Entry]], targets: Mapping[str, float]) -> Study:
+    """`entries` runs over sample sizes, and then over the labels of `samples`."""
     labels, rows = samples["estimator"].values.tolist(), []
-    for i, (some, own_aims) in enumerate(zip(entrants, aims, strict=True)):
-        entries = [
-            (e, aim, k)
-            for e, aim in zip(some, own_aims, strict=True)
-            for k in range(len(aim.truth))
-        ]
-        values, row = samples["estimate"].values[:, i], []
-        truths = np.array(
-            [
-                targets.get(label, aim.truth[k])
-                for label, (_, aim, k) in zip(labels, entries, strict=True)
-            ]
-        )
-        for j, (entrant, aim, k) in enumerate(entries):
-            row.append(
-                performance.accuracy(values[j], truths[j], aim.bound[k], _known_index(entrant))
-            )
-            same = (
-                r
-                for r in range(j)
-                if _same_target(entries[r], entries[j], truths[[r, j]], values[j])
-            )
-            r = next(same, j)
-            errors = values[j] - truths[j], values[r] - truths[r]
-            ratio, error = performance.relative_efficiency(*errors, (row[j]["mse"], row[r]["mse"]))
-            row[j] |= {
-                "relative_efficiency": ratio,
-                "relative_efficiency_mc_error": error,
-                "relative_to": labels[r],
-            }
-        rows.append(row)
+    for i, some in enumerate(entries):
+        pairs = zip(labels, some, strict=True)
+        some = [one._replace(truth=targets.get(label, one.truth)) for label, one in pairs]
+        values = samples["estimate"].values[:, i]
+        for j, one in enumerate(some):
+            # Each angle takes the form that is nearest to the truth, and its interval goes along.
+            shift = np.nan_to_num(one.period * np.round((values[j] - one.truth) / one.period))
+            values[j] -= shift
+            samples["limits"].values[j, :, i] -= shift[:, None]
+        rows.append(_statistics(values, some, labels))
+
     variables = {
         name: (("estimator", "n"), np.array([[one[name] for one in row] for row in rows]).T)
         for name in rows[0][0]
@@ -73,23 +72,33 @@ def judged(
     return Study(samples, statistics, coverage, statuses)
 
 
-def _known_index(entrant: Entrant) -> float | None:
-    """The estimator's tail index, where it follows from that of the data."""
-    degree = getattr(entrant.method, "degree", None)
-    truth = entrant.design.distribution
-    if degree is None or truth is None or truth.tail_index is None:
-        return None
-    return np.min(truth.tail_index) / degree
+def _statistics(values: Array, entries: list[Entry], labels: list[str]) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    for j, one in enumerate(entries):
+        found.append(
+            performance.accuracy(values[j], one.truth, one.bound, one.tail_index, one.tail_is_known)
+        )
+        first = next((r for r in range(j) if _same_target(entries[r], one, values[j])), j)
+        errors = values[j] - one.truth, values[first] - entries[first].truth
+        mses = found[j]["mse"], found[first]["mse"]
+        ratio, error = performance.relative_efficiency(*errors, mses)
+        found[j] |= {
+            "relative_efficiency": ratio,
+            "relative_efficiency_mc_error": error,
+            "relative_to": labels[first],
+        }
+    return found
 
 
-def _same_target(
-    a: tuple[Entrant, Aim, int], b: tuple[Entrant, Aim, int], truths: Array, values: Array
-) -> bool:
+def _same_target(a: Entry, b: Entry, values: Array) -> bool:
     """Equal true values are not enough: a variance and a standard deviation may both be 1."""
     width = np.subtract(*np.nanquantile(np.nan_to_num(values), [0.75, 0.25]))
-    if not abs(truths[0] - truths[1]) <= 1e-2 * width:
+    gap = a.truth - b.truth
+    if (
+        not abs(within_half_a_turn(gap, 0, a.period) if a.period == b.period else gap)
+        <= 1e-2 * width
+    ):
         return False
-    if a[1].slopes is None or b[1].slopes is None or a[0].design.at_truth.likelihood.has_components:
+    if a.slopes is None or b.slopes is None:
         return True
-    first, second = a[1].slopes[a[2]], b[1].slopes[b[2]]
-    return not first @ second < 0.6 * max(first @ first, second @ second)
+    return not a.slopes @ b.slopes < 0.6 * max(a.slopes @ a.slopes, b.slopes @ b.slopes)

@@ -1,6 +1,7 @@
 """`monte_carlo`: apply several estimators and intervals to the same simulated samples."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from likelihoodlab.running import SentOnce, check_executor, check_memory, run_al
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.studies.designs import Design, designs_of
 from likelihoodlab.studies.entrants import Entrant, entrants_of
-from likelihoodlab.studies.judging import judged
+from likelihoodlab.studies.judging import entries_of, judged
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.intervals import (
     ALL_METHODS,
@@ -54,7 +55,8 @@ def monte_carlo(
     Parameters
     ----------
     model : model object, Fit or pm.Model
-        A model object with every parameter given, a fit, or a PyMC model with `true_values`.
+        A model object with every parameter given, a fit, or a PyMC model with `true_values`,
+        which also replace the estimates of a fit.
     n : int or list of int
         Sample sizes. A model with covariates or censoring keeps its own.
     estimators : list or dict
@@ -86,6 +88,9 @@ def monte_carlo(
     chosen = entrants_of(estimators)
     check_memory(f"A sample of {designs[-1].n:,} rows", 200.0 * designs[-1].n)
     plain = list(chosen.values()) if isinstance(chosen, dict) else chosen
+    for one in plain:
+        if designs[0].n < (least := getattr(one, "least_rows", 1)):
+            raise ModelError(f"`n={designs[0].n}` is too few for {one!r}. Use {least} or more.")
     entrants = [[Entrant(one, design) for one in plain] for design in designs]
     examples = [
         [e.apply(drawn, np.arange(2)) for e in some]
@@ -93,7 +98,9 @@ def monte_carlo(
         for drawn in [_draw(some[0].design, 0, 2)]
     ]
     labels = _labels(chosen, examples[0])
-    check_names("targets", targets or {}, labels)
+    for name in check_names("targets", targets or {}, labels):
+        if not isinstance(target := (targets or {})[name], Real):
+            raise ModelError(f"`targets[{name!r}]` must be a number, not {target!r}.")
     cells = draws * len(designs) * len(labels)
     check_memory(f"A study of {draws:,} draws", cells * (200.0 + 50 * len(methods)))
     request = Request(tail_areas(ci_prob), draws=interval_draws, seed=seed)
@@ -128,11 +135,11 @@ def monte_carlo(
         {"random_seed": seed, "ci_prob": ci_prob},
     ).assign_coords(interval=np.array(methods, str), ci_bound=["lower", "upper"])
     samples = samples.transpose("estimator", "interval", "n", "draw", "ci_bound")
-    aims = [
-        [e.aim(example) for e, example in zip(*pair, strict=True)]
-        for pair in zip(entrants, examples, strict=True)
+    entries = [
+        [one for pair in zip(*both, strict=True) for one in entries_of(*pair)]
+        for both in zip(entrants, examples, strict=True)
     ]
-    return judged(samples, entrants, aims, targets or {})
+    return judged(samples, entries, targets or {})
 
 
 class _Outcome(NamedTuple):
@@ -147,7 +154,8 @@ _DIMS = (("n", "draw", "estimator"),) * 2 + (("n", "draw", "estimator", "interva
 def _draw(design: Design, seed: Any, count: int) -> Any:
     rng = np.random.default_rng(seed)
     if design.distribution is not None:
-        return design.distribution.evaluate("rvs", size=(count, design.n), random_state=rng) * 1.0
+        drawn = design.distribution.evaluate("rvs", size=(count, design.n), random_state=rng)
+        return design.distribution.inside_support(drawn * 1.0)
     truth = design.at_truth
     return truth.likelihood.simulate(truth.solution.anchor[0], rng, count)
 

@@ -24,21 +24,20 @@ def tail_index(estimates: Array) -> float:
 
 @np.errstate(all="ignore")
 def accuracy(
-    estimates: Array, truth: float, bound: float, known_index: float | None
+    estimates: Array, truth: float, bound: float, known_index: float, is_complete: bool
 ) -> dict[str, float]:
-    """The statistics of one estimator. Those that do not exist are NaN or infinite."""
+    """The statistics of one estimator. Those that do not exist are NaN or infinite.
+
+    Its tail index is `known_index`, or may be lower than that unless `is_complete`.
+    """
     values = estimates[~np.isnan(estimates)]
     if len(values) < 2:
         values = np.full(2, np.nan)
-    index = tail_index(values) if known_index is None or np.isinf(values).any() else known_index
+    is_complete = is_complete and not np.isinf(values).any()
+    index = known_index if is_complete else min(known_index, tail_index(values))
     low, middle, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     # What an estimator with no mean gives for the whole distribution may be infinite too.
-    if (
-        index <= 1
-        and abs(truth - middle) > high - low > 0
-        and known_index is None
-        and np.isfinite(values).all()
-    ):
+    if index <= 1 and abs(truth - middle) > high - low > 0 and np.isfinite(values).all():
         truth = bound = np.nan
     truth = 0.0 if abs(truth) < 1e-9 * (high - low) < np.inf else truth
     errors, root = values - truth, np.sqrt(len(values))

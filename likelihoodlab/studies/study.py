@@ -74,6 +74,9 @@ class Study:
             notes.append(
                 f"No finite variance: {listing(names[wild].tolist())}. Compare `median_error`."
             )
+        if (aimless := np.isnan(self.statistics["truth"].values).any(axis=1)).any():
+            subjects = listing(names[aimless].tolist())
+            notes.append(f"No true value is known for {subjects}. Give one with `targets=`.")
         counts = self.statuses["count"].sum("n").to_pandas()
         for name, row in counts[
             counts.drop(columns=["ok", "local"], errors="ignore").any(axis=1)

@@ -34,6 +34,24 @@ class Fitted:
             not self.is_discrete
         )
 
+    @property
+    def is_binned(self) -> bool:
+        """Whether the data are counts in intervals that do not overlap."""
+        edges = np.unique([self.lower, self.upper])
+        steps = np.searchsorted(edges, self.upper) - np.searchsorted(edges, self.lower)
+        return bool(self.is_censored.all() and np.all(steps == 1))
+
+    @cached_property
+    def bulk(self) -> tuple[float, float] | None:
+        """The range that holds most of the data, if a few lie so far out as to hide the rest."""
+        low, high = np.quantile(
+            self.values, [0.25, 0.75], weights=self.counts, method="inverted_cdf"
+        )
+        if not np.ptp(self.values) > 25 * (high - low) > 0:
+            return None
+        reach = 6 * (high - low)
+        return max(low - reach, self.values.min()), min(high + reach, self.values.max())
+
     @cached_property
     @np.errstate(all="ignore")
     def rows_are_alike(self) -> bool:
@@ -111,7 +129,7 @@ class Fitted:
         points, mass = self.empirical()
         steps = np.searchsorted(points, x, "right")
         below = np.append(0, np.cumsum(mass))[steps]
-        if not self.is_censored.any():
+        if self.is_binned or not self.is_censored.any():
             half = band_half_width(self.counts.sum(), ci_prob)
         elif np.isinf(self.upper[self.is_censored]).all():
             at_risk = np.array([self.counts[self.values >= point].sum() for point in points])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.figures import Figures, in_pieces
 
@@ -104,6 +105,7 @@ def _highest(function: Callable[[Array], Array], grid: Array) -> Array:
     top = values.max(axis=1)
     rows = np.flatnonzero(np.isfinite(top) & (top > values[:, [0, -1]].max(axis=1)))
     grid, values, history = np.nan_to_num(grid[rows]), values[rows], []
+    rounding = 1e-14 * np.abs(values[:, [0, -1]]).min(axis=1)
     for _ in range(_ZOOMS if rows.size else 0):
         beside = np.clip(np.add.outer(values.argmax(axis=1), [-1, 1]), 0, grid.shape[1] - 1)
         low, high = np.take_along_axis(grid, beside, axis=1).T
@@ -113,6 +115,7 @@ def _highest(function: Callable[[Array], Array], grid: Array) -> Array:
         top[rows] = np.maximum(top[rows], values.max(axis=1))
         history.append(top[rows])
     if history:
+        top[rows[np.abs(top[rows]) < finite(rounding)]] = 0.0
         # A peak has long settled by then, and a pole has not.
         top[rows[(history[-1] > 10 * history[3]) & (history[3] > 0)]] = np.inf
     return top

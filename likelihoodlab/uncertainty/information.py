@@ -22,7 +22,9 @@ _MOST_SIMULATIONS = 50_000
 
 
 def default_information(fit: Fit) -> str:
-    if not fit.solution.has(Fate.KINK, Fate.BETWEEN_KINKS).any():
+    # With no data, as when a lazy result is laid out, only theory can tell.
+    expected = fit.likelihood.has_corner and not fit.solution.stands.any()
+    if not (expected or fit.solution.has(Fate.KINK, Fate.BETWEEN_KINKS).any()):
         return "observed"
     return "opg" if fit.likelihood.why_not_simulated else "expected"
 

@@ -134,6 +134,7 @@ def covariance_of(
         else:
             matrix = np.full((*errors.values.shape, result.layout.size), np.nan)
         matrix = np.where(np.eye(result.layout.size), errors.values[:, :, None] ** 2, matrix)
+    result.layout.require_unused(["rows", "columns"])
     series, labels = result.layout.series, result.layout.labels
     attrs = {"method": errors.methods[0]} | (
         {"note": " ".join(errors.notes)} if errors.notes else {}

@@ -143,6 +143,9 @@ def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
     positions = np.append(
         np.linspace(low, centre, before, endpoint=False), np.linspace(centre, high, points - before)
     )
+    if one.is_integer and high > 30 * low > 0:
+        positions = np.geomspace(low, high, points)
+        positions[np.argmin(np.abs(positions - centre))] = centre
     if one.is_integer:
         positions = np.clip(np.round(positions), *one.limits)
     known = np.stack([ends.x[0], home[0], ends.x[1]])
