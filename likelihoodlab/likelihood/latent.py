@@ -73,7 +73,7 @@ def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
 def _by_row(flags: Array, axis: int) -> Array:
     flags = np.atleast_1d(flags)
     flags = np.moveaxis(flags, min(axis, flags.ndim - 1), 0)
-    return flags.reshape(len(flags), -1).any(axis=1)
+    return np.asarray(flags.reshape(len(flags), -1).any(axis=1))
 
 
 def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
