@@ -27,16 +27,14 @@ from likelihoodlab.uncertainty.resampling.plan import Resampler
 
 ACCURACY = 1e-3
 CHECKED = 200
+ROUNDS = 5
 
 
-def timed(work, count=1, repeats=3):
-    """The least wall time of some repeats, and the CPU time of that one, for each of `count`."""
-    runs = []
-    for _ in range(repeats):
-        wall, cpu = time.perf_counter(), time.process_time()
-        work()
-        runs.append(((time.perf_counter() - wall) / count, (time.process_time() - cpu) / count))
-    return min(runs)
+def timed(work, count=1):
+    """Wall and CPU time, for each of `count`."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return (time.perf_counter() - wall) / count, (time.process_time() - cpu) / count
 
 
 def peak_memory():
@@ -46,16 +44,19 @@ def peak_memory():
 
 
 def against(ours, count, rivals):
-    """Time `ours` cold and warm, and then each rival: a function and its count."""
-    cold = timed(ours, repeats=1)[0]
-    wall, cpu = timed(ours, count)
-    found = {
+    """Time `ours` cold, and then warm beside each rival: a function and its count."""
+    cold, memory = timed(ours)[0], peak_memory()
+    others = rivals()
+    # They take turns, so that a slow spell of the machine falls on all of them.
+    rounds = [[timed(*one) for one in ((ours, count), *others.values())] for _ in range(ROUNDS)]
+    (wall, cpu), *theirs = map(min, zip(*rounds, strict=True))
+    return {
         "wall": wall,
         "cpu": cpu,
         "compile": max(cold - wall * count, 0),
-        "memory": peak_memory(),
+        "memory": memory,
+        "peers": dict(zip(others, theirs, strict=True)),
     }
-    return found | {"peers": {name: timed(*rival) for name, rival in rivals().items()}}
 
 
 def refits(build, *rivals, draws=10_000):
@@ -152,7 +153,7 @@ def first_use():
         fit = ll.fit(problems.weibull().model)
         return ll.standard_error(fit), ll.bootstrap(fit, random_seed=1, progressbar=False)
 
-    wall, cpu = timed(ours, repeats=1)
+    wall, cpu = timed(ours)
     with tempfile.TemporaryDirectory() as cache:
         empty = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
         theirs = in_new_process("first_find_map", empty)
@@ -161,19 +162,19 @@ def first_use():
 
 def first_find_map():
     model = problems.weibull().model
-    return timed(partial(pm.find_MAP, model=model, progressbar=False), repeats=1)
+    return timed(partial(pm.find_MAP, model=model, progressbar=False))
 
 
 def first_fit(build):
     model = build().model
-    return {"seconds": timed(partial(ll.fit, model), repeats=1)[0], "memory": peak_memory()}
+    return {"seconds": timed(partial(ll.fit, model))[0], "memory": peak_memory()}
 
 
 def large_bootstrap(n, draws):
     fit = ll.fit(problems.weibull(n).model)
     ll.bootstrap(fit, draws=10, progressbar=False)
     run = partial(ll.bootstrap, fit, draws=draws, progressbar=False)
-    return {"seconds": timed(run, repeats=1)[0], "memory": peak_memory()}
+    return {"seconds": timed(run)[0], "memory": peak_memory()}
 
 
 MINUIT = peers.iminuit, peers.iminuit_with_gradient

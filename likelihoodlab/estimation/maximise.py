@@ -50,7 +50,7 @@ def maximise_each(
     parts = (likelihood.take(slice(i, i + size)) for i in range(0, len(likelihood), size))
     solution = join([_maximise_some(part, fallback, with_values) for part in parts])
     failed = np.flatnonzero(solution.has(Fate.UNKNOWN))
-    startless = fallback is None and likelihood.take([0]).starts() is None
+    startless = failed.size and fallback is None and likelihood.take([0]).starts() is None
     for i in failed if startless else failed[:_MOST_SEARCHES]:
         one = likelihood.take([i])
         found = search(one.problem, _guesses(one, None), one.hints(), 0)
