@@ -394,3 +394,18 @@ def test_two_solutions_with_one_distribution_are_both_named():
         a = pm.Normal("a", 2.5)
         pm.Normal("y", (a - 2) ** 2, 1, observed=[0.5, 1.0, 1.5])
         assert "very same distribution at a = 1," in check("ok", a=3).message
+
+
+def test_curve_through_noiseless_data_outranks_its_other_maxima():
+    t = np.linspace(0, 10, 40)
+    with pm.Model():
+        curve = pm.HalfFlat("size") * pt.sin(pm.Uniform("speed", 0, 6) * t)
+        pm.Normal("y", curve, pm.HalfFlat("sigma"), observed=2 * np.sin(2.3 * t))
+        check("no_maximum", size=2, speed=2.3, sigma=0)
+
+
+def test_recapture_estimate_that_is_a_whole_number_ties_with_the_one_below():
+    # Marked times caught over recaught is 50 * 40 / 5 = 400.
+    with pm.Model():
+        pm.HyperGeometric("y", pm.DiscreteUniform("size", 50, 100_000), 50, 40, observed=[5])
+        assert "size from 399 to 400" in check("non_unique").message

@@ -74,7 +74,7 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
                 f"{listing(limits) if limits else f'{names} approach a degenerate point'}, and no "
                 "interior maximum was found. The density piles up on some observations, as its "
                 "spread vanishes or the edge of its support meets one. Check for constant or "
-                "repeated data, or fix or bound a parameter."
+                "repeated data or data with no noise, or fix or bound a parameter."
             )
         case Fate.RUNAWAY:
             route = listing(limits) if limits else f"{names} run away"

@@ -42,7 +42,10 @@ class Compiled(SentOnce):
 
     @cached_property
     def kernels(self) -> Kernels:
-        return Kernels(self._rows, self._program.constants, self.rows.size, self.space.bounded)
+        program, bounded = self._program, self.space.bounded
+        return Kernels(
+            self._rows, program.constants, self.rows.size, bounded, program.largest_array
+        )
 
     def _rows(self, x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
         inputs = [*self.parameters.traced(x), *data]

@@ -21,6 +21,7 @@ RowFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
 
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 _ENTRIES_PER_CALL = 2**15
+_ENTRIES_PER_ROW = 4
 _MOST_LANES = 128
 _CALLS_UNDER_WAY = 2
 _LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_local": 2**14}
@@ -42,10 +43,17 @@ class Kernels:
     """
 
     def __init__(
-        self, function: RowFunction, constants: Sequence[Any], n_rows: int, bounded: Array
+        self,
+        function: RowFunction,
+        constants: Sequence[Any],
+        n_rows: int,
+        bounded: Array,
+        largest_array: int = 1,
     ) -> None:
         self._function, self._constants = function, tuple(constants)
         self._n_rows, self._bounded = n_rows, bounded
+        # A row usually holds a few entries, but that of a time series or a matrix holds them all.
+        self._entries = max(n_rows, largest_array // _ENTRIES_PER_ROW, 1)
         self._compiled: dict[tuple[str, bool, tuple[bool, ...]], Callable[..., Any]] = {}
         self._without_derivative: set[str] = set()
 
@@ -157,7 +165,7 @@ class Kernels:
     ) -> list[Array]:
         count = len(arguments[0])
         per_lane = tuple(not is_shared(array) for array in data)
-        entries = max(self._n_rows * width, 1)
+        entries = self._entries * max(width, 1)
         # Work on one small data set is over before an optimising compiler would have finished.
         small = entries <= _LARGEST_DRAFT[kernel.__name__]
         draft = small and is_shared(arguments[-1]) and not any(per_lane)

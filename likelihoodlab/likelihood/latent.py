@@ -107,9 +107,20 @@ def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
     x = _generic_point(likelihood)
     if not np.isfinite(likelihood.problem.values(x[None])[0][0]):
         return False
-    scores = likelihood.problem.scores(x[None])[0]
-    stretch, rest = scores[:, own] @ np.where(is_log, 1.0, x[own]), scores[:, others]
-    if not np.isfinite(scores).all() or not stretch.any():
+
+    def is_undone(data_set: Likelihood) -> bool:
+        scores = data_set.problem.scores(x[None])[0]
+        return _is_spanned(scores[:, own] @ np.where(is_log, 1.0, x[own]), scores[:, others])
+
+    # Constant or collinear data can undo a stretch by chance, which simulated data would not.
+    return is_undone(likelihood) and (
+        bool(likelihood.why_not_simulated)
+        or is_undone(likelihood.simulate(x, np.random.default_rng(0), 1))
+    )
+
+
+def _is_spanned(stretch: Array, rest: Array) -> bool:
+    if not (np.isfinite(stretch).all() and np.isfinite(rest).all() and stretch.any()):
         return False
     with np.errstate(all="ignore"):
         # Rows are levelled first, so that no single large score passes for all of them.

@@ -4,6 +4,7 @@ PyTensor supplies the JAX form of each operation. Walking the graph ourselves le
 static, call back into Python for operations that JAX lacks, and keep NaN out of derivatives.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,6 +70,12 @@ class Program:
         leaves = dict.fromkeys([*(v for node in toposort(both) for v in node.inputs), *both])
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
         self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
+
+    @property
+    def largest_array(self) -> int:
+        """The most entries in any array that depends on the varying inputs."""
+        shapes = (getattr(variable.type, "shape", ()) for variable in self._varying)
+        return max(math.prod(length or 1 for length in shape) for shape in shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._source

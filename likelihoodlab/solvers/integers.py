@@ -123,7 +123,8 @@ def _read(problem: Problem, j: int, line: Ascent) -> tuple[Array, Fate, Array, A
     last = lower_than_best[lower_than_best > best].min(initial=len(values)) - 1
     # An exactly flat run ends in a real step. A run that only rounding has levelled does not.
     outside = [i for i in (first - 1, last + 1) if 0 <= i < len(values)]
-    is_flat = last > first and all(line.value[best] - line.value[i] > 1e-4 for i in outside)
+    real_step = min(1e-4, 1e4 * (line.noise[first : last + 1].max() + 1e-12))
+    is_flat = last > first and all(line.value[best] - line.value[i] > real_step for i in outside)
     for end, index, bound in (
         (last, -1, problem.space.upper[j]),
         (first, 0, problem.space.lower[j]),

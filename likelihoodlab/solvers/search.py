@@ -13,7 +13,7 @@ from likelihoodlab.solvers.integers import solve_mixed
 from likelihoodlab.solvers.newton import Ascent, newton
 from likelihoodlab.solvers.problem import Array, Problem, join, subset
 from likelihoodlab.solvers.solution import Fate, Solution
-from likelihoodlab.solvers.spikes import pile_up, walk_to_edges
+from likelihoodlab.solvers.spikes import PILE_UP, is_eclipsed, pile_up, walk_to_edges
 from likelihoodlab.solvers.starts import peaks, scatter, sweep
 
 # Rows times squared parameters that a round of starts may cost. Larger models get fewer starts.
@@ -24,8 +24,6 @@ _MOST_ROUNDS = 8
 _PATIENCE = 2
 _MOST_RIVALS = 4
 _DISTINCT = 1e-6
-# The gain in the log density of one row that only a spike brings.
-_PILE_UP = 10.0
 
 
 class Found(NamedTuple):
@@ -92,6 +90,7 @@ class _Pool:
         self._parts: list[Ascent] = []
         self._starts = np.zeros((0, problem.space.size))
         self.collapsed = np.zeros(0, bool)
+        self._eclipsed: list[int] = []
 
     def add(self, starts: Array, iterations: int) -> None:
         if len(starts):
@@ -104,9 +103,17 @@ class _Pool:
                 collapsed[odd] = find_collapse(self.problem, ascent.x[odd], ascent.value[odd])[0]
             self.collapsed = np.append(self.collapsed, collapsed)
 
+    def drop_eclipsed(self) -> None:
+        """Beside an exact fit of all the data, a lower maximum is no answer."""
+        if self.collapsed.any():
+            x, heights = self.ascents.x, np.where(self.collapsed, self.ascents.value, -np.inf)
+            eclipsed = is_eclipsed(self.problem, x, x[np.argmax(heights)])
+            self._eclipsed = np.flatnonzero(eclipsed).tolist()
+
     def ranked(self) -> list[int]:
         """One end point of each height, best first, with the collapsed ones left out."""
         credible = np.where(self.collapsed, -np.inf, self.ascents.credible)
+        credible[self._eclipsed] = -np.inf
         order = []
         while np.isfinite(top := credible.max()):
             equal = credible >= top - _DISTINCT - 4 * self.ascents.noise[np.argmax(credible)]
@@ -148,6 +155,7 @@ def _solve(problem: Problem, starts: Array) -> Solution:
 
 def _finish(problem: Problem, pool: _Pool) -> Solution:
     """Carry the most promising end points on to a verdict, and return the best of them."""
+    pool.drop_eclipsed()
     ranked, ascents = pool.ranked(), pool.ascents
     solutions: list[Solution] = []
     for first in range(0, len(ranked), 3):
@@ -201,7 +209,7 @@ def _seen_to_grow(problem: Problem, pool: _Pool, solution: Solution) -> Array:
     fallen = subset(pool.ascents, pool.collapsed)
     if not len(fallen.x):
         return fallen.x
-    piled = pile_up(problem, solution.anchor[0], fallen.x) > _PILE_UP
+    piled = pile_up(problem, solution.anchor[0], fallen.x) > PILE_UP
     return fallen.x[piled | (fallen.credible > solution.value[0])]
 
 

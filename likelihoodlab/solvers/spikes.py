@@ -10,6 +10,8 @@ from likelihoodlab.solvers.reach import both_ways, reach
 
 # The walk ends e**-32 from an edge, where a float can barely tell them apart.
 _LAST_DEPTHS = (16.0, 22.0, 27.0, 32.0)
+# The gain in the log density of one row that only a spike brings.
+PILE_UP = 10.0
 
 
 class Walk(NamedTuple):
@@ -76,6 +78,18 @@ def pile_up(problem: Problem, x: Array, points: Array) -> Array:
     rows = problem.rows(np.concatenate([x[None], points]))
     peak = np.max(rows, axis=1, where=problem.weights > 0, initial=-np.inf)
     return peak[1:] - peak[0]
+
+
+def is_eclipsed(problem: Problem, points: Array, spike: Array) -> Array:
+    """Which points the spike beats by far on every row, as only an exact fit does."""
+    # At its very tip the residuals are rounding errors, some many times the scale. So step back.
+    steps = 5.0 * np.eye(len(spike))[problem.space.bounded]
+    around = problem.space.confine(spike + np.concatenate([0 * spike[None], steps, -steps]))
+    used = problem.weights[0] > 0
+    rows = problem.rows(points)[:, used]
+    return np.any(
+        [np.all(top > rows + PILE_UP, axis=1) for top in problem.rows(around)[:, used]], 0
+    )
 
 
 def _walls_in_line(problem: Problem, x: Array) -> Array:
