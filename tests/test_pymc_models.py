@@ -128,6 +128,7 @@ def test_time_series_is_simulated_but_not_resampled(rng):
         pm.AR("y", pm.Flat("rho", shape=1), sigma=1, init_dist=pm.Normal.dist(0, 5), observed=y)
         fit = ll.fit()
     assert_allclose(fit.estimate["rho"], y[1:] @ y[:-1] / (y[:-1] @ y[:-1]))
+    assert_allclose(fit.bic, np.log(40) - 2 * fit.log_likelihood)
     with pytest.raises(ll.ModelError, match="single row"):
         ll.standard_error(fit, method="sandwich")
     assert (
@@ -199,3 +200,16 @@ def test_hierarchy_written_as_a_potential_is_latent():
         pm.Potential("prior", pm.logp(pm.Normal.dist(0, pm.HalfFlat("tau")), u))
         pm.Normal("y", u[np.arange(8) % 2], 1, observed=Y)
         ll.fit(potentials={"prior": "prior"})
+
+
+def test_box_cox_power_in_a_scalar_potential(rng):
+    y = rng.lognormal(1, 0.5, 200)
+    with pm.Model():
+        power = pm.Flat("power")
+        normal = pm.Normal.dist(pm.Flat("mu"), pm.HalfFlat("sigma"))
+        rows = pm.logp(normal, (y**power - 1) / power) + (power - 1) * np.log(y)
+        pm.Potential("y", rows.sum())
+        fit = ll.fit()
+    assert_allclose(fit.estimate["power"], stats.boxcox(y)[1], atol=1e-6)
+    assert fit.message == "A unique maximum, checked."
+    assert np.isnan(fit.bic)

@@ -37,6 +37,8 @@ class Fit(Printed):
     distribution : Family
         For a model object, that object with every parameter given.
     log_likelihood, aic, bic : float
+        BIC counts a time series at its length. It is NaN for one observation, or for a likelihood
+        of scalar potentials, which hide their number.
     n_obs, n_parameters : int
         The number of rows, and of free numbers. A simplex has one fewer than its length.
 
@@ -178,7 +180,8 @@ class Fit(Printed):
 
     @property
     def bic(self) -> Any:
-        return self._criterion(np.log(np.maximum(self.likelihood.n_obs, 1)))
+        n = self.likelihood.sample_size
+        return self._criterion(np.log(np.where(n > 1, n, np.nan)))
 
     def table(self) -> Table:
         title = f"Maximum-likelihood fit: {self.status}"

@@ -73,6 +73,19 @@ class Likelihood:
         return np.broadcast_to(self.weights.sum(axis=1), len(self))
 
     @property
+    def sample_size(self) -> Array:
+        """The n of large-sample theory: the rows, with a time series counted at its length.
+
+        Scalar potentials hide it, and it is then NaN.
+        """
+        observed, groups = self.reading.observed, self.rows.groups
+        single = [group.names[0] for group in groups if len(group.rows) == 1]
+        if not observed and len(single) == len(groups):
+            return np.full(len(self), np.nan)
+        series = (one for one in observed if one.name in single and one.input.dtype == "float64")
+        return self.n_obs + sum(one.data.size - 1 for one in series)
+
+    @property
     def in_order(self) -> bool:
         """Whether the rows are still in the user's order."""
         return True

@@ -96,7 +96,8 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
         },
         index=pd.Index(named, name="model"),
     )
-    aic, bic, n = np.array([(fit.aic, fit.bic, fit.n_obs) for fit in named.values()]).T
+    aic, bic = np.array([(fit.aic, fit.bic) for fit in named.values()]).T
+    n = np.array([fit.likelihood.sample_size[0] for fit in named.values()])
     k = frame["n_parameters"].to_numpy()
     aicc = aic + 2 * k * (k + 1) / np.where(n > k + 1, n - k - 1, np.nan)
     for name, values in (("aic", aic), ("aicc", aicc), ("bic", bic)):
@@ -105,6 +106,11 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
         odds = np.exp(-frame[f"delta_{name}"] / 2)
         frame[f"weight_{name}"] = odds / odds.sum()
     notes = []
+    if not np.all(n > 1):
+        notes.append(
+            "AICc and BIC need the sample size. Write the log density with one entry for each "
+            "observation."
+        )
     if odd := [str(name) for name, fit in named.items() if fit.solution.fate.max() >= Fate.EDGE]:
         notes.append(f"The penalties assume an ordinary maximum, unlike that of {listing(odd)}.")
     observed = [fit.likelihood for fit in named.values() if fit.likelihood.reading.observed]

@@ -233,4 +233,6 @@ def _compare_maxima(problem: Problem, pool: _Pool, solution: Solution) -> Found:
         solution.ends[0] = np.where(differs, [x, other], solution.ends[0])
     close = np.flatnonzero(~same & (deficit < np.maximum(3.5 * spread, 5)))
     distinct = np.diff(deficit[close], prepend=-np.inf) > _DISTINCT
-    return Found(solution, ascents.x[close[distinct][:_MOST_RIVALS]], ascents.x[same])
+    # Where rounding blurs the rows, any point would pass for a twin.
+    twins = ascents.x[same & (ascents.noise < 1e-3)]
+    return Found(solution, ascents.x[close[distinct][:_MOST_RIVALS]], twins)

@@ -232,13 +232,13 @@ def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
     likelihood, size = fit.likelihood, fit.n_parameters
     if fit.layout.series.ndim or not fit.solution.stands[0]:
         return "profile", []
-    events = likelihood.n_obs[0]
+    events = n = likelihood.sample_size[0]
     if likelihood.is_discrete:
         kinds = np.unique(likelihood.brackets()[1][0], return_inverse=True)[1]
         events = (
             likelihood.entry_weights.sum() - np.bincount(kinds, likelihood.entry_weights[0]).max()
         )
-    few = likelihood.n_obs[0] < _FEW_ROWS * size or events < _FEW_EVENTS * size
+    few = n < _FEW_ROWS * size or events < _FEW_EVENTS * size
     if not (few or fit.solution.has(Fate.EDGE, Fate.WALL)[0]) or likelihood.why_not_simulated:
         return "profile", []
     searches_integers = likelihood.parameters.space.integer.any() and likelihood.shortcut() is None
