@@ -186,12 +186,12 @@ def test_column_means_of_a_square_table_are_not_latent():
         assert_allclose(ll.fit().estimate["mu"], table.mean(axis=0))
 
 
-def test_scales_of_collinear_columns_are_not_latent():
+def test_scales_of_constant_groups_are_not_latent():
+    group = np.arange(8) % 2
     with pm.Model(), pytest.warns(ll.FitWarning, match="No maximum exists"):
-        scales, rho = pm.HalfFlat("scales", shape=2), pm.Uniform("rho", -1, 1)
-        cov = scales[:, None] * scales * (rho + (1 - rho) * np.eye(2))
-        pm.MvNormal("y", pm.Flat("mu", shape=2), cov, observed=np.c_[Y, 2 * Y + 1])
-        assert ll.fit().estimate["rho"] == 1
+        mu, sigma = pm.Flat("mu", shape=2), pm.HalfFlat("sigma", shape=2)
+        pm.Normal("y", mu[group], sigma[group], observed=Y[group])
+        assert ll.fit().log_likelihood == np.inf
 
 
 def test_hierarchy_written_as_a_potential_is_latent():
