@@ -189,8 +189,9 @@ class Fit(Printed):
             return Table.of_series(
                 "Maximum-likelihood fits", self.layout, self.values, self.message
             )
+        rows = "One row" if self.n_obs == 1 else f"{self.n_obs} rows"
         facts = (
-            f"{self.n_obs} rows, log-likelihood {self.log_likelihood:.4f}, "
+            f"{rows}, log-likelihood {self.log_likelihood:.4f}, "
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         )
         return Table(title, self.layout.labels, {"estimate": self.values[0]}, [facts, self.message])
