@@ -18,7 +18,7 @@ from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Status
 
 # What a function raises for a sample that it cannot handle, as opposed to a fault in its code.
-_FAILURES = (ArithmeticError, RuntimeError, ValueError)
+FAILURES = (ArithmeticError, RuntimeError, ValueError)
 
 
 def estimate(
@@ -125,12 +125,12 @@ def apply_to_rows(
     for which, rows in samples_by_length(data, index):
         try:
             found.append((which, *estimator.apply(rows)))
-        except _FAILURES:
+        except FAILURES:
             for i in which:
                 [(_, row)] = samples_by_length(data[[i % len(data)]], index[[i]])
                 try:
                     found.append((np.array([i]), *estimator.apply(row)))
-                except _FAILURES as error:
+                except FAILURES as error:
                     failures.append(error)
     if failures and not found:
         raise failures[0]

@@ -55,6 +55,10 @@ class Estimate(Printed):
     def limits(self) -> Array:
         return np.tile([-np.inf, np.inf], (self.layout.size, 1))
 
+    @property
+    def periods(self) -> Array:
+        return np.array([self.estimator.periods.get(k, np.nan) for k in self.layout.labels])
+
     def select(self, var_names: Any, argument: str = "var_names") -> "Estimate":
         if var_names is None:
             return self

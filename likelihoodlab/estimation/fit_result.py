@@ -100,6 +100,12 @@ class Fit(Printed):
     def limits(self) -> Array:
         return self.quantities.limits
 
+    @property
+    def periods(self) -> Array:
+        """A full turn for each entry that is an angle, and NaN for the others."""
+        coordinate = self.quantities.coordinate
+        return np.where(coordinate < 0, np.nan, self.likelihood.periods[coordinate])
+
     @cached_property
     def values(self) -> Array:
         """The estimate, over (series, entry)."""

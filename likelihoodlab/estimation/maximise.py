@@ -90,7 +90,7 @@ def closed_form(likelihood: Likelihood, *, with_values: bool = True) -> Solution
 
 
 def _in_conventional_order(likelihood: Likelihood, solution: Solution) -> Solution:
-    solution = turned(solution, likelihood.turn_from + np.pi)
+    solution = turned(likelihood, solution, likelihood.turn_from + np.pi)
     if not likelihood.disorder(solution.anchor).any():
         return solution
     maps = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]

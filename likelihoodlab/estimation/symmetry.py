@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from likelihoodlab.estimators.base import whole_turns
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.integers import solve_mixed
 from likelihoodlab.solvers.problem import Array, Problem, assign, subset
@@ -68,12 +69,12 @@ def least_costly(x: Array, maps: Sequence[Map], cost: Map) -> Array:
     return x
 
 
-def turned(solution: Solution, centre: Array) -> Solution:
-    """With each angle within half a turn of its centre. Other coordinates have NaN for that."""
-    if not np.isnan(centre).all():
-        turns = np.nan_to_num(np.round((solution.anchor - centre) / (2 * np.pi)))
-        solution.x[:] -= 2 * np.pi * turns
-        solution.anchor[:] -= 2 * np.pi * turns
+def turned(likelihood: Likelihood, solution: Solution, centre: Array) -> Solution:
+    """With each angle within half a turn of its centre."""
+    if not np.isnan(periods := likelihood.periods).all():
+        shift = whole_turns(solution.anchor, centre, periods)
+        solution.x[:] -= shift
+        solution.anchor[:] -= shift
     return solution
 
 

@@ -19,8 +19,14 @@ def even_sample(model: Family, size: int) -> Array:
     return np.random.default_rng(0).permutation(model.quantile((np.arange(size) + 0.5) / size))
 
 
+def whole_turns(angle: Any, centre: Any, turn: Any) -> Any:
+    """The multiple of `turn` that is nearest to the gap. A NaN `turn` marks what is no angle."""
+    turns = turn * np.round((angle - centre) / turn)
+    return np.where(np.isnan(turns), 0.0, turns)
+
+
 def within_half_a_turn(angle: Any, centre: Any, turn: Any) -> Any:
-    return angle - turn * np.round((angle - centre) / turn)
+    return angle - whole_turns(angle, centre, turn)
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)

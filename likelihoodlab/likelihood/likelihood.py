@@ -124,6 +124,14 @@ class Likelihood:
         """How often each entry of `brackets` was observed."""
         return np.ones((1, sum(one.data.size for one in self.reading.observed)))
 
+    @property
+    def is_binned(self) -> bool:
+        """Whether the first data set holds only counts, or intervals that do not overlap."""
+        lower, upper = (end[0, self.entry_weights[0] > 0] for end in self.brackets())
+        edges = np.unique([lower, upper])
+        steps = np.searchsorted(edges, upper) - np.searchsorted(edges, lower)
+        return bool(np.all((np.nextafter(lower, np.inf) < upper) & (steps == 1)))
+
     def observing(self, other: "Likelihood") -> "Likelihood":
         """This model with the observations of another's batch."""
         theirs = [other.brackets()[1][:, other.entry_weights[0] > 0]]
@@ -196,6 +204,11 @@ class Likelihood:
     def turn_from(self) -> Array:
         """For each coordinate that is an angle, where its turn begins. NaN for the others."""
         return self.parameters.turn_from
+
+    @property
+    def periods(self) -> Array:
+        """A full turn for each coordinate that is an angle, and NaN for the others."""
+        return np.where(np.isnan(self.turn_from), np.nan, 2 * np.pi)
 
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
         """Guesses at maps that keep the density: one swap along all axes of the same length."""

@@ -115,8 +115,8 @@ def plot_coverage(
     sizes = study.samples["n"].values.tolist()
     if n not in (None, *sizes):
         raise ModelError(f"`n={n!r}` is not in this study. Choose from {sizes}.")
-    coverage = study.coverage.sel(n=n or sizes[0])
     size = n or sizes[0]
+    coverage = study.coverage.sel(n=size)
     pairs = [
         {"estimator": estimator, "interval": method}
         for estimator in _chosen("estimators", estimators, coverage["estimator"])

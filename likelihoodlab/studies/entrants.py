@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.estimate import as_estimator, estimate_each
+from likelihoodlab.estimation.estimate import FAILURES, as_estimator, estimate_each
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import maximise_each
 from likelihoodlab.estimation.quantities import Quantities
@@ -108,14 +108,6 @@ class Entrant:
         truth = self._own_truth
         return truth.solution.anchor if truth and truth.likelihood.starts() is None else None
 
-    def periods(self, example: Point) -> Array:
-        """A full turn for each entry that is an angle, and NaN for the others."""
-        if isinstance(example, Fit):
-            coordinate = example.quantities.coordinate
-            turn_from = np.where(coordinate < 0, np.nan, example.likelihood.turn_from[coordinate])
-            return 2 * np.pi + 0 * turn_from
-        return np.array([example.estimator.periods.get(k, np.nan) for k in example.layout.labels])
-
     def tails(self, example: Point) -> tuple[Array, Array]:
         """See `tail_indices`. Only estimators that need no search are tried on outliers."""
         truth, size = self.design.distribution, example.layout.size
@@ -125,7 +117,7 @@ class Entrant:
         def estimates(samples: Array) -> Array:
             try:
                 return self.apply(samples, np.arange(len(samples))).values
-            except (ArithmeticError, RuntimeError, ValueError):
+            except FAILURES:
                 return np.full((len(samples), size), np.nan)
 
         return tail_indices(estimates, truth, self.design.n, size)
@@ -172,12 +164,10 @@ class Entrant:
         if why_not_regular(truth):
             return Aim(value, np.full(len(value), np.nan))
 
-        periods = self.periods(example)
-
         def at(x: Array) -> Array:
             values = truth.likelihood.parameters.values(x)
             found = self._population(distribution.at(**values), example)
-            return np.where(np.isnan(periods), found, within_half_a_turn(found, value, periods))
+            return within_half_a_turn(found, value, example.periods)
 
         x = truth.solution.anchor[0]
         root = covariance_factor(truth, "expected")[0][0]

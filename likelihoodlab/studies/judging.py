@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from likelihoodlab.estimators.base import within_half_a_turn
+from likelihoodlab.estimators.base import whole_turns, within_half_a_turn
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.studies import performance
 from likelihoodlab.studies.entrants import Entrant
@@ -30,7 +30,7 @@ def entries_of(entrant: Entrant, example: Point) -> list[Entry]:
     truth, bound, slopes = entrant.aim(example)
     if slopes is None or entrant.design.at_truth.likelihood.has_components:
         slopes = np.full(len(truth), None)
-    facts = truth, bound, slopes, entrant.periods(example), *entrant.tails(example)
+    facts = truth, bound, slopes, example.periods, *entrant.tails(example)
     return [Entry(*one) for one in zip(*facts, strict=True)]
 
 
@@ -43,7 +43,7 @@ def judged(samples: xr.Dataset, entries: list[list[Entry]], targets: Mapping[str
         values = samples["estimate"].values[:, i]
         for j, one in enumerate(some):
             # Each angle takes the form that is nearest to the truth, and its interval goes along.
-            shift = np.nan_to_num(one.period * np.round((values[j] - one.truth) / one.period))
+            shift = whole_turns(values[j], one.truth, one.period)
             values[j] -= shift
             samples["limits"].values[j, :, i] -= shift[:, None]
         rows.append(_statistics(values, some, labels))

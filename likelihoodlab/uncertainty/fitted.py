@@ -33,13 +33,7 @@ class Fitted:
         self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & (
             not self.is_discrete
         )
-
-    @property
-    def is_binned(self) -> bool:
-        """Whether the data are counts in intervals that do not overlap."""
-        edges = np.unique([self.lower, self.upper])
-        steps = np.searchsorted(edges, self.upper) - np.searchsorted(edges, self.lower)
-        return bool(self.is_censored.all() and np.all(steps == 1))
+        self.is_binned = fit.likelihood.is_binned and not self.is_discrete
 
     @cached_property
     def bulk(self) -> tuple[float, float] | None:

@@ -12,6 +12,7 @@ from likelihoodlab.solvers.corners import TOUCHING
 from likelihoodlab.solvers.curvature import decompose, diagonal_of, finite, whiten
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.uncertainty.rows import sum_by_group
 
 INFORMATIONS = ("observed", "expected", "opg", "sandwich")
 # These need no second derivative, and so hold at a corner.
@@ -89,9 +90,7 @@ def _score_variance(fit: Fit, root: Array, clusters: Array | None) -> Array:
     if clusters is None:
         return finite(fit.problem.local(x, root).outer)
     scores = fit.likelihood.weights[:, :, None] * finite(fit.problem.scores(x)) @ root
-    order = np.argsort(clusters)
-    firsts = np.unique(clusters[order], return_index=True)[1]
-    totals = np.add.reduceat(scores[:, order], firsts, axis=1)
+    totals = sum_by_group(scores, clusters)
     return totals.mT @ totals
 
 

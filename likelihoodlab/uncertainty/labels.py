@@ -38,4 +38,4 @@ class Labelling:
 
     def aligned(self, problem: Problem, solution: Solution) -> Solution:
         solution = relabelled(problem, solution, self.symmetries, self._distance)
-        return turned(solution, np.where(np.isnan(self.fit.likelihood.turn_from), np.nan, self.x))
+        return turned(self.fit.likelihood, solution, self.x)

@@ -27,11 +27,16 @@ def row_groups(result: Point) -> Array:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def count_groups(result: Point, codes: Array) -> Array:
-    """How many of these clusters or strata have rows in each series."""
+def sum_by_group(values: Array, codes: Array) -> Array:
+    """Values over (series, row, ...), summed over the rows that share a code."""
     order = np.argsort(codes)
     firsts = np.unique(codes[order], return_index=True)[1]
-    return np.count_nonzero(np.add.reduceat(row_weights(result)[:, order], firsts, axis=1), axis=1)
+    return np.add.reduceat(values[:, order], firsts, axis=1)
+
+
+def count_groups(result: Point, codes: Array) -> Array:
+    """How many of these clusters or strata have rows in each series."""
+    return np.count_nonzero(sum_by_group(row_weights(result), codes), axis=1)
 
 
 def require_separate_rows(result: Point, action: str) -> None:

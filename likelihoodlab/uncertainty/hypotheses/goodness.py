@@ -54,18 +54,16 @@ def goodness_of_fit(
     """
     require_maximum(fit, "`goodness_of_fit`")
     likelihood = fit.likelihood
-    lower, upper = (end[0, likelihood.entry_weights[0] > 0] for end in likelihood.brackets())
-    edges = np.unique(np.concatenate([lower, upper]))
-    wide = np.nextafter(lower, np.inf) < upper
-    binned = wide.all() and np.all(
-        np.searchsorted(edges, upper) - np.searchsorted(edges, lower) == 1
-    )
+    binned = likelihood.is_binned
     statistic = statistic or ("chi2" if binned else "ad")
     check_choice("statistic", statistic, _NAMES)
     measure: Callable[..., Array] = partial(_from_residuals, statistic)
     if statistic == "chi2":
         if not binned:
             raise ModelError('`statistic="chi2"` is for counts and binned data. Use "ad".')
+        edges = np.unique(
+            [end[0, likelihood.entry_weights[0] > 0] for end in likelihood.brackets()]
+        )
         if likelihood.is_discrete:
             # Counts that were never seen are bins too.
             edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 10 * _MOST_BINS).round())

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
@@ -27,10 +28,7 @@ class Null:
             raise ModelError(
                 f"`null` must hold numbers of shapes {self.fit.layout.shapes}."
             ) from None
-        coordinate = self.fit.quantities.coordinate
-        is_angle = (coordinate >= 0) & ~np.isnan(fit.likelihood.turn_from[coordinate])
-        turns = np.round((self.values - self.fit.values[0]) / (2 * np.pi))
-        self.values -= np.where(is_angle, 2 * np.pi * turns, 0.0)
+        self.values = within_half_a_turn(self.values, self.fit.values[0], self.fit.periods)
         lower, upper = self.fit.limits.T
         if not np.all((self.values >= lower) & (self.values <= upper)):
             raise ModelError(f"`null={dict(null)}` lies outside the range that the model allows.")

@@ -204,7 +204,7 @@ class _Calibration:
             start = self.surroundings.off_plateaus(truth[rest], series[rest])
             found = summit(batch.problem.take(rest), start, self.surroundings.root(series[rest]))
             free.anchor[rest], free.value[rest] = found[:2]
-        free = turned(free, np.where(np.isnan(batch.turn_from), np.nan, x))
+        free = turned(batch, free, x)
         roots, at_edge = [], []
         for profile in profiles:
             target = np.tile(profile.position(x[None]), (len(batch), 1))
