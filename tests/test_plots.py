@@ -85,3 +85,11 @@ def test_studies_draw_from_a_tree():
     limits = study.samples["limits"].sel(estimator="mle.mu", interval="wald", n=5)[:100]
     assert len(ax.lines[0].get_xdata()) == np.sum(limits.prod("ci_bound") > 0)
     assert ll.summary(tree).equals(ll.summary(study))
+
+
+def test_bins_at_the_ends_of_the_support_are_drawn():
+    edges, counts = np.linspace(0, 1, 5), np.array([5, 20, 15, 10])
+    fit = ll.fit(ll.Beta(), ll.Intervals(edges[:-1], edges[1:]), counts=counts)
+    bars = ll.plot_fit(fit, draws=19)[0].patches[0].get_data()
+    assert_allclose(bars.edges, edges)
+    assert_allclose(bars.values, counts / 50 / 0.25)

@@ -90,6 +90,7 @@ def _show_bulk(ax: Any, fitted: Fitted, bulk: tuple[float, float]) -> None:
 
 def _draw_density(ax: Any, fitted: Fitted) -> None:
     values, mass = fitted.empirical()
+    values = fitted.with_closed_bins(values)
     seen = np.isfinite(values)
     values, mass = values[seen], mass[seen]
     if fitted.is_discrete and np.ptp(values) < 60:
@@ -116,7 +117,7 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
         )
         edges = edges[0] + width * np.arange(-below, len(edges) + above)
         if fitted.is_censored.all():
-            edges = np.unique(np.concatenate([fitted.lower, fitted.upper]))
+            edges = fitted.with_closed_bins(np.unique([fitted.lower, fitted.upper]))
             edges = edges[np.isfinite(edges)][:: 1 + len(edges) // 40]
         # A mass at an upper bound belongs to the bin below it.
         shares = np.histogram(np.nextafter(values, -np.inf), edges, weights=mass)[0]

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.models.roots import invert
 from likelihoodlab.solvers.problem import Array
@@ -34,6 +35,13 @@ class Fitted:
             not self.is_discrete
         )
         self.is_binned = fit.likelihood.is_binned and not self.is_discrete
+
+    def with_closed_bins(self, bounds: Array) -> Array:
+        """A bin that reaches an end of the support is stored as open, but is drawn to that end."""
+        if not (self.is_binned and isinstance(self.likelihood, FamilyLikelihood)):
+            return bounds
+        support = self.likelihood.model.support
+        return np.clip(bounds, support.lower, support.upper)
 
     @cached_property
     def bulk(self) -> tuple[float, float] | None:
