@@ -1,14 +1,18 @@
 """The errors and the warning that the package raises."""
 
+import os
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+import numpy as np
+
+_PACKAGE = os.path.join(os.path.dirname(__file__), "")
+_NUMPY = os.path.join(os.path.dirname(np.__file__), "")
 
 # Held while a setting of the whole process is changed, so that threads restore it in order.
 GLOBAL_SETTINGS = threading.RLock()
@@ -64,7 +68,9 @@ def warn(messages: list[str]) -> None:
     """Join the messages into one `FitWarning` that points at the user's own line."""
     if not messages or MUTED.get():
         return
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(" ".join(dict.fromkeys(messages)), FitWarning, stacklevel=level)
+    # Other libraries' decorators stand between our own frames, so the outermost one counts.
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    level = 1 + max(i for i, file in enumerate(files) if file.startswith(_PACKAGE))
+    while level < len(files) and files[level].startswith(_NUMPY):
+        level += 1
+    warnings.warn(" ".join(dict.fromkeys(messages)), FitWarning, stacklevel=level + 1)

@@ -1,5 +1,6 @@
 """Turn what users pass as data into arrays of floats, or say why that cannot be done."""
 
+import datetime
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -8,13 +9,31 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from pandas.api.types import is_hashable
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import DataError, ModelError
 
+_TIMES = (np.timedelta64, np.datetime64, datetime.timedelta, datetime.date)
+
+
+def _refuse_datasets(data: Any, argument: str) -> None:
+    if isinstance(data, xr.Dataset | xr.DataTree):
+        raise DataError(
+            f"`{argument}` is a {type(data).__name__}, with the variables {list(data.data_vars)}. "
+            f'Pick one, as in `{argument}["name"]`.'
+        )
+
 
 def as_numbers(data: Any, argument: str) -> NDArray[Any]:
     """A new array of doubles, with NaN for each missing value."""
+    _refuse_datasets(data, argument)
+    data = data.data if isinstance(data, xr.DataArray) else data
+    if hasattr(data, "compute"):
+        # Converting a Dask array directly would drop the masks of its chunks.
+        data = data.compute()
+    if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+        data = [as_numbers(part, argument) for part in data]
     if isinstance(data, np.ma.MaskedArray):
         numbers = as_numbers(data.data, argument)
         return np.where(np.ma.getmaskarray(data), np.nan, numbers)
@@ -24,13 +43,14 @@ def as_numbers(data: Any, argument: str) -> NDArray[Any]:
         raise DataError(f"`{argument}` has rows of different lengths. Give one array.") from None
     if array.dtype.kind in "biuf":
         return array.astype(float)
-    if array.dtype.kind in "mM":
+    objects = np.asarray(data, dtype=object)
+    missing = np.asarray(pd.isna(objects))
+    # NumPy counts a duration as an integer, and would drop its unit.
+    if array.dtype.kind in "mM" or any(isinstance(one, _TIMES) for one in objects[~missing]):
         raise DataError(
             f"`{argument}` holds dates or durations. Divide them by a unit of your choice, "
             'such as `np.timedelta64(1, "D")`.'
         )
-    objects = np.asarray(data, dtype=object)
-    missing = np.asarray(pd.isna(objects))
     numeric = np.vectorize(lambda one: isinstance(one, Real | Decimal | np.bool_), otypes=[bool])
     refuse(
         ~missing & ~numeric(objects),
@@ -83,11 +103,12 @@ def split_series(data: Any, dim: str) -> tuple[NDArray[Any], xr.DataArray]:
     if not data.size:
         raise DataError(f"`data` is empty, with sizes {dict(data.sizes)}. Check the selection.")
     series = rows_last.isel({dim: 0}, drop=True).drop_attrs(deep=False).rename(None)
-    values = as_numbers(rows_last.values, "data").reshape(series.size, -1)
+    values = as_numbers(rows_last, "data").reshape(series.size, -1)
     return values, series.copy(data=np.arange(series.size).reshape(series.shape))
 
 
 def with_rows_last(data: Any, dim: str) -> xr.DataArray:
+    _refuse_datasets(data, "data")
     if not isinstance(data, xr.DataArray):
         raise DataError(
             f"`dim={dim!r}` needs `data` as an xarray DataArray, not {type(data).__name__}. "
@@ -99,11 +120,16 @@ def with_rows_last(data: Any, dim: str) -> xr.DataArray:
 
 
 def as_labels(labels: Any, length: int, argument: str) -> NDArray[Any]:
-    """A code from 0 up for the group of each row."""
-    array = np.asarray(labels)
-    if array.shape != (length,):
+    """A code from 0 up for the group of each row, and -1 where its label is missing."""
+    _refuse_datasets(labels, argument)
+    # Read as objects, the labels 1 and "1" stay distinct, and ragged input keeps its length.
+    array = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    if array.shape == (length, 1):
+        array = array[:, 0]
+    if array.shape != (length,) or (array.dtype == object and not all(map(is_hashable, array))):
         raise DataError(
-            f"`{argument}` must hold one label for each of the {length} rows, but has shape "
-            f"{array.shape}."
+            f"`{argument}` must hold one label for each of the {length} rows, such as the name of "
+            f"the row's group, and not lists of rows. It has shape {array.shape}."
         )
-    return pd.factorize(array)[0]
+    masked = np.ma.getmaskarray(labels).ravel() if np.ma.isMaskedArray(labels) else False
+    return np.where(masked, -1, pd.factorize(array)[0])

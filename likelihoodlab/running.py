@@ -1,12 +1,14 @@
 """Run long work in pieces, here or on an executor, behind a progress bar."""
 
+import threading
 import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -16,6 +18,7 @@ from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import ThreadpoolController
 
+from likelihoodlab.arguments import check_count
 from likelihoodlab.errors import ModelError
 
 Task = TypeVar("Task")
@@ -25,6 +28,10 @@ _QUIET_SECONDS = 1.0
 _MOST_SUBMISSIONS = 256
 _RECEIVED: OrderedDict[str, Any] = OrderedDict()
 _MOST_RECEIVED = 32
+_BYTES_PER_DRAW, _BYTES_PER_ROW = 200.0, 100.0
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# The file that holds a control group's limit, in version 2 and in version 1.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 class SentOnce:
@@ -80,11 +87,38 @@ def check_executor(executor: Any) -> Executor | None:
 
 
 def check_memory(request: str, n_bytes: float) -> None:
-    if n_bytes > (total := psutil.virtual_memory().total):
+    if n_bytes > (total := _memory_limit()):
         raise ModelError(
-            f"{request} needs about {n_bytes / 1e9:,.0f} GB of memory, and this machine has "
-            f"{total / 1e9:.0f} GB. Ask for less, or split the work."
+            f"{request} needs about {n_bytes / 1e9:,.0f} GB of memory, and this process may use "
+            f"{total / 1e9:.3g} GB. Ask for less, or split the work."
         )
+
+
+def check_draws(draws: Any, least: int, argument: str = "draws") -> None:
+    """For a simulation that keeps a few numbers from each draw."""
+    check_count(argument, draws, least)
+    check_memory(f"`{argument}={draws}`", _BYTES_PER_DRAW * draws)
+
+
+def check_expansion(n_rows: float) -> None:
+    """For work that needs a row for each observation of a frequency table."""
+    check_memory(f"Expanding `counts` into {n_rows:,.0f} rows", _BYTES_PER_ROW * n_rows)
+
+
+@cache
+def _memory_limit() -> float:
+    """The machine's memory, or less where a Linux control group limits it, as in a container."""
+    limits = [psutil.virtual_memory().total]
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for _, controller, path in (line.split(":", 2) for line in lines):
+        if controller in _LIMIT_FILES:
+            # A limit on any enclosing group applies too.
+            own = PurePosixPath(path).relative_to("/")
+            for group in (own, *own.parents):
+                with suppress(OSError, ValueError):
+                    file = _CGROUPS / controller / group / _LIMIT_FILES[controller]
+                    limits.append(int(file.read_text()))
+    return min(limits)
 
 
 @contextmanager
@@ -119,7 +153,7 @@ def run_all(
     """The outcome of each task, in order."""
     size = 1 if executor is None else -(-len(tasks) // _MOST_SUBMISSIONS)
     groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
-    with progress(description, len(tasks), progressbar) as advance, _for_batches():
+    with progress(description, len(tasks), progressbar) as advance:
         # An executor's `map` cancels what has not started when it is interrupted.
         for outcomes in (executor.map if executor else map)(partial(_each, work), groups):
             advance(len(outcomes))
@@ -127,7 +161,7 @@ def run_all(
 
 
 def _each(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
-    with _for_batches():
+    with _ONE_BLAS_THREAD:
         return [work(task) for task in tasks]
 
 
@@ -139,6 +173,27 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _for_batches() -> Any:
-    """Idle BLAS threads spin, and take the cores that JAX's threads need."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+class _OneBlasThread:
+    """Idle BLAS threads spin, and take the cores that JAX's threads need.
+
+    The number of threads belongs to the whole process. So the first of our threads to enter sets
+    it, and the last to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()

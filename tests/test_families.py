@@ -87,7 +87,7 @@ def test_closed_forms(rng):
 def test_unknown_k_is_exact(last, k):
     fit = ll.fit(ll.Binomial(), [16, 18, 22, 25, last])
     assert fit.estimate["k"] == k
-    assert ("no upper limit on k" if k < np.inf else "k → inf") in fit.message
+    assert ("no upper limit on k" if k < np.inf else "k -> inf") in fit.message
 
 
 def test_old_faithful_needs_no_start(faithful_fit):

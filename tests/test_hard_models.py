@@ -336,7 +336,7 @@ def test_fixed_half_mixture_explains_its_spike():
     best = minimum(lambda x: -np.log(stats.norm.pdf(y) + stats.norm.pdf(y, *x)).sum(), [5, 1])
     assert fit.status == "local"
     assert "No global maximum exists" in fit.message
-    assert "sigma_1 → 0" in fit.message
+    assert "sigma_1 -> 0" in fit.message
     assert_allclose(fit.estimate.to_dataarray(), best, rtol=1e-6)
 
 

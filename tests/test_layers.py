@@ -6,7 +6,7 @@ from pathlib import Path
 import likelihoodlab as ll
 
 LAYERS = [
-    {"errors", "arguments", "inputs", "running"},
+    {"errors", "arguments", "inputs", "alignment", "running", "streams"},
     {"solvers"},
     {"likelihood"},
     {"models"},

@@ -211,5 +211,5 @@ def test_box_cox_power_in_a_scalar_potential(rng):
         pm.Potential("y", rows.sum())
         fit = ll.fit()
     assert_allclose(fit.estimate["power"], stats.boxcox(y)[1], atol=1e-6)
-    assert fit.message == "A unique maximum, checked."
+    assert fit.message == "A maximum, checked, and the highest that the search found."
     assert np.isnan(fit.bic)

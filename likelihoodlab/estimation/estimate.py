@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from likelihoodlab.alignment import common_labels, in_order, labels_of
 from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.functions import frozen
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimators.base import Estimator
@@ -39,7 +42,11 @@ def estimate(
     >>> float(ll.estimate(ll.estimators.Median(), [1.0, 2.0, 60.0]).estimate["median"])
     2.0
     """
-    estimator = as_estimator(estimator)
+    estimator = frozen(as_estimator(estimator))
+    labels = common_labels(data, estimator.by_row, dim)
+    estimator = estimator.with_rows(
+        {name: in_order(column, labels, name) for name, column in estimator.by_row.items()}
+    )
     if dim is not None and is_chunked(data):
         return Lazy.over(_estimate_series, estimator, data, dim, {"nan_policy": nan_policy})
     if dim is not None:
@@ -58,7 +65,7 @@ def estimate(
                 f"least {estimator.least_rows}."
             )
         estimator.check(values[present])
-        result = estimate_each(estimator, values[None], present[None], xr.DataArray(0))
+        result = estimate_each(estimator, values[None], present[None], xr.DataArray(0), labels)
     # A tie among medians is as ordinary as an even number of rows.
     if not np.isin(result.statuses, [Status.OK, Status.NON_UNIQUE]).all():
         warn([result.message])
@@ -90,17 +97,21 @@ def _estimate_series(
             estimator.check(values[i, present[i]])
         except DataError:
             usable[i] = False
-    return estimate_each(estimator, values, present & usable[:, None], series)
+    return estimate_each(estimator, values, present & usable[:, None], series, labels_of(data, dim))
 
 
 def estimate_each(
-    estimator: Estimator, values: Array, present: Array, series: xr.DataArray
+    estimator: Estimator,
+    values: Array,
+    present: Array,
+    series: xr.DataArray,
+    labels: pd.Index | None = None,
 ) -> Estimate:
     data = estimator.with_columns(values)
     index = np.sort(np.where(present, np.arange(present.shape[1]), -1), axis=1)
     answers, statuses = apply_to_rows(estimator, data, index)
     shapes = {name: value.shape[1:] for name, value in answers.items()}
-    layout = Layout(shapes, *estimator.labels(), series=series)
+    layout = Layout(shapes, *estimator.labels(), series=series, rows=labels)
     return Estimate(estimator, data, present, answers, statuses, layout)
 
 

@@ -1,8 +1,10 @@
 """`fit`: from a model and data to a checked maximum-likelihood estimate."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -20,7 +22,7 @@ from likelihoodlab.likelihood.reading import read_model
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.likelihood import likelihood_of
 from likelihoodlab.models.observations import Intervals
-from likelihoodlab.models.reading import read_observations
+from likelihoodlab.models.reading import aligned, read_observations
 from likelihoodlab.running import check_memory
 from likelihoodlab.solvers.solution import Fate
 
@@ -92,25 +94,25 @@ def fit(
             term.present is not None for term in likelihood.rows.terms
         ):
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
-        return _checked(
-            Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed))
-        )
+        return _fit_one(likelihood, initvals, seed)
 
     _refuse("a model object", row_dim=row_dim, potentials=potentials, parameters=parameters)
     if data is None:
         raise DataError(f"`data` is missing. Call `ll.fit(ll.{model.name}(), data)`.")
     options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy or "raise"}
     if dim is None:
-        likelihood = likelihood_of(model, read_observations(model, data, **options))
-        return _checked(
-            Fit(likelihood, Quantities.of(likelihood), *maximise(likelihood, initvals, seed))
-        )
+        observed = read_observations(model, data, **options)
+        return _fit_one(likelihood_of(model, observed), initvals, seed, observed.labels)
     _refuse("many series, which take their starts from their data", initvals=initvals)
     if is_chunked(data):
+        # Chunks are cut by position, so the labels have to agree first.
+        model, data, counts, truncation, _ = aligned(model, data, counts, truncation, dim)
+        options |= {"counts": counts, "truncation": truncation, "seed": seed}
         return Lazy.over(_fit_series, model, data, dim, options)
     labelled = data.lower if isinstance(data, Intervals) else data
     check_memory("Fitting these series at once", 60.0 * with_rows_last(labelled, dim).size)
-    return _checked(_fit_series(model, data, split_series(labelled, dim)[1], dim=dim, **options))
+    series = split_series(labelled, dim)[1]
+    return _checked(_fit_series(model, data, series, dim=dim, seed=seed, **options))
 
 
 def pymc_model(model: Any) -> pm.Model:
@@ -141,9 +143,19 @@ def pymc_likelihood(
     return likelihood
 
 
-def _fit_series(model: Family, data: Any, series: xr.DataArray, **options: Any) -> Fit:
-    likelihood = likelihood_of(model, read_observations(model, data, **options))
-    return Fit.of(likelihood, Quantities.of(likelihood, series=series), maximise_each(likelihood))
+def _fit_one(
+    likelihood: Likelihood, initvals: Any, seed: int, labels: pd.Index | None = None
+) -> Fit:
+    found = maximise(likelihood, initvals, seed)
+    likelihood = replace(likelihood, is_unbounded=bool(found.solution.spike.any()))
+    return _checked(Fit(likelihood, Quantities.of(likelihood, rows=labels), *found))
+
+
+def _fit_series(model: Family, data: Any, series: xr.DataArray, seed: int, **options: Any) -> Fit:
+    observed = read_observations(model, data, **options)
+    likelihood = likelihood_of(model, observed)
+    quantities = Quantities.of(likelihood, series=series, rows=observed.labels)
+    return Fit.of(likelihood, quantities, maximise_each(likelihood, seed=seed))
 
 
 def _refuse(subject: str, **arguments: Any) -> None:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.messages import explain
+from likelihoodlab.estimation.messages import INFINITE_INFORMATION, explain
 from likelihoodlab.estimation.printing import Printed, Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -56,6 +56,7 @@ class Fit(Printed):
     # Of a single data set: other maxima, and points with the same density. See `solvers.search`.
     rivals: Array
     twins: Array
+    passed_over: float = 0.0
 
     @classmethod
     def of(cls, likelihood: Likelihood, quantities: Quantities, solution: Solution) -> "Fit":
@@ -95,6 +96,15 @@ class Fit(Printed):
     @cached_property
     def fates(self) -> Array:
         return self.quantities.fates(self.solution)
+
+    @cached_property
+    def has_infinite_information(self) -> Array:
+        """For each series, whether an ordinary-looking maximum is outside large-sample theory."""
+        found = np.zeros(len(self.solution.x), bool)
+        if (which := np.flatnonzero(self.solution.fate.max(axis=1) < Fate.EDGE)).size:
+            part = self.likelihood.take(which)
+            found[which] = ~part.has_finite_information(self.solution.anchor[which])
+        return found
 
     @property
     def limits(self) -> Array:
@@ -162,7 +172,8 @@ class Fit(Printed):
     def message(self) -> str:
         if self.layout.series.ndim:
             return f"Of {self.layout.series.size} series, {count_statuses(self.solution.status)}."
-        return explain(self.quantities, self.problem, self.solution, self._distinct_twins)
+        message = explain(self.quantities, self.solution, self._distinct_twins, self.passed_over)
+        return f"{message} {INFINITE_INFORMATION}" if self.has_infinite_information[0] else message
 
     @property
     def log_likelihood(self) -> Any:
@@ -200,4 +211,7 @@ class Fit(Printed):
             f"{rows}, log-likelihood {self.log_likelihood:.4f}, "
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         )
-        return Table(title, self.layout.labels, {"estimate": self.values[0]}, [facts, self.message])
+        notes = [facts, self.message]
+        if not isinstance(self.likelihood, FamilyLikelihood):
+            notes.append("The priors were ignored, except for their support.")
+        return Table(title, self.layout.labels, {"estimate": self.values[0]}, notes)

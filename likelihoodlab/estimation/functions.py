@@ -1,21 +1,49 @@
 """A user's function of named values, applied to a batch of them."""
 
 import inspect
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import cloudpickle
 import numpy as np
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.solvers.problem import Array
 
+Code = TypeVar("Code")
+# A function that has not changed gives the same value to within this relative error.
+_REPEATABLE = 1e-9
+
+
+def frozen(code: Code) -> Code:
+    """A copy of a user's function that keeps the present values of the variables that it reads.
+
+    We call the function again for each interval, by when a loop variable may have moved on.
+    """
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(code))
+    except (pickle.PickleError, TypeError, AttributeError, ValueError, RuntimeError):
+        # It reads something that cannot be copied. `Derived` still notices if its value changes.
+        return code
+
 
 @dataclass(frozen=True, eq=False)
 class Derived:
+    name: str
     function: Callable[..., Any]
-    arguments: tuple[str, ...]
-    shape: tuple[int, ...]
+    # The arguments of its first call, and the result.
+    example: Mapping[str, Array]
+    first_result: Array
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(self.example)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.first_result.shape
 
     @classmethod
     def of(
@@ -42,14 +70,24 @@ class Derived:
                     f"`{name}` takes {argument.name!r}, which this result does not have. "
                     f"Name its arguments after some of {known}."
                 )
+        given = {argument: np.array([example(argument)]) for argument in arguments}
         with np.errstate(all="ignore"):
-            result = np.asarray(function(**{argument: example(argument) for argument in arguments}))
+            result = np.array(function(**{k: value[0].copy() for k, value in given.items()}))
         if result.dtype.kind not in "biuf":
             raise ModelError(f"`{name}` must return real numbers, not {result.dtype} values.")
-        return cls(function, tuple(arguments), result.shape)
+        return cls(name, function, given, result)
 
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        again = self._one(self.example, 0)
+        if again.shape != self.shape or not np.allclose(
+            again, self.first_result, _REPEATABLE, 0, equal_nan=True
+        ):
+            raise ModelError(
+                f"`{self.name}` no longer gives the value that it gave to `derive`. It draws "
+                "random numbers, or reads a variable that has changed. Fix that as a default "
+                "argument, as in `lambda mu, p=p: ...`, and derive it again."
+            )
         given = {name: values[name] for name in self.arguments}
         if count > 16 and not self.shape and (results := self._at_once(given, count)) is not None:
             return results

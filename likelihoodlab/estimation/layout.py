@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from likelihoodlab.alignment import on_axes
 from likelihoodlab.errors import ModelError
 from likelihoodlab.solvers.problem import Array
 
@@ -22,6 +23,8 @@ class Layout:
     coords: Mapping[str, Any] = field(default_factory=dict)
     # A number for each series, under the dims and coords that tell them apart, if there are any.
     series: xr.DataArray = field(default_factory=lambda: xr.DataArray(0))
+    # The labels of the data's rows, if they came with any.
+    rows: pd.Index | None = None
 
     @classmethod
     def of(cls, dataset: xr.Dataset, series: Iterable[str] = ()) -> "Layout":
@@ -56,6 +59,14 @@ class Layout:
             dim: _labels(self.coords.get(dim), length)
             for dim, length in zip(dims, shape, strict=False)
         }
+
+    def aligned(self, name: str, value: Any, argument: str) -> Any:
+        """A user's values for one variable, put in the order of its dims and coords."""
+        axes = {
+            dim: pd.Index(labels) if dim in self.coords else len(labels)
+            for dim, labels in self.axes(name).items()
+        }
+        return on_axes(value, axes, f"{argument}[{name!r}]")
 
     def labels_of(self, name: str, shape: tuple[int, ...] | None = None) -> list[str]:
         """A name for each entry of one variable, such as `beta[age]`."""
@@ -146,6 +157,14 @@ class Layout:
 def _labels(given: Any, length: int) -> Any:
     if given is None or len(given) != length:
         return np.arange(length)
-    # Only numbers, text and plain times can be saved, so tuples and periods become text.
+    return plain_labels(given)
+
+
+def plain_labels(given: Any) -> Array:
+    """Only numbers, text and plain times can be saved, so tuples and periods become text."""
+    if isinstance(given, np.ndarray) and given.dtype != object:
+        return given
     labels = pd.Index(list(given), tupleize_cols=False).to_numpy()
-    return np.array([str(label) for label in labels]) if labels.dtype == object else labels
+    # The dates of climate models are objects with a calendar, which xarray knows how to save.
+    is_plain = labels.dtype != object or all(hasattr(label, "calendar") for label in labels)
+    return labels if is_plain else np.array([str(label) for label in labels])

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodlab.arguments import check_names
 from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, turned
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.integers import solve_mixed
@@ -14,6 +15,7 @@ from likelihoodlab.solvers.problem import Array, assign, join
 from likelihoodlab.solvers.refit import solve_from
 from likelihoodlab.solvers.search import Found, search
 from likelihoodlab.solvers.solution import Fate, Solution
+from likelihoodlab.streams import stream
 
 # Rows times data sets that are solved together.
 _ENTRIES_AT_ONCE = 2**18
@@ -43,24 +45,30 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
 
 @np.errstate(all="ignore")
 def maximise_each(
-    likelihood: Likelihood, fallback: Array | None = None, *, with_values: bool = True
+    likelihood: Likelihood,
+    fallback: Array | None = None,
+    *,
+    with_values: bool = True,
+    seed: int = 0,
 ) -> Solution:
     """The maximum for each data set. Starts over (start, coordinate) may add to the model's own."""
     size = max(1, _ENTRIES_AT_ONCE // likelihood.rows.size)
     parts = (likelihood.take(slice(i, i + size)) for i in range(0, len(likelihood), size))
-    solution = join([_maximise_some(part, fallback, with_values) for part in parts])
+    solution = join([_maximise_some(part, fallback, with_values, seed) for part in parts])
     failed = np.flatnonzero(solution.has(Fate.UNKNOWN))
     startless = failed.size and fallback is None and likelihood.take([0]).starts() is None
     for i in failed if startless else failed[:_MOST_SEARCHES]:
         one = likelihood.take([i])
-        found = search(one.problem, _guesses(one, None), one.hints(), 0)
+        found = search(one.problem, _guesses(one, None), one.hints(), seed)
         nothing = Solution.at(solution.x[[i]] * np.nan, np.array([np.nan]), Fate.NO_DATA)
         assign(solution, [i], nothing if found is None else found.solution)
     solution.spike[solution.stands] |= likelihood.known_spike
     return _in_conventional_order(likelihood, solution)
 
 
-def _maximise_some(likelihood: Likelihood, fallback: Array | None, with_values: bool) -> Solution:
+def _maximise_some(
+    likelihood: Likelihood, fallback: Array | None, with_values: bool, seed: int
+) -> Solution:
     solution = closed_form(likelihood, with_values=with_values)
     empty = likelihood.n_obs == 0
     solution.x[empty] = np.nan
@@ -73,7 +81,7 @@ def _maximise_some(likelihood: Likelihood, fallback: Array | None, with_values: 
         starts = [some for some in (part.starts(), given) if some is not None]
         if starts:
             kept = starts[:1] if likelihood.has_one_maximum else starts
-            assign(solution, rest, solve_from(part.problem, np.concatenate(kept, axis=1)))
+            assign(solution, rest, solve_from(part.problem, np.concatenate(kept, axis=1), seed))
     return solution
 
 
@@ -119,6 +127,8 @@ def coordinates_of(likelihood: Likelihood, values: Mapping[Any, Any], argument: 
         raise ModelError(f"`{argument}` must map parameter names to values, not be {values!r}.")
     named = {getattr(key, "name", key): value for key, value in values.items()}
     check_names(argument, named, parameters.blocks)
+    layout = Quantities.of(likelihood).layout
+    named = {name: layout.aligned(name, value, argument) for name, value in named.items()}
     for name, value in named.items():
         block = parameters.blocks[name]
         try:
@@ -141,7 +151,7 @@ def _impossible(likelihood: Likelihood, guesses: Array) -> DataError:
     """Name the first row that no trial value of the parameters could produce."""
     space, problem = likelihood.parameters.space, likelihood.problem
     sizes = np.geomspace(0.1, 1e6, 256)[:, None] ** np.where(space.bounded, 0.2, 1.0)
-    trials = guesses[0] + sizes * np.random.default_rng(0).normal(size=(256, space.size))
+    trials = guesses[0] + sizes * stream("trial points").normal(size=(256, space.size))
     trials = np.where(space.integer, np.clip(trials.round(), space.lower, space.upper), trials)
     possible = (np.isfinite(problem.rows(space.confine(trials))) | (likelihood.weights == 0)).any(0)
     for group in likelihood.rows.groups:

@@ -12,6 +12,16 @@ from likelihoodlab.solvers.solution import Fate, Solution
 _MOST_NAMES = 8
 # Half the 95% point of chi-squared with one degree of freedom.
 _NOTICEABLE_DROP = 1.92
+_WORTH_MENTIONING = 1e-3
+# An outcome whose log probability is within this of zero counts as certain.
+_CERTAIN = 1e-4
+_UNIQUE = "A unique maximum, checked."
+_HIGHEST = "A maximum, checked, and the highest that the search found."
+INFINITE_INFORMATION = (
+    "The density falls so steeply at an edge of its support that the Fisher information is "
+    "infinite, as for a GEV with xi of -0.5 or less. Wald errors do not hold, so use "
+    "`interval(fit)`."
+)
 
 
 def listing(names: Sequence[str]) -> str:
@@ -22,15 +32,14 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def explain(quantities: Quantities, problem: Problem, solution: Solution, twins: Array) -> str:
+def explain(quantities: Quantities, solution: Solution, twins: Array, passed_over: float) -> str:
     """The message for a single solution."""
     parameters = quantities.select(quantities.likelihood.parameters.blocks)
     labels = np.array(parameters.layout.labels)
     fates, values = parameters.fates(solution)[0], parameters(solution.x)[0]
     ends = parameters(np.where(np.isnan(solution.ends[0]), solution.anchor, solution.ends[0]))
-    space, sentences = problem.space, []
-    runs = (solution.fate[0] == Fate.RUNAWAY) & ~space.bounded
-    may_separate = quantities.likelihood.is_discrete and runs.any() and not space.integer.any()
+    problem, sentences = quantities.likelihood.problem, []
+    may_separate = quantities.likelihood.is_discrete and _is_separated(problem, solution)
     for fate in sorted(set(fates) - {Fate.REGULAR}, reverse=True):
         which = fates == fate
         sentences.append(
@@ -38,15 +47,29 @@ def explain(quantities: Quantities, problem: Problem, solution: Solution, twins:
         )
     if solution.spike.any() and fates.max() < Fate.EDGE:
         sentences.append(_about_spike(parameters, solution))
+    if passed_over > _WORTH_MENTIONING:
+        sentences.append(
+            f"A narrower maximum, higher by {passed_over:.3g} in log-likelihood, was passed over "
+            "as spurious, because it loses that lead without its few best observations."
+        )
     if solution.stands[0]:
         sentences += _about_flat_integers(parameters, problem, solution)
-    if (
-        fates.max() <= Fate.SINGULAR
-        and fates.max() != Fate.BETWEEN_KINKS
-        and not solution.spike.any()
-    ):
-        sentences.insert(0, _about_twins(parameters, values, twins))
+    if fates.max() <= Fate.SINGULAR and fates.max() != Fate.BETWEEN_KINKS:
+        if twin := _about_twins(parameters, values, twins):
+            sentences.insert(0, twin)
+        elif not solution.spike.any():
+            sentences.insert(0, _UNIQUE if quantities.likelihood.has_one_maximum else _HIGHEST)
     return " ".join(sentences)
+
+
+@np.errstate(all="ignore")
+def _is_separated(problem: Problem, solution: Solution) -> bool:
+    """Whether coefficients run away so as to make some outcomes certain."""
+    space = problem.space
+    if space.integer.any() or not np.any((solution.fate[0] == Fate.RUNAWAY) & ~space.bounded):
+        return False
+    limit, centre = problem.rows(np.stack([solution.anchor[0], space.centre]))
+    return bool(np.any((limit > -_CERTAIN) & ~(centre > -_CERTAIN) & (problem.weights[0] > 0)))
 
 
 def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: bool) -> str:
@@ -54,7 +77,7 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
     it = "it" if len(labels) == 1 else "them"
     pairs = list(zip(labels, values, strict=True))
     settings = listing([f"{label} = {value:.6g}" for label, value in pairs])
-    limits = [f"{label} → {value:.6g}" for label, value in pairs if not np.isnan(value)]
+    limits = [f"{label} -> {value:.6g}" for label, value in pairs if not np.isnan(value)]
     spans = [
         f"{label} from {min(span):.6g} to {max(span):.6g}"
         for label, span in zip(labels, ends.T, strict=True)
@@ -132,10 +155,12 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
 
 
 def _about_twins(parameters: Quantities, values: Array, twins: Array) -> str:
-    """Points with the same density matter if they are more than the same numbers relabelled."""
-    is_angle = ~np.isnan(parameters.likelihood.turn_from)
+    """Name a point with the same density, unless it only renumbers a mixture's components."""
+    likelihood = parameters.likelihood
+    is_angle = ~np.isnan(likelihood.turn_from)
     for other in parameters(twins) if len(twins) and not is_angle.any() else ():
-        if not np.allclose(np.sort(np.abs(other)), np.sort(np.abs(values)), rtol=0.05, atol=0):
+        renumbered = np.allclose(np.sort(other), np.sort(values), rtol=0.05, atol=0)
+        if not (renumbered and likelihood.has_components):
             pairs = zip(parameters.layout.labels, other, values, strict=True)
             changes = [f"{k} = {a:.6g}" for k, a, b in pairs if abs(a - b) > 1e-3 * abs(b)]
             return (
@@ -143,7 +168,7 @@ def _about_twins(parameters: Quantities, values: Array, twins: Array) -> str:
                 f"{listing(changes)}, so no data can choose between the two. Use `initvals` or a "
                 "prior's support to pick the one that you mean."
             )
-    return "A unique maximum, checked."
+    return ""
 
 
 def _about_spike(parameters: Quantities, solution: Solution) -> str:
@@ -154,14 +179,20 @@ def _about_spike(parameters: Quantities, solution: Solution) -> str:
     for j in np.flatnonzero(spike):
         label = parameters.layout.labels[np.argmax(depends[:, j])]
         end = space.upper[j] if spike[j] > 0 else space.lower[j]
-        is_scale = space.bounded[j] and (np.isinf(space.upper[j] - space.lower[j]) and spike[j] < 0)
+        is_scale = space.bounded[j] and np.isinf(space.upper[j] - space.lower[j])
         routes.append(
-            f"{label} → {end:.6g}" if is_scale or np.isfinite(end) else f"{label} nears an edge"
+            f"{label} -> {end:.6g}" if is_scale or np.isfinite(end) else f"{label} nears an edge"
+        )
+    advice = "which is the one to report"
+    if len(parameters.likelihood.rows.groups) == parameters.likelihood.rows.size:
+        advice = (
+            "but it may itself rest on a few observations. That can be checked only if the log "
+            "density has one entry for each observation, so leave out any sum over them"
         )
     return (
         f"No global maximum exists: the likelihood grows without limit as {' or '.join(routes)}, "
         "where the density piles up on a single observation. Such a spike says nothing about the "
-        "population. The estimate is the best maximum away from it, which is the one to report."
+        f"population. The estimate is the best maximum away from it, {advice}."
     )
 
 

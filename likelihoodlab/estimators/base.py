@@ -1,14 +1,15 @@
 """What every estimator supplies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, dataclass_transform
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
 from likelihoodlab.models.family import Family
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Status
+from likelihoodlab.streams import stream
 
 Answers = dict[str, Array]
 
@@ -16,7 +17,7 @@ Answers = dict[str, Array]
 def even_sample(model: Family, size: int) -> Array:
     """Evenly spaced quantiles, which stand in for the whole distribution."""
     # A shuffle keeps an estimator that depends on the order of rows from seeing a trend.
-    return np.random.default_rng(0).permutation(model.quantile((np.arange(size) + 0.5) / size))
+    return stream("shuffle").permutation(model.quantile((np.arange(size) + 0.5) / size))
 
 
 def whole_turns(angle: Any, centre: Any, turn: Any) -> Any:
@@ -83,6 +84,14 @@ class Estimator:
 
     def check(self, values: Array) -> None:
         """Raise if the data of one series cannot be used."""
+
+    @property
+    def by_row(self) -> dict[str, Any]:
+        """The fields that hold a value for each row, which are paired with the data by label."""
+        return {}
+
+    def with_rows(self, columns: Mapping[str, Any]) -> Self:
+        return replace(self, **columns) if columns else self  # type: ignore[type-var]
 
     def with_columns(self, values: Array) -> Array:
         """The data over (series, row), with anything else that must travel with each row."""

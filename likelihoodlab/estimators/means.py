@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from likelihoodlab.alignment import labels_of
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
@@ -63,13 +65,18 @@ class WeightedMean(Estimator):
     def __post_init__(self) -> None:
         if (self.sigma is None) == (self.weights is None):
             raise ModelError("`WeightedMean` takes either `sigma=` or `weights=`. Give one.")
-        name = "weights" if self.sigma is None else "sigma"
-        column = as_column(getattr(self, name), name)
+        [(name, given)] = self.by_row.items()
+        column = as_column(given, name)
         refuse(~POSITIVE.holds(column), column, name, "not positive numbers", "Remove those rows.")
-        object.__setattr__(self, name, column)
+        labels = labels_of(given)
+        object.__setattr__(self, name, column if labels is None else pd.Series(column, labels))
+
+    @property
+    def by_row(self) -> dict[str, Any]:
+        return {"weights": self.weights} if self.sigma is None else {"sigma": self.sigma}
 
     def with_columns(self, values: Array) -> Array:
-        weights = self.weights if self.sigma is None else self.sigma**-2
+        weights = np.asarray(self.weights if self.sigma is None else self.sigma**-2)
         if len(weights) != values.shape[1]:
             raise DataError(
                 f"`WeightedMean` has {len(weights)} weights, but the data have {values.shape[1]} "

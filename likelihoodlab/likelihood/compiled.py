@@ -80,6 +80,12 @@ class Compiled(SentOnce):
         counts = [one for one in observed if one.input.dtype != "float64"]
         return len(counts) == len(self.reading.terms)
 
+    @property
+    def responses(self) -> list[int]:
+        # A censored model object has no observed variable, and its values are its first covariate.
+        arrays = self.reading.data[: max(len(self.reading.observed), 1)]
+        return [i for i, array in enumerate(arrays) if array.dtype == float]
+
     @cached_property
     def walls(self) -> CompiledWalls:
         return CompiledWalls(self.reading, self.parameters, self.rows)

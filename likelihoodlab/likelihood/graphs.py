@@ -1,13 +1,16 @@
 """Copy, tidy and evaluate PyTensor graphs without compiling them or touching the user's."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncationCheck
 from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar as ps
+from pytensor import sparse
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -15,13 +18,17 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.sparse.type import SparseTensorType
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
-from likelihoodlab.errors import GLOBAL_SETTINGS
+from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 
 _NARROW_FLOATS = ("float16", "float32")
+# A thunk keeps its values in shared storage, and the loops and users' operations that different
+# nodes share keep state of their own. So only one thread runs a node at a time.
+_RUNNING = threading.RLock()
 
 
 def scalar_op(variable: Variable) -> Any:
@@ -87,6 +94,9 @@ def snapshot(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) 
 
 
 def _frozen(leaf: Variable) -> Variable:
+    if isinstance(leaf.type, SparseTensorType):
+        matrix = leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data
+        return sparse.as_sparse_variable(matrix.astype(float))
     if not isinstance(leaf.type, TensorType):
         is_data = isinstance(leaf, SharedVariable) and hasattr(leaf.type, "dtype")
         return leaf.type.make_constant(leaf.get_value()) if is_data else leaf
@@ -103,8 +113,10 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
     if isinstance(op, CheckParameterValue):
         holds = pt.all([pt.as_tensor(condition) for condition in inputs[1:]])
         return [pt.switch(holds, inputs[0], np.float64(-np.inf))]
-    if isinstance(op, CheckAndRaise):
+    if isinstance(op, CheckAndRaise) and not isinstance(op, TruncationCheck):
         return [inputs[0]]
+    if any(isinstance(x.type, SparseTensorType) for x in inputs):
+        return _without_sparse(node, inputs)
     if isinstance(op, OpFromGraph):
         return snapshot(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
     if isinstance(op, Elemwise) and node.outputs[0].dtype in _NARROW_FLOATS:
@@ -124,6 +136,26 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
     return list(node.clone_with_new_inputs(inputs, strict=False).outputs)
 
 
+def _without_sparse(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    """A product with fixed sparse data as a sum over its entries, which JAX can differentiate."""
+    if all(isinstance(x, Constant) for x in inputs):
+        results = node_function(node)(*(x.data for x in inputs))
+        return [
+            _frozen(v.type.make_constant(r)) for v, r in zip(node.outputs, results, strict=True)
+        ]
+    fixed = [isinstance(x, Constant) and isinstance(x.type, SparseTensorType) for x in inputs]
+    if type(node.op).__name__ not in ("Dot", "StructuredDot") or sum(fixed) != 1:
+        raise ModelError(
+            f"The sparse operation {node.op} cannot be read. A sparse matrix may only be fixed "
+            "data in a matrix product, so make this one dense with `.toarray()`."
+        )
+    matrix, dense = (inputs[0].data, inputs[1]) if fixed[0] else (inputs[1].data.T, inputs[0].T)
+    entries = matrix.tocoo()
+    terms = entries.data.reshape(-1, *[1] * (dense.ndim - 1)) * dense[entries.col]
+    product = pt.zeros((matrix.shape[0], *tuple(dense.shape)[1:]))[entries.row].inc(terms)
+    return [product if fixed[0] else product.T]
+
+
 def _as_type_of(old: Variable, new: Variable) -> Variable:
     if not isinstance(old.type, TensorType):
         return new
@@ -138,12 +170,13 @@ def node_function(node: Apply) -> Callable[..., list[Any]]:
         thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
 
     def run(*values: Any) -> list[Any]:
-        for variable, value in zip(node.inputs, values, strict=True):
-            storage[variable][0] = value
-        for output in node.outputs:
-            storage[output][0] = None
-        thunk()
-        return [storage[output][0] for output in node.outputs]
+        with _RUNNING:
+            for variable, value in zip(node.inputs, values, strict=True):
+                storage[variable][0] = value
+            for output in node.outputs:
+                storage[output][0] = None
+            thunk()
+            return [storage[output][0] for output in node.outputs]
 
     return run
 
@@ -178,12 +211,18 @@ class Interpreter:
         return [value_of(output) for output in self.outputs]
 
 
-def over_batch(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Interpreter:
-    """An interpreter whose inputs and outputs all have a leading axis of one length."""
+def over_batch(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], shared: Sequence[Variable] = ()
+) -> Interpreter:
+    """An interpreter whose inputs and outputs all have a leading axis of one length.
+
+    Any `shared` inputs come after the others, and have no such axis.
+    """
     stacked = [pt.tensor(dtype=one.dtype, shape=(None, *one.type.shape)) for one in inputs]
     results = vectorize_graph(list(outputs), dict(zip(inputs, stacked, strict=True)))
     pairs = zip(results, outputs, strict=True)
-    return Interpreter(stacked, [new if new.ndim > old.ndim else new[None] for new, old in pairs])
+    batches = [new if new.ndim > old.ndim else new[None] for new, old in pairs]
+    return Interpreter([*stacked, *shared], batches)
 
 
 def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Any]:

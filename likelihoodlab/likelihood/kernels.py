@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.likelihood.differences import differentiate
+from likelihoodlab.likelihood.jax_runtime import double_precision
 from likelihoodlab.solvers.problem import Array, Data, Local, is_shared, pick
 
 # (x, data, constants, mode) -> the value of each row, and in one mode its rounding error
@@ -183,14 +184,15 @@ class Kernels:
             index: slice | Array = slice(first, first + lanes)
             if first + lanes > count:
                 index = np.minimum(np.arange(first, first + lanes), count - 1)
-            outputs = self._compiled[key](
-                self._constants,
-                tuple(array[0] if is_shared(array) else array[index] for array in data),
-                *(
-                    a[index] if same is None else same
-                    for a, same in zip(arguments, fixed, strict=True)
-                ),
-            )
+            with double_precision():
+                outputs = self._compiled[key](
+                    self._constants,
+                    tuple(array[0] if is_shared(array) else array[index] for array in data),
+                    *(
+                        a[index] if same is None else same
+                        for a, same in zip(arguments, fixed, strict=True)
+                    ),
+                )
             for piece, i in zip(pieces, keep, strict=True):
                 piece.append(outputs[i])
                 # A few calls stay under way, so that JAX computes while the next is prepared.

@@ -1,5 +1,6 @@
 """Refuse latent variables, which must be integrated out and not maximised over."""
 
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -12,12 +13,19 @@ from likelihoodlab.likelihood.graphs import Interpreter, dependants, scalar_op
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.parameters import Block
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.streams import stream
+
+# This many scalars whose priors share their free parents are effects written as a loop.
+_SHORTEST_LOOP = 3
 
 
 def refuse_latent_variables(likelihood: Likelihood, declared: Collection[str]) -> None:
     """Raise for the first vector that looks latent and is not declared a fixed effect."""
+    hyperparameters = likelihood.reading.hyperparameters
+    siblings = Counter(tuple(parents) for parents in hyperparameters.values() if parents)
     for name, block in likelihood.parameters.blocks.items():
-        if name in declared or np.prod(block.shape) < 2:
+        in_loop = siblings[tuple(hyperparameters[name])] >= _SHORTEST_LOOP
+        if name in declared or (np.prod(block.shape) < 2 and not in_loop):
             continue
         if parents := likelihood.reading.hyperparameters[name]:
             reason = f"its prior depends on the free {', '.join(map(repr, parents))}"
@@ -37,7 +45,7 @@ def refuse_latent_variables(likelihood: Likelihood, declared: Collection[str]) -
 def _generic_point(likelihood: Likelihood) -> Array:
     """A point near the default start, without its zeros and ties."""
     start, space = likelihood.default_start, likelihood.parameters.space
-    shift = np.random.default_rng(0).uniform(0.01, 0.1, space.size)
+    shift = stream("generic point").uniform(0.01, 0.1, space.size)
     return np.where(space.integer, start, start + shift)
 
 
@@ -115,7 +123,7 @@ def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
     # Constant or collinear data can undo a stretch by chance, which simulated data would not.
     return is_undone(likelihood) and (
         bool(likelihood.why_not_simulated)
-        or is_undone(likelihood.simulate(x, np.random.default_rng(0), 1))
+        or is_undone(likelihood.simulate(x, stream("generic data"), 1))
     )
 
 

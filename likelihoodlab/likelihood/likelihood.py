@@ -1,21 +1,24 @@
 """A compiled density with its data: one data set, or a batch of them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 from typing import Self
 
 import numpy as np
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiled import Compiled
+from likelihoodlab.likelihood.graphs import evaluate, sources_of
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.quadrature import quadrature
 from likelihoodlab.likelihood.reading import Reading
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.solvers.problem import Array, Data, Problem
 from likelihoodlab.solvers.solution import Solution
+from likelihoodlab.solvers.spikes import edge_exponent
+from likelihoodlab.streams import stream
 
 _MOST_LABELS = 8
 
@@ -31,6 +34,8 @@ class Likelihood:
     data: Data
     # How often each row was observed. Rows of weight zero pad the data to the compiled size.
     weights: Array
+    # Whether theory or a search has shown that it grows without limit at a degenerate edge.
+    is_unbounded: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, compiled: Compiled) -> "Likelihood":
@@ -55,7 +60,7 @@ class Likelihood:
 
     @property
     def problem(self) -> Problem:
-        return Problem.of(self.compiled, self.weights, self.data)
+        return Problem.of(self.compiled, self.weights, self.data, self.is_unbounded)
 
     def take(self, which: Array | list[int] | slice) -> Self:
         weights, *data = (a if len(a) == 1 else a[which] for a in (self.weights, *self.data))
@@ -105,9 +110,67 @@ class Likelihood:
                 found[observed.name][:, observed.present] = array.reshape(len(array), -1)
         return found
 
-    def recorded(self) -> dict[str, Array]:
-        """Columns over the observed entries that two fits must share to be compared."""
-        return {"y": self.brackets()[1]}
+    @property
+    def values(self) -> Array:
+        """The observed entries of all variables side by side, over (data set, entry)."""
+        return _side_by_side(self.data[: len(self.reading.observed)])
+
+    @property
+    def entries_by_variable(self) -> list[slice]:
+        ends = [0, *accumulate(one.data.size for one in self.reading.observed)]
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def row_of_entries(self) -> Array:
+        observed = enumerate(self.reading.observed)
+        return np.concatenate(
+            [self.rows.of_entries(i, one.data.shape).ravel() for i, one in observed]
+        )
+
+    @property
+    def is_exact(self) -> Array:
+        """Which entries are continuous measurements, as opposed to counts or censored values."""
+        parts = [
+            np.full(a.shape, a.dtype == float) for a in self.data[: len(self.reading.observed)]
+        ]
+        for covariate, bound in zip(self.reading.covariates, self.data[len(parts) :], strict=True):
+            if covariate.censors:
+                i = covariate.censors[0]
+                parts[i] &= self.data[i] != bound
+        return _side_by_side(parts) > 0
+
+    def with_values(self, y: Array) -> Self:
+        """The same with other observed entries, over (data set, entry)."""
+        return replace(self, data=self._with_entries(y))
+
+    def recorded(self) -> Array:
+        """How each entry of the first data set was recorded, over (entry, 4).
+
+        The columns are the ends of the interval in which it lies, which are equal for an exact
+        value, and the bounds of its truncation. Bounds that are estimated are not data.
+        """
+        parts = [np.zeros((0, 4))]
+        for one, [y, *_] in zip(self.reading.observed, self.data, strict=False):
+            bounds = []
+            for pair in (one.censoring, one.truncation):
+                for end, graph in zip((-np.inf, np.inf), pair or (None, None), strict=True):
+                    is_data = graph is not None and not sources_of(graph, self.reading.inputs)
+                    bounds.append(evaluate([graph], {})[0] if is_data else end)
+            ends = np.where(y <= bounds[0], -np.inf, y), np.where(y >= bounds[1], np.inf, y)
+            parts.append(np.stack(np.broadcast_arrays(*ends, *bounds[2:]), axis=-1).reshape(-1, 4))
+        return np.concatenate(parts)
+
+    def covariates(self) -> Iterator[Array]:
+        """The distinct columns among the model's data that have a value for each observed entry."""
+        size, seen = self.values.shape[1], set()
+        own = max(len(self.reading.observed), 1)
+        for array in (*self.compiled.constants, *(array[0] for array in self.data[own:])):
+            if size in array.shape:
+                for column in np.moveaxis(array, array.shape.index(size), -1).reshape(-1, size):
+                    ranks = np.unique(column, return_inverse=True)[1]
+                    if ranks.any() and np.isfinite(column).all() and ranks.tobytes() not in seen:
+                        seen.add(ranks.tobytes())
+                        yield column.astype(float)
 
     @property
     def rows_are_alike(self) -> bool:
@@ -116,7 +179,7 @@ class Likelihood:
 
     def brackets(self) -> tuple[Array, Array]:
         """For each observed entry, the interval (lower, upper] that it stands for."""
-        y = _side_by_side(self.data[: len(self.reading.observed)])
+        y = self.values
         return y - 1 if self.is_discrete else np.nextafter(y, -np.inf), y
 
     @property
@@ -186,6 +249,10 @@ class Likelihood:
         """The way in which theory says that each coordinate makes the likelihood unbounded."""
         return np.zeros(self.parameters.space.size, np.int8)
 
+    def has_finite_information(self, x: Array) -> Array:
+        """Whether large-sample theory holds at the maximum `x` of each data set."""
+        return edge_exponent(self.problem, x) > 1
+
     def shortcut(self, held: Mapping[str, Array] | None = None) -> Solution | None:
         """A closed-form solution, if any, without values. It is unknown where the form fails."""
         return None
@@ -231,7 +298,8 @@ class Likelihood:
         """`count` data sets like the first, drawn from the model at one point."""
         if self.why_not_simulated:
             raise ModelError(f"The model cannot be simulated, because {self.why_not_simulated}.")
-        return self._simulate(self.parameters.values(x), rng, count)
+        drawn = self._simulate(self.parameters.values(x), rng, count)
+        return replace(drawn, is_unbounded=self.is_unbounded)
 
     def _simulate(
         self, values: dict[str, Array], rng: np.random.Generator, count: int
@@ -244,7 +312,7 @@ class Likelihood:
         """Batches whose weighted rows sum to an expectation over new data, if there is a rule."""
         draws = None
         if not self.why_not_simulated:
-            few = self._simulate(self.parameters.values(x), np.random.default_rng(0), 32)
+            few = self._simulate(self.parameters.values(x), stream("quadrature"), 32)
             draws = few.brackets()[1] if few.rows.size == self.rows.size else None
             if draws is not None and few.n_given != self.n_given:
                 return None

@@ -15,14 +15,15 @@ from pytensor import scalar as ps
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.errors import silence
 from likelihoodlab.likelihood.graphs import dependants, node_function, scalar_op
+from likelihoodlab.likelihood.jax_runtime import call_on_host, double_precision, jax_funcify
 from likelihoodlab.likelihood.rounding import rounding_error
-from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS
+from likelihoodlab.likelihood.special import SPECIAL_FUNCTIONS, is_special
 from likelihoodlab.likelihood.speedups import (
     streamlined,
     with_costly_functions_masked,
@@ -30,8 +31,6 @@ from likelihoodlab.likelihood.speedups import (
 )
 from likelihoodlab.likelihood.surfaces import is_always
 from likelihoodlab.likelihood.tails import with_exact_tails
-
-jax.config.update("jax_enable_x64", True)
 
 # Constants with more entries are passed as arguments, because XLA is slow to compile them in.
 _LARGEST_INLINE_CONSTANT = 64
@@ -53,7 +52,7 @@ class Program:
     ) -> None:
         self._source = (inputs, outputs, n_varying)
         graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-        with np.errstate(all="ignore"), silence():
+        with np.errstate(all="ignore"), silence(), double_precision():
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
             # The exact graph, and one that trades a digit or two for speed.
@@ -69,7 +68,8 @@ class Program:
         self._at_risk = _may_spoil_slopes(self._varying)
         leaves = dict.fromkeys([*(v for node in toposort(both) for v in node.inputs), *both])
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
-        self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
+        with double_precision():
+            self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
 
     @property
     def largest_array(self) -> int:
@@ -132,12 +132,20 @@ def _is_large_constant(variable: Variable) -> bool:
 
 def _jax_form(node: Apply) -> Callable[..., Any] | None:
     operation = scalar_op(node.outputs[0])
-    if type(operation) in SPECIAL_FUNCTIONS:
-        return SPECIAL_FUNCTIONS[type(operation)]
+    if is_special(operation):
+        return SPECIAL_FUNCTIONS.get(type(operation))
+    if isinstance(node.op, HasInnerGraph) and any(map(_lacks_jax_form, node.op.fgraph.variables)):
+        return None
     try:
         return jax_funcify(operation or node.op, node=node)
     except (NotImplementedError, AttributeError, ImportError):
         return None
+
+
+def _lacks_jax_form(variable: Variable) -> bool:
+    """Inside a loop PyTensor picks the JAX forms, so a doubtful one sends the loop to Python."""
+    operation = scalar_op(variable)
+    return is_special(operation) and type(operation) not in SPECIAL_FUNCTIONS
 
 
 def _apply(
@@ -236,8 +244,7 @@ def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
         ]
     kinds = [jax.ShapeDtypeStruct(s, v.dtype) for s, v in zip(shapes, node.outputs, strict=True)]
 
-    def over_lanes(*arguments: Any) -> list[np.ndarray]:
-        arrays = [np.asarray(argument) for argument in arguments]
+    def over_lanes(*arrays: np.ndarray) -> list[np.ndarray]:
         lanes = arrays[0].shape[: arrays[0].ndim - values[traced[0]].ndim]
         results = [np.empty((*lanes, *kind.shape), kind.dtype) for kind in kinds]
         previous: list[np.ndarray] = []
@@ -254,5 +261,4 @@ def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
             previous = current
         return results
 
-    arguments = [values[i] for i in traced]
-    return jax.pure_callback(over_lanes, kinds, *arguments, vmap_method="broadcast_all")
+    return call_on_host(over_lanes, kinds, *(values[i] for i in traced))

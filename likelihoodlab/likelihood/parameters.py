@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.likelihood.graphs import Interpreter
+from likelihoodlab.likelihood.jax_runtime import double_precision
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.space import Space
@@ -100,8 +101,9 @@ class Transformed(Block):
             return self.backward([free], self.backward.constants)[0]
 
         batch = free.shape[: free.ndim - self.lower.ndim]
-        values = jax.vmap(one)(free.reshape(-1, *self.lower.shape)) if batch else one(free)
-        return xp.asarray(values).reshape((*batch, *self.shape))
+        with double_precision():
+            values = jax.vmap(one)(free.reshape(-1, *self.lower.shape)) if batch else one(free)
+            return xp.asarray(values).reshape((*batch, *self.shape))
 
     def free(self, value: Array) -> Array:
         flat = [self.forward(one)[0] for one in value.reshape(-1, *self.shape)]
@@ -116,6 +118,8 @@ class Parameters:
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = {block.name: block for block in blocks}
+        # Coordinates go by name, so that the order of declaration cannot affect a search.
+        blocks = sorted(blocks, key=lambda block: block.name)
         ends = [0, *accumulate(block.lower.size for block in blocks)]
         self.slices = {b.name: slice(ends[i], ends[i + 1]) for i, b in enumerate(blocks)}
         self.space = Space(

@@ -11,22 +11,24 @@ from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.logprob.transforms import (
     ChainedTransform,
     CircularTransform,
-    IntervalTransform,
-    LogOddsTransform,
-    LogTransform,
     SimplexTransform,
 )
 from pytensor.graph.basic import Variable
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.graphs import Interpreter, evaluate, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    dependants,
+    evaluate,
+    scalar_op,
+    snapshot,
+    sources_of,
+)
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Block, Ordered, Simplex, Transformed
 from likelihoodlab.likelihood.support import find_support
 from likelihoodlab.likelihood.surfaces import as_constraint, breaches
 from likelihoodlab.solvers.problem import Array
-
-_BOUNDING = (LogTransform, LogOddsTransform, IntervalTransform, transforms.LogExpM1)
 
 
 def read_prior(
@@ -45,28 +47,52 @@ def read_prior(
     transform = model.rvs_to_transforms[rv]
     if transform is None and multivariate:
         transform = transforms._default_transform(rv.owner.op, rv)
-    steps = _steps(transform)
-    if steps and isinstance(steps[0], SimplexTransform | transforms.SumTo1) and len(steps) == 1:
+    steps = [step for step in _steps(transform) if not isinstance(step, CircularTransform)]
+    # PyMC's own transform for a distribution keeps to its support. A user's choice need not.
+    is_default = multivariate and type(transform) is type(
+        transforms._default_transform(rv.owner.op, rv)
+    )
+    found = [] if is_default else breaches(density, point)
+    support = as_constraint([b.excess for b in found if sources_of(b.excess, [value])])
+    if len(steps) == 1 and isinstance(steps[0], SimplexTransform | transforms.SumTo1):
         shares = (*shape[:-1], shape[-1] - 1)
-        return Simplex(rv.name, shape, np.zeros(shares), np.ones(shares)), []
-    if any(isinstance(step, CircularTransform) for step in steps):
-        steps = []
-    order = next((step for step in steps if isinstance(step, transforms.Ordered)), None)
-    bounding = [step for step in steps if isinstance(step, _BOUNDING)]
-    if len(bounding) + (order is not None) < len(steps):
-        return _transformed(rv, transform, inputs, point), _on_deviations(rv, inputs)
+        return Simplex(rv.name, shape, np.zeros(shares), np.ones(shares)), support
+    order = steps.pop() if steps and isinstance(steps[-1], transforms.Ordered) else None
+    start = 0.0 if order is not None and order.positive else -np.inf
+    ends = _image(rv, steps, start, inputs)
+    if ends is None or np.isnan(image := evaluate(ends, point)).any():
+        return _transformed(rv, transform, inputs, point), support + _on_deviations(rv, inputs)
 
-    densities = [density]
-    for step in bounding[:1]:
-        densities += snapshot([step.forward(value, *rv.owner.inputs)], inputs)
-    lower, upper, constraints = find_support(value, densities, point)
+    falls = bool(np.all(image[0] > image[1]))
+    least, most = ends[::-1] if falls else ends
+    within = as_constraint([least - value, value - most]) if steps or start == 0 else []
+    lower, upper, constraints = find_support(value, [density, *within], point)
     if not value.dtype.startswith("int") and np.any(lower >= upper):
         raise ModelError(f"The prior of {rv.name!r} allows one value. Use a constant in its place.")
     if order is None:
         return Block(rv.name, shape, lower, upper, integer=value.dtype != "float64"), constraints
     if np.ptp(np.arctan(lower)) or np.ptp(np.arctan(upper)):
         constraints += as_constraint([lower - value, value - upper])
-    return _ordered(rv.name, shape, lower.min(), upper.max(), order), constraints
+    # PyMC orders the transformed values, so a falling transform reverses the order.
+    return _ordered(rv.name, shape, lower.min(), upper.max(), order.ascending == falls), constraints
+
+
+def _image(
+    rv: Variable, steps: list[Any], start: float, inputs: Mapping[Variable, Variable]
+) -> list[Variable] | None:
+    """Where the transforms take the two ends of the line from `start` up.
+
+    None unless they act entry by entry, and so give each entry a range.
+    """
+    free = inputs[rv].type()
+    image = free
+    for step in reversed(steps):
+        image = step.backward(image, *rv.owner.inputs)
+    [image] = snapshot([image], inputs)
+    if any(scalar_op(v) is None for v in dependants([image], [free]) - {free}):
+        return None
+    ends = [pt.constant(np.full(free.type.shape, end)) for end in (start, np.inf)]
+    return [snapshot([image], {free: end})[0] for end in ends]
 
 
 def without_ends_if_angle(
@@ -111,12 +137,14 @@ def _steps(transform: Any) -> list[Any]:
     return [] if transform is None else [transform]
 
 
-def _ordered(name: str, shape: tuple[int, ...], floor: float, ceiling: float, order: Any) -> Block:
+def _ordered(
+    name: str, shape: tuple[int, ...], floor: float, ceiling: float, descending: bool
+) -> Block:
     lower = np.zeros(shape)
     upper = np.full(shape, np.inf if np.isinf(ceiling) else 1.0)
-    lower[..., 0] = max(floor, 0.0) if order.positive else floor
+    lower[..., 0] = floor
     upper[..., 0] = ceiling
-    return Ordered(name, shape, lower, upper, ceiling=ceiling, descending=not order.ascending)
+    return Ordered(name, shape, lower, upper, ceiling=ceiling, descending=descending)
 
 
 def _transformed(

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import TruncatedNormalRV
+from pymc.distributions.truncated import TruncatedRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -15,12 +18,14 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.errors import DataError, ModelError, silence
 from likelihoodlab.inputs import refuse
 from likelihoodlab.likelihood.censoring import bounds_set_by_outcomes, with_bound_replaced
+from likelihoodlab.likelihood.corrections import corrected_densities
 from likelihoodlab.likelihood.graphs import evaluate, scalar_op, snapshot, sources_of
 from likelihoodlab.likelihood.parameters import Block
 from likelihoodlab.likelihood.priors import read_prior, without_ends_if_angle
@@ -45,6 +50,11 @@ class Observed:
     location_and_scale: list[Variable]
     # PyMC's name for its distribution.
     errors: str
+    # The lower and upper bounds of a `pm.Censored`, and of a truncated distribution.
+    censoring: list[Variable]
+    truncation: list[Variable]
+    # Whether PyMC draws it by rejection or from a CDF, either of which fails in a far tail.
+    is_hard_to_draw: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +129,12 @@ def read_model(
     likelihood, constraints = _sort_potentials(model, potentials, inputs)
     named = {_user_name(rv, masks): density_of[rv] for rv in model.observed_RVs} | likelihood
     _refuse_imputed_covariates(model, masks, named, inputs)
+    for name, density in named.items():
+        if _is_random(density):
+            raise ModelError(
+                f"The density of {name!r} holds a random draw, from a `.dist()` that is used as a "
+                "number or from another model's variable. Declare it in this model, with a name."
+            )
     # What is left of an imputed value only pads its own variable, and any number will do there.
     padding = {inputs[rv]: pt.constant(point[inputs[rv]]) for rv in imputed}
     densities = snapshot(list(named.values()), padding) if padding else list(named.values())
@@ -152,7 +168,15 @@ def read_model(
     parameters = {rv: inputs[rv] for rv in kept}
     draws = snapshot(model.observed_RVs, parameters | shared)
     observed = [
-        Observed(name, inputs[rv], point[inputs[rv]], masks.get(name), draw, *_shape_of(rv, inputs))
+        Observed(
+            name,
+            inputs[rv],
+            point[inputs[rv]],
+            masks.get(name),
+            draw,
+            *_shape_of(rv, inputs),
+            *_bounds_of(rv, inputs),
+        )
         for rv, name, draw in zip(model.observed_RVs, named, draws, strict=False)
     ]
     _check_observed(observed)
@@ -179,7 +203,9 @@ def read_model(
         ],
         densities=densities,
         constraints=constraints,
-        deterministics={v.name: g for v, g in deterministics if not sources_of(g, absent)},
+        deterministics={
+            v.name: g for v, g in deterministics if not (sources_of(g, absent) or _is_random(g))
+        },
         hyperparameters={rv.name: [parent.name for parent in parents[rv]] for rv in kept},
         batch_ndim={rv.name: density_of[rv].ndim for rv in kept},
         dims=dims,
@@ -209,6 +235,12 @@ def _refuse_unreadable(model: pm.Model) -> None:
             refuse(values != np.round(values), values, rv.name, "fractional, so not counts", remedy)
 
 
+def _is_random(graph: Variable) -> bool:
+    """Whether a random draw enters by its value, and not just by its shape."""
+    shapes = [v for v in ancestors([graph]) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
+    return any(isinstance(v.type, RandomType) for v in ancestors([graph], blockers=shapes))
+
+
 def _stand_in(rv: Variable, value: Array) -> Variable:
     dtype = "float64" if rv.dtype.startswith("float") else "int64"
     return pt.TensorType(dtype, np.shape(value))(rv.name)
@@ -231,7 +263,7 @@ def _log_densities(
 ) -> dict[Variable, Variable]:
     """The log density of every random variable on the user's scale, with no Jacobian."""
     values = {rv: rv.type(name=rv.name) for rv in inputs}
-    with silence():
+    with silence(), corrected_densities():
         try:
             by_value = conditional_logp(values)
         except (NotImplementedError, RuntimeError) as error:
@@ -249,7 +281,7 @@ def _shape_of(
     # PyMC would otherwise try to rewrite the priors as well.
     plain = {other: other.type() for other in inputs if other is not rv and other.owner}
     stand_ins = {**inputs, **{new: inputs[old] for old, new in plain.items()}, value: inputs[rv]}
-    with silence():
+    with silence(), corrected_densities():
         try:
             graph = pm.logcdf(graph_replace(rv, plain, strict=False), value, warn_rvs=False)
             [log_cdf] = snapshot([graph], stand_ins)
@@ -258,6 +290,19 @@ def _shape_of(
     name = getattr(op, "name", None) or type(op).__name__
     additive = name in _LOCATION_AND_SCALE_LAST
     return log_cdf, snapshot(op.dist_params(rv.owner)[-2:], inputs) if additive else [], name
+
+
+def _bounds_of(
+    rv: Variable, inputs: Mapping[Variable, Variable]
+) -> tuple[list[Variable], list[Variable], bool]:
+    """The bounds of its censoring and of its truncation, and whether it is a `pm.Truncated`."""
+    censoring, truncation = [], []
+    if isinstance(rv.owner.op, CensoredRV):
+        rv, *censoring = rv.owner.inputs
+    if isinstance(rv.owner.op, TruncatedRV | TruncatedNormalRV):
+        truncation = [v for v in rv.owner.inputs if isinstance(v.type, TensorType)][-2:]
+    is_generic = isinstance(rv.owner.op, TruncatedRV) and not censoring
+    return snapshot(censoring, inputs), snapshot(truncation, inputs), is_generic
 
 
 def _missing_value_masks(model: pm.Model) -> dict[str, Array]:

@@ -3,19 +3,39 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pytensor.tensor as pt
+from pymc.exceptions import TruncationError
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
+from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.censoring import draw_limits
-from likelihoodlab.likelihood.graphs import Interpreter, dependants
+from likelihoodlab.likelihood.graphs import Interpreter, dependants, over_batch
 from likelihoodlab.likelihood.reading import Reading
 from likelihoodlab.solvers.problem import Array, Data
+from likelihoodlab.solvers.roots import invert
+
+# Draws are sought within this multiple of the data's size, from a CDF that is this accurate.
+_FARTHEST, _CDF_ERROR = 1e9, 1e-4
+_TOO_REMOTE = (
+    "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
+    'tail of its distribution. Resample rows, or use `method="profile"` for intervals.'
+)
 
 
 class Simulator:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        draws = [observed.draw for observed in reading.observed]
+        # PyMC draws from a truncated distribution by rejection, which fails in a far tail.
+        self._inverted = {
+            i: over_batch([one.input], [one.log_cdf, reading.densities[i]], shared=reading.inputs)
+            for i, one in enumerate(reading.observed)
+            if one.is_hard_to_draw and one.log_cdf is not None
+        }
+        draws = [
+            pt.constant(one.data) if i in self._inverted else one.draw
+            for i, one in enumerate(reading.observed)
+        ]
         generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
         random = dependants(draws, generators)
         given = [*reading.parameters, *(covariate.input for covariate in reading.covariates)]
@@ -47,8 +67,14 @@ class Simulator:
         drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
         for i in range(count):
             generators = rng.spawn(self._n_generators)
-            for array, one in zip(drawn, self._draw(*fixed, *generators), strict=True):
+            try:
+                draws = self._draw(*fixed, *generators)
+            except TruncationError:
+                raise ModelError(_TOO_REMOTE) from None
+            for array, one in zip(drawn, draws, strict=True):
                 array[i] = one
+        for i in self._inverted:
+            drawn[i] = self._by_inversion(i, [*values, *data], rng.random(drawn[i].shape))
         for covariate, bound in covariates:
             if covariate.censors is None:
                 drawn.append(bound[None])
@@ -59,6 +85,24 @@ class Simulator:
             drawn[i] = (side * np.minimum(side * drawn[i], limits)).astype(data[i].dtype)
             drawn.append(side * limits)
         return tuple(drawn)
+
+    @np.errstate(all="ignore")
+    def _by_inversion(self, i: int, inputs: list[Array], levels: Array) -> Array:
+        """Inverse-transform draws of one observed variable, checked against its density."""
+        like = self._reading.observed[i].data
+        is_count = like.dtype.kind == "i"
+
+        def cdf_and_density(y: Array) -> list[Array]:
+            y = np.broadcast_to(np.floor(y) if is_count else y, levels.shape)
+            return [np.exp(log) for log in self._inverted[i](y, *inputs)]
+
+        reach = _FARTHEST * (1 + np.abs(like).max())
+        y = invert(lambda y: cdf_and_density(y)[0], levels, -reach, reach)
+        here, density = cdf_and_density(y)
+        jump = here - cdf_and_density(np.nextafter(y, -np.inf))[0]
+        if not np.all((np.abs(jump - density * is_count) < _CDF_ERROR) & (density > 0)):
+            raise ModelError(_TOO_REMOTE)
+        return y.astype(like.dtype)
 
     def _find_obstacle(self) -> str | None:
         reading = self._reading

@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from pytensor import scalar as ps
-from pytensor.link.jax.dispatch import jax_funcify
 from scipy import special
 
-from likelihoodlab.likelihood.tails import LogGammaTail, log_gamma_tail
+from likelihoodlab.likelihood.jax_runtime import call_on_host, jax_funcify
+from likelihoodlab.likelihood.tails import LogGammaTail, LogI0e, log_gamma_tail
 
 # The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
 _SHIFT = 8
 _BERNOULLI = special.bernoulli(16)[2::2]
+# The asymptotic series of 1 - I1(x) / I0(x) in 1 / x, and where it has all its digits.
+_BESSEL_RATIO, _FAR_BESSEL = np.array([1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024]), 500.0
 
 
 def _series(coefficients: Any, x: Any) -> Any:
@@ -60,6 +62,36 @@ def _sigmoid(x: Any) -> Any:
     return jnp.where(x > 0, 1, small) / (1 + small)
 
 
+@jax.custom_jvp
+def _log1mexp(x: Any) -> Any:
+    return jnp.where(x < np.log(0.5), jnp.log1p(-jnp.exp(x)), jnp.log(-jnp.expm1(x)))
+
+
+@jax.custom_jvp
+def _odds(x: Any) -> Any:
+    """p / (1 - p) from log p, which is minus the slope of `_log1mexp`."""
+    return 1 / jnp.expm1(-x)
+
+
+@jax.custom_jvp
+def _log_i0e(x: Any) -> Any:
+    return jnp.log(jax.scipy.special.i0e(x))
+
+
+@jax.jit
+def _log_i0e_slope(x: Any) -> Any:
+    """I1(x) / I0(x) - 1, which cancels for large x, and is there taken from its series."""
+    is_far = x > _FAR_BESSEL
+    near, far = jnp.where(is_far, 1.0, x), jnp.where(is_far, x, _FAR_BESSEL)
+    ratio = jax.scipy.special.i1e(near) / jax.scipy.special.i0e(near)
+    return jnp.where(is_far, -_series(_BESSEL_RATIO, 1 / far), ratio - 1)
+
+
+@jax_funcify.register(LogI0e)
+def _log_i0e_of(op: LogI0e, **_: Any) -> Callable[..., Any]:
+    return _log_i0e
+
+
 @jax.jit
 def _erfcx_excess(x: Any) -> Any:
     """√π x erfcx(x) - 1 for x of 8 or more, by its asymptotic series."""
@@ -83,12 +115,26 @@ def _erfcx_slope(x: Any) -> Any:
     )
 
 
+def _trigamma_anywhere(x: Any) -> Any:
+    """With the reflection formula, as the series serves only positive arguments."""
+    negative = jnp.where(x > 0, -0.5, x)
+    reflected = (np.pi / jnp.sin(np.pi * (negative - jnp.round(negative)))) ** 2
+    return jnp.where(x > 0, _trigamma(jnp.abs(x)), reflected - _trigamma(1 - negative))
+
+
+def _bessel_i(scaled: Callable[[Any], Any], x: Any) -> Any:
+    return scaled(x) * jnp.exp(jnp.abs(x))
+
+
 def _scaled_bessel(order: Any, x: Any) -> Any:
     if isinstance(order, jax.Array) or np.size(order) != 1 or np.ravel(order)[0] not in (0, 1):
         raise NotImplementedError
     return jax.scipy.special.i1e(x) if np.any(order) else jax.scipy.special.i0e(x)
 
 
+_log1mexp.defjvps(lambda tangent, _, x: -tangent * _odds(x))
+_odds.defjvps(lambda tangent, odds, x: tangent * odds * (1 + odds))
+_log_i0e.defjvps(lambda tangent, _, x: tangent * _log_i0e_slope(x))
 _erfcx.defjvps(lambda tangent, _, x: tangent * _erfcx_slope(x))
 _erfcx_slope.defjvps(lambda tangent, slope, x: tangent * 2 * (_erfcx(x) + x * slope))
 _softplus.defjvps(lambda tangent, _, x: tangent * _sigmoid(x))
@@ -117,12 +163,12 @@ def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Ca
     """SciPy's function of shapes and a point, with slopes in the shapes by central differences."""
 
     def on_host(*arguments: Any) -> Any:
-        return _without_repeats(function, [np.asarray(argument) for argument in arguments])
+        return [_without_repeats(function, list(arguments))]
 
     @jax.custom_jvp
     def area(*arguments: Any) -> Any:
-        result = jax.ShapeDtypeStruct(arguments[0].shape, float)
-        return jax.pure_callback(on_host, result, *arguments, vmap_method="broadcast_all")
+        result = jax.ShapeDtypeStruct(arguments[0].shape, np.float64)
+        return call_on_host(on_host, [result], *arguments)[0]
 
     def slope(position: int, arguments: tuple[Any, ...]) -> Any:
         if position == len(arguments) - 1:
@@ -179,10 +225,28 @@ SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
     # One exponential serves each of these and all its derivatives, which stay exact in the tails.
     ps.Softplus: lambda x: _softplus(jnp.asarray(x, float)),
     ps.Sigmoid: lambda x: _sigmoid(jnp.asarray(x, float)),
+    ps.Log1mexp: lambda x: _log1mexp(jnp.asarray(x, float)),
     # JAX's own second derivatives of these take seconds to compile.
     ps.GammaLn: lambda x: _gammaln(jnp.asarray(x, float)),
     ps.Erfcx: lambda x: _erfcx(jnp.asarray(x, float)),
     # PyTensor lowers these only through TensorFlow Probability, or not in every release.
     ps.Ive: _scaled_bessel,
     ps.Erfcinv: lambda x: -jax.scipy.special.ndtri(x / 2) / np.sqrt(2),
+    ps.TriGamma: lambda x: _trigamma_anywhere(jnp.asarray(x, float)),
+    ps.I0: lambda x: _bessel_i(jax.scipy.special.i0e, jnp.asarray(x, float)),
+    ps.I1: lambda x: _bessel_i(jax.scipy.special.i1e, jnp.asarray(x, float)),
+    ps.Erf: jax.scipy.special.erf,
+    ps.Erfc: jax.scipy.special.erfc,
+    ps.Erfinv: jax.scipy.special.erfinv,
+    ps.Gamma: jax.scipy.special.gamma,
+    ps.Psi: jax.scipy.special.digamma,
 }
+
+
+def is_special(operation: Any) -> bool:
+    """Whether it is one of PyTensor's special functions.
+
+    Many of JAX's forms of these hold on only a part of SciPy's domain. So the ones above, which
+    are tested over all of it, are the only ones used, and SciPy computes the rest.
+    """
+    return type(operation).__module__ == ps.math.__name__

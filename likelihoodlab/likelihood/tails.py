@@ -61,12 +61,29 @@ def _with_stable_log(x: Variable) -> Variable | None:
     if not _is(x, ps.Log):
         return None
     [inner] = x.owner.inputs
+    if _is(inner, ps.Ive) and is_always(inner.owner.inputs[0], 0):
+        return LogI0e()(pt.abs(inner.owner.inputs[1]))
     if _is(inner, ps.I0):
         size = pt.abs(inner.owner.inputs[0])
-        return size + pt.log(pt.ive(0.0, size))
+        return size + LogI0e()(size)
     if _is(inner, ps.GammaInc | ps.GammaIncC):
         return LogGammaTail(upper=_is(inner, ps.GammaIncC))(*inner.owner.inputs)
     return None
+
+
+class LogI0e(Op):
+    """The logarithm of the Bessel function I0(x) times exp(-x), for x of zero or more."""
+
+    __props__ = ()
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [x.astype("float64").type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.asarray(np.log(special.i0e(inputs[0])))
+
+    def infer_shape(self, *arguments: Any) -> Any:
+        return arguments[-1]
 
 
 class LogGammaTail(Op):

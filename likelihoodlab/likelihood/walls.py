@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.likelihood.graphs import Interpreter, dependants
+from likelihoodlab.likelihood.interval_arithmetic import can_change_sign
 from likelihoodlab.likelihood.kernels import Kernels, Mode
 from likelihoodlab.likelihood.lowering import Program
 from likelihoodlab.likelihood.parameters import Parameters
@@ -36,7 +37,12 @@ class CompiledWalls:
         graphs = [graph for graph, _, _ in found]
         moving = dependants(graphs, reading.parameters)
         of_data = dependants(graphs, reading.inputs[len(reading.parameters) :])
-        found = [entry for entry in found if entry[0] in moving]
+        limits = (block.limits() for block in reading.blocks)
+        ranges = {
+            v: (a.min(), b.max()) for v, (a, b) in zip(reading.parameters, limits, strict=True)
+        }
+        crossed = can_change_sign(graphs, ranges)
+        found = [one for one, real in zip(found, crossed, strict=True) if real and one[0] in moving]
         self._graphs = [graph.astype("float64") for graph, _, _ in found]
         self._interpreter = Interpreter(reading.inputs, self._graphs)
         shapes = [np.shape(value) for value in self._interpreter(*reading.example.values())]

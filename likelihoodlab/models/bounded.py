@@ -9,9 +9,9 @@ from scipy import special, stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE, REAL, Range
-from likelihoodlab.models.roots import invert
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.roots import invert
 from likelihoodlab.solvers.solution import Fate
 
 
@@ -110,6 +110,7 @@ class Beta(Family):
     beta: Any = parameter(POSITIVE)
     support = Range(0, 1)
     has_one_maximum = True
+    narrowing = "alpha", 1
 
     def dist(self) -> Any:
         return pm.Beta.dist(self.alpha, self.beta)
@@ -152,6 +153,7 @@ class VonMises(Family):
     kappa: Any = parameter(POSITIVE)
     support = Range(-2 * np.pi - 1e-6, 2 * np.pi + 1e-6, closed=True, circular=True)
     has_one_maximum = True
+    narrowing = "kappa", 1
 
     def dist(self) -> Any:
         return pm.VonMises.dist(self.mu, self.kappa)

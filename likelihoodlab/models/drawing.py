@@ -7,8 +7,8 @@ import numpy as np
 from likelihoodlab.likelihood.censoring import draw_limits
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.observations import Observations, censored_columns
-from likelihoodlab.models.roots import invert
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.roots import invert
 
 
 @np.errstate(all="ignore")

@@ -9,8 +9,8 @@ from scipy import special, stats
 
 from likelihoodlab.models.family import Family, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
-from likelihoodlab.models.roots import invert
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.roots import invert
 
 
 class Gumbel(Family):
@@ -26,6 +26,7 @@ class Gumbel(Family):
     mu: Any = parameter()
     beta: Any = parameter(POSITIVE)
     has_one_maximum = True
+    narrowing = "beta", -1
 
     def dist(self) -> Any:
         return pm.Gumbel.dist(self.mu, self.beta)
@@ -52,10 +53,16 @@ class _Shaped(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     xi: Any = parameter()
+    narrowing = "sigma", -1
 
     @property
     def tail_index(self) -> Any:
         return 1 / np.fmax(self.xi, 1e-300)
+
+    @property
+    def has_finite_information(self) -> Any:
+        # Smith (1985, Biometrika 72, 67).
+        return self.xi > -0.5
 
     def dist(self) -> Any:
         blank = self.at(mu=None, sigma=None, xi=None)

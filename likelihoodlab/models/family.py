@@ -1,5 +1,6 @@
 """What every model object does, and what a family has to supply."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
@@ -8,14 +9,15 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 
 from likelihoodlab.arguments import Seed, check_count, resolve_seed
 from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.corrections import corrected_densities
 from likelihoodlab.models.building import build_model
 from likelihoodlab.models.ranges import REAL, Range
 from likelihoodlab.models.reading import read_observations
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.running import check_memory
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 
@@ -57,15 +59,15 @@ class Family:
     has_one_maximum: ClassVar[bool] = False
     # The parameter in which the density has a corner, if any.
     corner: ClassVar[str | None] = None
+    # The parameter that narrows the density to a point, and the way in which it does: -1 or 1.
+    narrowing: ClassVar[tuple[str, int] | None] = None
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
-            checked = self.ranges[name].check(name, value)
-            kept = value.copy(data=checked) if isinstance(value, xr.DataArray) else checked[()]
-            object.__setattr__(self, name, kept)
+            object.__setattr__(self, name, self.ranges[name].check(name, value))
 
     def __repr__(self) -> str:
         shown = (f"{k}={v:.6g}" if np.ndim(v) == 0 else f"{k}=[...]" for k, v in self.given.items())
@@ -152,9 +154,14 @@ class Family:
         return [(1.0, self)]
 
     @property
-    def collapsing(self) -> list[str]:
-        """Free scales whose shrinking always makes the likelihood unbounded."""
-        return []
+    def collapsing(self) -> dict[str, int]:
+        """Free parameters that always make the likelihood unbounded, and the way that they go."""
+        return {}
+
+    @property
+    def has_finite_information(self) -> Any:
+        """Whether large-sample theory holds at these values, or None if only the density tells."""
+        return True
 
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], Values]]:
         """Maps of the free parameters that leave the density unchanged."""
@@ -164,9 +171,11 @@ class Family:
         """How far each of a batch of values is from carrying the conventional labels."""
         return np.array(0)
 
+    @corrected_densities()
     def graph_logp(self, value: Any) -> Any:
         return pm.logp(self.dist(), value, warn_rvs=False)
 
+    @corrected_densities()
     def graph_logcdf(self, value: Any) -> Any:
         return pm.logcdf(self.dist(), value, warn_rvs=False)
 
@@ -223,8 +232,10 @@ class Family:
 
     def simulate(self, n: int | tuple[int, ...], *, random_seed: Seed = None) -> Array:
         """Independent draws: `n` of them, or an array of that shape."""
-        for length in n if isinstance(n, tuple) else [n]:
+        shape = n if isinstance(n, tuple) else (n,)
+        for length in shape:
             check_count("n", length, 1)
+        check_memory(f"`n={n}`", 24.0 * math.prod(map(int, shape)))
         rng = np.random.default_rng(resolve_seed(random_seed))
         return self.inside_support(self.evaluate("rvs", size=n, random_state=rng))
 

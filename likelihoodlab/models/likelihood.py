@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,21 +21,27 @@ from likelihoodlab.solvers.solution import Fate, Solution
 
 # Compiled densities by their structure, and then by their number of rows.
 _COMPILED: dict[Any, dict[int, Compiled]] = {}
-_LEAST_ROWS = 16
+# Up to `_FEW_ROWS`, padded sizes are powers of two. Beyond, they waste at most a quarter.
+_LEAST_ROWS, _FEW_ROWS, _SIZES_PER_DOUBLING = 16, 256, 4
 # How far out a coordinate stands in for the end of its range.
 _AT_EDGE = 50.0
+
+
+def padded_size(length: int) -> int:
+    """The compiled size that serves this many rows. It depends on nothing but their number."""
+    step = 2 ** (length - 1).bit_length() // (1 if length <= _FEW_ROWS else _SIZES_PER_DOUBLING * 2)
+    return max(-(-length // step) * step, _LEAST_ROWS)
 
 
 def likelihood_of(
     model: Family, observed: Observations, size: int | None = None
 ) -> "FamilyLikelihood":
-    """Pad the data to a size that is compiled already, or to one that leaves room for more."""
+    """Pad the data with rows of weight zero, so that data of a similar size share compiled code."""
     layout = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
     key = (model.kind, layout, censored_sides(observed))
     known, length = _COMPILED.setdefault(key, {}), observed.length
     if size is None or size < length:
-        roomy = [size for size in known if length <= size <= max(2 * length, _LEAST_ROWS)]
-        size = min(roomy, default=max(8 * int(np.ceil(1.2 * length / 8)), _LEAST_ROWS))
+        size = padded_size(length)
     observed = observed.padded(size)
     names = (*map(column_name, observed.columns), *observed.given)
     if size not in known:
@@ -47,9 +53,16 @@ def likelihood_of(
         strict=True,
     )
     data = tuple(np.ascontiguousarray(array, like.dtype) for array, like in pairs)
-    return FamilyLikelihood(
-        known[size], data, observed.weights, model, layout, length, observed.in_order
+    likelihood = FamilyLikelihood(
+        known[size],
+        data,
+        observed.weights,
+        model,
+        layout,
+        length,
+        observed.in_order,
     )
+    return replace(likelihood, is_unbounded=bool(likelihood.known_spike.any()))
 
 
 @np.errstate(all="ignore")
@@ -144,7 +157,18 @@ class FamilyLikelihood(Likelihood):
 
     @property
     def known_spike(self) -> Array:
-        return -self._marking(self.model.collapsing).astype(np.int8)
+        spike = np.zeros(self.parameters.space.size, np.int8)
+        # No row that is known only within an interval can have a density without limit.
+        collapsing = self.model.collapsing
+        for name, way in collapsing.items() if collapsing and self.is_exact.any() else ():
+            spike[self.parameters.slices[name]] = way
+        return spike
+
+    def has_finite_information(self, x: Array) -> Array:
+        known = self.distribution(x).has_finite_information
+        if known is None:
+            return super().has_finite_information(x)
+        return np.broadcast_to(np.all(np.atleast_2d(known), axis=1), len(x))
 
     @np.errstate(all="ignore")
     def shortcut(self, held: Mapping[str, Array] | None = None) -> Solution | None:
@@ -224,11 +248,41 @@ class FamilyLikelihood(Likelihood):
             self.model, replace(other.observed, by_row=mine.by_row, shared=mine.shared)
         )
 
-    def recorded(self) -> dict[str, Array]:
-        lower, upper = self.brackets()
-        columns = self.observed.columns
-        censored = np.broadcast_to(1.0 * np.isinf(upper) - np.isinf(lower), columns["y"].shape)
-        return {"y": columns["y"], "censored": censored}
+    @property
+    def values(self) -> Array:
+        return self.observed.columns["y"]
+
+    @property
+    def entries_by_variable(self) -> list[slice]:
+        return [slice(None)]
+
+    @property
+    def row_of_entries(self) -> Array:
+        return np.arange(self.rows.size)
+
+    @property
+    def is_exact(self) -> Array:
+        return np.equal(*self.brackets())
+
+    def with_values(self, y: Array) -> Self:
+        exact, pairs = self.is_exact, self.observed.columns.items()
+        own = [np.where(exact, y, v) if k in ("y", "lower", "upper") else v for k, v in pairs]
+        return replace(self, data=(*own, *self.data[len(own) :]))
+
+    def recorded(self) -> Array:
+        columns = {name: column[0] for name, column in self.observed.columns.items()}
+        defaults = {
+            "lower": columns["y"],
+            "upper": columns["y"],
+            "floor": -np.inf,
+            "ceiling": np.inf,
+        }
+        return np.stack(
+            np.broadcast_arrays(*(columns.get(k, v) for k, v in defaults.items())), axis=1
+        )
+
+    def covariates(self) -> Iterator[Array]:
+        return (column[0] for column in self.observed.by_row.values())
 
     @property
     def rows_are_alike(self) -> bool:

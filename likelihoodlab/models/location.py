@@ -29,6 +29,7 @@ class Normal(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     has_one_maximum = True
+    narrowing = "sigma", -1
 
     def dist(self) -> Any:
         return pm.Normal.dist(self.mu, self.sigma)
@@ -87,6 +88,7 @@ class Laplace(Family):
     b: Any = parameter(POSITIVE)
     has_one_maximum = True
     corner = "mu"
+    narrowing = "b", -1
 
     def dist(self) -> Any:
         return pm.Laplace.dist(self.mu, self.b)
@@ -129,6 +131,7 @@ class Logistic(Family):
     mu: Any = parameter()
     s: Any = parameter(POSITIVE)
     has_one_maximum = True
+    narrowing = "s", -1
 
     def dist(self) -> Any:
         return pm.Logistic.dist(self.mu, self.s)
@@ -158,6 +161,7 @@ class Cauchy(Family):
 
     alpha: Any = parameter()
     beta: Any = parameter(POSITIVE)
+    narrowing = "beta", -1
 
     def dist(self) -> Any:
         return pm.Cauchy.dist(self.alpha, self.beta)
@@ -200,6 +204,7 @@ class StudentT(Family):
     nu: Any = parameter(POSITIVE)
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
+    narrowing = "sigma", -1
 
     def dist(self) -> Any:
         return pm.StudentT.dist(self.nu, mu=self.mu, sigma=self.sigma)

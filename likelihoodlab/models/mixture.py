@@ -14,9 +14,9 @@ from scipy import special
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.ranges import Range
-from likelihoodlab.models.roots import invert
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.roots import invert
 
 
 class Mixture(Family):
@@ -208,12 +208,12 @@ class Mixture(Family):
         return np.sum([(j - i) * (place(placed[i]) > place(placed[j])) for i, j in pairs], axis=0)
 
     @property
-    def collapsing(self) -> list[str]:
-        if self.support.whole:
-            return []
-        return [
-            f"{name}_{i}"
-            for i, part in enumerate(self.components)
-            for name in part.free
-            if name in ("sigma", "b", "s") and "mu" in part.free
-        ]
+    def collapsing(self) -> dict[str, int]:
+        # A component can shrink onto an observation only if it is free to move there too.
+        return self._numbered(
+            lambda part: dict([part.narrowing] if part.narrowing and not part.given else [])
+        )
+
+    @property
+    def has_finite_information(self) -> Any:
+        return None

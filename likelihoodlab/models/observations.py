@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.running import check_expansion
 from likelihoodlab.solvers.problem import Array
 
 
@@ -14,7 +16,7 @@ class Intervals(NamedTuple):
 
     Equal bounds are an exact value, `upper=inf` is right censoring and `lower=-inf` is left
     censoring. Use it in place of `scipy.stats.CensoredData`, which sorts rows by their kind, when
-    rows have their own counts, truncation or cluster.
+    rows have their own counts, truncation or cluster. NaN at one end only is refused.
 
     Examples
     --------
@@ -45,6 +47,7 @@ class Observations:
     # The rows before any padding, and whether they still have the user's order.
     length: int
     in_order: bool = True
+    labels: pd.Index | None = None
 
     @property
     def sample(self) -> Sample:
@@ -74,6 +77,7 @@ class Observations:
 
     def expanded(self) -> Self:
         """The first series, with a row for each observation."""
+        check_expansion(self.weights[0].sum())
         index = np.repeat(np.arange(self.weights.shape[1]), self.weights[0].astype(int))
         return replace(self.rows(index, np.ones((1, len(index)))), length=len(index))
 

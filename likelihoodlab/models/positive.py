@@ -10,8 +10,8 @@ from scipy import special, stats
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.location import Normal
 from likelihoodlab.models.ranges import NON_NEGATIVE, POSITIVE
-from likelihoodlab.models.roots import invert
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.roots import invert
 from likelihoodlab.solvers.solution import Fate
 
 
@@ -62,6 +62,7 @@ class Gamma(Family):
     beta: Any = parameter(POSITIVE)
     support = POSITIVE
     has_one_maximum = True
+    narrowing = "alpha", 1
 
     def dist(self) -> Any:
         return pm.Gamma.dist(self.alpha, self.beta)
@@ -115,6 +116,7 @@ class Weibull(Family):
     beta: Any = parameter(POSITIVE)
     support = POSITIVE
     has_one_maximum = True
+    narrowing = "alpha", 1
 
     def dist(self) -> Any:
         return pm.Weibull.dist(self.alpha, self.beta)
@@ -149,6 +151,7 @@ class LogNormal(Family):
     sigma: Any = parameter(POSITIVE)
     support = POSITIVE
     has_one_maximum = True
+    narrowing = "sigma", -1
 
     @property
     def _of_logs(self) -> Normal:

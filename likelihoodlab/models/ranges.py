@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
+import xarray as xr
 
 from likelihoodlab.errors import DataError, ModelError
-from likelihoodlab.inputs import as_numbers
+from likelihoodlab.inputs import as_column, as_numbers
 from likelihoodlab.solvers.problem import Array
 
 # Beyond every integer that the support is probed at, so it reads as no limit.
@@ -41,7 +43,8 @@ class Range:
             inside = (values >= self.lower) & (values <= self.upper) & np.isfinite(values)
         return inside & (values == np.round(values)) if self.whole else inside
 
-    def check(self, name: str, value: Any) -> Array:
+    def check(self, name: str, value: Any) -> Any:
+        """A copy in double precision, which keeps any labels of its rows."""
         try:
             values = as_numbers(value, name)
         except DataError as error:
@@ -55,7 +58,11 @@ class Range:
             raise ModelError(
                 f"`{name}` must be {self.simplex} weights that sum to 1, not {value!r}."
             )
-        return values
+        if isinstance(value, xr.DataArray) and value.ndim and not self.simplex:
+            return value.copy(data=values)
+        if isinstance(value, pd.Series | pd.DataFrame) and not self.simplex:
+            return pd.Series(as_column(values, name), value.index)
+        return values[()]
 
     def flat_prior(self, name: str, start: Any = None) -> Any:
         if self.simplex:

@@ -4,11 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.stats import CensoredData
 
+from likelihoodlab.alignment import common_labels, in_order, like
 from likelihoodlab.errors import DataError, ModelError
-from likelihoodlab.inputs import as_column, as_numbers, check_missing, refuse, split_series
+from likelihoodlab.inputs import (
+    as_column,
+    as_numbers,
+    check_missing,
+    refuse,
+    split_series,
+    with_rows_last,
+)
 from likelihoodlab.models.observations import (
     Intervals,
     Observations,
@@ -29,13 +38,14 @@ def read_observations(
     dim: str | None = None,
 ) -> Observations:
     """Check the data against the model. Among many series, an unusable one gets no weight."""
-    lower, upper, in_order = _read_bounds(data, dim)
+    model, data, counts, truncation, labels = aligned(model, data, counts, truncation, dim)
+    lower, upper, keeps_order = _read_bounds(data, dim)
     if not lower.size:
         raise DataError("`data` is empty. Check the selection that produced it.")
 
     def by_row(value: Any, argument: str) -> Array:
-        column = _line_up(value, argument, data, dim, lower.shape[1])
-        if np.ndim(value) and not in_order:
+        column = _as_rows(value, argument, dim, lower.shape[1])
+        if np.ndim(value) and not keeps_order:
             raise DataError(
                 f"`{argument}` has a value for each row, but `CensoredData` has sorted the rows "
                 "by kind. Give the data as `ll.Intervals(lower, upper)`, which keeps their order."
@@ -52,11 +62,11 @@ def read_observations(
     shared = {name: np.asarray(value)[None] for name, value in given if name not in varying}
     columns = {"lower": lower, "upper": upper}
     if truncation is not None:
-        if not isinstance(truncation, tuple | list) or len(truncation) != 2:
-            raise ModelError("`truncation` must be a pair (lower, upper), with None for no bound.")
         for name, bound, side in zip(("floor", "ceiling"), truncation, (-1, 1), strict=True):
             columns[name] = by_row(side * np.inf if bound is None else bound, "truncation")
-    read = Observations(columns, varying, shared, weights, lower.shape[1], in_order)
+            unknown = np.isnan(columns[name]) & (weights > 0)
+            refuse(unknown, np.nan, "truncation", "missing", "Write no bound as -inf or inf.")
+    read = Observations(columns, varying, shared, weights, lower.shape[1], keeps_order, labels)
 
     for bad, cause, remedy in _faults(model, read):
         if dim is None:
@@ -74,6 +84,35 @@ def read_observations(
         )
     weights = weights * (weights.sum(axis=1, keepdims=True) >= needed)
     return _tidied(model, replace(read, weights=weights))
+
+
+def aligned(
+    model: Any, data: Any, counts: Any, truncation: Any, dim: str | None
+) -> tuple[Any, Any, Any, Any, pd.Index | None]:
+    """The first four arguments with all their rows in one order, and the labels of those rows."""
+    if truncation is not None and not (
+        isinstance(truncation, tuple | list) and len(truncation) == 2
+    ):
+        raise ModelError("`truncation` must be a pair (lower, upper), with None for no bound.")
+    ends = list(data) if isinstance(data, Intervals) else [data]
+    others = {"upper": ends[-1], "counts": counts, **model.given}
+    others |= {f"truncation[{i}]": bound for i, bound in enumerate(truncation or ())}
+    labels = common_labels(ends[0], others, dim)
+    if dim is not None:
+        with_rows_last(ends[0], dim)
+
+    def align(value: Any, argument: str) -> Any:
+        if dim is None:
+            return in_order(value, labels, argument)
+        return like(value, ends[0], dim, argument)
+
+    return (
+        model.at(**{name: align(value, name) for name, value in model.given.items()}),
+        Intervals(ends[0], align(ends[1], "upper")) if isinstance(data, Intervals) else data,
+        align(counts, "counts"),
+        truncation and tuple(align(bound, "truncation") for bound in truncation),
+        labels,
+    )
 
 
 def _read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
@@ -94,17 +133,21 @@ def _read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
             f"`Intervals` has {bounds[0].size} lower and {bounds[-1].size} upper bounds. "
             "Give both for every row."
         )
-    return bounds[0], bounds[-1], True
+    lower, upper = bounds[0], bounds[-1]
+    refuse(
+        (np.isnan(lower) & np.isfinite(upper)) | (np.isfinite(lower) & np.isnan(upper)),
+        np.fmax(lower, upper),
+        "data",
+        "intervals with NaN at one end only",
+        "Write an open end as `lower=-np.inf` or `upper=np.inf`, where R has NA. For a row that is "
+        "missing, make both ends NaN.",
+    )
+    return lower, upper, True
 
 
-def _line_up(value: Any, argument: str, data: Any, dim: str | None, length: int) -> Array:
-    data = data.lower if isinstance(data, Intervals) else data
+def _as_rows(value: Any, argument: str, dim: str | None, length: int) -> Array:
     if dim is not None and isinstance(value, xr.DataArray):
-        try:
-            value = xr.align(value, data, join="exact")[0].broadcast_like(data)
-            return split_series(value.transpose(*data.dims), dim)[0]
-        except ValueError:
-            raise DataError(f"`{argument}` must have the dims and coords of `data`.") from None
+        return split_series(value, dim)[0]
     column = as_column(value, argument) if np.ndim(value) else as_numbers(value, argument)
     if column.ndim and len(column) != length:
         raise DataError(

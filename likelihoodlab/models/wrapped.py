@@ -15,8 +15,8 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import Interpreter, snapshot
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.ranges import Range
-from likelihoodlab.models.roots import invert
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.solvers.roots import invert
 
 _GRAPHS = {"logpdf": "graph_logp", "logcdf": "graph_logcdf", "logsf": "graph_logsf"}
 
@@ -59,7 +59,7 @@ def _instance(
 ) -> Family:
     ranges = dict(allowed)
     check_names("parameters", given, ranges)
-    values = {name: ranges[name].check(name, value)[()] for name, value in given.items()}
+    values = {name: ranges[name].check(name, value) for name, value in given.items()}
     return Wrapped(distribution, allowed, whole, values)
 
 
@@ -96,6 +96,10 @@ class Wrapped(Family):
 
     @property
     def tail_index(self) -> Any:
+        return None
+
+    @property
+    def has_finite_information(self) -> Any:
         return None
 
     def at(self, **values: Any) -> Self:

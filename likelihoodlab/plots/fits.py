@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from likelihoodlab.arguments import Seed, check_count, check_probability, resolve_seed
+from likelihoodlab.arguments import Seed, check_probability, resolve_seed
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
+from likelihoodlab.running import check_draws
 from likelihoodlab.uncertainty.fitted import Fitted
 from likelihoodlab.uncertainty.residuals import normal_residuals
 
@@ -32,7 +33,7 @@ def plot_fit(
     require(fit, Fit, "`plot_fit`")
     fit.layout.require_one_series("`plot_fit`")
     check_probability("ci_prob", ci_prob)
-    check_count("draws", draws, 19)
+    check_draws(draws, 19)
     if not fit.solution.stands[0]:
         axes = style.panels(ax, 1)
         style.say(axes[0], fit.message)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import xarray as xr
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.report.comparison import Record, comparison_of, point_of, records_of
 from likelihoodlab.studies.study import Study
@@ -64,7 +66,7 @@ def to_datatree(
         "inference_library_version": version("likelihoodlab"),
         "created_at": datetime.now(UTC).isoformat(),
     }
-    saveable = {name: renamed(_unstacked(dataset), ESCAPES) for name, dataset in _numbered(bundles)}
+    saveable = {name: renamed(_saveable(dataset), ESCAPES) for name, dataset in _numbered(bundles)}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **saveable})
 
 
@@ -175,10 +177,24 @@ def _extra_groups(result: Any) -> _Bundle:
     )
 
 
-def _unstacked(dataset: xr.Dataset) -> xr.Dataset:
-    """The levels of a MultiIndex as plain coords, which netCDF can hold."""
+def _saveable(dataset: xr.Dataset) -> xr.Dataset:
+    """With coords that netCDF can hold: numbers, text and plain times, with such attributes."""
     stacked = [dim for dim in dataset.dims if dataset.get_index(dim).nlevels > 1]
-    return dataset.reset_index(stacked)
+    dataset = dataset.reset_index(stacked)
+    coords = {
+        name: (
+            coord.dims,
+            plain_labels(np.asarray(coord.data).ravel()).reshape(coord.shape),
+            {key: _saveable_attribute(value) for key, value in coord.attrs.items()},
+        )
+        for name, coord in dataset.coords.items()
+    }
+    return dataset.drop_vars(coords).assign_coords(coords)
+
+
+def _saveable_attribute(value: Any) -> Any:
+    is_plain = isinstance(value, str | Real | np.ndarray) and np.asarray(value).dtype.kind in "iufU"
+    return value if is_plain else str(value)
 
 
 def renamed(dataset: xr.Dataset, changes: Iterable[tuple[str, str]]) -> xr.Dataset:

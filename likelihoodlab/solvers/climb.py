@@ -1,6 +1,6 @@
 """From a starting point to the nearest maximum, by whichever method the terrain calls for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class _Invitation:
     kernels: Kernels
     walls: Walls
     is_bounded: bool = True
+    responses: list[int] = field(default_factory=list)
 
 
 def enter_support(problem: Problem, x: Array) -> Array:

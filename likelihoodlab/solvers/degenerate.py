@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab.solvers.climb import climb
-from likelihoodlab.solvers.curvature import Whitening, diagonal_of, finite
+from likelihoodlab.solvers.curvature import Whitening, diagonal_of, finite, whiten
 from likelihoodlab.solvers.newton import Ascent
 from likelihoodlab.solvers.penalties import Pull
 from likelihoodlab.solvers.problem import Array, Problem
@@ -63,11 +63,40 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     local = problem.local(firm.x, problem.axes(len(first)))
     unit = finite(np.sqrt(np.abs(diagonal_of(local.hessian)) + diagonal_of(local.outer)))
     runs = (second * np.sign(first) > 0.3 * np.abs(first)) & (np.abs(second) * unit > 1e-2)
+    # A coordinate with a finite limit also moves back, but its error does not grow on the way.
+    errors = [
+        np.linalg.norm(whiten(problem, one.x).root, axis=2) for one in (firm, gentle, released)
+    ]
+    runs &= np.fmax(errors[1], errors[2]) > 2 * errors[0]
     # Along a flat direction, rounding alone can carry a point away. But what a pull costs an
     # attained maximum goes with the square of its strength, and a supremum with the strength.
     firm_cost, gentle_cost = (released.value - problem.values(one.x)[0] for one in (firm, gentle))
     chased = gentle_cost > (weak / strong)[:, 0] ** 1.7 * firm_cost + 2 * released.noise
-    return np.sign(second) * runs * chased[:, None], released
+    runs &= chased[:, None]
+    runs &= ~_falls_further_out(problem, released, released.x - firm.x, runs)
+    return np.sign(second) * runs, released
+
+
+def _falls_further_out(problem: Problem, ascent: Ascent, moved: Array, runs: Array) -> Array:
+    """Which coordinates creep towards a finite limit, beside others that do run away.
+
+    Those that have `moved` little are held well beyond where they are, and the rest refitted.
+    """
+    step = np.sign(moved) * problem.space.magnitude(ascent.x)
+    owner, coordinate = np.nonzero(runs & (np.abs(moved) < 0.2 * np.abs(step)))
+    falls = np.zeros(runs.shape, bool)
+    if owner.size:
+        held = np.eye(problem.space.size, dtype=bool)[coordinate]
+        # Along with it the others stay, or go on as they were going, or scale with it.
+        along = moved[owner] * (step / moved)[owner, coordinate, None]
+        scaled = ascent.x[owner] * np.abs(step / ascent.x)[owner, coordinate, None]
+        moves = np.where(held[:, None], step[owner, None], np.stack([0 * along, along, scaled], 1))
+        starts = problem.space.confine(ascent.x[owner, None] + finite(moves))
+        part = problem.take(owner).holding(held)
+        best = np.argmax(np.subtract(*part.values_around(starts)), axis=1)
+        refit = climb(part, starts[np.arange(len(owner)), best], iterations=60)
+        falls[owner, coordinate] = refit.value + refit.noise < ascent.credible[owner] - 0.1
+    return falls
 
 
 def is_one_sided(problem: Problem, ascent: Ascent, whitening: Whitening) -> Array:

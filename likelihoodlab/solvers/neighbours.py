@@ -1,5 +1,6 @@
 """Refit problems that are like one whose solution is known: reweighted, or with new data."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +27,8 @@ class Origin:
         """Solve `count` problems that have data or weights of their own."""
         x = np.tile(self.x, (count, 1))
         reweighted = all(a is b for a, b in zip(problem.data, self.problem.data, strict=True))
+        if reweighted:
+            problem = replace(problem, original_weights=self.problem.weights)
         if self.root is None:
             solution = Solution.at(x, np.full(count, -np.inf), Fate.UNKNOWN)
         elif reweighted:
@@ -101,4 +104,5 @@ class Origin:
             ascent = newton(problem.take(close), x[close], iterations=40, tolerance=1e-6)
             ahead = (ascent.credible > solution.value[close] + 1e-6) | ~solution.stands[close]
             if (which := close[ahead]).size:
-                keep_better(solution, which, solve_mixed(problem.take(which), ascent.x[ahead]))
+                other = solve_mixed(problem.take(which), ascent.x[ahead])
+                keep_better(problem, solution, which, other)

@@ -105,6 +105,10 @@ class Density(Protocol):
     def is_bounded(self) -> bool:
         """Whether the likelihood is known to be bounded, as one of counts is."""
 
+    @property
+    def responses(self) -> list[int]:
+        """The positions in the data of the continuous observations."""
+
 
 class Penalty(Protocol):
     """A smooth term that is added to the log-likelihood."""
@@ -124,10 +128,17 @@ class Problem:
     # Coordinates that keep their starting values.
     held: Array
     penalties: tuple[Penalty, ...] = ()
+    # Whether the likelihood is known to grow without limit, so that a maximum can be spurious.
+    is_unbounded: bool = False
+    # If the weights are a resample, how often each row was observed in the original data.
+    original_weights: Array | None = None
 
     @classmethod
-    def of(cls, density: Density, weights: Array, data: Data) -> "Problem":
-        return cls(density, weights, data, np.zeros((1, density.space.size), bool))
+    def of(
+        cls, density: Density, weights: Array, data: Data, is_unbounded: bool = False
+    ) -> "Problem":
+        held = np.zeros((1, density.space.size), bool)
+        return cls(density, weights, data, held, is_unbounded=is_unbounded)
 
     @property
     def space(self) -> Space:
@@ -148,6 +159,8 @@ class Problem:
             tuple(pick(array, which) for array in self.data),
             self.held if len(self.held) == 1 else self.held[which],
             tuple(penalty.take(which) for penalty in self.penalties),
+            self.is_unbounded,
+            self.original_weights,
         )
 
     def holding(self, held: Array) -> "Problem":

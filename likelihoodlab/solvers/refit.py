@@ -12,6 +12,7 @@ from likelihoodlab.solvers.penalties import Pull
 from likelihoodlab.solvers.problem import Array, Problem, assign, subset
 from likelihoodlab.solvers.quasi_newton import bfgs
 from likelihoodlab.solvers.solution import Fate, Solution
+from likelihoodlab.solvers.spurious import best_genuine, has_narrowed
 from likelihoodlab.solvers.starts import scatter
 
 # A quick refit is trusted only while its variances stay within this multiple of the original's.
@@ -79,16 +80,19 @@ def summit(problem: Problem, x: Array, root: Array | None = None) -> tuple[Array
     return x, value, noise
 
 
-def solve_from(problem: Problem, starts: Array) -> Solution:
+def solve_from(problem: Problem, starts: Array, seed: int = 0) -> Solution:
     """The best maximum from starts over (problem, start, coordinate), retrying any that fail."""
     count, each, size = starts.shape
     spread = problem.take(np.repeat(np.arange(count), each))
     starts = enter_support(spread, starts.reshape(-1, size)).reshape(starts.shape)
     solution = _best_of(problem, starts)
-    if (failed := np.flatnonzero(~solution.stands)).size:
+    doubtful = ~solution.stands
+    if problem.is_unbounded:
+        doubtful |= has_narrowed(problem, starts[:, 0], solution.anchor)
+    if (failed := np.flatnonzero(doubtful)).size:
         part = problem.take(failed)
-        again = _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [0]))
-        keep_better(solution, failed, again)
+        again = _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [seed]))
+        keep_better(problem, solution, failed, again)
     return solution
 
 
@@ -104,17 +108,24 @@ def _best_of(problem: Problem, starts: Array) -> Solution:
     heights = np.where(sound, ascent.credible, -np.inf).reshape(count, each)
     points = ascent.x.reshape(starts.shape)
     index = np.arange(count)
-    best = np.argmax(heights >= heights.max(axis=1, keepdims=True) - 1e-6, axis=1)
-    solution = solve_mixed(problem, points[index, best])
+    is_maximum = (ascent.converged & sound).reshape(count, each)
+    solution = solve_mixed(
+        problem, points[index, best_genuine(problem, points, heights, is_maximum)]
+    )
     # A leader that had not finished may yet collapse. Then the best that did finish stands.
-    finished = np.where(ascent.converged.reshape(count, each), heights, -np.inf)
+    finished = np.where(is_maximum, heights, -np.inf)
     if (which := np.flatnonzero(~solution.stands & np.isfinite(finished).any(axis=1))).size:
-        second = points[which, np.argmax(finished[which], axis=1)]
-        keep_better(solution, which, solve_mixed(problem.take(which), second))
+        part = problem.take(which)
+        second = best_genuine(part, points[which], finished[which], is_maximum[which])
+        keep_better(problem, solution, which, solve_mixed(part, points[which, second]))
     return solution
 
 
-def keep_better(solution: Solution, which: Array, other: Solution) -> None:
+def keep_better(problem: Problem, solution: Solution, which: Array, other: Solution) -> None:
+    """Replace the solutions at `which` by the others, where those are higher and not spurious."""
     old = subset(solution, which)
-    better = other.stands & (~old.stands | (other.value > old.value))
+    points = np.stack([old.anchor, other.anchor], axis=1)
+    stands = np.stack([old.stands, other.stands], axis=1)
+    heights = np.where(stands, np.stack([old.value, other.value], axis=1), -np.inf)
+    better = best_genuine(problem.take(which), points, heights, stands) == 1
     assign(solution, which[better], subset(other, better))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.newton import newton
 from likelihoodlab.solvers.problem import Array, Problem
 from likelihoodlab.solvers.reach import both_ways, reach
@@ -90,6 +91,31 @@ def is_eclipsed(problem: Problem, points: Array, spike: Array) -> Array:
     return np.any(
         [np.all(top > rows + PILE_UP, axis=1) for top in problem.rows(around)[:, used]], 0
     )
+
+
+@np.errstate(all="ignore")
+def edge_exponent(problem: Problem, x: Array) -> Array:
+    """The power with which the density vanishes at an edge of the support that a parameter moves.
+
+    The information is infinite if it is 1 or less (Smith 1985, Biometrika 72, 67). With no such
+    edge, the power is infinite. The first problem shows which coordinate moves the edge.
+    """
+    first, exponent = problem.take(np.zeros(1, int)), np.full(len(x), np.inf)
+    if np.isnan(gaps := _walls_in_line(first, x[0]) - np.tile(x[0], 2)).all():
+        return exponent
+    # The nearest edge is the one that the other parameters have had to change least for.
+    curvature = np.tile(whiten(first, x[:1], outer=1.0).diagonal[0], 2)
+    nearest = np.nanargmin(np.abs(gaps) * np.sqrt(curvature))
+    line = gaps[nearest] * (np.arange(x.shape[1]) == nearest % x.shape[1])
+    lines = np.tile(line, (len(x), 1, 1))
+    distance = reach(problem, x, lines, np.full(len(x), -np.inf), rounds=64).distance
+    far, near = (problem.rows(x + (1 - gap) * distance * line) for gap in (1e-4, 1e-6))
+    used = (np.asarray(problem.weights) > 0) & np.isfinite(far - near)
+    change = np.take_along_axis(
+        far - near, np.argmax(np.where(used, np.abs(far - near), 0), 1)[:, None], 1
+    )[:, 0]
+    # A density that jumps at its edge has no row that changes, and does no harm so far from it.
+    return np.where(np.abs(change) > 1e-2, change / np.log(100), exponent)
 
 
 def _walls_in_line(problem: Problem, x: Array) -> Array:

@@ -1,12 +1,15 @@
 """Starting points, found from the likelihood and the data alone."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from scipy.stats import norm, qmc
 
 from likelihoodlab.solvers.curvature import whiten
+from likelihoodlab.solvers.newton import newton
 from likelihoodlab.solvers.problem import Array, Problem
+from likelihoodlab.streams import stream
 
 # Rows times coordinates up to which lines are searched in full detail.
 _FULL_DETAIL = 1500
@@ -45,7 +48,8 @@ def sweep(problem: Problem, x: Array, hints: Array, *, passes: int = 2) -> Array
     for j in np.tile(order, passes):
         points = np.concatenate([x[None], _candidates(problem, x, j, hints, detail=16)])
         value, noise = problem.values(points)
-        credible = value - noise
+        # Far out, cancellation can give any value, and a bound on its error that is no bound.
+        credible = np.where(noise < 0.1 + 1e-6 * np.abs(value), value - noise, -np.inf)
         # Of the values that are nearly as good as the best, the nearest is off any plateau.
         good = credible >= credible.max() - 0.5
         x = points[np.argmin(np.where(good, np.abs(points[:, j] - x[j]), np.inf))]
@@ -68,12 +72,32 @@ def peaks(problem: Problem, x: Array, hints: Array, count: int) -> Array:
     return np.reshape([point for *_, point in found[:count]], (-1, len(x)))
 
 
+def exchanges(problem: Problem, x: Array, height: float, count: int) -> Array:
+    """Points as high as `x` at which two like coordinates have swapped, and the rest are refitted.
+
+    Two rates of a compartment model can swap in this way, and scattered starts often miss that.
+    """
+    space = problem.space
+    pairs = [
+        (i, j)
+        for i, j in combinations(np.flatnonzero(problem.free(1)[0]), 2)
+        if (space.lower[i], space.upper[i]) == (space.lower[j], space.upper[j])
+    ]
+    if not 0 < len(pairs) <= count:
+        return x[None][:0]
+    swapped, held = np.tile(x, (len(pairs), 1)), np.zeros((len(pairs), space.size), bool)
+    for k, (i, j) in enumerate(pairs):
+        swapped[k, [i, j]], held[k, [i, j]] = x[[j, i]], True
+    refits = newton(problem.holding(held), swapped, iterations=25, tolerance=1e-8)
+    return refits.x[refits.credible > height - 0.5]
+
+
 def scatter(problem: Problem, x: Array, count: int, seed: Sequence[int]) -> Array:
     """Points around each of `x`, as far off as a single row would allow, over (problem, point)."""
     space = problem.space
     n_obs = np.asarray(problem.weights).sum(axis=1)[:, None, None]
     whitening = whiten(problem, x, outer=1.0)
-    sequence = qmc.Halton(space.size, rng=np.random.default_rng(seed)).random(count)
+    sequence = qmc.Halton(space.size, rng=stream("starts", seed)).random(count)
     draws = norm.ppf(sequence) * np.resize([1.0, 0.4, 1.0, 2.5], count)[:, None]
     alone = np.where(whitening.diagonal > 0, whitening.diagonal**-0.5, space.magnitude(x))
     # Half follow the correlations, and half ignore them so as to leave a ridge.

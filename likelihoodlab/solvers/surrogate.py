@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from likelihoodlab.solvers.problem import Array, Problem
+from likelihoodlab.streams import stream
 
 _HIGHEST_DEGREE = 7
 _MOST_TERMS = 290
@@ -60,7 +61,7 @@ def _basis(size: int, degree: int) -> _Basis:
 def _design(size: int, degree: int) -> tuple[Array, Array, Array]:
     """Points that are spread like replicates, their monomials, and the least-squares inverse."""
     basis = _basis(size, degree)
-    half = np.random.default_rng(0).normal(size=(basis.ends[-1] + 8, size)) * (1 + 0.5 / size)
+    half = stream("surrogate design").normal(size=(basis.ends[-1] + 8, size)) * (1 + 0.5 / size)
     points = np.concatenate([half, -half])
     design = basis.at(points.T, degree).T
     unit = design / (norms := np.linalg.norm(design, axis=0))
@@ -94,7 +95,7 @@ class Surrogate(NamedTuple):
             change = np.where(used, rows[1:] - rows[0], 0.0)
             if np.isfinite(change).all():
                 coefficients = to_coefficients @ change
-                typical = np.random.default_rng(0).poisson(problem.weights, (8, problem.n_rows)).T
+                typical = stream("surrogate error").poisson(problem.weights, (8, problem.n_rows)).T
                 error = 2 * np.std(change @ typical - design @ (coefficients @ typical))
                 return cls(
                     x,

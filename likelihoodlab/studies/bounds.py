@@ -13,6 +13,7 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.streams import stream
 from likelihoodlab.studies.designs import designs_of
 from likelihoodlab.uncertainty.delta import gradients
 from likelihoodlab.uncertainty.information import covariance_factor
@@ -46,7 +47,7 @@ def cramer_rao(
     truth = design.at_truth.adding(functions)
     if reason := why_not_regular(truth):
         raise ModelError(
-            f"The Cramér-Rao bound does not hold, because {reason}. Use `monte_carlo`."
+            f"The Cramer-Rao bound does not hold, because {reason}. Use `monte_carlo`."
         )
     return truth.layout.dataset(variance_bounds(truth), method="cramer_rao", n=design.n)
 
@@ -66,7 +67,7 @@ def why_not_regular(truth: Fit) -> str | None:
         return "the true value is on a boundary or is not identified"
     root = covariance_factor(truth, "expected")[0]
     if (rule := likelihood.quadrature(x[0])) is None:
-        scores = _scores(likelihood.simulate(x[0], np.random.default_rng(0), 400), x, root)
+        scores = _scores(likelihood.simulate(x[0], stream("regularity"), 400), x, root)
         mean = scores.mean(axis=0)
         variance = scores.var(axis=0)
         allowed = 0.3

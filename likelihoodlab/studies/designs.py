@@ -21,6 +21,7 @@ from likelihoodlab.models.likelihood import FamilyLikelihood, likelihood_of
 from likelihoodlab.models.reading import read_observations
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Solution
+from likelihoodlab.streams import stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,9 @@ class Design:
         assert self.distribution is not None
         by_row = any(np.ndim(v) and not model.ranges[k].simplex for k, v in model.given.items())
         rows = self.n if by_row else 32
-        observed = read_observations(model, self.distribution.simulate(rows, random_seed=0))
+        observed = read_observations(
+            model, self.distribution.simulate(rows, random_seed=stream("design"))
+        )
         counts = np.diff(np.linspace(0, self.n, rows + 1).round())
         likelihood = likelihood_of(model, replace(observed, weights=counts[None]))
         x = likelihood.parameters.coordinates(self.distribution.given)[None]

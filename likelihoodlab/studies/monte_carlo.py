@@ -11,8 +11,9 @@ from likelihoodlab.arguments import Seed, check_choice, check_count, check_names
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.family import Family
-from likelihoodlab.running import SentOnce, check_executor, check_memory, run_all
+from likelihoodlab.running import SentOnce, check_draws, check_executor, check_memory, run_all
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.streams import stream
 from likelihoodlab.studies.designs import Design, designs_of
 from likelihoodlab.studies.entrants import Entrant, entrants_of
 from likelihoodlab.studies.judging import entries_of, judged
@@ -78,7 +79,7 @@ def monte_carlo(
     0.2
     """
     check_count("draws", draws, 2)
-    check_count("interval_draws", interval_draws, 19)
+    check_draws(interval_draws, 19, "interval_draws")
     seed = resolve_seed(random_seed)
     executor = check_executor(executor)
     methods = [intervals] if isinstance(intervals, str) else list(intervals)
@@ -152,7 +153,7 @@ _DIMS = (("n", "draw", "estimator"),) * 2 + (("n", "draw", "estimator", "interva
 
 
 def _draw(design: Design, seed: Any, count: int) -> Any:
-    rng = np.random.default_rng(seed)
+    rng = stream("study", seed)
     if design.distribution is not None:
         drawn = design.distribution.evaluate("rvs", size=(count, design.n), random_state=rng)
         return design.distribution.inside_support(drawn * 1.0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from likelihoodlab.models.family import Family
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.streams import stream
 
 _MOST_OUTLIERS = 12
 _SIZES = np.array([1e5, 1e7])
@@ -26,7 +27,7 @@ def tail_indices(
     """
     if truth.tail_index is None or np.isfinite(truth.support.upper):
         return np.full(size, np.inf), np.zeros(size, bool)
-    sample = truth.simulate(n, random_seed=0) * 1.0
+    sample = truth.simulate(n, random_seed=stream("outliers")) * 1.0
     unit = np.abs(sample).max() or 1.0
     plain, shifted, doubled = estimates(np.array([sample, sample + unit, 2 * sample]))
     tolerance = 1e-6 * np.abs(plain)

@@ -67,7 +67,7 @@ class Study:
         notes = [
             f"{self.samples.sizes['draw']} simulated samples of each size. Relative efficiency is "
             "the other estimator's MSE over this one's, so above 1 is better. Efficiency is the "
-            "Cramér-Rao bound over the variance."
+            "Cramer-Rao bound over the variance."
         ]
         names = self.statistics["estimator"].values
         if (wild := np.isinf(self.statistics["variance"].values).any(axis=1)).any():

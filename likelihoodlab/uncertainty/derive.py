@@ -1,21 +1,22 @@
 """`derive`: add functions of the parameters to a result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.functions import frozen
 from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.uncertainty.standard_errors import Result
 
 
-@for_each_chunk
 def derive(result: Result, /, **functions: Callable[..., Any]) -> Any:
     """The same result with more quantities, which get every error and interval that it has.
 
     Each function's arguments are named after quantities of the result. It is ordinary Python or
     NumPy, written for one value of each. For the fit of a model object it may also take
-    `distribution`, the model at those values. A bootstrap needs no new resampling.
+    `distribution`, the model at those values. A bootstrap needs no new resampling. Other variables
+    that a function reads, such as a loop's, keep the values that they have at this call.
 
     Examples
     --------
@@ -27,7 +28,12 @@ def derive(result: Result, /, **functions: Callable[..., Any]) -> Any:
     >>> round(float(fit.estimate["mean"]), 6), round(float(fit.estimate["b10"]), 4)
     (2.0, 0.2107)
     """
-    require(result, Result, "`derive`")
     if not functions:
         raise ModelError("`derive` needs a named function, such as `mean=lambda lam: 1 / lam`.")
+    return _adding(result, {name: frozen(function) for name, function in functions.items()})
+
+
+@for_each_chunk
+def _adding(result: Result, functions: Mapping[str, Callable[..., Any]]) -> Any:
+    require(result, Result, "`derive`")
     return result.adding(functions)

@@ -13,6 +13,8 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import coordinates_of
+from likelihoodlab.likelihood.jax_runtime import double_precision
+from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.curvature import whiten
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
@@ -108,9 +110,9 @@ def _to_users_scale(fit: Fit, x: Array) -> tuple[list[str], Array, Array]:
     def entries(x: Any) -> Any:
         return jnp.concatenate([value.ravel().astype(float) for value in parameters.traced(x)])
 
-    slopes, bend = map(
-        np.asarray, jax.jit(lambda x: (jax.jacfwd(entries)(x), jax.hessian(entries)(x)))(x)
-    )
+    with double_precision():
+        derivatives = jax.jit(lambda x: (jax.jacfwd(entries)(x), jax.hessian(entries)(x)))(x)
+    slopes, bend = map(np.asarray, derivatives)
     kept: list[int] = []
     units = slopes / np.fmax(np.abs(slopes).max(axis=0), 1e-300)
     for k in range(len(slopes)):
@@ -128,7 +130,7 @@ def by_row(fit: Fit, values: Array) -> xr.Dataset:
     likelihood, arrays, dims = fit.likelihood, {}, {}
     values = np.where(likelihood.weights > 0, values, np.nan)
     for group in likelihood.rows.groups:
-        name = "+".join(group.names) if likelihood.n_given == likelihood.rows.size else "y"
+        name = "+".join(group.names) if type(likelihood) is Likelihood else "y"
         full = np.full((len(values), group.length), np.nan)
         full[:, group.positions] = values[:, group.rows]
         arrays[name] = full[:, : likelihood.n_given + group.length - len(group.rows)]

@@ -11,9 +11,11 @@ from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.likelihood import FamilyLikelihood
 from likelihoodlab.models.mixture import Mixture
-from likelihoodlab.models.roots import invert
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.solvers.roots import invert
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.simulation import refitted
+from likelihoodlab.uncertainty.hypotheses.smooth import rows_are_alike
 from likelihoodlab.uncertainty.residuals import uniform_residuals
 
 _MOST_POINTS = 400
@@ -29,7 +31,7 @@ class Fitted:
         self._used = used
         self.counts = fit.likelihood.entry_weights[0, used]
         self.lower, self.upper = (end[0, used] for end in fit.likelihood.brackets())
-        self.values = fit.likelihood.recorded()["y"][0, used]
+        self.values = fit.likelihood.values[0, used]
         self.is_discrete = fit.likelihood.is_discrete
         self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & (
             not self.is_discrete
@@ -55,11 +57,8 @@ class Fitted:
         return max(low - reach, self.values.min()), min(high + reach, self.values.max())
 
     @cached_property
-    @np.errstate(all="ignore")
     def rows_are_alike(self) -> bool:
-        probes = np.quantile(self.values, [0.2, 0.5, 0.8], method="nearest")
-        below = self.likelihood.cdf(self.x, np.tile(probes[:, None], len(self._used)))
-        return bool(np.ptp(below[:, self._used], axis=1).max() < 1e-9)
+        return rows_are_alike(self.fit)
 
     @np.errstate(all="ignore")
     def cdf(self, values: Array) -> Array:
@@ -86,7 +85,7 @@ class Fitted:
 
     @cached_property
     def uniform(self) -> Array:
-        return uniform_residuals(self.likelihood, self.x, np.random.default_rng(self.seed))[0]
+        return uniform_residuals(self.likelihood, self.x, stream("residuals", self.seed))[0]
 
     def order_statistics(self, ci_prob: float, draws: int) -> tuple[Array, Array, Array | None]:
         """Plotting positions, the sorted residuals there, and their envelope from refitted data."""
@@ -155,7 +154,7 @@ class Fitted:
         elif likelihood.why_not_simulated or self.counts.max() > 1 or not observed:
             return None
         else:
-            draws = likelihood.simulate(self.x[0], np.random.default_rng(self.seed), 400)
-            centres = draws.recorded()["y"].mean(axis=0)
+            draws = likelihood.simulate(self.x[0], stream("fitted values", self.seed), 400)
+            centres = draws.values.mean(axis=0)
         centres = np.repeat(centres[self._used], self.counts.astype(int))
         return centres if np.ptp(centres) > 0 else None

@@ -12,6 +12,7 @@ from likelihoodlab.solvers.corners import TOUCHING
 from likelihoodlab.solvers.curvature import decompose, diagonal_of, finite, whiten
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.rows import sum_by_group
 
 INFORMATIONS = ("observed", "expected", "opg", "sandwich")
@@ -108,7 +109,7 @@ def expected_information(likelihood: Likelihood, x: Array, basis: Array, kinked:
             f"The expected information needs a model that can be simulated, but {reason}. "
             'Use `method="observed"`.'
         )
-    rng = np.random.default_rng(0)
+    rng = stream("expected information")
     count = int(np.clip(2**18 // likelihood.rows.size, 8, 512))
     total, diagonals = np.zeros(basis.shape), np.zeros((0, len(x)))
     while len(diagonals) < _MOST_SIMULATIONS:

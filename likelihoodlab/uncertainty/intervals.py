@@ -7,12 +7,13 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from likelihoodlab.arguments import Seed, check_choice, check_count, check_probability, resolve_seed
+from likelihoodlab.arguments import Seed, check_choice, check_probability, resolve_seed
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
+from likelihoodlab.running import check_draws
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
 from likelihoodlab.solvers.space import Space
@@ -122,7 +123,7 @@ def interval(
     ([1.199, 4.598], 'exact')
     """
     require(result, Result, "`interval`")
-    check_count("draws", draws, 19)
+    check_draws(draws, 19)
     tails = tail_areas(ci_prob, alternative)
     seed = resolve_seed(random_seed)
     request = Request(tails, method, covariance, clusters, scale, draws, seed, progressbar)
@@ -239,7 +240,8 @@ def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
             likelihood.entry_weights.sum() - np.bincount(kinds, likelihood.entry_weights[0]).max()
         )
     few = n < _FEW_ROWS * size or events < _FEW_EVENTS * size
-    if not (few or fit.solution.has(Fate.EDGE, Fate.WALL)[0]) or likelihood.why_not_simulated:
+    irregular = fit.solution.has(Fate.EDGE, Fate.WALL)[0] or fit.has_infinite_information[0]
+    if not (few or irregular) or likelihood.why_not_simulated:
         return "profile", []
     searches_integers = likelihood.parameters.space.integer.any() and likelihood.shortcut() is None
     if searches_integers or likelihood.rows.size * size**2 > _DEAREST_DEFAULT:

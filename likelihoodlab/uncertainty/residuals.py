@@ -9,6 +9,7 @@ from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.schemes import repeated
 
 
@@ -30,7 +31,7 @@ def normal_residuals(fit: Fit, seed: int) -> Array:
     """Each from its nearer tail, where the area keeps its digits."""
     below, above = (
         uniform_residuals(
-            fit.likelihood, fit.solution.anchor, np.random.default_rng(seed), from_above=side
+            fit.likelihood, fit.solution.anchor, stream("residuals", seed), from_above=side
         )
         for side in (False, True)
     )

@@ -4,14 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import orth
+from scipy.stats import chi2
 
+from likelihoodlab.alignment import in_order, is_label, labels_of
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.inputs import as_labels
+from likelihoodlab.models.likelihood import FamilyLikelihood
+from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 
 Point = Fit | Estimate
+# The level of the test for terms that are split by outcome. Pooling in error does little harm.
+_SPLIT_LEVEL = 0.01
+_RANK_TOLERANCE = 1e-8
 
 
 def row_weights(result: Point) -> Array:
@@ -21,10 +30,34 @@ def row_weights(result: Point) -> Array:
 
 def row_groups(result: Point) -> Array:
     """A code for each row's observed variable, where these are resampled apart."""
-    if isinstance(result, Estimate):
-        return np.zeros(result.present.shape[1], int)
-    sizes = [len(group.rows) for group in result.likelihood.rows.groups]
+    if isinstance(result, Estimate) or is_split_by_outcome(result):
+        return np.zeros(row_weights(result).shape[1], int)
+    return _term_codes(result)
+
+
+def _term_codes(fit: Fit) -> Array:
+    sizes = [len(group.rows) for group in fit.likelihood.rows.groups]
     return np.repeat(np.arange(len(sizes)), sizes)
+
+
+@np.errstate(all="ignore")
+def is_split_by_outcome(fit: Fit) -> bool:
+    """Whether the outcomes may have decided which term a row is in, as with events and survivors.
+
+    The size of each term is then random, so the rows must be pooled. Terms whose sizes are fixed
+    by design each have scores of mean zero, which an analysis of variance checks.
+    """
+    likelihood = fit.likelihood
+    n_terms, n_rows = len(likelihood.rows.groups), likelihood.rows.size
+    if n_terms == 1 or len(likelihood.rows.terms) > len(likelihood.reading.observed):
+        return n_terms > 1
+    scores = finite(fit.problem.scores(fit.solution.anchor)[0])
+    scores = orth(finite(scores / np.linalg.norm(scores, axis=0)), rcond=_RANK_TOLERANCE)
+    codes = _term_codes(fit)
+    between = sum_by_group(scores[None], codes)[0] / np.sqrt(np.bincount(codes))[:, None]
+    share = np.linalg.norm(between, 2) ** 2 if between.size else 0.0
+    freedom = (n_terms - 1) * max(scores.shape[1], 1)
+    return bool(share * (n_rows - n_terms) > (1 - share) * chi2.isf(_SPLIT_LEVEL, freedom))
 
 
 def sum_by_group(values: Array, codes: Array) -> Array:
@@ -57,21 +90,12 @@ def row_labels(result: Point, labels: Any, argument: str) -> Array:
     require_order(result, f"`{argument}`")
     size = row_weights(result).shape[1]
     used = row_weights(result).any(axis=0)
-    if isinstance(result, Estimate) or result.likelihood.n_given < size:
+    if isinstance(result, Estimate) or isinstance(result.likelihood, FamilyLikelihood):
         length = size if isinstance(result, Estimate) else result.likelihood.n_given
-        codes = np.append(as_labels(labels, length, argument), np.full(size - length, -1))
+        codes = as_labels(in_order(labels, result.layout.rows, argument), length, argument)
+        codes = np.append(codes, np.full(size - length, -1))
     else:
-        groups = result.likelihood.rows.groups
-        if isinstance(labels, Mapping):
-            if absent := [g.names[0] for g in groups if labels.keys().isdisjoint(g.names)]:
-                raise DataError(f"`{argument}` has no labels for {absent[0]!r}. Add them.")
-            parts = [next(labels[name] for name in g.names if name in labels) for g in groups]
-            labels = np.concatenate([np.asarray(part, object) for part in parts])
-        starts = np.cumsum([0, *(group.length for group in groups)])
-        positions = np.concatenate(
-            [g.positions + at for g, at in zip(groups, starts, strict=False)]
-        )
-        codes = as_labels(labels, starts[-1], argument)[positions]
+        codes = _codes_by_term(result, labels, argument)
     if np.any(used & (codes < 0)):
         first = np.argmax(used & (codes < 0))
         raise DataError(f"`{argument}` has no label at position {first}. Label every row.")
@@ -80,3 +104,26 @@ def row_labels(result: Point, labels: Any, argument: str) -> Array:
     if argument == "clusters" and len(np.unique(codes[counted])) < 2:
         raise DataError("`clusters` puts all rows in one cluster, which shows no variation.")
     return np.maximum(codes, 0)
+
+
+def _codes_by_term(fit: Fit, labels: Any, argument: str) -> Array:
+    """The codes for a PyMC model, from labels for all its rows or for each observed variable."""
+    groups = fit.likelihood.rows.groups
+
+    def by_coord(part: Any, dim: str | None) -> Any:
+        coord = fit.layout.coords.get(dim or "")
+        coord = None if coord is None else pd.Index(list(coord))
+        return in_order(part, coord, argument) if is_label(labels_of(part), coord) else part
+
+    if isinstance(labels, Mapping):
+        if absent := [g.names[0] for g in groups if labels.keys().isdisjoint(g.names)]:
+            raise DataError(f"`{argument}` has no labels for {absent[0]!r}. Add them.")
+        parts = [by_coord(next(labels[k] for k in g.names if k in labels), g.dim) for g in groups]
+        for part, group in zip(parts, groups, strict=True):
+            as_labels(part, group.length, f"{argument}[{group.names[0]!r}]")
+        labels = np.concatenate([np.asarray(part, object) for part in parts])
+    elif len(groups) == 1:
+        labels = by_coord(labels, groups[0].dim)
+    starts = np.cumsum([0, *(group.length for group in groups)])
+    positions = np.concatenate([g.positions + at for g, at in zip(groups, starts, strict=False)])
+    return as_labels(labels, starts[-1], argument)[positions]

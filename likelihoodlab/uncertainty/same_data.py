@@ -1,41 +1,79 @@
-"""Likelihoods can be compared only on the same observations."""
+"""Likelihoods can be compared only on the same observations, recorded in the same way."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from likelihoodlab.errors import DataError
+from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.problem import Array
+
+# The columns of `Likelihood.recorded` that must agree, and what to do if they do not.
+_CHECKS = (
+    (
+        2,
+        "values, bins or censoring",
+        "Drop the same rows from each, and in place of transforming the data, transform the model: "
+        "`LogNormal`, not `Normal` on logs.",
+    ),
+    (4, "truncation", "Truncation is a property of the data, so give every fit the same bounds."),
+)
 
 
 def require_same_data(fits: Sequence[Fit], action: str) -> None:
     """The order of the rows, and whether they are tabulated, make no difference."""
     for i, other in enumerate(fits[1:], start=2):
-        mine, theirs = _tables(fits[0]), _tables(other)
-        shared = mine.keys() & theirs.keys()
-        same = all(
-            mine[k].shape == theirs[k].shape and np.allclose(mine[k], theirs[k], rtol=1e-12, atol=0)
-            for k in shared
-        )
-        if not same or (not shared and fits[0].n_obs != other.n_obs):
-            raise DataError(
-                f"{action} needs fits to the same data, but fits 1 and {i} differ ({fits[0].n_obs} "
-                f"and {other.n_obs} rows). Drop the same rows from each, and in place of "
-                "transforming the data, transform the model: `LogNormal`, not `Normal` on logs."
-            )
+        pair = fits[0], other
+        records = [fit.likelihood.recorded() for fit in pair]
+        known = all(record.size for record in records)
+        if known:
+            records = _within_common_support(pair, records)
+        for count, subject, remedy in _CHECKS:
+            if known:
+                a, b = (_table(f, r[:, :count]) for f, r in zip(pair, records, strict=True))
+                same = a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0)
+            else:
+                same = fits[0].n_obs == other.n_obs
+            if not same:
+                raise DataError(
+                    f"{action} needs fits to the same data, but fits 1 and {i} differ in their "
+                    f"{subject} ({fits[0].n_obs} and {other.n_obs} rows). {remedy}"
+                )
 
 
-def _tables(fit: Fit) -> dict[str, Array]:
-    """The distinct values and their counts, for each kind of column that the fit can tell."""
+def _within_common_support(fits: Sequence[Fit], records: list[Array]) -> list[Array]:
+    """A bound beyond which one model has no mass is the same as no bound.
+
+    So a normal that is truncated at zero can be compared with a gamma.
+    """
+    records = [record.copy() for record in records]
+    for (fit, own), other in zip(zip(fits, records, strict=True), records[::-1], strict=True):
+        for column in range(4):
+            side = 1 if column % 2 else -1
+            is_bound = np.isfinite(other[:, column]) & ((column > 1) | (other[:, 0] < other[:, 1]))
+            if is_bound.any() and np.isinf(own[:, 2 + column % 2]).all():
+                outermost = side * np.max(side * other[is_bound, column])
+                if _has_no_mass_beyond(fit, outermost, side):
+                    for record in records:
+                        at = (record[:, column] == outermost) & (
+                            (column > 1) | (record[:, 0] < record[:, 1])
+                        )
+                        record[at, column] = side * np.inf
+    return records
+
+
+@np.errstate(all="ignore")
+def _has_no_mass_beyond(fit: Fit, bound: float, side: int) -> bool:
     likelihood = fit.likelihood
-    return {
-        name: _table(values[0], likelihood.entry_weights[0])
-        for name, values in likelihood.recorded().items()
-        if values.size
-    }
+    y = np.full(likelihood.entry_weights.shape, bound - (side < 0 and likelihood.is_discrete))
+    with suppress(ModelError):
+        return not np.any((likelihood.cdf if side < 0 else likelihood.sf)(fit.solution.anchor, y))
+    return False
 
 
-def _table(values: Array, weights: Array) -> Array:
-    distinct, kinds = np.unique(values[weights > 0], return_inverse=True)
-    return np.stack([distinct, np.bincount(kinds, weights[weights > 0])])
+def _table(fit: Fit, record: Array) -> Array:
+    """The distinct rows, each followed by its count."""
+    weights = fit.likelihood.entry_weights[0]
+    distinct, kinds = np.unique(record[weights > 0], axis=0, return_inverse=True)
+    return np.column_stack([distinct, np.bincount(kinds.ravel(), weights[weights > 0])])

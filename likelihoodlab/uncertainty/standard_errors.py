@@ -73,13 +73,17 @@ def errors_of(result: Result, method: str | None = None, clusters: Any = None) -
     return result.errors if isinstance(result, Bootstrap) else result.spread.errors
 
 
-def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Figures:
+def _method_for_estimate(method: str | None, clusters: Any) -> str:
     method = method or ("textbook" if clusters is None else "jackknife")
     check_choice("method", method, OF_ESTIMATES)
-    if method == "jackknife":
-        return jackknife(result, clusters=clusters).spread.errors
-    if clusters is not None:
+    if clusters is not None and method != "jackknife":
         raise ModelError('For an estimate, `clusters` applies only to `method="jackknife"`.')
+    return method
+
+
+def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Figures:
+    if (method := _method_for_estimate(method, clusters)) == "jackknife":
+        return jackknife(result, clusters=clusters).spread.errors
     index = np.where(result.present, np.arange(result.present.shape[1]), -1)
     errors = textbook_errors(result, index, assume_normal=method == "normal_theory")
     if not (missing := np.isnan(errors)).any():
@@ -116,7 +120,7 @@ def covariance(
 def covariance_of(
     result: Result, method: str | None = None, clusters: Any = None
 ) -> tuple[xr.DataArray, list[str]]:
-    if isinstance(result, Estimate) and (method == "jackknife" or clusters is not None):
+    if isinstance(result, Estimate) and _method_for_estimate(method, clusters) == "jackknife":
         result = jackknife(result, clusters=clusters)
         method = None
         clusters = None

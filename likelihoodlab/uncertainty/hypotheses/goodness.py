@@ -1,6 +1,7 @@
 """`goodness_of_fit`: whether the data could have come from the fitted model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,14 +13,16 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
-from likelihoodlab.uncertainty.hypotheses.simulation import simulated_test
+from likelihoodlab.uncertainty.hypotheses.simulation import seen_and_simulated, simulated_test
+from likelihoodlab.uncertainty.hypotheses.smooth import SmoothTest, rows_are_alike
 from likelihoodlab.uncertainty.residuals import uniform_residuals
 
 _NAMES = {
     "ad": "Anderson-Darling test",
     "ks": "Kolmogorov-Smirnov test",
-    "cvm": "Cramér-von Mises test",
-    "chi2": "Pearson's χ² test",
+    "cvm": "Cramer-von Mises test",
+    "chi2": "Pearson's chi-squared test",
+    "smooth": "Smooth test of the residuals",
 }
 _LEAST_EXPECTED = 5
 _MOST_BINS = 40
@@ -36,14 +39,17 @@ def goodness_of_fit(
     """Test whether the data could have come from the fitted model.
 
     The p-value comes from simulating the model and fitting it again, so it allows for the
-    parameters having been estimated. The model needs a CDF.
+    parameters having been estimated. If the data lie on a grid, as rounded ones do, so do the
+    simulations. The model needs a CDF.
 
     Parameters
     ----------
-    statistic : {"ad", "ks", "cvm", "chi2"}, optional
+    statistic : {"ad", "ks", "cvm", "chi2", "smooth"}, optional
         Anderson-Darling, Kolmogorov-Smirnov or Cramér-von Mises on the quantile residuals, or
-        Pearson's χ² on bins that expect five or more. The default is "chi2" for counts and binned
-        data, and otherwise "ad".
+        Pearson's χ² on bins that expect five or more. "smooth" looks for a wrong dispersion or
+        shape, and for a wrong mean along the fitted values and each covariate. Its statistic is the
+        clearest departure in standard deviations, which the note names. The default is "smooth" for
+        a regression, "chi2" for other counts and binned data, and otherwise "ad".
 
     Examples
     --------
@@ -55,8 +61,10 @@ def goodness_of_fit(
     require_maximum(fit, "`goodness_of_fit`")
     likelihood = fit.likelihood
     binned = likelihood.is_binned
-    statistic = statistic or ("chi2" if binned else "ad")
+    statistic = statistic or ("smooth" if not rows_are_alike(fit) else "chi2" if binned else "ad")
     check_choice("statistic", statistic, _NAMES)
+    if statistic == "smooth":
+        return _smooth_test(fit, draws, random_seed, progressbar)
     measure: Callable[..., Array] = partial(_from_residuals, statistic)
     if statistic == "chi2":
         if not binned:
@@ -69,6 +77,16 @@ def goodness_of_fit(
             edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 10 * _MOST_BINS).round())
         measure = partial(_pearson, _bins(fit, edges[np.isfinite(edges)]))
     return simulated_test(fit, _NAMES[statistic], measure, draws, random_seed, progressbar)
+
+
+def _smooth_test(fit: Fit, draws: int, random_seed: Seed, progressbar: bool) -> HypothesisTest:
+    smooth = SmoothTest(fit)
+    found = seen_and_simulated(fit, smooth.components, draws, random_seed, progressbar)
+    departure, subject, extremeness = smooth.combine(*found)
+    test = HypothesisTest.simulated(
+        _NAMES["smooth"], departure, extremeness[1:], seen=extremeness[0]
+    )
+    return replace(test, note=f"The clearest departure is in {subject}. {test.note}")
 
 
 def _from_residuals(statistic: str, batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
@@ -102,11 +120,11 @@ def _bins(fit: Fit, edges: Array) -> Array:
             if min(count - last, total - count) >= least:
                 kept.append(edge)
                 last = count
-        if len(kept) > fit.n_parameters * fit.likelihood.rows_are_alike:
+        if len(kept) > (fit.n_parameters if fit.likelihood.rows_are_alike else 1):
             return np.array(kept)
     raise ModelError(
         f"The data fill only {len(kept) + 1} bins, which leaves nothing to test after the fit. "
-        'For a regression, use `statistic="ad"`.'
+        'For a regression, use `statistic="smooth"`.'
     )
 
 

@@ -1,20 +1,24 @@
 """The likelihood-ratio test."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
+from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import closed_form
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.running import check_draws
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.refit import summit
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers.spurious import best_genuine
 from likelihoodlab.solvers.starts import scatter
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.null import Null
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.simulation import simulate_statistic
@@ -52,7 +56,7 @@ def lr_test(
     """
     require_maximum(fit, "`lr_test`")
     check_choice("method", method or "asymptotic", ["asymptotic", "bootstrap"])
-    check_count("draws", draws, 19)
+    check_draws(draws, 19)
     seed = resolve_seed(random_seed)
     nested = _two_fits(fit, null) if isinstance(null, Fit) else _given_values(fit, null)
 
@@ -95,7 +99,8 @@ class _Nested(NamedTuple):
 
     def _under_larger(self, batch: Likelihood) -> tuple[Array, Array]:
         own = self.larger.fit.likelihood
-        return _highest(self.larger, batch if self.null is own else own.observing(batch))
+        batch = batch if self.null is own else own.observing(batch)
+        return _highest(self.larger, replace(batch, is_unbounded=own.is_unbounded))
 
     def deviance(self, batch: Likelihood, _: np.random.Generator) -> Array:
         deviance = 2 * (self._under_larger(batch)[1] - self.refit_null(batch))
@@ -105,7 +110,7 @@ class _Nested(NamedTuple):
         """A smaller model may lie on a boundary of the larger. Then half its samples go there."""
         if self.null is self.larger.fit.likelihood:
             return False
-        pilot = self.null.simulate(self.x, np.random.default_rng(seed), _PILOT_DRAWS)
+        pilot = self.null.simulate(self.x, stream("pilot", seed), _PILOT_DRAWS)
         moved = np.abs(self._under_larger(pilot)[0] - self.larger.home) * self.larger.space.bounded
         return bool(np.mean(moved.max(axis=1) > 9) > 0.1)
 
@@ -124,7 +129,7 @@ def _two_fits(first: Fit, second: Fit) -> _Nested:
         x=small.solution.anchor[0],
         value=small.log_likelihood,
         refit_null=lambda batch: _highest(surroundings, batch)[1],
-        is_irregular=bool(large.solution.fate.max() >= Fate.INTEGER or _has_components(large)),
+        is_irregular=_is_irregular(large) or _has_components(large),
     )
 
 
@@ -138,8 +143,12 @@ def _given_values(fit: Fit, values: Mapping[str, Any]) -> _Nested:
         x=x,
         value=value,
         refit_null=lambda batch: held.maximise(batch, x)[1],
-        is_irregular=bool(held.on_boundary or fit.solution.fate.max() >= Fate.INTEGER),
+        is_irregular=held.on_boundary or _is_irregular(fit),
     )
+
+
+def _is_irregular(fit: Fit) -> bool:
+    return bool(fit.solution.fate.max() >= Fate.INTEGER or fit.has_infinite_information[0])
 
 
 def _has_components(fit: Fit) -> bool:
@@ -163,6 +172,7 @@ def _highest(surroundings: Surroundings, batch: Likelihood) -> tuple[Array, Arra
         part.problem.take(np.repeat(np.arange(count), each)), starts.reshape(-1, size)
     )
     value = np.where(value < np.inf, value, -np.inf).reshape(count, each)
-    found.anchor[rest] = x.reshape(starts.shape)[np.arange(count), value.argmax(axis=1)]
-    found.value[rest] = value.max(axis=1)
+    x = x.reshape(starts.shape)
+    best = np.arange(count), best_genuine(part.problem, x, value, np.isfinite(value))
+    found.anchor[rest], found.value[rest] = x[best], value[best]
     return found.anchor, found.value

@@ -20,8 +20,9 @@ class Null:
         if not isinstance(null, Mapping):
             raise ModelError(f'`null` must give values, as in `{{"mu": 0}}`, not {null!r}.')
         self.fit = fit.select(null, "null")
+        shapes = self.fit.layout.shapes.items()
+        null = {name: self.fit.layout.aligned(name, null[name], "null") for name, _ in shapes}
         try:
-            shapes = self.fit.layout.shapes.items()
             values = np.hstack([np.broadcast_to(null[k], shape).ravel() for k, shape in shapes])
             self.values = values.astype(float)
         except (TypeError, ValueError):

@@ -10,8 +10,8 @@ from likelihoodlab.estimation.printing import Printed, Table
 from likelihoodlab.solvers.problem import Array
 
 NOT_CHI2 = (
-    "The χ² distribution does not hold for this null or this fit, so the p-value is only a rough "
-    'guide. `lr_test(..., method="bootstrap")` holds, for a model that can be simulated.'
+    "The chi-squared distribution does not hold for this null or this fit, so the p-value is only "
+    'a rough guide. `lr_test(..., method="bootstrap")` holds, for a model that can be simulated.'
 )
 
 

@@ -73,7 +73,7 @@ def score_test(
     held, name = Null(fit, null), f"Score test ({method})"
     x, value = held.of_the_data()
     irregular = fit.problem.space.integer.any() or fit.solution.has(Fate.WALL)[0]
-    if held.on_boundary or irregular or np.isinf(value[0]):
+    if held.on_boundary or irregular or fit.has_infinite_information[0] or np.isinf(value[0]):
         note = "The score is not regular at this null. Use `lr_test`, which simulates."
         return HypothesisTest.asymptotic(name, np.nan, held.df, note)
     root, used, _, _ = whiten(fit.problem, x, outer=1.0)

@@ -4,19 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likelihoodlab.arguments import Seed, check_count, resolve_seed
+from likelihoodlab.arguments import Seed, resolve_seed
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.running import run_all
+from likelihoodlab.running import check_draws, run_all
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
 from likelihoodlab.uncertainty.resampling.refits import Refitter
 
 _ENTRIES_AT_ONCE = 2**16
 
 
-@np.errstate(all="ignore")
 def simulated_test(
     fit: Fit,
     name: str,
@@ -26,11 +27,23 @@ def simulated_test(
     progressbar: bool,
     worst: Fate = Fate.RUNAWAY,
 ) -> HypothesisTest:
-    check_count("draws", draws, 19)
+    seen, null = seen_and_simulated(fit, measure, draws, random_seed, progressbar, worst)
+    return HypothesisTest.simulated(name, float(seen), null)
+
+
+@np.errstate(all="ignore")
+def seen_and_simulated(
+    fit: Fit,
+    measure: Callable[..., Array],
+    draws: int,
+    random_seed: Seed,
+    progressbar: bool,
+    worst: Fate = Fate.RUNAWAY,
+) -> tuple[Array, Array]:
+    check_draws(draws, 19)
     seed = resolve_seed(random_seed)
-    [seen] = measure(fit.likelihood, fit.solution.anchor, np.random.default_rng(seed))
-    null = refitted(fit, measure, draws, seed, progressbar, worst)
-    return HypothesisTest.simulated(name, seen, null)
+    [seen] = measure(fit.likelihood, fit.solution.anchor, stream("residuals", seed))
+    return seen, refitted(fit, measure, draws, seed, progressbar, worst)
 
 
 def refitted(
@@ -41,10 +54,11 @@ def refitted(
     progressbar: bool = False,
     worst: Fate = Fate.RUNAWAY,
 ) -> Array:
-    """A measure of each data set that is simulated from the fit and then fitted itself."""
-    refitter = Refitter(fit)
+    """A measure of each data set that is simulated, rounded like the data, and fitted itself."""
+    refitter, rounding = Refitter(fit), Rounding(fit.likelihood)
 
     def statistic(batch: Likelihood, rng: np.random.Generator) -> Array:
+        batch = rounding(batch, fit.solution.anchor)
         solution = refitter.solve(batch)
         usable = solution.fate.max(axis=1) <= worst
         x = np.where(usable[:, None], solution.anchor, fit.solution.anchor)
@@ -69,7 +83,7 @@ def simulate_statistic(
 
     @np.errstate(all="ignore")
     def work(first: int) -> Array:
-        rng = np.random.default_rng([seed, first])
+        rng = stream("null distribution", [seed, first])
         return statistic(likelihood.simulate(x, rng, min(size, draws - first)), rng)
 
     outcomes = run_all(

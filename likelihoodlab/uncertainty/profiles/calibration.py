@@ -15,6 +15,7 @@ from likelihoodlab.running import progress
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.refit import summit
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.figures import Figures
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.limits import (
@@ -188,7 +189,7 @@ class _Calibration:
         parts = []
         for first in range(0, self.draws, size):
             # The same random numbers at every candidate keep the p-value smooth in it.
-            rng = np.random.default_rng([*self.seed, first])
+            rng = stream("calibration", [*self.seed, first])
             parts.append(
                 self._roots(likelihood.simulate(x, rng, min(size, self.draws - first)), x, profiles)
             )

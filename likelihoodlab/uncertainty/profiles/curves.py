@@ -10,6 +10,7 @@ from likelihoodlab.arguments import check_count, check_probability
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.running import check_memory
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.limits import SIDES
@@ -105,6 +106,7 @@ def _checked(fit: Fit, var_names: str | Iterable[str] | None, points: int, ci_pr
     require(fit, Fit, "A profile")
     fit.layout.require_one_series("A profile curve")
     check_count("points", points, 3)
+    check_memory(f"`points={points}`", 200.0 * points * fit.n_parameters**2)
     check_probability("ci_prob", ci_prob)
     if not fit.solution.stands[0]:
         raise ModelError(f"There is no maximum to profile around. {fit.message}")

@@ -11,15 +11,18 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.contact import yardstick
 from likelihoodlab.solvers.curvature import finite, whiten
 from likelihoodlab.solvers.penalties import Tether
-from likelihoodlab.solvers.problem import Array, Problem
+from likelihoodlab.solvers.problem import Array, Problem, assign, subset
 from likelihoodlab.solvers.reach import both_ways
 from likelihoodlab.solvers.refit import come_inside, summit
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers.spurious import has_narrowed
+from likelihoodlab.solvers.starts import scatter
 
 # A bounded coordinate that starts further than this from home may be stuck on a plateau.
 _PLATEAU = 7.0
 # Problems times coordinates from which gradient-only refits repay their compilation.
 _WORTH_QUICK = 100
+_RETRY_STARTS = 8
 
 
 class Tops(NamedTuple):
@@ -155,9 +158,27 @@ class Restriction:
             better = np.isfinite(again.value) & (again.value > tops.value[which] + 1e-9)
             for field, other in zip(tops, again, strict=True):
                 field[which[better]] = other[better]
+        if problem.is_unbounded:
+            self._leave_spurious(stages, series, start, tops)
         if problem is not stages[0]:
             tops.value[:] = np.where(np.isfinite(tops.value), problem.values(tops.x)[0], tops.value)
         return tops
+
+    def _leave_spurious(
+        self, stages: list[Problem], series: Array, start: Array, tops: Tops
+    ) -> None:
+        """Search again where a refit has slid onto a few rows. If all do, it has no maximum."""
+        if not (which := np.flatnonzero(has_narrowed(stages[0], start, tops.x))).size:
+            return
+        parts = [stage.take(which) for stage in stages]
+        starts = scatter(parts[0], start[which], _RETRY_STARTS, [0]).reshape(-1, start.shape[1])
+        owner = np.repeat(np.arange(len(which)), _RETRY_STARTS)
+        again = self._through([part.take(owner) for part in parts], series[which][owner], starts)
+        narrowed = has_narrowed(parts[0].take(owner), start[which][owner], again.x)
+        heights = np.where(narrowed | np.isinf(again.value), -np.inf, again.value)
+        best = np.arange(0, len(owner), _RETRY_STARTS) + heights.reshape(len(which), -1).argmax(1)
+        assign(tops, which, subset(again, best))
+        tops.value[which[np.isinf(heights[best])]] = np.inf
 
     def _through(self, stages: list[Problem], series: Array, x: Array) -> Tops:
         root = self.surroundings.root(series) if self.direct.all() else None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.profiles.restriction import Surroundings
 
 # Multiples of the cut-off at which a ray is tried, so that it stops at the first way out.
@@ -64,7 +65,7 @@ class Rim:
     @cached_property
     def _first_directions(self) -> Array:
         axes = np.eye(len(self._home))
-        scattered = np.random.default_rng(0).normal(size=(_FIRST_RAYS, len(axes)))
+        scattered = stream("first rays").normal(size=(_FIRST_RAYS, len(axes)))
         return np.concatenate([axes, -axes, scattered])
 
     @cached_property
@@ -74,7 +75,7 @@ class Rim:
 
     def highest(self, function: Callable[[Array], Array]) -> Extreme:
         """Narrow a fan of rays around the best one so far."""
-        rng, size = np.random.default_rng(0), len(self._home)
+        rng, size = stream("rays"), len(self._home)
         directions, points = self._first_directions, self.outline
         spread, history = 0.5, []
         for _ in range(_ROUNDS):

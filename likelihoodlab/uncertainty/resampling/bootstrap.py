@@ -20,6 +20,7 @@ from likelihoodlab.uncertainty.resampling.refits import Refits
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.rows import (
     Point,
+    is_split_by_outcome,
     require_order,
     require_separate_rows,
     row_labels,
@@ -109,6 +110,11 @@ def _plan(result: Point, plan: Plan, clusters: Any, strata: Any, block_length: i
         raise ModelError(f'`method="{plan.method}"` needs single rows, not a frequency table.')
     if plan.method == "block":
         require_order(result, '`method="block"`')
+        if isinstance(result, Fit) and is_split_by_outcome(result):
+            raise ModelError(
+                '`method="block"` needs the rows in their order, but this model splits them among '
+                "several terms. Write them as one variable, with `pm.Censored` for censoring."
+            )
         if block_length is not None:
             check_count("block_length", block_length, 1)
             if block_length > (half := int(row_weights(result).sum(axis=1).max()) // 2) > 0:

@@ -14,6 +14,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers.curvature import finite
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.delta import asymptotic_spread, gradients
 from likelihoodlab.uncertainty.figures import Figures, named
 from likelihoodlab.uncertainty.information import covariance_factor, default_information
@@ -63,7 +64,7 @@ def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Figur
         limits, mc_error = rule(draws), None
         if not boot.layout.series.ndim:
             # Random halves of the draws vary about the whole as the whole does about the truth.
-            rng = np.random.default_rng(0)
+            rng = stream("half samples")
             halves = [rule(rng.permutation(draws)[::2]) for _ in range(_HALVINGS)]
             mc_error = np.where(withheld[:, :, None], np.nan, np.std(halves, axis=0, ddof=1))
     limits = np.where(tails == 0, boot.source.limits, limits)
@@ -170,7 +171,7 @@ def _acceleration(resampler: Resampler) -> Array:
 
 
 def _in_random_groups(units: Units) -> Units:
-    rng = np.random.default_rng(0)
+    rng = stream("jackknife groups")
     total = sum(map(len, units.strata))
     group = np.zeros(len(units.multiples), int)
     strata = []
@@ -205,7 +206,7 @@ def _estimate_errors(result: Estimate, index: Array) -> Array:
     if not np.isnan(errors).all(axis=0).any():
         return errors
     # With no formula, a small bootstrap within each replicate gives its error.
-    rng = np.random.default_rng(0)
+    rng = stream("inner bootstrap")
     for i, rows in enumerate(index):
         inner = rng.choice(
             rows[rows >= 0], (_INNER_DRAWS * (20 if len(index) == 1 else 1), np.sum(rows >= 0))

@@ -12,6 +12,7 @@ from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
 from likelihoodlab.uncertainty.resampling.refits import Refitter
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
@@ -95,7 +96,7 @@ class Resampler:
 
     def _stream_from(self, first: int, stop: int) -> Any:
         """A stream is always drawn whole, so that fewer draws are the first of more."""
-        part = self._draw(np.random.default_rng([self.plan.seed, self._number, first]))
+        part = self._draw(stream("bootstrap", [self.plan.seed, self._number, first]))
         return (
             part.take(slice(stop - first)) if isinstance(part, Likelihood) else part[: stop - first]
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelihoodlab.errors import DataError
+from likelihoodlab.running import check_expansion
 from likelihoodlab.solvers.problem import Array
 
 
@@ -19,6 +20,7 @@ def _draw(rng: np.random.Generator, count: int, size: int) -> Array:
 
 def repeated(weights: Array) -> Array:
     """The positions that each row of weights stands for, padded with -1."""
+    check_expansion(weights.sum())
     counts = weights.astype(int)
     index = np.full((len(counts), max(counts.sum(axis=1).max(), 1)), -1)
     filled = np.arange(index.shape[1]) < counts.sum(axis=1, keepdims=True)

@@ -1,0 +1,17 @@
+"""Streams of random numbers that are independent of each other and of the user's own."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def stream(purpose: str, key: int | Sequence[int] = 0) -> np.random.Generator:
+    """The generator for one purpose and one key, such as a seed and the number of a replicate.
+
+    Users often simulate their data from `default_rng(0)` or from the seed that they then give us.
+    Mixing in the purpose keeps our draws from repeating theirs.
+    """
+    seed, *position = np.atleast_1d(key).tolist()
+    salt = zlib.crc32(f"likelihoodlab {purpose}".encode())
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(salt, *position)))

@@ -1,0 +1,89 @@
+"""The resolution at which data were recorded, so that simulated data can be rounded alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers.problem import Array
+
+# The step of a grid is sought among this many fractions of the least gap between values.
+_MOST_STEPS_IN_A_GAP = 10
+# How far a value may lie from its grid point, in steps. Single precision needs this much.
+_OFF_GRID = 1e-3
+# Fewer distinct values than this could lie on a grid by chance.
+_LEAST_DISTINCT = 4
+_MOST_DIGITS = 4
+
+
+class Resolution(NamedTuple):
+    """Values lie on a grid, and may also have been cut to a few significant digits."""
+
+    # The distinct values that were seen.
+    seen: Array
+    step: float
+    digits: int | None
+
+    @classmethod
+    def of(cls, values: Array) -> "Resolution | None":
+        seen = np.unique(values)
+        gaps = np.diff(seen)
+        # Arithmetic on rounded data can leave two forms of one value.
+        gaps = gaps[gaps > 1e-12 * np.abs(seen[1:])]
+        if len(gaps) + 1 < (_LEAST_DISTINCT if len(seen) == len(values) else 3):
+            return None
+        for parts in range(1, _MOST_STEPS_IN_A_GAP + 1):
+            multiples = np.round(gaps * parts / gaps.min())
+            step = gaps.sum() / multiples.sum()
+            if np.abs(gaps / step - multiples).max() < _OFF_GRID:
+                return cls(seen, step, _significant_digits(seen, step))
+        return None
+
+    def round(self, y: Array) -> Array:
+        y = y if self.digits is None else _to_digits(y, self.digits)
+        y = self.seen[0] + self.step * np.round((y - self.seen[0]) / self.step)
+        # A point that was seen keeps its very bits, as it may be a censoring limit.
+        after = np.searchsorted(self.seen, y - self.step / 2).clip(max=len(self.seen) - 1)
+        return np.where(np.abs(self.seen[after] - y) < self.step / 2, self.seen[after], y)
+
+
+@np.errstate(all="ignore")
+def _to_digits(y: Array, digits: int) -> Array:
+    unit = 10.0 ** (np.floor(np.log10(np.abs(y))) + 1 - digits)
+    return np.where(y == 0, y, unit * np.round(y / unit))
+
+
+def _significant_digits(seen: Array, step: float) -> int | None:
+    """Their number, if enough large values are coarser than the grid for that to be no chance."""
+    for digits in range(1, _MOST_DIGITS + 1):
+        if np.abs(_to_digits(seen, digits) - seen).max() < _OFF_GRID * step:
+            coarser = np.abs(seen) >= 0.999 * step * 10**digits
+            return digits if coarser.sum() >= _LEAST_DISTINCT else None
+    return None
+
+
+class Rounding:
+    """Rounds simulated data sets as the observed one was, each variable at its own resolution."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        values = likelihood.values[0]
+        exact = likelihood.is_exact[0] & (likelihood.entry_weights[0] > 0)
+        self._resolutions = [
+            Resolution.of(values[part][exact[part]]) for part in likelihood.entries_by_variable
+        ]
+
+    def __call__(self, batch: Likelihood, x: Array) -> Likelihood:
+        """`x` is the point at which the batch was drawn."""
+        if not any(self._resolutions):
+            return batch
+        drawn = batch.values
+        y, step = drawn.astype(float), np.zeros(drawn.shape[1])
+        for part, resolution in zip(batch.entries_by_variable, self._resolutions, strict=True):
+            if resolution is not None:
+                y[:, part], step[part] = resolution.round(drawn[:, part]), resolution.step
+        y = np.where(batch.is_exact, y, drawn)
+        # A value that rounds out of the support, as a short life does to zero, goes the other way.
+        for other in (y + step * np.sign(drawn - y), drawn):
+            rows = batch.with_values(y).problem.rows(np.tile(x, (len(y), 1)))
+            y = np.where(np.isfinite(rows[:, batch.row_of_entries]), y, other)
+        return batch.with_values(y)
