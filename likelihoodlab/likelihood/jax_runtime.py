@@ -86,13 +86,22 @@ def call_on_host(
         typed = (np.asarray(array, kind.dtype, order="C") for array, kind in found)
         return [array[..., None].view(np.uint32) if is_wide(array) else array for array in typed]
 
-    outputs = jax.pure_callback(
-        on_words,
-        [jax.ShapeDtypeStruct((*r.shape, 2), np.uint32) if is_wide(r) else r for r in results],
-        *(jax.lax.bitcast_convert_type(a, jnp.uint32) if is_wide(a) else a for a in arguments),
-        vmap_method="broadcast_all",
-    )
-    return [
-        jax.lax.bitcast_convert_type(output, kind.dtype) if is_wide(kind) else output
-        for output, kind in zip(outputs, results, strict=True)
-    ]
+    @jax.custom_jvp
+    def call(*arrays: Any) -> list[Any]:
+        outputs = jax.pure_callback(
+            on_words,
+            [jax.ShapeDtypeStruct((*r.shape, 2), np.uint32) if is_wide(r) else r for r in results],
+            *(jax.lax.bitcast_convert_type(a, jnp.uint32) if is_wide(a) else a for a in arrays),
+            vmap_method="broadcast_all",
+        )
+        return [
+            jax.lax.bitcast_convert_type(output, kind.dtype) if is_wide(kind) else output
+            for output, kind in zip(outputs, results, strict=True)
+        ]
+
+    @call.defjvp
+    def _(*_: Any) -> Any:
+        # JAX would otherwise give the words a derivative of zero.
+        raise NotImplementedError("A function that runs in Python has no derivative.")
+
+    return call(*arguments)

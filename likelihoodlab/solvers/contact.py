@@ -65,6 +65,20 @@ def yardstick(problem: Problem, x: Array, value: Array) -> Array:
     return root / np.maximum(longest, 1.0)
 
 
+def _is_crossed(problem: Problem, x: Array, root: Array, within: float) -> Array:
+    """Which walls have points on both sides of them near `x`.
+
+    A probability that approaches 1 without reaching it is close to a wall that it never crosses.
+    """
+    count, size = x.shape
+    lengths = np.array([4 * within * np.sqrt(size), 0.1, 2.0])[:, None, None, None]
+    points = (x[:, None] + lengths * both_ways(root)).swapaxes(0, 1).reshape(-1, size)
+    spread = problem.take(np.repeat(np.arange(count), len(points) // count))
+    distances = problem.density.walls.distances.rows(problem.space.confine(points), spread.data)
+    distances = distances.reshape(count, len(points) // count, -1)
+    return np.any((distances < 0) | (distances > 1e299), axis=1)
+
+
 def find_contact(problem: Problem, x: Array, root: Array, within: float) -> Contact:
     """The walls that are no further than `within`, in the units of `root`."""
     count, size = x.shape
@@ -77,6 +91,7 @@ def find_contact(problem: Problem, x: Array, root: Array, within: float) -> Cont
     # A wall that only rounding has reached is the end of a range, and is not handled here.
     resolved = (steepness > 0) & (rounding < steepness)
     touching = resolved & (np.abs(distance) <= within * steepness + rounding)
+    touching &= _is_crossed(problem, x, root, within)
     left = np.where(touching[:, :, None], finite(normals / steepness[:, :, None]), 0.0)
     # Edges come first, because each is also listed as a corner. Then the nearest come first.
     rank = np.where(touching, np.abs(distance) / steepness - is_edge, np.inf)

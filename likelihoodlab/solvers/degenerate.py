@@ -46,17 +46,35 @@ def inward_pull(problem: Problem, x: Array, value: Array) -> Pull:
     return Pull(centre, problem.free(len(x)) / np.maximum(distance, 1e-100) ** 2)
 
 
+def pulled_inside(problem: Problem, x: Array, value: Array, strength: Array) -> tuple[Pull, Ascent]:
+    """The inward pull, and the maximum under this multiple of it.
+
+    A slow runaway ends many powers of ten out. The pull is then renewed from where it leads.
+    """
+    pull = inward_pull(problem, x, value)
+    ascent = climb(problem.adding(Pull(pull.centre, strength * pull.stiffness)), x)
+    for _ in range(4):
+        remote = (
+            ~problem.space.bounded & (np.abs(x) > 30 * np.abs(ascent.x)) & (np.abs(ascent.x) > 100)
+        )
+        if not remote.any():
+            break
+        x = ascent.x
+        pull = Pull(pull.centre, np.where(remote, x**-2.0, pull.stiffness))
+        ascent = climb(problem.adding(Pull(pull.centre, strength * pull.stiffness)), x)
+    return pull, ascent
+
+
 def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     """The way, -1 or 1, in which each coordinate runs without end, and the point after the test.
 
     The point is pulled inwards by a weak spring, which is then relaxed. An attained maximum is
     regained at once. A supremum is chased as far at each relaxation as at the one before.
     """
-    pull = inward_pull(problem, ascent.x, ascent.value)
     # Both pulls have to be felt through the rounding that ended the search.
     weak = np.maximum(1e-5, 300 * ascent.noise)[:, None]
     strong = np.maximum(1e-2, 30 * weak)
-    firm = climb(problem.adding(Pull(pull.centre, strong * pull.stiffness)), ascent.x)
+    pull, firm = pulled_inside(problem, ascent.x, ascent.value, strong)
     gentle = climb(problem.adding(Pull(pull.centre, weak * pull.stiffness)), firm.x)
     released = climb(problem, gentle.x)
     first, second = gentle.x - firm.x, released.x - gentle.x
@@ -75,6 +93,25 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     runs &= chased[:, None]
     runs &= ~_falls_further_out(problem, released, released.x - firm.x, runs)
     return np.sign(second) * runs, released
+
+
+def dragged_along(problem: Problem, ascent: Ascent, flat: Array) -> Array:
+    """The way in which coordinates that seem flat, far out on a runaway, have to run too.
+
+    Such a coordinate is held at a moderate value. If the supremum is then out of reach, and it is
+    not at any larger value, its limit is infinite.
+    """
+    runs = np.zeros(flat.shape, bool)
+    if not flat.any():
+        return 0.0 * runs
+    inside = pulled_inside(problem, ascent.x, ascent.value, np.array(0.3))[1].x
+    owner, coordinate = np.nonzero(flat)
+    held = np.eye(problem.space.size, dtype=bool)[coordinate]
+    refit = climb(problem.take(owner).holding(held), inside[owner])
+    lost = refit.value + refit.noise < ascent.credible[owner] - 1e-4
+    runs[owner, coordinate] = lost & refit.converged
+    runs &= ~_falls_further_out(problem, ascent, ascent.x - inside, runs)
+    return np.sign(ascent.x - inside) * runs
 
 
 def _falls_further_out(problem: Problem, ascent: Ascent, moved: Array, runs: Array) -> Array:

@@ -11,6 +11,8 @@ from likelihoodlab.solvers.problem import Array, Problem
 _FAN = np.array([1.0, 2.0, 5.0, 0.35, 0.1, 0.01])
 _LONGEST_BOUNDED_STEP = 10.0
 TOLERANCE = 1e-14
+# A search that gains no more than this in so many steps is creeping along a level, curved ridge.
+_LEAST_PROGRESS, _WINDOW = 1e-7, 40
 
 
 class Ascent(NamedTuple):
@@ -48,7 +50,8 @@ def newton(
     scale, radius = np.zeros(x.shape), np.full(count, np.nan)
     conditioning = np.ones(count)
     live = np.flatnonzero(np.isfinite(value) & ~converged)
-    for _ in range(iterations):
+    earlier = value.copy()
+    for iteration in range(1, iterations + 1):
         if not live.size:
             break
         part = problem.take(live)
@@ -98,6 +101,9 @@ def newton(
         value[moved] = heights[index, best][accept]
         noise[moved] = noises[index, best][accept]
         radius[live] *= np.where(accept, 1.5 * _FAN[best], 1e-3)
+        if iteration % _WINDOW == 0:
+            done |= value[live] - earlier[live] < _LEAST_PROGRESS
+            earlier = value.copy()
         stuck = ~done & (radius[live] < 1e-7 * np.minimum(full, 1.0)) | ~defined
         converged[live], stalled[live] = done & defined, stuck
         live = live[~done & ~stuck]

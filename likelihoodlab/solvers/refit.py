@@ -5,10 +5,9 @@ import numpy as np
 from likelihoodlab.solvers.climb import climb, enter_support
 from likelihoodlab.solvers.collapse import find_collapse
 from likelihoodlab.solvers.curvature import diagonal_of
-from likelihoodlab.solvers.degenerate import inward_pull
+from likelihoodlab.solvers.degenerate import pulled_inside
 from likelihoodlab.solvers.integers import solve_mixed
 from likelihoodlab.solvers.newton import newton
-from likelihoodlab.solvers.penalties import Pull
 from likelihoodlab.solvers.problem import Array, Problem, assign, subset
 from likelihoodlab.solvers.quasi_newton import bfgs
 from likelihoodlab.solvers.solution import Fate, Solution
@@ -26,8 +25,7 @@ def come_inside(problem: Problem, solution: Solution) -> Array:
     far = solution.has(Fate.EDGE, Fate.RUNAWAY) & solution.stands
     if (which := np.flatnonzero(far)).size:
         part = problem.take(which)
-        pull = inward_pull(part, x[which], part.values(x[which])[0])
-        x[which] = climb(part.adding(Pull(pull.centre, 0.3 * pull.stiffness)), x[which]).x
+        x[which] = pulled_inside(part, x[which], part.values(x[which])[0], np.array(0.3))[1].x
     return x
 
 

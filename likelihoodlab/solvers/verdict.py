@@ -8,6 +8,7 @@ from likelihoodlab.solvers.contact import find_contact, yardstick
 from likelihoodlab.solvers.corners import TOUCHING
 from likelihoodlab.solvers.curvature import finite, whiten
 from likelihoodlab.solvers.degenerate import (
+    dragged_along,
     find_drift,
     is_one_sided,
     loose_coordinates,
@@ -144,13 +145,15 @@ def _examine_loose(
         runs = drift[which] != 0
         whitening = whiten(part, point.x, outer=1e-9)
         probed = probe_profiles(part, point, whitening, loose[which] & ~runs)
+        undetermined = probed.flat & runs.any(axis=1, keepdims=True)
+        drift[which] += dragged_along(part, point, undetermined)
+        runs = drift[which] != 0
         fate = solution.fate[which]
         fate[probed.singular & (fate == Fate.REGULAR)] = Fate.SINGULAR
         fate[probed.flat], fate[runs] = Fate.FLAT, Fate.RUNAWAY
         if runs.any():
             sharpened = runs.any(axis=1, keepdims=True) & (fate == Fate.REGULAR)
             fate[sharpened & is_one_sided(part, point, whitening)] = Fate.WALL
-        undetermined = probed.flat & runs.any(axis=1, keepdims=True)
         limit = np.select([runs, undetermined], [drift[which] * np.inf, np.nan], point.x)
         # With no finding at all, only a point that the search converged to can be trusted.
         fate[~fate.any(axis=1) & ~(returned[which] & _is_level(part, point))] = Fate.UNKNOWN

@@ -13,6 +13,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
 from likelihoodlab.uncertainty.hypotheses.simulation import seen_and_simulated, simulated_test
 from likelihoodlab.uncertainty.hypotheses.smooth import SmoothTest, rows_are_alike
 from likelihoodlab.uncertainty.residuals import uniform_residuals
@@ -65,7 +66,7 @@ def goodness_of_fit(
     check_choice("statistic", statistic, _NAMES)
     if statistic == "smooth":
         return _smooth_test(fit, draws, random_seed, progressbar)
-    measure: Callable[..., Array] = partial(_from_residuals, statistic)
+    measure: Callable[..., Array] = partial(_from_residuals, statistic, Rounding(likelihood))
     if statistic == "chi2":
         if not binned:
             raise ModelError('`statistic="chi2"` is for counts and binned data. Use "ad".')
@@ -89,8 +90,10 @@ def _smooth_test(fit: Fit, draws: int, random_seed: Seed, progressbar: bool) -> 
     return replace(test, note=f"The clearest departure is in {subject}. {test.note}")
 
 
-def _from_residuals(statistic: str, batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
-    u = np.sort(uniform_residuals(batch, x, rng), axis=1)
+def _from_residuals(
+    statistic: str, rounding: Rounding, batch: Likelihood, x: Array, rng: np.random.Generator
+) -> Array:
+    u = np.sort(uniform_residuals(rounding.off_the_edges(batch, x), x, rng), axis=1)
     n = u.shape[1]
     middle = (np.arange(n) + 0.5) / n
     if statistic == "ks":

@@ -77,13 +77,30 @@ class Rounding:
         if not any(self._resolutions):
             return batch
         drawn = batch.values
-        y, step = drawn.astype(float), np.zeros(drawn.shape[1])
+        y, step = drawn.astype(float), self._steps(batch)
         for part, resolution in zip(batch.entries_by_variable, self._resolutions, strict=True):
             if resolution is not None:
-                y[:, part], step[part] = resolution.round(drawn[:, part]), resolution.step
+                y[:, part] = resolution.round(drawn[:, part])
         y = np.where(batch.is_exact, y, drawn)
         # A value that rounds out of the support, as a short life does to zero, goes the other way.
         for other in (y + step * np.sign(drawn - y), drawn):
             rows = batch.with_values(y).problem.rows(np.tile(x, (len(y), 1)))
             y = np.where(np.isfinite(rows[:, batch.row_of_entries]), y, other)
         return batch.with_values(y)
+
+    def off_the_edges(self, batch: Likelihood, x: Array) -> Likelihood:
+        """With a value that was rounded onto an end of the support in the middle of its half step.
+
+        Its quantile residual would be infinite, and would hide every other.
+        """
+        if not any(self._resolutions):
+            return batch
+        below = batch.cdf(x, batch.values)
+        inward = (1.0 * (below == 0) - (below == 1)) * batch.is_exact
+        return batch.with_values(batch.values + inward * self._steps(batch) / 4)
+
+    def _steps(self, batch: Likelihood) -> Array:
+        steps = np.zeros(batch.values.shape[1])
+        for part, resolution in zip(batch.entries_by_variable, self._resolutions, strict=True):
+            steps[part] = 0.0 if resolution is None else resolution.step
+        return steps

@@ -14,6 +14,7 @@ from scipy.stats import norm, rankdata
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers.problem import Array
+from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
 from likelihoodlab.uncertainty.resampling.schemes import repeated
 
 _MOST_COVARIATES, _MOST_INTERACTIONS = 12, 10
@@ -30,7 +31,7 @@ class SmoothTest:
     """Each component is the sum over rows of a weight times a Hermite polynomial of the score."""
 
     def __init__(self, fit: Fit) -> None:
-        likelihood = fit.likelihood
+        likelihood, self._rounding = fit.likelihood, Rounding(fit.likelihood)
         index = repeated(likelihood.entry_weights)[0]
         fitted = -probe_cdfs(fit).mean(axis=0)[index]
         found = [(name, order, np.ones(len(index))) for order, name in enumerate(_SHAPES, start=1)]
@@ -47,7 +48,7 @@ class SmoothTest:
 
     @np.errstate(all="ignore")
     def components(self, batch: Likelihood, x: Array, _: np.random.Generator) -> Array:
-        index = repeated(batch.entry_weights)
+        index, batch = repeated(batch.entry_weights), self._rounding.off_the_edges(batch, x)
         low, high = (
             np.take_along_axis(ndtri(batch.cdf(x, end)), index, axis=1) for end in batch.brackets()
         )

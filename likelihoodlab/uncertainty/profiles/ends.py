@@ -256,6 +256,9 @@ class _Search:
         move = position - self.inner[i]
         bracketed = ~np.isnan(self.outer[i])
         starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
+        if not profile.surroundings.is_regular:
+            # The maximum itself may lie far out on a plateau.
+            starts.insert(1, profile.surroundings.home[self.series[i]])
         x, root, noise = profile.at(self.series[i], position, starts)
         # A function cannot follow a target beyond its range, so go by where it came to rest.
         rest = profile.position(x)
@@ -270,7 +273,7 @@ class _Search:
         met = (np.abs(miss) < _TOLERANCE) & (not profile.is_integer)
         inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
         # Far out, rounding hides the profile. If it had levelled off by then, it has no end.
-        far = np.abs(self.inner[i] - self.origin[i]) > 5 * self.scale[i]
+        far = self.side[i] * (self.inner[i] - self.origin[i]) > 5 * self.scale[i]
         lost = ~usable & (self.has_levelled[i] | far & ~bracketed)
         outside |= ~usable & ~lost
 

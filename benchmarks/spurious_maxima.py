@@ -1,0 +1,44 @@
+"""How often a mixture of two normals reports the wrong maximum, on simulated data.
+
+python benchmarks/spurious_maxima.py [samples]
+"""
+
+import sys
+import warnings
+
+import numpy as np
+
+import likelihoodlab as ll
+
+# The rows from a standard normal, and the rows, centre and width of the second component.
+DESIGNS = {
+    "Two normals 2.5 apart, n = 100": (50, 50, 2.5, 1.0),
+    "Two normals 2 apart, n = 500": (250, 250, 2.0, 1.0),
+    "A line of 20 rows in 400, width 0.02": (380, 20, 1.0, 0.02),
+    "The same, width 0.001": (380, 20, 1.0, 0.001),
+    "A cluster of 4 rows in 100, 6 from the rest, width 0.3": (96, 4, 6.0, 0.3),
+}
+
+
+def is_wrong(fit, rows, width):
+    """Too narrow for two broad components, or else missing the narrow one."""
+    parts = fit.distribution.components
+    if width == 1:
+        return min(part.sigma for part in parts) < 0.2
+    return not any(abs(p.mu - rows.mean()) < 2 * width and p.sigma < 3 * width for p in parts)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ll.FitWarning)
+    samples = int(sys.argv[1]) if sys.argv[1:] else 100
+    print(f"| Design | Wrong in {samples} | Not `local` |\n|---|---|---|")
+    for name, (background, count, centre, width) in DESIGNS.items():
+        wrong = irregular = 0
+        for seed in range(samples):
+            rng = np.random.default_rng([5, seed])
+            rows = rng.normal(centre, width, count)
+            y = np.append(rng.normal(size=background), rows)
+            fit = ll.fit(ll.Mixture([ll.Normal(), ll.Normal()]), y)
+            wrong += is_wrong(fit, rows, width)
+            irregular += fit.status != "local"
+        print(f"| {name} | {wrong} | {irregular} |", flush=True)
