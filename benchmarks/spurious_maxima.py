@@ -22,6 +22,8 @@ DESIGNS = {
 
 def is_wrong(fit, rows, width):
     """Too narrow for two broad components, or else missing the narrow one."""
+    if not np.isfinite(fit.aic):
+        return True
     parts = fit.distribution.components
     if width == 1:
         return min(part.sigma for part in parts) < 0.2

@@ -6,7 +6,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -153,7 +153,7 @@ def run_all(
     """The outcome of each task, in order."""
     size = 1 if executor is None else -(-len(tasks) // _MOST_SUBMISSIONS)
     groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
-    with progress(description, len(tasks), progressbar) as advance:
+    with progress(description, len(tasks), progressbar) as advance, _one_blas_thread():
         # An executor's `map` cancels what has not started when it is interrupted.
         for outcomes in (executor.map if executor else map)(partial(_each, work), groups):
             advance(len(outcomes))
@@ -161,7 +161,7 @@ def run_all(
 
 
 def _each(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
-    with _ONE_BLAS_THREAD:
+    with _one_blas_thread():
         return [work(task) for task in tasks]
 
 
@@ -173,27 +173,12 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class _OneBlasThread:
+def _one_blas_thread() -> AbstractContextManager[Any]:
     """Idle BLAS threads spin, and take the cores that JAX's threads need.
 
-    The number of threads belongs to the whole process. So the first of our threads to enter sets
-    it, and the last to leave restores it.
+    The number of threads belongs to the whole process. Threads that overlap would restore it in
+    the wrong order, so only the main one changes it.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
-
-
-_ONE_BLAS_THREAD = _OneBlasThread()
+    if threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -1,5 +1,7 @@
 """Intervals for functions of the parameters that are level, jump, or have a pole."""
 
+import threading
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -97,3 +99,18 @@ def test_profile_of_a_uniform_with_two_free_ends():
 def test_null_that_no_parameters_meet_is_refused(gamma_fit, null):
     with pytest.raises(ll.ModelError, match="No parameter values"):
         ll.lr_test(ll.derive(gamma_fit, mean=lambda alpha, beta: alpha / beta), null)
+
+
+def test_functions_keep_the_loop_variables_that_they_read():
+    fit = ll.fit(ll.Exponential(), [0.5, 1.5, 4.0])
+    multiples = [ll.derive(fit, scaled=lambda lam: times * lam) for times in (2, 5)]  # noqa: B023
+    limits = ll.interval(multiples[0])
+    assert_allclose(limits["scaled"], 2 * limits["lam"])
+
+
+def test_function_that_changes_its_value_is_refused():
+    lock, times = threading.Lock(), [2]
+    fit = ll.derive(ll.fit(ll.Exponential(), [0.5, 4.0]), q=lambda lam: lock and times[0] * lam)
+    times[0] = 5
+    with pytest.raises(ll.ModelError, match="no longer gives"):
+        ll.interval(fit)

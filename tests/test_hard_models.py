@@ -409,3 +409,69 @@ def test_recapture_estimate_that_is_a_whole_number_ties_with_the_one_below():
     with pm.Model():
         pm.HyperGeometric("y", pm.DiscreteUniform("size", 50, 100_000), 50, 40, observed=[5])
         assert "size from 399 to 400" in check("non_unique").message
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        pm.math.invprobit,
+        lambda eta: pt.exp(-pt.exp(-eta)),
+        lambda eta: 0.5 + pt.arctan(eta) / np.pi,
+    ],
+    ids=["probit", "log-log", "cauchit"],
+)
+def test_separation_under_any_link(link):
+    treated = np.repeat([0, 1], [10, 5])
+    with pm.Model():
+        pm.Deterministic("untreated", link(a := pm.Flat("a")))
+        p = link(a + pm.Flat("b") * treated)
+        pm.Bernoulli("y", p, observed=[0] * 7 + [1] * 8)
+        assert "separation" in check("no_maximum", rtol=1e-5, untreated=0.3, b=np.inf).message
+
+
+def test_dispersion_that_runs_away_leaves_the_mean_finite():
+    x, y = np.repeat([0, 1], 6), np.array([20, 21, 19, 20, 22, 18, 20, 21, 19, 21, 22, 18])
+    with pm.Model():
+        mu = pt.exp(pm.Flat("a") + pm.Flat("b") * x)
+        pm.NegativeBinomial("y", mu=mu, alpha=pt.exp(pm.Flat("c")), observed=y)
+        fit = check("no_maximum", rtol=1e-3, a=np.log(20), b=np.log(121 / 120), c=np.inf)
+    assert "separation" not in fit.message
+
+
+def test_weibull_whose_intervals_all_overlap_has_an_infinite_shape():
+    with pytest.warns(ll.FitWarning, match="alpha -> inf"):
+        fit = ll.fit(ll.Weibull(), ll.Intervals([10, 25, 30], [60, 45, 90]))
+    assert (fit.status, fit.estimate["alpha"]) == ("no_maximum", np.inf)
+    assert not (fit.estimate["beta"] < 30 or fit.estimate["beta"] > 45)
+
+
+def test_swapped_rates_are_named_as_a_second_solution(rng):
+    t = np.linspace(0.2, 12, 25)
+    y = 5 * (np.exp(-0.3 * t) - np.exp(-2 * t)) + rng.normal(0, 0.05, 25)
+    with pm.Model():
+        fast, slow, size = (pt.exp(pm.Normal(name)) for name in ("log_in", "log_out", "log_size"))
+        curve = size * fast * (pt.exp(-slow * t) - pt.exp(-fast * t)) / (fast - slow)
+        pm.Normal("y", curve, 0.05, observed=y)
+        fit = check("ok")
+    assert f"log_in = {fit.estimate['log_out'].item():.6g}"[:-2] in fit.message
+    assert "unique" not in fit.message
+
+
+def test_errors_of_very_concentrated_directions(rng):
+    y = 2 + 1e-6 * rng.normal(size=40)
+    error = ll.standard_error(ll.fit(ll.VonMises(), y))["kappa"]
+    assert_allclose(error, np.sqrt(2 / 40) / y.var(), rtol=1e-4)
+
+
+def test_no_wald_errors_where_the_information_is_infinite(rng):
+    def shifted(shift, alpha, beta, size):
+        return shift + pm.Weibull.dist(alpha, beta, size=size)
+
+    with pm.Model():
+        parameters = pm.Flat("shift"), pm.HalfFlat("alpha"), pm.HalfFlat("beta")
+        pm.CustomDist("y", *parameters, dist=shifted, observed=3 + rng.weibull(1.5, 300))
+        fits = [ll.fit()]
+    fits.append(ll.fit(ll.GEV(), ll.GEV(0, 1, -0.7).simulate(400, random_seed=0)))
+    for fit in fits:
+        with pytest.warns(ll.FitWarning, match="information is infinite"):
+            assert np.isnan(ll.standard_error(fit).to_dataarray()).all()

@@ -113,3 +113,62 @@ def test_residuals_keep_their_size_in_both_tails():
 
 def test_counts_far_from_the_model_are_rejected_and_not_refused():
     assert ll.goodness_of_fit(ll.fit(ll.Poisson(), [0] * 12 + [100] * 2)).p_value < 0.01
+
+
+def count_regression(x, y):
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(pm.Flat("a") + pm.Flat("b") * x), observed=y)
+        return ll.fit()
+
+
+def test_regressions_are_tested_for_dispersion_and_for_their_mean(rng):
+    x = np.linspace(-1, 1, 60)
+    scattered = rng.negative_binomial(4, 4 / (4 + np.exp(3 + x)))
+    curved = rng.poisson(np.exp(1 + x + 1.5 * x**2))
+    tests = [ll.goodness_of_fit(count_regression(x, y), draws=499) for y in (scattered, curved)]
+    assert max(test.p_value for test in tests) < 0.01
+    assert "the mean along" in tests[1].note
+
+
+def test_smooth_test_holds_its_level(rng):
+    sigma = np.linspace(1, 3, 25)
+    fits = (ll.fit(ll.Normal(sigma=sigma), rng.normal(0, sigma)) for _ in range(100))
+    tests = [ll.goodness_of_fit(fit, draws=99, random_seed=i) for i, fit in enumerate(fits)]
+    assert tests[0].name.startswith("Smooth")
+    assert stats.kstest([test.p_value for test in tests], "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("truth", "record"),
+    [
+        (ll.Normal(0, 1), lambda y: 0.25 + np.round(y * 2) / 2),
+        (ll.Exponential(1), lambda y: np.round(y, 1)),
+        (ll.LogNormal(3, 1), lambda y: np.array([float(f"{one:.1g}") for one in y])),
+    ],
+    ids=["halves", "zeros", "one digit"],
+)
+def test_rounded_data_are_simulated_at_their_resolution(truth, record):
+    p_values = [
+        ll.goodness_of_fit(ll.fit(type(truth)(), record(y)), draws=99, random_seed=i).p_value
+        for i, y in enumerate(truth.simulate((40, 250), random_seed=0))
+    ]
+    assert np.sum(np.array(p_values) <= 0.05) <= stats.binom.isf(0.001, 40, 0.05)
+
+
+def test_rounding_does_not_hide_misfit(rng):
+    assert (
+        ll.goodness_of_fit(ll.fit(ll.Exponential(), rng.gamma(2, size=300).round(1))).p_value < 0.01
+    )
+
+
+def test_comparisons_need_the_same_truncation_and_bins(servings, gamma_fit):
+    with pytest.raises(ll.DataError, match="truncation"):
+        ll.lr_test(gamma_fit, ll.fit(ll.Exponential(), servings, truncation=(5, None)))
+    # A gamma has no mass below zero, so that bound makes no difference.
+    assert len(ll.compare([gamma_fit, ll.fit(ll.Normal(), servings, truncation=(0, None))])) == 2
+    bins = [ll.Intervals(servings[:9] - half, servings[:9] + half) for half in (1, 2)]
+    with pytest.raises(ll.DataError, match="bins"):
+        ll.compare([ll.fit(ll.Exponential(), one) for one in bins])
+    with pm.Model(), pytest.raises(ll.DataError, match="censoring"):
+        pm.Censored("y", pm.Exponential.dist(pm.HalfFlat("lam")), None, 200, observed=servings)
+        ll.compare([gamma_fit, ll.fit()])

@@ -1,3 +1,4 @@
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +22,7 @@ VALUES = [3, 1, 4, 1, 5]
         pd.Series([*VALUES, None], dtype="Int64"),
         pd.DataFrame({"a": pd.array([None, *VALUES], dtype="Float32")}),
         np.ma.masked_equal([3, 1, -99, 4, 1, 5], -99),
+        dask.array.from_array(np.ma.masked_equal([3, 1, -99, 4, 1, 5], -99), 2),
         xr.DataArray(VALUES, dims="time"),
         [*VALUES, None, np.nan],
     ],
@@ -44,6 +46,10 @@ def test_containers_agree(data):
         (ll.Normal(), [1j, 2], {}, "not real"),
         (ll.Normal(), np.ones((3, 2)), {}, "one column"),
         (ll.Normal(), np.arange(3).astype("timedelta64[D]"), {}, "durations"),
+        (ll.Normal(), [None, np.timedelta64(3, "h"), np.timedelta64(1, "D")], {}, "durations"),
+        (ll.Normal(), xr.Dataset({"rain": ("day", VALUES)}), {}, "Dataset.*rain"),
+        (ll.Normal(), ll.Intervals([1, 2, 3], [1, 2, np.nan]), {"nan_policy": "omit"}, "open end"),
+        (ll.Normal(), [1, 2, 3], {"truncation": (np.nan, 5)}, "truncation.*missing"),
         (ll.Gamma(), [1, 0, -2], {}, "2 of the 3.*support.*position 1"),
         (ll.Poisson(), [1, 2.5], {}, "fractional.*2.5"),
         (ll.Binomial(k=3), [1, 4], {}, "support.*4"),
@@ -82,6 +88,12 @@ def test_bad_data_names_the_cause(model, data, options, message):
         (lambda fit: ll.bootstrap(fit, random_seed="a"), "random_seed"),
         (lambda fit: ll.bootstrap(fit, block_length=3), "block"),
         (lambda fit: ll.bootstrap(fit, draws=10**12), "GB of memory"),
+        (lambda fit: ll.lr_test(fit, {"alpha": 1}, draws=10**12), "GB of memory"),
+        (lambda fit: ll.residuals(ll.fit(ll.Normal(), [1, 2], counts=10**12)), "Expanding"),
+        (
+            lambda fit: ll.covariance(ll.estimate(np.mean, VALUES), method="x", clusters=VALUES),
+            "'x'",
+        ),
         (lambda fit: ll.bootstrap(VALUES), "Fit or Estimate"),
         (lambda fit: ll.derive(fit, mean=lambda a: a), "'a'.*alpha"),
         (lambda fit: ll.summary(fit, methods=["bca"]), "none of these"),
@@ -97,3 +109,8 @@ def test_fit_keeps_its_own_copy_of_the_data():
     fit = ll.fit(ll.Normal(), data)
     data[:] = 100
     assert ll.bootstrap(fit, draws=10, random_seed=0).replicates["mu"].max() <= 5
+
+
+def test_clusters_given_as_lists_of_rows_are_refused():
+    with pytest.raises(ll.DataError, match="one label for each"):
+        ll.standard_error(ll.fit(ll.Normal(), VALUES), clusters=[[0, 1], [2, 3, 4]])

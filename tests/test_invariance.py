@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, stats
 
 import likelihoodlab as ll
 
@@ -54,3 +55,29 @@ def test_pymc_regression_follows_units_and_ignores_order_and_priors(rng):
             base,
             rtol=1e-6,
         )
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_verdict_ignores_the_order_and_names_of_parameters(seed):
+    rng = np.random.default_rng(seed)
+    y = stats.truncnorm.rvs(-0.5, 2, 10, 3, size=60, random_state=rng)
+    low, high = y.min(), y.max()
+
+    def loss(p):
+        return -stats.truncnorm.logpdf(y, *(np.array([low, high]) - p[0]) / p[1], *p).sum()
+
+    best = optimize.minimize(loss, [10, 3], method="Nelder-Mead", options={"fatol": 1e-12})
+    priors = {"mu": pm.Flat, "sigma": pm.HalfFlat, "lower": pm.Flat, "upper": pm.Flat}
+    names = dict(
+        zip(
+            rng.permutation(list(priors)).tolist(),
+            rng.permutation(list("abcd")).tolist(),
+            strict=True,
+        )
+    )
+    with pm.Model(), pytest.warns(ll.FitWarning, match="edge"):
+        pm.TruncatedNormal("y", **{k: priors[k](name) for k, name in names.items()}, observed=y)
+        fit = ll.fit()
+    assert fit.status == "boundary"
+    assert_allclose([fit.estimate[names["lower"]], fit.estimate[names["upper"]]], [low, high])
+    assert_allclose(fit.log_likelihood, -best.fun, atol=1e-6)

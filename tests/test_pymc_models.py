@@ -4,8 +4,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from pymc.distributions import transforms
+from pytensor import sparse
 from scipy import stats
 
 import likelihoodlab as ll
@@ -213,3 +216,94 @@ def test_box_cox_power_in_a_scalar_potential(rng):
     assert_allclose(fit.estimate["power"], stats.boxcox(y)[1], atol=1e-6)
     assert fit.message == "A maximum, checked, and the highest that the search found."
     assert np.isnan(fit.bic)
+
+
+class AboveOne(pm.distributions.transforms.Transform):
+    name = "above_one"
+
+    def forward(self, value, *inputs):
+        return pt.sqrt(value - 1) - 1 / pt.sqrt(value - 1)
+
+    def backward(self, value, *inputs):
+        return 1 + pt.exp(2 * pt.arcsinh(value / 2))
+
+
+@pytest.mark.parametrize(
+    ("prior", "means", "expected"),
+    [
+        (
+            lambda: pm.Uniform("mu", 0, 5, shape=3, default_transform=AboveOne()),
+            [0, 2, 7],
+            [1, 2, 5],
+        ),
+        (
+            lambda: pm.Uniform("mu", 0.1, 0.5, shape=3, default_transform=transforms.simplex),
+            [0.9, 0.3, 0.3],
+            [0.5, 0.25, 0.25],
+        ),
+        # PyMC orders the distances from the bound, so the values themselves descend.
+        (
+            lambda: pm.TruncatedNormal("mu", upper=5, shape=3, transform=transforms.ordered),
+            [4, 1, 2],
+            [4, 1.5, 1.5],
+        ),
+    ],
+    ids=["own", "simplex", "ordered"],
+)
+def test_support_is_that_of_the_prior_and_of_its_transform(prior, means, expected):
+    with pm.Model(), pytest.warns(ll.FitWarning, match="edge"):
+        pm.Normal("y", prior()[np.arange(6) % 3], 1, observed=np.tile(means, 2))
+        assert_allclose(ll.fit().estimate["mu"], expected, rtol=1e-6)
+
+
+def test_sparse_covariates(rng):
+    design = scipy.sparse.random(40, 3, 0.5, "csr", rng=rng)
+    y = rng.normal(size=40)
+    with pm.Model():
+        pm.Normal(
+            "y", sparse.dot(sparse.as_sparse_variable(design), pm.Flat("b", shape=3)), observed=y
+        )
+        fit = ll.fit()
+    assert_allclose(fit.estimate["b"], np.linalg.lstsq(design.toarray(), y)[0], rtol=1e-8)
+
+
+def test_draw_that_is_not_in_the_model_is_refused():
+    with pm.Model(), pytest.raises(ll.ModelError, match="random draw"):
+        pm.Poisson("y", pm.HalfFlat("mu") * pm.Gamma.dist(2, 2), observed=[1, 2, 4])
+        ll.fit()
+
+
+def test_printed_fit_says_that_priors_were_ignored(logistic, gamma_fit):
+    assert "priors were ignored" in str(logistic[0])
+    assert "prior" not in str(gamma_fit)
+
+
+def test_censored_wald_matches_scipy():
+    upper = np.array([np.inf, 5.0])
+    with pm.Model():
+        wald = pm.Wald.dist(mu=pm.HalfFlat("mu"), lam=3)
+        pm.Censored("y", wald, lower=None, upper=upper, observed=[2.0, 5.0])
+        fit = ll.fit()
+    peer = stats.invgauss(4 / 3, scale=3)
+    assert_allclose(ll.log_likelihood(fit, at={"mu": 4}), peer.logpdf(2) + peer.logsf(5))
+    assert_allclose(ll.family(pm.Wald, mu=(0, 9), lam=(0, 9))(mu=4, lam=3).cdf(2), peer.cdf(2))
+
+
+def test_draws_from_a_remote_truncated_tail():
+    with pm.Model():
+        pm.Truncated("y", pm.Poisson.dist(pm.HalfFlat("mu")), lower=25, observed=[25, 26, 25, 25])
+        fit = ll.fit()
+    drawn = fit.likelihood.simulate(np.log([6.0]), np.random.default_rng(0), 1000).values
+    share = stats.poisson.pmf(25, 6) / stats.poisson.sf(24, 6)
+    assert drawn.min() == 25
+    assert abs(np.mean(drawn == 25) - share) < 4 * np.sqrt(share * (1 - share) / 4000)
+
+
+def test_terms_that_are_split_by_outcome_are_pooled():
+    with pm.Model():
+        p = pm.Uniform("p")
+        pm.Bernoulli("hits", p, observed=np.ones(30))
+        pm.Bernoulli("misses", p, observed=np.zeros(70))
+        fit = ll.fit()
+    for result in (ll.bootstrap(fit, random_seed=0), ll.jackknife(fit)):
+        assert_allclose(ll.standard_error(result)["p"], np.sqrt(0.3 * 0.7 / 100), rtol=0.06)

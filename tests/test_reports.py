@@ -147,3 +147,19 @@ def test_coords_that_netcdf_lacks_are_saved_as_text(tmp_path):
         pm.Normal("y", pm.Flat("mu", dims="month"), 1, observed=[[1, 2], [3, 6], [2, 1]])
         saved = reopened(ll.to_datatree(ll.fit(), methods="wald"), tmp_path)
     assert_allclose(saved["estimate"]["mu"].sel(month="2020-02"), 3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "saved"),
+    [
+        (pd.CategoricalIndex(["b", "a"]), ["b", "a"]),
+        (pd.interval_range(0, 2), ["(0, 1]", "(1, 2]"]),
+    ],
+    ids=["categories", "intervals"],
+)
+def test_pandas_coords_are_saved_as_text(labels, saved, rng, tmp_path):
+    grid = xr.DataArray(rng.normal(size=(2, 9)), {"site": labels}, ("site", "day"))
+    ll.to_datatree(ll.fit(ll.Normal(), grid, dim="day")).to_netcdf(tmp_path / "fit.nc")
+    with xr.open_datatree(tmp_path / "fit.nc") as tree:
+        assert tree["estimate"]["site"].values.tolist() == saved
+        assert_allclose(tree["estimate"]["mu"], grid.mean("day"))

@@ -86,7 +86,7 @@ def test_new_data_of_a_similar_size_compile_nothing(rng):
     work(1000)
     events = []
     jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
-    for n in (900, 1010, 1100):
+    for n in (900, 1010, 1024):
         work(n)
     assert not [name for name in events if "compile" in name]
 

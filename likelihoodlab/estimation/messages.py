@@ -173,7 +173,9 @@ def _about_twins(parameters: Quantities, values: Array, twins: Array) -> str:
 
 def _about_spike(parameters: Quantities, solution: Solution) -> str:
     space = parameters.likelihood.parameters.space
-    spike = solution.spike[0]
+    # A weight also nears its end on the way to a spike, but the scale is the cause.
+    of_scales = solution.spike[0] * ~(space.has_lower & space.has_upper)
+    spike = of_scales if of_scales.any() else solution.spike[0]
     depends = parameters.depends_on(solution.anchor[0])
     routes = []
     for j in np.flatnonzero(spike):

@@ -13,7 +13,9 @@ from pymc.logprob.abstract import _logcdf, _logprob
 from likelihoodlab.errors import GLOBAL_SETTINGS
 
 
-def _wald_logcdf(op: Any, value: Any, rng: Any, size: Any, mu: Any, lam: Any, shift: Any) -> Any:
+def _wald_logcdf(
+    op: Any, value: Any, rng: Any, size: Any, mu: Any, lam: Any, shift: Any, **_: Any
+) -> Any:
     """PyMC 5 takes `lam` here for its reciprocal."""
     y = value - shift
     inside = (y > 0) & (y < np.inf)

@@ -52,7 +52,12 @@ def pulled_inside(problem: Problem, x: Array, value: Array, strength: Array) -> 
     A slow runaway ends many powers of ten out. The pull is then renewed from where it leads.
     """
     pull = inward_pull(problem, x, value)
-    ascent = climb(problem.adding(Pull(pull.centre, strength * pull.stiffness)), x)
+    pulled = problem.adding(Pull(pull.centre, strength * pull.stiffness))
+    # A band of rounding error can bar the way in, so each coordinate also tries jumping it.
+    jumps = ((pull.centre - x) * problem.free(len(x)))[:, None] * np.eye(x.shape[1])
+    starts = x[:, None] + np.concatenate([0 * jumps[:, :1], jumps / 4, jumps / 2], axis=1)
+    best = np.argmax(np.subtract(*pulled.values_around(starts)), axis=1)
+    ascent = climb(pulled, starts[np.arange(len(x)), best])
     for _ in range(4):
         remote = (
             ~problem.space.bounded & (np.abs(x) > 30 * np.abs(ascent.x)) & (np.abs(ascent.x) > 100)
@@ -71,12 +76,17 @@ def find_drift(problem: Problem, ascent: Ascent) -> tuple[Array, Ascent]:
     The point is pulled inwards by a weak spring, which is then relaxed. An attained maximum is
     regained at once. A supremum is chased as far at each relaxation as at the one before.
     """
-    # Both pulls have to be felt through the rounding that ended the search.
-    weak = np.maximum(1e-5, 300 * ascent.noise)[:, None]
-    strong = np.maximum(1e-2, 30 * weak)
-    pull, firm = pulled_inside(problem, ascent.x, ascent.value, strong)
-    gentle = climb(problem.adding(Pull(pull.centre, weak * pull.stiffness)), firm.x)
-    released = climb(problem, gentle.x)
+    noise = ascent.noise
+    for _ in range(2):
+        # Both pulls have to be felt through the rounding that ends a search, also on the way back.
+        weak = np.maximum(1e-5, 300 * noise)[:, None]
+        strong = np.maximum(1e-2, 30 * weak)
+        pull, firm = pulled_inside(problem, ascent.x, ascent.value, strong)
+        gentle = climb(problem.adding(Pull(pull.centre, weak * pull.stiffness)), firm.x)
+        released = climb(problem, gentle.x)
+        noise = np.maximum(noise, released.noise)
+        if np.all(30 * noise < weak[:, 0]):
+            break
     first, second = gentle.x - firm.x, released.x - gentle.x
     local = problem.local(firm.x, problem.axes(len(first)))
     unit = finite(np.sqrt(np.abs(diagonal_of(local.hessian)) + diagonal_of(local.outer)))

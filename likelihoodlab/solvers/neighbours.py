@@ -1,5 +1,6 @@
 """Refit problems that are like one whose solution is known: reweighted, or with new data."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from likelihoodlab.solvers.newton import newton
 from likelihoodlab.solvers.problem import Array, Problem, assign
 from likelihoodlab.solvers.refit import come_inside, keep_better, quick_refit, solve_from
 from likelihoodlab.solvers.solution import Fate, Solution
+from likelihoodlab.solvers.spurious import has_narrowed, is_much_narrower
 from likelihoodlab.solvers.surrogate import Surrogate
 
 
@@ -35,11 +37,24 @@ class Origin:
             solution = self._quickly_reweighted(problem, x, self.root)
         else:
             solution = quick_refit(problem, x, self.root)
+        solution.fate[self._among_far(is_much_narrower, problem, solution)] = Fate.UNKNOWN
         if (rest := np.flatnonzero(solution.has(Fate.UNKNOWN))).size:
             assign(solution, rest, solve_from(problem.take(rest), x[rest, None]))
         for rival in self.rivals:
             self._try_rival(problem, solution, rival)
+        solution.fate[self._among_far(has_narrowed, problem, solution)] = Fate.COLLAPSED
         return solution
+
+    def _among_far(self, test: Callable[..., Array], problem: Problem, solution: Solution) -> Array:
+        """The refits of an unbounded likelihood that meet a test for being too narrow.
+
+        Only those whose scales have moved far can, and testing the others would be slow.
+        """
+        moved = np.abs(solution.anchor - self.x) * problem.space.bounded > 1.0
+        far = np.flatnonzero(moved.any(axis=1) & solution.stands & problem.is_unbounded)
+        if not far.size:
+            return far
+        return far[test(problem.take(far), np.tile(self.x, (len(far), 1)), solution.anchor[far])]
 
     @cached_property
     def _scores(self) -> Array:

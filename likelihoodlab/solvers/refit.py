@@ -11,7 +11,7 @@ from likelihoodlab.solvers.newton import newton
 from likelihoodlab.solvers.problem import Array, Problem, assign, subset
 from likelihoodlab.solvers.quasi_newton import bfgs
 from likelihoodlab.solvers.solution import Fate, Solution
-from likelihoodlab.solvers.spurious import best_genuine, has_narrowed
+from likelihoodlab.solvers.spurious import best_genuine, is_much_narrower
 from likelihoodlab.solvers.starts import scatter
 
 # A quick refit is trusted only while its variances stay within this multiple of the original's.
@@ -86,7 +86,7 @@ def solve_from(problem: Problem, starts: Array, seed: int = 0) -> Solution:
     solution = _best_of(problem, starts)
     doubtful = ~solution.stands
     if problem.is_unbounded:
-        doubtful |= has_narrowed(problem, starts[:, 0], solution.anchor)
+        doubtful |= is_much_narrower(problem, starts[:, 0], solution.anchor)
     if (failed := np.flatnonzero(doubtful)).size:
         part = problem.take(failed)
         again = _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [seed]))

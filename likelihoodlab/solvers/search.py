@@ -30,6 +30,8 @@ _DISTINCT = 1e-6
 _BLURRED = 0.1
 # A move in a bounded coordinate that only the way to an edge takes.
 _FAR = 5.0
+# The logit beyond which a weight is taken to be at its end.
+_VANISHED = 16.0
 
 
 class Found(NamedTuple):
@@ -154,6 +156,11 @@ class _Pool:
     @property
     def is_maximum(self) -> Array:
         found = self.ascents.converged & (self.ascents.noise < _BLURRED) & ~self.collapsed
+        # A search also comes to rest where a weight vanishes, which is seldom a maximum.
+        space = self.problem.space
+        found &= np.all(
+            np.abs(self.ascents.x) * space.has_lower * space.has_upper < _VANISHED, axis=1
+        )
         for i, solution in self.solutions.items():
             found[i] = solution.stands[0]
         return found
@@ -241,7 +248,12 @@ def _finish(pool: _Pool) -> Solution:
         # A search that fails on its way up a spike, or in rounding error, rules out no maximum.
         if pool.solve(i).has(Fate.UNKNOWN)[0] and (pool.collapsed.any() or was_blurred):
             pool.dropped.add(i)
-    if solved := [pool.solutions[i] for i in pool.ranked() if i in pool.solutions]:
+    standing = [
+        solution
+        for i, solution in pool.solutions.items()
+        if solution.stands[0] and i not in pool.dropped
+    ]
+    if solved := [pool.solutions[i] for i in pool.ranked() if i in pool.solutions] or standing:
         heights = np.array([s.value[0] - 1e-4 * s.has(Fate.UNKNOWN)[0] for s in solved])
         return solved[np.argmax(heights >= heights.max() - 1e-9)]
     failures = [pool.solutions[i] for i in pool.solutions if pool.collapsed[i]]

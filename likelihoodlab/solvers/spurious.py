@@ -29,6 +29,13 @@ def best_genuine(problem: Problem, points: Array, heights: Array, is_maximum: Ar
     return np.argmax(heights >= heights.max(axis=1, keepdims=True) - 1e-6, axis=1)
 
 
+@np.errstate(all="ignore")
+def is_much_narrower(problem: Problem, start: Array, x: Array) -> Array:
+    """Whether each point is so much narrower than its start that it could be spurious."""
+    before, after = (_log_width(problem, at, problem.rows(at)) for at in (start, x))
+    return after < before - np.log(_WIDTH_RATIO)
+
+
 def has_narrowed(problem: Problem, start: Array, x: Array) -> Array:
     """Whether each point is spurious even beside the start that it was reached from."""
     return is_spurious(problem, np.stack([start, x], axis=1), np.array([[True, False]]))[:, 1]

@@ -42,6 +42,7 @@ class Resolution(NamedTuple):
     def round(self, y: Array) -> Array:
         y = y if self.digits is None else _to_digits(y, self.digits)
         y = self.seen[0] + self.step * np.round((y - self.seen[0]) / self.step)
+        y = np.where(np.abs(y) < _OFF_GRID * self.step, 0.0, y)
         # A point that was seen keeps its very bits, as it may be a censoring limit.
         after = np.searchsorted(self.seen, y - self.step / 2).clip(max=len(self.seen) - 1)
         return np.where(np.abs(self.seen[after] - y) < self.step / 2, self.seen[after], y)
@@ -95,9 +96,10 @@ class Rounding:
         """
         if not any(self._resolutions):
             return batch
-        below = batch.cdf(x, batch.values)
-        inward = (1.0 * (below == 0) - (below == 1)) * batch.is_exact
-        return batch.with_values(batch.values + inward * self._steps(batch) / 4)
+        y, step = batch.values, self._steps(batch)
+        at_bottom = batch.cdf(x, y - _OFF_GRID * step) == 0
+        at_top = batch.cdf(x, y + _OFF_GRID * step) == 1
+        return batch.with_values(y + (1.0 * at_bottom - at_top) * batch.is_exact * step / 4)
 
     def _steps(self, batch: Likelihood) -> Array:
         steps = np.zeros(batch.values.shape[1])

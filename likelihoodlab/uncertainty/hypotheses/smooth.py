@@ -57,7 +57,7 @@ class SmoothTest:
         return np.stack([moments[order - 1] @ weight for order, weight in pairs], axis=1)
 
     def combine(self, seen: Array, null: Array) -> tuple[float, str, Array]:
-        """The data's largest departure, what it concerns, and a rank of extremeness for each set.
+        """The data's clearest departure, what it concerns, and a rank of extremeness for each set.
 
         The data come first among the ranks, and a simulation that failed is NaN.
         """
@@ -72,7 +72,9 @@ class SmoothTest:
         largest = np.where(tail == tail.min(axis=1, keepdims=True), z, 0.0)
         extremeness = np.full(len(usable), np.nan)
         extremeness[usable] = largest.max(axis=1) / np.sqrt(len(pooled)) - tail.min(axis=1)
-        worst = np.argmax(largest[0])
+        # A wrong mean also distorts the spread and the shape, so it is the one to name first.
+        order = np.where(largest[0] > 0, self._orders[varies], np.inf)
+        worst = np.argmax(largest[0] * (order == order.min()))
         departure = abs(pooled[0, worst] - pooled[1:, worst].mean()) / pooled[1:, worst].std()
         return departure, np.array(self.names)[varies][worst], extremeness
 
