@@ -8,6 +8,7 @@ from likelihoodlab.estimation.estimate import estimate
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit import fit
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.lazy import Lazy
 from likelihoodlab.estimators.ecdf import EmpiricalCDF, ecdf
 from likelihoodlab.models.bounded import Beta, Uniform, VonMises
 from likelihoodlab.models.discrete import Bernoulli, Binomial, NegativeBinomial, Poisson
@@ -24,7 +25,7 @@ from likelihoodlab.plots.studies import plot_coverage, plot_study
 from likelihoodlab.plots.uncertainty import plot_bootstrap, plot_uncertainty
 from likelihoodlab.report.tables import compare, summary
 from likelihoodlab.report.tree import to_datatree
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.solvers import Status
 from likelihoodlab.studies.bounds import cramer_rao
 from likelihoodlab.studies.monte_carlo import monte_carlo
 from likelihoodlab.studies.study import Study
@@ -66,6 +67,7 @@ __all__ = [
     "Intervals",
     "Jackknife",
     "Laplace",
+    "Lazy",
     "LogNormal",
     "Logistic",
     "Mixture",

@@ -94,7 +94,7 @@ def test_bad_data_names_the_cause(model, data, options, message):
             lambda fit: ll.covariance(ll.estimate(np.mean, VALUES), method="x", clusters=VALUES),
             "'x'",
         ),
-        (lambda fit: ll.bootstrap(VALUES), "Fit or Estimate"),
+        (lambda fit: ll.bootstrap(VALUES), "Estimate or Fit"),
         (lambda fit: ll.derive(fit, mean=lambda a: a), "'a'.*alpha"),
         (lambda fit: ll.summary(fit, methods=["bca"]), "none of these"),
     ],

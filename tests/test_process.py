@@ -13,8 +13,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import likelihoodlab as ll
-from likelihoodlab import running
-from likelihoodlab.models.likelihood import padded_size
+from likelihoodlab import execution
+from likelihoodlab.models.family_likelihood import padded_size
 from likelihoodlab.streams import stream
 
 FRESH_PROCESS = """
@@ -38,7 +38,7 @@ def test_blas_threads_are_restored_when_work_overlaps():
     entered, left = threading.Event(), threading.Event()
 
     def run(work):
-        return list(running.run_all(work, [0], description="", progressbar=False))
+        return list(execution.run_all(work, [0], description="", progressbar=False))
 
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
         before, late = threadpool_info(), []
@@ -93,8 +93,8 @@ def test_memory_check_sees_a_containers_limit(tmp_path, monkeypatch):
     (tmp_path / "job" / "memory.max").write_text("500000000\n")
     (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
     (tmp_path / "own").write_text("0::/job/step\n")
-    monkeypatch.setattr(running, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(running, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(running, "_memory_limit", running._memory_limit.__wrapped__)
+    monkeypatch.setattr(execution, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(execution, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(execution, "_memory_limit", execution._memory_limit.__wrapped__)
     with pytest.raises(ll.ModelError, match=r"may use 0\.5 GB"):
-        running.check_memory("This", 1e9)
+        execution.check_memory("This", 1e9)

@@ -11,12 +11,16 @@ def require(result: Any, kinds: Any, action: str) -> None:
     if isinstance(result, Lazy):
         raise ModelError(f"{action} cannot be lazy. Select some series and fit `data.compute()`.")
     if not isinstance(result, kinds):
-        wanted = " or ".join(kind.__name__ for kind in getattr(kinds, "__args__", [kinds]))
+        wanted = " or ".join(_public_kinds(kinds))
         raise ModelError(f"{action} takes a result of type {wanted}, not {type(result).__name__}.")
+
+
+def _public_kinds(kind: Any) -> list[str]:
+    return [k for sub in kind.__subclasses__() for k in _public_kinds(sub)] or [kind.__name__]
 
 
 def require_maximum(fit: Any, action: str) -> None:
     require(fit, Fit, action)
     fit.layout.require_one_series(action)
-    if not fit.solution.stands[0]:
+    if not fit.solution.has_maximum[0]:
         raise ModelError(f"{action} needs a fit that has a maximum. {fit.message}")

@@ -1,13 +1,14 @@
 """`estimate`: a point estimate by any method other than maximum likelihood."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from likelihoodlab.alignment import common_labels, in_order, labels_of
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.functions import frozen
@@ -17,24 +18,41 @@ from likelihoodlab.estimators.base import Estimator
 from likelihoodlab.estimators.custom import Function
 from likelihoodlab.inputs import as_column, as_numbers, check_missing, refuse, split_series
 from likelihoodlab.models.family import Family
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.solvers import Status
 
 # What a function raises for a sample that it cannot handle, as opposed to a fault in its code.
 FAILURES = (ArithmeticError, RuntimeError, ValueError)
 
 
+@overload
+def estimate(estimator: Any, data: Any, *, nan_policy: str = ..., dim: str) -> Estimate | Lazy: ...
+@overload
+def estimate(estimator: Any, data: Any, *, nan_policy: str = ..., dim: None = ...) -> Estimate: ...
 def estimate(
     estimator: Estimator | Callable[..., Any],
     data: Any,
     *,
     nan_policy: str = "raise",
     dim: str | None = None,
-) -> Any:
+) -> Estimate | Lazy:
     """Apply one of `ll.estimators`, or any function of a sample, to the data.
 
-    `nan_policy` and `dim` are as for `fit`. The result can be given to `bootstrap`, `jackknife`,
+    The result can be given to `bootstrap`, `jackknife`,
     `standard_error`, `interval`, `derive` and `summary`.
+
+    Parameters
+    ----------
+    estimator : one of `ll.estimators`, or callable
+    data : array-like
+    nan_policy : {"raise", "omit"}
+        What to do with missing values.
+    dim : str, optional
+        The dim of a DataArray that runs along each series.
+
+    Returns
+    -------
+    Estimate
+        For chunked data, a `Lazy` one.
 
     Examples
     --------

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.functions import Derived
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.printing import Printed, Table, count_statuses
+from likelihoodlab.estimation.printing import Table, count_statuses
+from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.estimators.base import Estimator
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.solvers import Status
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate(Printed):
+class Estimate(PointEstimate):
     """The value of an estimator. `estimate` makes one.
 
     Attributes
@@ -46,6 +47,9 @@ class Estimate(Printed):
     everything: Layout
     derived: Mapping[str, Derived] = field(default_factory=dict)
     chosen: Layout | None = None
+    in_order = True
+    # What a rule of thumb for the sample size counts it as.
+    n_parameters = 1
 
     @property
     def layout(self) -> Layout:
@@ -113,9 +117,16 @@ class Estimate(Printed):
         return self.layout.dataset(self.values).assign_attrs(self.estimator.attrs)
 
     @property
-    def status(self) -> Any:
-        status = self.layout.per_series(self.statuses)
-        return Status(status) if isinstance(status, str) else status
+    def has_estimate(self) -> Array:
+        return self.statuses != Status.NO_DATA
+
+    @property
+    def is_smooth(self) -> Array:
+        return np.full(self.values.shape, self.estimator.is_smooth)
+
+    @property
+    def unit_weights(self) -> Array:
+        return self.present * 1.0
 
     @property
     def n_obs(self) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import pandas as pd
 import pymc as pm
@@ -14,19 +14,37 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
 from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.execution import check_memory
 from likelihoodlab.inputs import split_series, with_rows_last
-from likelihoodlab.likelihood.compiled import Compiled
-from likelihoodlab.likelihood.latent import refuse_latent_variables
+from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.likelihood.reading import read_model
+from likelihoodlab.likelihood.reading.latent import refuse_latent_variables
+from likelihoodlab.likelihood.reading.pymc_model import read_model
+from likelihoodlab.models.data_input import aligned, read_observations
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.likelihood import likelihood_of
+from likelihoodlab.models.family_likelihood import likelihood_of
 from likelihoodlab.models.observations import Intervals
-from likelihoodlab.models.reading import aligned, read_observations
-from likelihoodlab.running import check_memory
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.solvers.work import counting
 
 
+class _Options(TypedDict, total=False):
+    initvals: Mapping[Any, Any] | None
+    nan_policy: str | None
+    counts: Any
+    truncation: tuple[Any, Any] | None
+    row_dim: str | None
+    potentials: Mapping[str, str] | None
+    parameters: Iterable[str] | None
+    random_seed: Seed
+
+
+@overload
+def fit(model: Family, data: Any, *, dim: str, **options: Unpack[_Options]) -> Fit | Lazy: ...
+@overload
+def fit(
+    model: Any = None, data: Any = None, *, dim: None = None, **options: Unpack[_Options]
+) -> Fit: ...
 def fit(
     model: Family | pm.Model | None = None,
     data: Any = None,
@@ -40,7 +58,7 @@ def fit(
     potentials: Mapping[str, str] | None = None,
     parameters: Iterable[str] | None = None,
     random_seed: Seed = 0,
-) -> Any:
+) -> Fit | Lazy:
     """Find the maximum-likelihood estimate, and check what kind of maximum it is.
 
     Priors count only through their support. The search is wide but cannot prove that a maximum is
@@ -75,6 +93,11 @@ def fit(
     Returns
     -------
     Fit
+        For chunked data, a `Lazy` one.
+
+    References
+    ----------
+    docs/numerics.md describes the search and the checks, and cites their sources.
 
     Examples
     --------
@@ -136,7 +159,7 @@ def pymc_likelihood(
     given = [parameters] if isinstance(parameters, str) else parameters or ()
     names = [getattr(one, "name", one) for one in given]
     declared = check_names("parameters", names, [rv.name for rv in model.free_RVs])
-    likelihood = Likelihood.of(Compiled(read_model(model, potentials), row_dim))
+    likelihood = Likelihood.of(Objective(read_model(model, potentials), row_dim))
     size = likelihood.parameters.space.size
     check_memory(f"A fit of {size} parameters", 40.0 * size * (likelihood.rows.size + 20 * size))
     refuse_latent_variables(likelihood, declared)
@@ -146,16 +169,19 @@ def pymc_likelihood(
 def _fit_one(
     likelihood: Likelihood, initvals: Any, seed: int, labels: pd.Index | None = None
 ) -> Fit:
-    found = maximise(likelihood, initvals, seed)
+    with counting() as work:
+        found = maximise(likelihood, initvals, seed)
     likelihood = replace(likelihood, is_unbounded=bool(found.solution.spike.any()))
-    return _checked(Fit(likelihood, Quantities.of(likelihood, rows=labels), *found))
+    return _checked(Fit(likelihood, Quantities.of(likelihood, rows=labels), *found, work=work))
 
 
 def _fit_series(model: Family, data: Any, series: xr.DataArray, seed: int, **options: Any) -> Fit:
     observed = read_observations(model, data, **options)
     likelihood = likelihood_of(model, observed)
     quantities = Quantities.of(likelihood, series=series, rows=observed.labels)
-    return Fit.of(likelihood, quantities, maximise_each(likelihood, seed=seed))
+    with counting() as work:
+        solution = maximise_each(likelihood, seed=seed)
+    return replace(Fit.of(likelihood, quantities, solution), work=work)
 
 
 def _refuse(subject: str, **arguments: Any) -> None:
@@ -165,7 +191,7 @@ def _refuse(subject: str, **arguments: Any) -> None:
 
 
 def _checked(result: Fit) -> Fit:
-    if result.solution.fate.max() >= Fate.EDGE:
+    if not Diagnosis.is_interior(result.solution.diagnosis).all():
         advice = " `status` says which." if result.layout.series.ndim else ""
         warn([result.message + advice])
     return result

@@ -1,27 +1,29 @@
 """The result of a maximum-likelihood fit."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, subset
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.diagnostics import Diagnostics, gradient_and_conditioning
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION, explain
-from likelihoodlab.estimation.printing import Printed, Table, count_statuses
+from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.likelihood import FamilyLikelihood
-from likelihoodlab.solvers.problem import Array, Problem, subset
-from likelihoodlab.solvers.solution import Fate, Solution, Status
+from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printed):
+class Fit(PointEstimate):
     """A maximum-likelihood estimate and the verdict on it. `fit` makes one.
 
     For many series, each scalar below is a DataArray over their dims.
@@ -41,6 +43,9 @@ class Fit(Printed):
         of scalar potentials, which hide their number.
     n_obs, n_parameters : int
         The number of rows, and of free numbers. A simplex has one fewer than its length.
+    diagnostics : named tuple
+        The `route`, `starts`, `iterations`, `gradient_norm`, `condition_number` and use of
+        `finite_differences`. docs/numerics.md explains them.
 
     Examples
     --------
@@ -53,10 +58,12 @@ class Fit(Printed):
     likelihood: Likelihood
     quantities: Quantities
     solution: Solution
-    # Of a single data set: other maxima, and points with the same density. See `solvers.search`.
-    rivals: Array
-    twins: Array
+    # Of a single data set: other maxima, and points with the same density. See `multistart.Found`.
+    other_maxima: Array
+    equivalents: Array
     passed_over: float = 0.0
+    # Counts of what the solvers did.
+    work: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, likelihood: Likelihood, quantities: Quantities, solution: Solution) -> "Fit":
@@ -70,18 +77,44 @@ class Fit(Printed):
     def problem(self) -> Problem:
         return self.likelihood.problem
 
+    @cached_property
+    def warm_start(self) -> WarmStart:
+        return WarmStart(self.problem, self.solution)
+
+    @property
+    def typical_x(self) -> Array:
+        return self.solution.finite_x[np.argmax(self.solution.has_maximum)]
+
+    @property
+    def has_estimate(self) -> Array:
+        return self.solution.has_maximum
+
+    @property
+    def is_smooth(self) -> Array:
+        return (self.diagnoses == Diagnosis.REGULAR) & ~self.problem.space.integer.any()
+
+    @property
+    def unit_weights(self) -> Array:
+        return self.likelihood.weights
+
+    @property
+    def in_order(self) -> bool:
+        return self.likelihood.observed.in_order
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        found = gradient_and_conditioning(self.problem, self.solution)
+        return Diagnostics.of(self.work, *map(self.layout.per_series, found))
+
     def select(self, var_names: Any, argument: str = "var_names") -> "Fit":
-        """The same fit, reporting only the named quantities."""
         if var_names is None:
             return self
         return replace(self, quantities=self.quantities.select(var_names, argument))
 
     def adding(self, functions: Mapping[str, Callable[..., Any]]) -> "Fit":
-        typical = self.solution.anchor[np.argmax(self.solution.stands)]
-        return replace(self, quantities=self.quantities.adding(functions, typical))
+        return replace(self, quantities=self.quantities.adding(functions, self.typical_x))
 
     def take(self, which: Array | list[int]) -> "Fit":
-        """Some of the series, by position, without their labels."""
         if len(self.solution.x) == len(which) == 1:
             return self
         return self.with_batch(self.likelihood.take(which), subset(self.solution, which))
@@ -94,16 +127,16 @@ class Fit(Printed):
         return Fit.of(likelihood, quantities, solution)
 
     @cached_property
-    def fates(self) -> Array:
-        return self.quantities.fates(self.solution)
+    def diagnoses(self) -> Array:
+        return self.quantities.diagnoses(self.solution)
 
     @cached_property
     def has_infinite_information(self) -> Array:
         """For each series, whether an ordinary-looking maximum is outside large-sample theory."""
         found = np.zeros(len(self.solution.x), bool)
-        if (which := np.flatnonzero(self.solution.fate.max(axis=1) < Fate.EDGE)).size:
+        if (which := np.flatnonzero(Diagnosis.is_interior(self.solution.worst))).size:
             part = self.likelihood.take(which)
-            found[which] = ~part.has_finite_information(self.solution.anchor[which])
+            found[which] = ~part.theory.has_finite_information(self.solution.finite_x[which])
         return found
 
     @property
@@ -114,7 +147,7 @@ class Fit(Printed):
     def periods(self) -> Array:
         """A full turn for each entry that is an angle, and NaN for the others."""
         coordinate = self.quantities.coordinate
-        return np.where(coordinate < 0, np.nan, self.likelihood.periods[coordinate])
+        return np.where(coordinate < 0, np.nan, self.likelihood.theory.periods[coordinate])
 
     @cached_property
     def values(self) -> Array:
@@ -122,33 +155,33 @@ class Fit(Printed):
         values = self.quantities(self.solution.x)
         # A function such as k p has a limit where its arguments have none.
         unsettled = (
-            np.isnan(values) & (self.fates == Fate.RUNAWAY) & (self.quantities.coordinate < 0)
+            np.isnan(values)
+            & (self.diagnoses == Diagnosis.RUNAWAY)
+            & (self.quantities.coordinate < 0)
         )
         if unsettled.any():
-            values = np.where(unsettled, self.quantities(self.solution.anchor), values)
+            values = np.where(unsettled, self.quantities(self.solution.finite_x), values)
         # An edge that an observation sets is that observation, to the last digit.
-        for i, k in np.argwhere((self.fates == Fate.WALL) | (self.fates == Fate.KINK)):
+        for i, k in np.argwhere(
+            (self.diagnoses == Diagnosis.CONSTRAINT) | (self.diagnoses == Diagnosis.KINK)
+        ):
             data = np.concatenate([[], *(a[i % len(a)].ravel() for a in self.likelihood.data)])
-            near = data[np.abs(data - values[i, k]) <= 1e-13 * np.abs(values[i, k])]
+            near = data[np.abs(data - values[i, k]) <= 10 * tol.LAST_DIGITS * np.abs(values[i, k])]
             values[i, k] = (
                 near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
             )
         return values
 
     @property
-    def estimate(self) -> xr.Dataset:
-        return self.layout.dataset(self.values)
-
-    @property
     def distribution(self) -> Family:
         """The model object at the estimate, with `pdf`, `cdf`, `quantile` and `simulate`."""
         self.layout.require_one_series("`distribution`")
-        if not isinstance(self.likelihood, FamilyLikelihood):
+        if self.likelihood.model is None:
             raise ModelError("Only a fit of a model object has a `distribution`.")
-        if not self.solution.stands[0]:
+        if not self.solution.has_maximum[0]:
             raise ModelError(f"This fit has no distribution. {self.message}")
         return self.likelihood.model.at(
-            **self.likelihood.parameters.values(self.solution.anchor[0])
+            **self.likelihood.parameters.values(self.solution.finite_x[0])
         )
 
     @property
@@ -156,23 +189,20 @@ class Fit(Printed):
         return self.solution.status
 
     @property
-    def status(self) -> Any:
-        status = self.layout.per_series(self.solution.status)
-        return Status(status) if isinstance(status, str) else status
-
-    @property
-    def _distinct_twins(self) -> Array:
+    def _distinct_equivalents(self) -> Array:
         """Those that are more than the estimate itself, found less precisely."""
-        x = self.solution.anchor[0]
-        return self.twins[
-            np.any(np.abs(self.twins - x) > 0.1 * self.problem.space.magnitude(x), axis=1)
+        x = self.solution.finite_x[0]
+        return self.equivalents[
+            np.any(np.abs(self.equivalents - x) > 0.1 * self.problem.space.magnitude(x), axis=1)
         ]
 
     @cached_property
     def message(self) -> str:
         if self.layout.series.ndim:
             return f"Of {self.layout.series.size} series, {count_statuses(self.solution.status)}."
-        message = explain(self.quantities, self.solution, self._distinct_twins, self.passed_over)
+        message = explain(
+            self.quantities, self.solution, self._distinct_equivalents, self.passed_over
+        )
         return f"{message} {INFINITE_INFORMATION}" if self.has_infinite_information[0] else message
 
     @property
@@ -188,7 +218,7 @@ class Fit(Printed):
         return self.likelihood.parameters.space.size
 
     def _criterion(self, penalty: Any) -> Any:
-        value = np.where(self.solution.stands, self.solution.value, np.nan)
+        value = np.where(self.solution.has_maximum, self.solution.value, np.nan)
         return self.layout.per_series(penalty * self.n_parameters - 2 * value)
 
     @property
@@ -197,7 +227,7 @@ class Fit(Printed):
 
     @property
     def bic(self) -> Any:
-        n = self.likelihood.sample_size
+        n = self.likelihood.observed.sample_size
         return self._criterion(np.log(np.where(n > 1, n, np.nan)))
 
     def table(self) -> Table:
@@ -212,6 +242,6 @@ class Fit(Printed):
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         )
         notes = [facts, self.message]
-        if not isinstance(self.likelihood, FamilyLikelihood):
+        if self.likelihood.model is None:
             notes.append("The priors were ignored, except for their support.")
         return Table(title, self.layout.labels, {"estimate": self.values[0]}, notes)

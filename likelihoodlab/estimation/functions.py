@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.solvers.problem import Array
 
 Code = TypeVar("Code")
 # A function that has not changed gives the same value to within this relative error.
@@ -111,4 +112,8 @@ class Derived:
             return None
         checked = [0, count // 2, count - 1, int(np.argmin(results)), int(np.argmax(results))]
         singly = [self._one(given, i) for i in checked]
-        return results if np.allclose(results[checked], singly, 1e-13, 0, equal_nan=True) else None
+        return (
+            results
+            if np.allclose(results[checked], singly, 10 * tol.LAST_DIGITS, 0, equal_nan=True)
+            else None
+        )

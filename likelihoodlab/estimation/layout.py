@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from likelihoodlab.alignment import on_axes
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.solvers.problem import Array
 
 
 @dataclass(frozen=True, eq=False)

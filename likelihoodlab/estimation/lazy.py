@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.errors import MUTED
+from likelihoodlab.estimation.printing import Documented
 from likelihoodlab.inputs import with_rows_last
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,8 +29,25 @@ def _quietly(function: Callable[..., Any], *arguments: Any, **options: Any) -> A
 
 
 @dataclass(frozen=True, eq=False)
-class Lazy:
-    """A `Fit`, `Estimate` or `Bootstrap` whose arrays Dask computes when they are asked for."""
+class Lazy(Documented):
+    """A `Fit`, `Estimate` or `Bootstrap` of a chunked DataArray, which Dask computes on demand.
+
+    `standard_error`, `covariance`, `interval`, `derive` and `bootstrap` take it, and stay lazy.
+
+    Attributes
+    ----------
+    estimate, status, n_obs, log_likelihood, aic, bic, replicates : xarray.Dataset or DataArray
+        Chunked forms of those that the result would have.
+    persist : method
+        Computes every chunk once and keeps it.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll, xarray as xr
+    >>> data = xr.DataArray([[1.0, 3.0], [2.0, 6.0]], dims=("site", "year")).chunk(site=1)
+    >>> ll.fit(ll.Normal(), data, dim="year").estimate["mu"].compute().values.tolist()
+    [2.0, 4.0]
+    """
 
     # Delayed results, over the chunks along each dim of `series`.
     blocks: Any

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.solvers.climb import climb
-from likelihoodlab.solvers.problem import Array, Problem
-from likelihoodlab.solvers.solution import Fate, Solution
+from likelihoodlab.solvers import Diagnosis, Problem, Solution
+from likelihoodlab.solvers.optimising.local_ascent import ascend
 
 _MOST_NAMES = 8
 # Half the 95% point of chi-squared with one degree of freedom.
 _NOTICEABLE_DROP = 1.92
-_WORTH_MENTIONING = 1e-3
 # An outcome whose log probability is within this of zero counts as certain.
 _CERTAIN = 1e-4
 _UNIQUE = "A unique maximum, checked."
@@ -32,33 +32,38 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def explain(quantities: Quantities, solution: Solution, twins: Array, passed_over: float) -> str:
+def explain(
+    quantities: Quantities, solution: Solution, equivalents: Array, passed_over: float
+) -> str:
     """The message for a single solution."""
     parameters = quantities.select(quantities.likelihood.parameters.blocks)
     labels = np.array(parameters.layout.labels)
-    fates, values = parameters.fates(solution)[0], parameters(solution.x)[0]
-    ends = parameters(np.where(np.isnan(solution.ends[0]), solution.anchor, solution.ends[0]))
+    diagnoses, values = parameters.diagnoses(solution)[0], parameters(solution.x)[0]
+    ends = parameters(np.where(np.isnan(solution.ends[0]), solution.finite_x, solution.ends[0]))
     problem, sentences = quantities.likelihood.problem, []
-    may_separate = quantities.likelihood.is_discrete and _is_separated(problem, solution)
-    for fate in sorted(set(fates) - {Fate.REGULAR}, reverse=True):
-        which = fates == fate
+    may_separate = quantities.likelihood.observed.is_discrete and _is_separated(problem, solution)
+    for diagnosis in sorted(set(diagnoses) - {Diagnosis.REGULAR}, reverse=True):
+        which = diagnoses == diagnosis
         sentences.append(
-            _about(Fate(fate), labels[which], values[which], ends[:, which], may_separate)
+            _about(Diagnosis(diagnosis), labels[which], values[which], ends[:, which], may_separate)
         )
-    if solution.spike.any() and fates.max() < Fate.EDGE:
+    is_interior = Diagnosis.is_interior(diagnoses).all()
+    if solution.spike.any() and is_interior:
         sentences.append(_about_spike(parameters, solution))
-    if passed_over > _WORTH_MENTIONING:
+    if passed_over > tol.BETTER:
         sentences.append(
             f"A narrower maximum, higher by {passed_over:.3g} in log-likelihood, was passed over "
             "as spurious, because it loses that lead without its few best observations."
         )
-    if solution.stands[0]:
+    if solution.has_maximum[0]:
         sentences += _about_flat_integers(parameters, problem, solution)
-    if fates.max() <= Fate.SINGULAR and fates.max() != Fate.BETWEEN_KINKS:
-        if twin := _about_twins(parameters, values, twins):
-            sentences.insert(0, twin)
+    if is_interior and diagnoses.max() != Diagnosis.BETWEEN_KINKS:
+        if equivalent := _about_equivalents(parameters, values, equivalents):
+            sentences.insert(0, equivalent)
         elif not solution.spike.any():
-            sentences.insert(0, _UNIQUE if quantities.likelihood.has_one_maximum else _HIGHEST)
+            sentences.insert(
+                0, _UNIQUE if quantities.likelihood.theory.has_one_maximum else _HIGHEST
+            )
     return " ".join(sentences)
 
 
@@ -66,13 +71,17 @@ def explain(quantities: Quantities, solution: Solution, twins: Array, passed_ove
 def _is_separated(problem: Problem, solution: Solution) -> bool:
     """Whether coefficients run away so as to make some outcomes certain."""
     space = problem.space
-    if space.integer.any() or not np.any((solution.fate[0] == Fate.RUNAWAY) & ~space.bounded):
+    if space.integer.any() or not np.any(
+        (solution.diagnosis[0] == Diagnosis.RUNAWAY) & ~space.bounded
+    ):
         return False
-    limit, centre = problem.rows(np.stack([solution.anchor[0], space.centre]))
+    limit, centre = problem.terms(np.stack([solution.finite_x[0], space.centre]))
     return bool(np.any((limit > -_CERTAIN) & ~(centre > -_CERTAIN) & (problem.weights[0] > 0)))
 
 
-def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: bool) -> str:
+def _about(
+    diagnosis: Diagnosis, labels: Array, values: Array, ends: Array, may_separate: bool
+) -> str:
     names = listing(list(labels))
     it = "it" if len(labels) == 1 else "them"
     pairs = list(zip(labels, values, strict=True))
@@ -83,15 +92,15 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
         for label, span in zip(labels, ends.T, strict=True)
         if span[0] != span[1]
     ]
-    match fate:
-        case Fate.NO_DATA:
+    match diagnosis:
+        case Diagnosis.NO_DATA:
             return "The data are missing, too few or impossible under the model."
-        case Fate.UNKNOWN:
+        case Diagnosis.UNKNOWN:
             return (
                 f"The search could not confirm a maximum in {names}, so the values shown are only "
                 "the best that it saw. Give `initvals` nearer the answer, or simplify the model."
             )
-        case Fate.COLLAPSED:
+        case Diagnosis.COLLAPSED:
             return (
                 f"No maximum exists: the likelihood grows without limit as "
                 f"{listing(limits) if limits else f'{names} approach a degenerate point'}, and no "
@@ -99,7 +108,7 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
                 "spread vanishes or the edge of its support meets one. Check for constant or "
                 "repeated data or data with no noise, or fix or bound a parameter."
             )
-        case Fate.RUNAWAY:
+        case Diagnosis.RUNAWAY:
             route = listing(limits) if limits else f"{names} run away"
             cause = "The data favour the simpler model that this limit gives, so fit that"
             if may_separate:
@@ -111,58 +120,60 @@ def _about(fate: Fate, labels: Array, values: Array, ends: Array, may_separate: 
                 f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "
                 'report the finite end of `interval(fit, method="profile")`.'
             )
-        case Fate.FLAT if np.isnan(values).all():
+        case Diagnosis.FLAT if np.isnan(values).all():
             return f"That limit leaves {names} undetermined."
-        case Fate.FLAT if not spans or np.isinf(ends).any():
+        case Diagnosis.FLAT if not spans or np.isinf(ends).any():
             return (
                 f"The data cannot identify {names}: the likelihood is flat along a direction that "
                 f"moves {it}, so the values shown are one maximum of many. Fix or remove a "
                 "parameter, or use `derive` for a combination that is identified."
             )
-        case Fate.FLAT:
+        case Diagnosis.FLAT:
             return (
                 f"The likelihood has a flat top: every {listing(spans)} is a maximum, so the data "
                 "cannot choose among them. The estimate is the midpoint. Report the whole interval."
             )
-        case Fate.BETWEEN_KINKS:
+        case Diagnosis.BETWEEN_KINKS:
             return (
                 f"Every {listing(spans) if spans else names} is a maximum, as with the median of "
                 "an even sample. The estimate is the midpoint, and its errors and intervals hold."
             )
-        case Fate.TIED:
+        case Diagnosis.TIED:
             other = listing([f"{a} = {b:.6g}" for a, b in zip(labels, ends[1], strict=True)])
             return (
                 f"Separate maxima are equally high: one at {settings}, another at {other}. "
                 "Report both, or use a prior's support to rule one out."
             )
-        case Fate.WALL:
+        case Diagnosis.CONSTRAINT:
             return (
                 f"The maximum is at {settings}, an edge beyond which the data or a constraint "
                 f"would be impossible. Wald errors do not hold for {it}, nor does resampling rows "
                 "if the data set that edge. Use `interval(fit)`, which allows for the edge."
             )
-        case Fate.EDGE:
+        case Diagnosis.BOUND:
             return (
                 f"The maximum is at {settings}, on the edge of the range that the model allows. "
                 f"Wald errors do not hold for {it}, so use `interval(fit)`, which allows for the "
                 "edge. If that edge is only a prior's bound, widen the prior."
             )
-        case Fate.SINGULAR:
+        case Diagnosis.SINGULAR:
             return f"It has no curvature in {names}, so use profile intervals for {it}, not Wald."
-        case Fate.INTEGER:
+        case Diagnosis.INTEGER:
             return f"As {names} takes whole numbers only, use profile or bootstrap intervals."
     return f"It lies on a corner in {names}, so errors come from the expected information."
 
 
-def _about_twins(parameters: Quantities, values: Array, twins: Array) -> str:
+def _about_equivalents(parameters: Quantities, values: Array, equivalents: Array) -> str:
     """Name a point with the same density, unless it only renumbers a mixture's components."""
     likelihood = parameters.likelihood
-    is_angle = ~np.isnan(likelihood.turn_from)
-    for other in parameters(twins) if len(twins) and not is_angle.any() else ():
+    is_angle = ~np.isnan(likelihood.theory.turn_from)
+    for other in parameters(equivalents) if len(equivalents) and not is_angle.any() else ():
         renumbered = np.allclose(np.sort(other), np.sort(values), rtol=0.05, atol=0)
-        if not (renumbered and likelihood.has_components):
+        if not (renumbered and likelihood.theory.has_components):
             pairs = zip(parameters.layout.labels, other, values, strict=True)
-            changes = [f"{k} = {a:.6g}" for k, a, b in pairs if abs(a - b) > 1e-3 * abs(b)]
+            changes = [
+                f"{k} = {a:.6g}" for k, a, b in pairs if abs(a - b) > tol.SAME_POINT * abs(b)
+            ]
             return (
                 f"A maximum, checked. The model gives the very same distribution at "
                 f"{listing(changes)}, so no data can choose between the two. Use `initvals` or a "
@@ -176,7 +187,7 @@ def _about_spike(parameters: Quantities, solution: Solution) -> str:
     # A weight also nears its end on the way to a spike, but the scale is the cause.
     of_scales = solution.spike[0] * ~(space.has_lower & space.has_upper)
     spike = of_scales if of_scales.any() else solution.spike[0]
-    depends = parameters.depends_on(solution.anchor[0])
+    depends = parameters.depends_on(solution.finite_x[0])
     routes = []
     for j in np.flatnonzero(spike):
         label = parameters.layout.labels[np.argmax(depends[:, j])]
@@ -201,13 +212,13 @@ def _about_spike(parameters: Quantities, solution: Solution) -> str:
 @np.errstate(all="ignore")
 def _about_flat_integers(parameters: Quantities, problem: Problem, solution: Solution) -> list[str]:
     """How little is lost far above the estimate, for an integer that has no upper limit."""
-    space, x, sentences = problem.space, solution.anchor[0], []
-    for j in np.flatnonzero(space.integer & (solution.fate[0] == Fate.INTEGER) & (x > 0)):
+    space, x, sentences = problem.space, solution.finite_x[0], []
+    for j in np.flatnonzero(space.integer & (solution.diagnosis[0] == Diagnosis.INTEGER) & (x > 0)):
         far = np.floor(min(space.upper[j], 1000 * x[j]))
         if far < 10 * x[j]:
             continue
         start = np.where(np.arange(space.size) == j, far, x)
-        drop = solution.value[0] - climb(problem, start[None]).value[0]
+        drop = solution.value[0] - ascend(problem, start[None]).value[0]
         if drop < _NOTICEABLE_DROP:
             label = parameters.layout.labels[np.argmax(parameters.coordinate == j)]
             sentences.append(

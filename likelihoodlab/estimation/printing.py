@@ -1,6 +1,7 @@
 """How results show themselves, in a terminal and in a notebook."""
 
 import html
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import silence
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.solvers.problem import Array
 
 _WIDTH = 88
 _MOST_ROWS = 40
+_LARGEST_WHOLE = 1e15
 
 
 class Table(NamedTuple):
@@ -35,7 +37,16 @@ class Table(NamedTuple):
         return pd.DataFrame(self.columns, index=self.index)
 
 
-class Printed:
+class Documented:
+    """An object that offers for completion only the attributes that its docstring lists."""
+
+    def __dir__(self) -> list[str]:
+        section = (type(self).__doc__ or "").partition("Attributes")[2].partition("Examples")[0]
+        listed = re.findall(r"^\s*([\w, ]+) : ", section, re.MULTILINE)
+        return ", ".join(listed).split(", ")
+
+
+class Printed(Documented):
     """A result that prints as its `table`."""
 
     def table(self) -> Table:
@@ -69,8 +80,9 @@ class Noted(pd.DataFrame):
             digits = np.full(len(self), 3 if name.endswith(("mc_error", "efficiency")) else 6)
             if name in ("estimate", "lower", "upper") and "se" in self:
                 # Enough digits to show the error, however large the value is beside it.
+                error = self["se"].fillna((self["upper"] - self["lower"]) / 4).values
                 with np.errstate(all="ignore"):
-                    needed = np.nan_to_num(np.log10(np.abs(self[name].values / self["se"].values)))
+                    needed = np.nan_to_num(np.log10(np.abs(self[name].values / error)))
                 digits = np.clip(needed + 3, 6, 16).astype(int)
             shown[name] = [number(*pair) for pair in zip(self[name], digits, strict=True)]
         return shown
@@ -85,7 +97,7 @@ class Noted(pd.DataFrame):
 def number(value: float, digits: int = 6) -> str:
     return (
         f"{value:.0f}"
-        if 10.0**digits <= abs(value) < 1e15 and digits > 3
+        if 10.0**digits <= abs(value) < _LARGEST_WHOLE and digits > 3
         else f"{value:.{digits}g}"
     )
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.functions import Derived
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.likelihood import FamilyLikelihood
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate, Solution
+from likelihoodlab.solvers import Diagnosis, Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +30,23 @@ class Quantities:
 
     @classmethod
     def of(cls, likelihood: Likelihood, **labels: Any) -> "Quantities":
-        reading = likelihood.reading
+        graph = likelihood.graph
         shapes = {name: block.shape for name, block in likelihood.parameters.blocks.items()}
-        shapes |= {name: () for name, graph in reading.deterministics.items() if graph.ndim == 0}
-        return cls(likelihood, Layout(shapes, reading.dims, reading.coords, **labels))
+        shapes |= {name: () for name, one in graph.deterministics.items() if one.ndim == 0}
+        return cls(likelihood, Layout(shapes, graph.dims, graph.coords, **labels))
 
     @property
     def known(self) -> list[str]:
         likelihood = self.likelihood
-        return [*likelihood.parameters.blocks, *likelihood.reading.deterministics, *self.derived]
+        return [*likelihood.parameters.blocks, *likelihood.graph.deterministics, *self.derived]
 
     def _shape(self, name: str) -> tuple[int, ...]:
         if name in self.derived:
             return self.derived[name].shape
         if name in self.likelihood.parameters.blocks:
             return self.likelihood.parameters.blocks[name].shape
-        start = {k: value[None] for k, value in self.likelihood.reading.start.items()}
-        return self.likelihood.deterministic(name, start).shape[1:]
+        start = {k: value[None] for k, value in self.likelihood.graph.start.items()}
+        return self.likelihood.objective.deterministic(name, start, self.likelihood.data).shape[1:]
 
     def select(
         self, names: str | Iterable[str] | None, argument: str = "var_names"
@@ -119,13 +119,11 @@ class Quantities:
 
     def _parameters_of(self, name: str) -> set[str]:
         """The parameters that a variable is written in terms of."""
-        reading = self.likelihood.reading
+        graph = self.likelihood.graph
         if name in self.derived:
             return set().union(*map(self._parameters_of, self.derived[name].arguments))
-        if name in reading.deterministics:
-            return {
-                one.name for one in sources_of(reading.deterministics[name], reading.parameters)
-            }
+        if name in graph.deterministics:
+            return {one.name for one in sources_of(graph.deterministics[name], graph.parameters)}
         return {name}
 
     @cached_property
@@ -154,19 +152,19 @@ class Quantities:
         # The second point is off any plateau, and has none of the first one's zeros or ties.
         aside = central + step * ~space.integer * np.sin(np.arange(1, space.size + 1))
         here, there = (self(np.concatenate([at[None], at + np.diag(step)])) for at in (x, aside))
-        moved = np.abs(here[1:] - here[0]) > 1e-14 * np.abs(here[0])
-        moved |= ~(np.abs(there[1:] - there[0]) <= 1e-14 * np.abs(there[0]))
+        moved = np.abs(here[1:] - here[0]) > tol.LAST_DIGITS * np.abs(here[0])
+        moved |= ~(np.abs(there[1:] - there[0]) <= tol.LAST_DIGITS * np.abs(there[0]))
         # A function that is level at both may still move anywhere else.
         moved |= ~moved.any(axis=0)
         return np.where(self.coordinate[:, None] >= 0, direct, moved.T)
 
-    def fates(self, solution: Solution) -> Array:
-        """The worst fate among the coordinates that each entry rests on, over (problem, entry)."""
-        if not solution.fate.any():
+    def diagnoses(self, solution: Solution) -> Array:
+        """The most severe diagnosis among each entry's coordinates, over (problem, entry)."""
+        if not solution.diagnosis.any():
             return np.zeros((len(solution.x), self.layout.size), np.int8)
-        depends = self.depends_on(solution.anchor[0])
-        fates = solution.fate[:, None, :] * depends
-        worst = fates.max(axis=2)
+        depends = self.depends_on(solution.finite_x[0])
+        diagnoses = solution.diagnosis[:, None, :] * depends
+        worst = diagnoses.max(axis=2)
         # Weights that share a simplex with a zero weight are themselves still inside their range.
         joint = self._of_blocks(lambda block: not block.elementwise, False).astype(bool)
         if joint.any():
@@ -175,14 +173,14 @@ class Quantities:
             at_limit = (
                 np.any(values[:, :, None] == self.limits, axis=2) | tied | np.roll(tied, -1, 1)
             )
-            inside = np.where(fates == Fate.EDGE, 0, fates).max(axis=2)
+            inside = np.where(diagnoses == Diagnosis.BOUND, 0, diagnoses).max(axis=2)
             worst = np.where(joint & ~at_limit, inside, worst)
         return worst
 
 
 def _given_the_distribution(function: Any, likelihood: Likelihood) -> Any:
     """Let a function of a model object's fit take the argument `distribution`."""
-    if not (isinstance(likelihood, FamilyLikelihood) and callable(function)):
+    if not (likelihood.model is not None and callable(function)):
         return function
     signature = inspect.signature(function)
     model = likelihood.model
@@ -208,5 +206,5 @@ class _Values(dict[str, Array]):
         if name in self.quantities.derived:
             self[name] = self.quantities.derived[name](self, self.count)
         else:
-            self[name] = likelihood.deterministic(name, self)
+            self[name] = likelihood.objective.deterministic(name, self, likelihood.data)
         return self[name]

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.estimators.base import whole_turns
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.integers import solve_mixed
-from likelihoodlab.solvers.problem import Array, Problem, assign, subset
-from likelihoodlab.solvers.solution import Solution
+from likelihoodlab.solvers import Problem, Solution
+from likelihoodlab.solvers.searching.integers import solve_mixed
 
 # From a batch of points to a batch of points, or to a number for each.
 Map = Callable[[Array], Array]
@@ -28,25 +29,25 @@ def on_coordinates(
     return mapped
 
 
-def find_symmetries(likelihood: Likelihood, x: Array, twins: Array, step: Array) -> list[Map]:
-    """The guessed relabellings, and the swaps that lead to `twins`, that leave every row alone.
+def find_symmetries(likelihood: Likelihood, x: Array, equivalents: Array, step: Array) -> list[Map]:
+    """The guessed relabellings, and the swaps that lead to `equivalents`, that change no term.
 
     They are tested a `step` away from the maximum `x`, where no coincidence can pass.
     """
-    guesses = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
+    guesses = [on_coordinates(likelihood, swap) for swap in likelihood.theory.relabellings()]
     swaps: dict[tuple[float, ...], Map] = {}
-    for twin in twins:
-        source = np.argmin(np.abs(np.abs(twin)[:, None] - np.abs(x)), axis=1)
-        sign = np.where(twin * x[source] < 0, -1.0, 1.0)
+    for equivalent in equivalents:
+        source = np.argmin(np.abs(np.abs(equivalent)[:, None] - np.abs(x)), axis=1)
+        sign = np.where(equivalent * x[source] < 0, -1.0, 1.0)
         swaps[*source, *sign] = partial(_signed_swap, source, sign)
     maps = [*guesses, *swaps.values()]
     if not maps:
         return []
     point = (x + step)[None]
     images = np.concatenate([point, *(mapped(point) for mapped in maps)])
-    rows = likelihood.problem.rows(images)[:, likelihood.weights[0] > 0]
-    same = np.all(np.abs(rows[1:] - rows[0]) < 1e-8 * (1 + np.abs(rows[0])), axis=1)
-    moved = np.any(np.abs(images[1:] - point) > 1e-6 * np.abs(step), axis=1)
+    rows = likelihood.problem.terms(images)[:, likelihood.weights[0] > 0]
+    same = np.all(np.abs(rows[1:] - rows[0]) < 10 * tol.SAME_VALUE * (1 + np.abs(rows[0])), axis=1)
+    moved = np.any(np.abs(images[1:] - point) > tol.AS_TYPED * np.abs(step), axis=1)
     return [mapped for mapped, holds in zip(maps, same & moved, strict=True) if holds]
 
 
@@ -69,22 +70,24 @@ def least_costly(x: Array, maps: Sequence[Map], cost: Map) -> Array:
     return x
 
 
-def turned(likelihood: Likelihood, solution: Solution, centre: Array) -> Solution:
+def with_angles_wrapped(likelihood: Likelihood, solution: Solution, centre: Array) -> Solution:
     """With each angle within half a turn of its centre."""
-    if not np.isnan(periods := likelihood.periods).all():
-        shift = whole_turns(solution.anchor, centre, periods)
+    if not np.isnan(periods := likelihood.theory.periods).all():
+        shift = whole_turns(solution.finite_x, centre, periods)
         solution.x[:] -= shift
-        solution.anchor[:] -= shift
+        solution.finite_x[:] -= shift
     return solution
 
 
 def relabelled(problem: Problem, solution: Solution, maps: Sequence[Map], cost: Map) -> Solution:
-    """The solutions under their least costly labels. Solving again carries the fates across."""
+    """The solutions under their least costly labels. Solving again carries the diagnoses across."""
     if not maps:
         return solution
-    x = least_costly(solution.anchor, maps, cost)
-    if (which := np.flatnonzero(np.any(x != solution.anchor, axis=1) & solution.stands)).size:
+    x = least_costly(solution.finite_x, maps, cost)
+    if (
+        which := np.flatnonzero(np.any(x != solution.finite_x, axis=1) & solution.has_maximum)
+    ).size:
         again = solve_mixed(problem.take(which), x[which])
         again.spike[:] = solution.spike[which]
-        assign(solution, which[again.stands], subset(again, again.stands))
+        assign(solution, which[again.has_maximum], subset(again, again.has_maximum))
     return solution

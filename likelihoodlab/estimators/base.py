@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.models.family import Family
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.solvers import Status
 from likelihoodlab.streams import stream
 
 Answers = dict[str, Array]

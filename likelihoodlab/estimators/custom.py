@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
 from likelihoodlab.estimators.ecdf import EmpiricalCDF
-from likelihoodlab.solvers.problem import Array
 
 
 class Function(Estimator):

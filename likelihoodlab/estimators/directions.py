@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice, check_probability
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
 from likelihoodlab.estimators.base import Answers, Estimator, within_half_a_turn
 from likelihoodlab.inputs import refuse
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.solvers import Status
 
 _TURNS = {"degrees": 360.0, "radians": 2 * np.pi}
 _SPHERE_STARTS = 6
@@ -38,7 +39,11 @@ class _OfAngles(Estimator):
     def _check_turns(self, angles: Array) -> None:
         remedy = f"Check that they are in {self.units}, or change `units`."
         refuse(
-            np.abs(angles) > self.turn * (1 + 1e-6), angles, "data", "beyond a full turn", remedy
+            np.abs(angles) > self.turn * (1 + tol.AS_TYPED),
+            angles,
+            "data",
+            "beyond a full turn",
+            remedy,
         )
 
     def explain(self, status: Status, answers: Answers) -> str:
@@ -79,14 +84,14 @@ class CircularMedian(_OfAngles):
         at_split = np.take_along_axis(sums, split, axis=1)
         ahead = at_split - sums[:, :n] - (split - own) * angles
         total = ahead + (own + n - split) * (angles + turn) - (sums[:, n:-1] - at_split)
-        least = total.min(axis=1, keepdims=True) + 1e-12 * n * turn
+        least = total.min(axis=1, keepdims=True) + tol.ROUNDING * n * turn
         best = np.take_along_axis(angles, total.argmin(axis=1, keepdims=True), axis=1)
         offsets = np.where(total <= least, within_half_a_turn(angles - best, 0, turn), 0.0)
         middle = (
             best + (offsets.min(axis=1, keepdims=True) + offsets.max(axis=1, keepdims=True)) / 2
         )
         on_arc = np.abs(within_half_a_turn(angles - middle, 0, turn)).sum(1, keepdims=True) <= least
-        tied = np.ptp(offsets, axis=1) > 1e-9 * turn
+        tied = np.ptp(offsets, axis=1) > tol.SAME_VALUE * turn
         answers = {"circular_median": np.where(on_arc, middle, best)[:, 0] % turn}
         return answers, np.where(tied, Status.NON_UNIQUE, Status.OK)
 
@@ -120,7 +125,7 @@ class SphericalMedian(_OfAngles):
     def check(self, values: Array) -> None:
         self.with_columns(values[None])
         remedy = "Put latitude first, and check `units`."
-        beyond = np.abs(values[:, 0]) > self.turn / 4 * (1 + 1e-6)
+        beyond = np.abs(values[:, 0]) > self.turn / 4 * (1 + tol.AS_TYPED)
         refuse(beyond, values[:, 0], "data", "latitudes beyond a pole", remedy)
         self._check_turns(values[:, 1])
 
@@ -182,8 +187,8 @@ def _spherical_medians(points: Array) -> tuple[Array, Array]:
     totals = np.full(ends.shape[:2], np.inf)
     ends[owner, slot], totals[owner, slot] = _descend(ends[owner, slot], points[owner])
     best = ends[np.arange(count), totals.argmin(axis=1)]
-    level = totals <= totals.min(axis=1, keepdims=True) + 1e-12 * n
-    return best, np.any(level & (_angles(ends, best[:, None]) > 1e-4), axis=1)
+    level = totals <= totals.min(axis=1, keepdims=True) + tol.ROUNDING * n
+    return best, np.any(level & (_angles(ends, best[:, None]) > tol.SAME_POINT / 10), axis=1)
 
 
 def _descend(x: Array, points: Array) -> tuple[Array, Array]:
@@ -193,7 +198,7 @@ def _descend(x: Array, points: Array) -> tuple[Array, Array]:
     for _ in range(200):
         here, data = x[live, None], points[live]
         angle = _angles(data, here)
-        apart = (angle > 1e-12) & (angle < np.pi - 1e-12)
+        apart = (angle > tol.ROUNDING) & (angle < np.pi - tol.ROUNDING)
         towards = np.where(
             apart[..., None], (data - here * np.cos(angle)[..., None]) / np.sin(angle)[..., None], 0
         )
@@ -202,14 +207,14 @@ def _descend(x: Array, points: Array) -> tuple[Array, Array]:
         hessian = (
             bend.sum(axis=1)[:, None, None] * np.eye(3) - (towards.mT * bend[:, None]) @ towards
         )
-        newton = np.linalg.solve(hessian + 1e-12 * np.eye(3), pull[..., None])[..., 0]
+        newton = np.linalg.solve(hessian + tol.ROUNDING * np.eye(3), pull[..., None])[..., 0]
         weiszfeld = np.nan_to_num(pull / np.where(apart, 1 / angle, 0.0).sum(axis=1, keepdims=True))
         nearest = data[np.arange(len(live)), angle.argmin(axis=1)]
         steps = [newton, weiszfeld, 4 * weiszfeld, weiszfeld / 8, weiszfeld / 100]
         trials = np.stack([nearest, *(here[:, 0] + step for step in steps)], axis=1)
         trials /= np.linalg.norm(trials, axis=2, keepdims=True)
         totals = np.nan_to_num(_angles(data[:, None], trials[:, :, None]).sum(axis=2), nan=np.inf)
-        gains = totals.min(axis=1) < total[live] - 1e-15 * data.shape[1]
+        gains = totals.min(axis=1) < total[live] - tol.LAST_DIGITS / 10 * data.shape[1]
         chosen = totals.argmin(axis=1)[gains]
         live = live[gains]
         x[live], total[live] = trials[gains, chosen], totals[gains, chosen]

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.arguments import check_probability
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
+from likelihoodlab.execution import check_memory
 from likelihoodlab.inputs import as_column, check_missing, refuse
-from likelihoodlab.running import check_memory
-from likelihoodlab.solvers.problem import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +75,20 @@ def band_half_width(n: float, ci_prob: float) -> float:
 
 def ecdf(data: Any, *, nan_policy: str = "raise") -> EmpiricalCDF:
     """The empirical CDF of one column of data.
+
+    Parameters
+    ----------
+    data : array-like
+    nan_policy : {"raise", "omit"}
+        What to do with missing values.
+
+    Returns
+    -------
+    EmpiricalCDF
+
+    References
+    ----------
+    Massart (1990), Annals of Probability 18, 1269, for its confidence band.
 
     Examples
     --------

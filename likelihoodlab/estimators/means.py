@@ -7,12 +7,12 @@ import pandas as pd
 
 from likelihoodlab.alignment import labels_of
 from likelihoodlab.arguments import check_choice
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
 from likelihoodlab.inputs import as_column, refuse
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.ranges import POSITIVE
-from likelihoodlab.solvers.problem import Array
 
 
 def deviation(samples: Array) -> Array:

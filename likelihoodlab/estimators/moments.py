@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
+from likelihoodlab.models.data_input import read_observations
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.reading import read_observations
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Status
-from likelihoodlab.solvers.space import Space
+from likelihoodlab.solvers import Space, Status
+
+# In standard deviations of the sample: the effect of a finite difference on a moment, the miss at
+# which Newton's method stops, and the largest miss that counts as a solution.
+_STEP, _CONVERGED, _SOLVED = 1e-6, 1e-11, 1e-7
 
 
 class Moments(Estimator):
@@ -80,7 +84,9 @@ def _matched(model: Family, sample: Sample) -> Answers:
     ends = (np.array([getattr(one, end) for one in ranges], float) for end in ("lower", "upper"))
     space, start = Space(*ends, np.zeros(len(ranges), bool)), model.start(sample)  # type: ignore[call-arg]
     # These starts have a finite variance, where the family's own might not.
-    start |= {k: v for k, v in (model.from_moments(sample) or {}).items() if k in ("alpha", "xi")}
+    start |= {
+        k: v for k, v in (model.from_moments(sample) or {}).items() if k == model.tail_parameter
+    }
     x = space.coordinates(np.hstack([start[name] + 0 * sample.mean for name in model.free]))
     x = np.nan_to_num(x, posinf=2.0, neginf=-2.0)
     unit = sample.spread
@@ -98,19 +104,19 @@ def _matched(model: Family, sample: Sample) -> Answers:
         return np.stack([(misses(x + move) - misses(x - move)) / 2 for move in moves], axis=2)
 
     # A parameter has the unit of the data or none, whichever moves the moments by about as much.
-    options = [np.broadcast_to(1e-6 * size, x.shape) for size in (1.0, unit)]
-    misfits = [np.abs(np.log(np.abs(rises(x, one)).max(axis=1) / 1e-6)) for one in options]
+    options = [np.broadcast_to(_STEP * size, x.shape) for size in (1.0, unit)]
+    misfits = [np.abs(np.log(np.abs(rises(x, one)).max(axis=1) / _STEP)) for one in options]
     steps = np.where(
         space.bounded | ~(misfits[1] < np.nan_to_num(misfits[0], nan=np.inf)), *options
     )
 
-    first = 0 if np.any(np.abs(rises(x, steps)[:, 0]) > 1e-12) else 1
+    first = 0 if np.any(np.abs(rises(x, steps)[:, 0]) > tol.ROUNDING) else 1
     if first + len(ranges) > 2:
         raise ModelError(f"The mean and variance do not determine {model.free}. Use `ll.fit`.")
     wanted = slice(first, first + len(ranges))
     for _ in range(60):
         miss = misses(x)[:, wanted]
-        if not np.any(np.abs(miss) > 1e-11):
+        if not np.any(np.abs(miss) > _CONVERGED):
             break
         step = -(np.linalg.pinv(slopes(x)[:, wanted]) @ np.nan_to_num(miss)[:, :, None])[:, :, 0]
         step /= np.max(np.abs(step) * space.bounded, axis=1, keepdims=True, initial=1.0)
@@ -122,7 +128,7 @@ def _matched(model: Family, sample: Sample) -> Answers:
                 break
             step[worse] /= 2
         x = x + step
-    solved = np.all(np.abs(misses(x)[:, wanted]) < 1e-7, axis=1, keepdims=True)
+    solved = np.all(np.abs(misses(x)[:, wanted]) < _SOLVED, axis=1, keepdims=True)
     return dict(
         zip(model.free, np.where(solved, space.natural(x), np.nan).T[:, :, None], strict=True)
     )

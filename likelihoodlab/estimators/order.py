@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
 from likelihoodlab.estimators.means import deviation
 from likelihoodlab.models.family import Family
-from likelihoodlab.solvers.problem import Array
 
 _NORMAL_QUARTILE = norm.ppf(0.75)
 
@@ -150,7 +151,7 @@ class _Trimmed(Estimator):
             )
 
     def _cut(self, n: Any) -> Any:
-        return np.floor(self.each_end * n + 1e-9).astype(int)
+        return np.floor(self.each_end * n + tol.SAME_VALUE).astype(int)
 
     def _kept(self, samples: Array) -> Array:
         n = samples.shape[1]
@@ -178,7 +179,7 @@ class TrimmedMean(_Trimmed):
         share = kept.shape[1] / n
         spread = deviation(np.clip(samples, kept[:, :1], kept[:, -1:]))
         if assume_normal:
-            z = norm.isf(max(self._cut(n) / n, 1e-300))
+            z = norm.isf(max(self._cut(n) / n, tol.TINY))
             spread = deviation(samples) * np.sqrt(share - 2 * z * norm.pdf(z) + (1 - share) * z**2)
         return {"trimmed_mean": spread / share / np.sqrt(n)}
 
@@ -202,7 +203,7 @@ class TrimmedVariance(_Trimmed):
 
     @staticmethod
     def factor(each_end: float) -> float:
-        z = norm.isf(max(each_end, 1e-300))
+        z = norm.isf(max(each_end, tol.TINY))
         return float(1 / (1 - 2 * z * norm.pdf(z) / (1 - 2 * each_end)))
 
     def compute(self, samples: Array) -> Answers:

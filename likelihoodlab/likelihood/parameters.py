@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.graphs import Interpreter
-from likelihoodlab.likelihood.jax_runtime import double_precision
-from likelihoodlab.likelihood.lowering import Program
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.space import Space
+from likelihoodlab.solvers import Space
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.solvers.problem import Array
 
 
 @dataclass(frozen=True, eq=False)

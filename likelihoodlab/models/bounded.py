@@ -6,13 +6,16 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE, REAL, Range
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.roots import invert
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.roots import invert
+from likelihoodlab.solvers import Diagnosis
+
+_STARTING_KAPPAS = (0.1, 1e18)
 
 
 class Uniform(Family):
@@ -31,6 +34,7 @@ class Uniform(Family):
     lower: Any = parameter()
     upper: Any = parameter()
     width: Any = parameter(POSITIVE)
+    always_given = ("width",)
     has_one_maximum = True
 
     def __post_init__(self) -> None:
@@ -67,9 +71,9 @@ class Uniform(Family):
         if self.width is not None:
             low, high = sample.of(sample.y - self.width).highest, sample.lowest
             middle = np.where(low < high, (low + high) / 2, np.nan)
-            return {"lower": Irregular(middle, Fate.FLAT, ends=(low, high))}
+            return {"lower": Irregular(middle, Diagnosis.FLAT, ends=(low, high))}
         ends = {"lower": sample.lowest, "upper": sample.highest}
-        return {name: Irregular(end, Fate.WALL) for name, end in ends.items()}
+        return {name: Irregular(end, Diagnosis.CONSTRAINT) for name, end in ends.items()}
 
     def exact(self, sample: Sample, below: float, above: float) -> Values:
         if self.width is not None or np.ndim(self.lower) or np.ndim(self.upper):
@@ -176,7 +180,10 @@ class VonMises(Family):
 
     def start(self, sample: Sample) -> Values:
         found = self.closed_form(sample)
-        return {"mu": found["mu"], "kappa": np.clip(np.nan_to_num(found["kappa"]), 0.1, 1e18)}
+        return {
+            "mu": found["mu"],
+            "kappa": np.clip(np.nan_to_num(found["kappa"]), *_STARTING_KAPPAS),
+        }
 
     def closed_form(self, sample: Sample) -> Values:
         weighted = sample.weighted(unless_given(self.kappa, 1.0))
@@ -184,13 +191,15 @@ class VonMises(Family):
         mu = unless_given(self.mu, np.arctan2(north, east))
         # One less the mean cosine, in the form that keeps its digits for close directions.
         spread = sample.of(2 * np.sin((sample.y - mu) / 2) ** 2).mean
-        spread = np.where((spread > 1e-28) & (spread < 1 - 1e-12), spread, np.nan)
+        spread = np.where(
+            (spread > tol.LAST_DIGITS**2) & (spread < 1 - tol.ROUNDING), spread, np.nan
+        )
 
         def closeness(kappa: Array) -> Array:
             far = (1 + (1 + 1 / kappa) / (4 * kappa)) / (2 * kappa)
             return np.where(kappa > 1e4, -far, special.i1e(kappa) / special.i0e(kappa) - 1)
 
-        return {"mu": mu + 0 * spread, "kappa": invert(closeness, -spread, 0, 1e300)}
+        return {"mu": mu + 0 * spread, "kappa": invert(closeness, -spread, 0, tol.HUGE)}
 
     from_moments = closed_form
 

@@ -8,11 +8,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
+
+# Multiples of the mean count at which a dispersion, and a number of trials, stand for infinity.
+_AS_POISSON, _NEARLY_INFINITE = 1e9, 1e6
 
 
 class Poisson(Family):
@@ -74,7 +78,7 @@ class NegativeBinomial(Family):
         return pm.NegativeBinomial.dist(mu=self.mu, alpha=self.alpha)
 
     def scipy(self) -> tuple[Any, ...]:
-        alpha = np.minimum(self.alpha, 1e9 * (1 + self.mu))
+        alpha = np.minimum(self.alpha, _AS_POISSON * (1 + self.mu))
         return stats.nbinom, alpha, alpha / (alpha + self.mu)
 
     def start(self, sample: Sample) -> Values:
@@ -131,18 +135,24 @@ class Binomial(Family):
             return ways - mean * np.log1p(1 / k) + np.log1p(-mean / (k + 1)) + rest
 
         # DeRiggi (1983, JASA 78, 181) proves that the likelihood has one peak in k.
-        endless = (sample.variance >= mean * (1 - 1e-13)) & (self.p is None)
+        endless = (sample.variance >= mean * (1 - 10 * tol.LAST_DIGITS)) & (self.p is None)
         k = _first_loss(gain, np.where(endless, np.nan, least))
         if self.p is not None:
-            k = np.where(np.fmin(np.abs(gain(k)), np.abs(gain(k - 1))) < 1e-14 / k, np.nan, k)
-        far = np.round(1e6 * least)
-        fate = np.select([endless, k == least], [Fate.RUNAWAY, Fate.WALL], Fate.INTEGER)
-        anchor = np.where(endless, far, k)
-        edge = np.where(mean == k, Fate.EDGE, Fate.REGULAR)
+            k = np.where(
+                np.fmin(np.abs(gain(k)), np.abs(gain(k - 1))) < tol.LAST_DIGITS / k, np.nan, k
+            )
+        far = np.round(_NEARLY_INFINITE * least)
+        diagnosis = np.select(
+            [endless, k == least], [Diagnosis.RUNAWAY, Diagnosis.CONSTRAINT], Diagnosis.INTEGER
+        )
+        finite_x = np.where(endless, far, k)
+        edge = np.where(mean == k, Diagnosis.BOUND, Diagnosis.REGULAR)
         return {
-            "k": Irregular(np.where(endless, np.inf * least, k), fate, anchor),
+            "k": Irregular(np.where(endless, np.inf * least, k), diagnosis, finite_x),
             "p": Irregular(
-                np.where(endless, 0.0, mean / k), np.where(endless, fate, edge), mean / anchor
+                np.where(endless, 0.0, mean / k),
+                np.where(endless, diagnosis, edge),
+                mean / finite_x,
             ),
         }
 

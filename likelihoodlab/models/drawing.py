@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from likelihoodlab.likelihood.censoring import draw_limits
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.predicting.censoring import draw_limits
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.observations import Observations, censored_columns
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.roots import invert
+from likelihoodlab.roots import invert
+
+# The chance that a simulated table would have a count beyond either end of its range.
+_OMITTED = 1e-9
 
 
 @np.errstate(all="ignore")
@@ -51,8 +55,8 @@ def _draw_table(
             return None
         columns = censored_columns(model, edges[None, :-1], edges[None, 1:], {})
     elif model.support.whole and total > used.sum():
-        first = model.quantile(1e-9 / total)
-        last = model.evaluate("isf", max(1e-9 / total, 1e-15))
+        first = model.quantile(_OMITTED / total)
+        last = model.evaluate("isf", max(_OMITTED / total, tol.LEAST_TAIL))
         if not last - first < total:
             return None
         values = np.arange(first, last + 1)

@@ -7,10 +7,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.models.family import Family, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.roots import invert
+from likelihoodlab.roots import invert
+
+# Formulas in xi cancel near zero. Below the first, log(1 + u) / u is a series. Below the second,
+# a third moment is interpolated.
+_SERIES_LIMIT, _NEAR_ZERO = 1e-2, 1e-3
 
 
 class Gumbel(Family):
@@ -54,10 +59,11 @@ class _Shaped(Family):
     sigma: Any = parameter(POSITIVE)
     xi: Any = parameter()
     narrowing = "sigma", -1
+    tail_parameter = "xi"
 
     @property
     def tail_index(self) -> Any:
-        return 1 / np.fmax(self.xi, 1e-300)
+        return 1 / np.fmax(self.xi, tol.TINY)
 
     @property
     def has_finite_information(self) -> Any:
@@ -89,7 +95,7 @@ class _Shaped(Family):
         series = 0.0
         for k in range(9, 0, -1):
             series = 1 / k - u * series
-        return z * pt.switch(u * u < 1e-4, series, pt.log1p(u) / u), u > -1
+        return z * pt.switch(u * u < _SERIES_LIMIT**2, series, pt.log1p(u) / u), u > -1
 
     def _scaled_to(self, sample: Sample, xi: Any, mean: Any, variance: Any) -> Values:
         sigma = np.sqrt(sample.variance / variance)
@@ -136,12 +142,18 @@ class GEV(_Shaped):
 
         def skewness(xi: Any) -> Any:
             # The formula cancels near zero, so it is bridged by a straight line there.
-            away = np.where(np.abs(xi) < 1e-3, 1e-3, xi)
-            left, right, own = (m[2] / m[1] ** 1.5 for m in map(moments, (-1e-3, 1e-3, away)))
-            return np.where(np.abs(xi) < 1e-3, left + (right - left) * (xi + 1e-3) / 2e-3, own)
+            away = np.where(np.abs(xi) < _NEAR_ZERO, _NEAR_ZERO, xi)
+            left, right, own = (
+                m[2] / m[1] ** 1.5 for m in map(moments, (-_NEAR_ZERO, _NEAR_ZERO, away))
+            )
+            return np.where(
+                np.abs(xi) < _NEAR_ZERO, left + (right - left) * (xi / _NEAR_ZERO + 1) / 2, own
+            )
 
-        xi = invert(skewness, sample.standard_moment(3), -20, 1 / 3 - 1e-9)
-        return self._scaled_to(sample, xi, *moments(np.where(np.abs(xi) < 1e-5, 1e-5, xi))[:2])
+        xi = invert(skewness, sample.standard_moment(3), -20, 1 / 3 - tol.SAME_VALUE)
+        return self._scaled_to(
+            sample, xi, *moments(np.where(np.abs(xi) < _NEAR_ZERO / 100, _NEAR_ZERO / 100, xi))[:2]
+        )
 
 
 class GeneralizedPareto(_Shaped):
@@ -182,7 +194,7 @@ class GeneralizedPareto(_Shaped):
         def skewness(xi: Any) -> Any:
             return 2 * (1 + xi) * np.sqrt(1 - 2 * xi) / (1 - 3 * xi)
 
-        xi = invert(skewness, sample.standard_moment(3), -1e3, 1 / 3 - 1e-9)
+        xi = invert(skewness, sample.standard_moment(3), -1e3, 1 / 3 - tol.SAME_VALUE)
         return self._scaled_to(sample, xi, 1 / (1 - xi), 1 / ((1 - xi) ** 2 * (1 - 2 * xi)))
 
 

@@ -10,16 +10,17 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_count, resolve_seed
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.corrections import corrected_densities
+from likelihoodlab.execution import check_memory
+from likelihoodlab.likelihood.reading.corrections import corrected_densities
 from likelihoodlab.models.building import build_model
+from likelihoodlab.models.data_input import read_observations
 from likelihoodlab.models.ranges import REAL, Range
-from likelihoodlab.models.reading import read_observations
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.running import check_memory
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
 
 Values = dict[str, Any]
 
@@ -28,9 +29,9 @@ class Irregular(NamedTuple):
     """A closed-form estimate that may not be an ordinary maximum."""
 
     value: Array
-    fate: Array | Fate
+    diagnosis: Array | Diagnosis
     # A value that is as good, where the estimate is infinite or rounding may put it out of bounds.
-    anchor: Array | None = None
+    finite_x: Array | None = None
     # The ends of a flat interval.
     ends: tuple[Array, Array] | None = None
 
@@ -57,6 +58,12 @@ class Family:
     support: ClassVar[Range] = REAL
     # Whether theory rules out a second maximum for uncensored data.
     has_one_maximum: ClassVar[bool] = False
+    # Whether it is made of components whose labels can be swapped.
+    has_components: ClassVar[bool] = False
+    # The parameter that sets how heavy the tails are, and so which moments exist.
+    tail_parameter: ClassVar[str | None] = None
+    # Parameters that are never estimated, even in a study of the others.
+    always_given: ClassVar[tuple[str, ...]] = ()
     # The parameter in which the density has a corner, if any.
     corner: ClassVar[str | None] = None
     # The parameter that narrows the density to a point, and the way in which it does: -1 or 1.
@@ -243,7 +250,7 @@ class Family:
         """A draw can round to an end at which the density is not finite."""
         if self.support.closed or self.support.whole:
             return y
-        return np.clip(y, self.support.lower + 1e-300, np.nextafter(self.support.upper, 0))
+        return np.clip(y, self.support.lower + tol.TINY, np.nextafter(self.support.upper, 0))
 
     def sufficient_statistics(self, data: Any, *, counts: Any = None) -> dict[str, float]:
         """The few numbers that hold all that complete data say about the parameters."""

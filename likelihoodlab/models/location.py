@@ -7,10 +7,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
 
 
 class Normal(Family):
@@ -108,11 +109,14 @@ class Laplace(Family):
 
     def closed_form(self, sample: Sample) -> Values:
         weighted = sample.weighted(1 / unless_given(self.b, 1.0))
-        low, high = weighted.quantile(0.5 - 1e-13), weighted.quantile(0.5 + 1e-13)
+        low, high = (
+            weighted.quantile(0.5 - 10 * tol.LAST_DIGITS),
+            weighted.quantile(0.5 + 10 * tol.LAST_DIGITS),
+        )
         middle = (low + high) / 2
-        fate = np.where(low < high, Fate.BETWEEN_KINKS, Fate.KINK)
+        diagnosis = np.where(low < high, Diagnosis.BETWEEN_KINKS, Diagnosis.KINK)
         distance = sample.of(np.abs(sample.y - unless_given(self.mu, middle))).mean
-        return {"mu": Irregular(middle, fate, ends=(low, high)), "b": distance}
+        return {"mu": Irregular(middle, diagnosis, ends=(low, high)), "b": distance}
 
     def from_moments(self, sample: Sample) -> Values:
         return {"mu": sample.mean, "b": np.sqrt(sample.variance / 2)}

@@ -11,12 +11,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.roots import invert
+from likelihoodlab.roots import invert
 
 
 class Mixture(Family):
@@ -35,6 +36,8 @@ class Mixture(Family):
 
     components: Sequence[Family]
     w: Any = None
+
+    has_components = True
 
     def __post_init__(self) -> None:
         parts = self.components
@@ -156,7 +159,7 @@ class Mixture(Family):
                     )
                     possible = part.support.holds(sample.y)
                     y = np.where(possible, sample.y, np.clip(0.5, part.support.lower, 1.0))
-                    own = part.starts(sample.of(y).weighted((inside + 1e-9) * possible))
+                    own = part.starts(sample.of(y).weighted((inside + tol.SAME_VALUE) * possible))
                     start |= {f"{k}_{i}": v for k, v in (own[0] if own else {}).items()}
                 found.append(start)
         return found
@@ -200,7 +203,9 @@ class Mixture(Family):
                 part.mean() if self.support.whole or self.support.circular else part.quantile(0.5)
             )
             # Components with one location go from narrow to wide.
-            return np.mean(centre + 1e-6 * (part.quantile(0.75) - part.quantile(0.25)), axis=-1)
+            return np.mean(
+                centre + tol.AS_TYPED * (part.quantile(0.75) - part.quantile(0.25)), axis=-1
+            )
 
         pairs = [
             (i, j) for i, j in self._pairs_alike() if placed[i].given and self.components[i].free

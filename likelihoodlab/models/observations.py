@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.execution import check_expansion
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.running import check_expansion
-from likelihoodlab.solvers.problem import Array
 
 
 class Intervals(NamedTuple):
@@ -105,6 +106,8 @@ def censored_columns(
     upper = np.fmin(upper, others.get("ceiling", np.inf))
     low, high = without_idle_bounds(model, lower, upper)
     choices = [exact, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
-    anywhere = np.clip(0.5, model.support.lower + 1e-3, model.support.upper - 1e-3)
+    anywhere = np.clip(
+        0.5, model.support.lower + tol.SAME_POINT, model.support.upper - tol.SAME_POINT
+    )
     y = np.select(choices, [lower, (low + high) / 2, low, high], anywhere)
     return {"y": y, "lower": np.where(exact, y, low), "upper": np.where(exact, y, high)}

@@ -7,12 +7,17 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.location import Normal
 from likelihoodlab.models.ranges import NON_NEGATIVE, POSITIVE
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.roots import invert
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.roots import invert
+from likelihoodlab.solvers import Diagnosis
+
+# For a gamma's shape: the least gap between log mean and mean log that is not mostly rounding, and
+# the relative step of the secant method.
+_LEAST_GAP, _SECANT_STEP = 1e-7, 1e-4
 
 
 class Exponential(Family):
@@ -84,13 +89,15 @@ class Gamma(Family):
             return None
         unit = sample.y[:, :1]
         gap = np.log(sample.mean / unit) - sample.of(np.log(sample.y / unit)).mean
-        gap = np.where(gap > 1e-7, gap, np.nan)
+        gap = np.where(gap > _LEAST_GAP, gap, np.nan)
         # The start, and Newton's method on 1 / alpha, follow Minka (2002).
         alpha = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(4):
             # The slope need only be close, and the trigamma function is slow.
-            here, beside = (np.log(a) - special.digamma(a) for a in (alpha, alpha / 1.0001))
-            alpha = alpha / (1 + 1e-4 * (gap - here) / (beside - here))
+            here, beside = (
+                np.log(a) - special.digamma(a) for a in (alpha, alpha / (1 + _SECANT_STEP))
+            )
+            alpha = alpha / (1 + _SECANT_STEP * (gap - here) / (beside - here))
         if np.isnan(alpha).any():
             alpha = np.where(sample.lowest == sample.highest, np.inf, alpha)
         return {"alpha": alpha, "beta": alpha / sample.mean}
@@ -198,6 +205,7 @@ class Pareto(Family):
 
     alpha: Any = parameter(POSITIVE)
     m: Any = parameter(POSITIVE)
+    tail_parameter = "alpha"
     support = POSITIVE
     has_one_maximum = True
 
@@ -228,7 +236,9 @@ class Pareto(Family):
         alpha = 1 / sample.of(np.log(sample.y / unless_given(self.m, sample.lowest))).mean
         return {
             "alpha": alpha,
-            "m": Irregular(sample.lowest, Fate.WALL, sample.lowest * (1 - 2e-14)),
+            "m": Irregular(
+                sample.lowest, Diagnosis.CONSTRAINT, sample.lowest * (1 - 2 * tol.LAST_DIGITS)
+            ),
         }
 
     def from_moments(self, sample: Sample) -> Values:

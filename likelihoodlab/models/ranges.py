@@ -8,9 +8,10 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import as_column, as_numbers
-from likelihoodlab.solvers.problem import Array
 
 # Beyond every integer that the support is probed at, so it reads as no limit.
 _NO_INTEGER_LIMIT = 2**53
@@ -54,7 +55,9 @@ class Range:
                 f"`{name}` takes {self}, not {values[~inside].flat[0]:g}. "
                 "Correct it, or leave it out to estimate it."
             )
-        if self.simplex and (values.shape != (self.simplex,) or abs(values.sum() - 1) > 1e-8):
+        if self.simplex and (
+            values.shape != (self.simplex,) or abs(values.sum() - 1) > 10 * tol.SAME_VALUE
+        ):
             raise ModelError(
                 f"`{name}` must be {self.simplex} weights that sum to 1, not {value!r}."
             )

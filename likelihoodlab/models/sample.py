@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Sample:
         """With divisor n. It is exactly zero for equal values, whose mean may be rounded."""
         deviations = self.of(self.y - self.mean)
         variance = self.of(deviations.y**2).mean - deviations.mean**2
-        return np.where(variance > 1e-10 * deviations.mean**2, variance, 0.0)
+        return np.where(variance > 100 * tol.ROUNDING * deviations.mean**2, variance, 0.0)
 
     def standard_moment(self, order: int) -> Array:
         return self.of(((self.y - self.mean) / np.sqrt(self.variance)) ** order).mean

@@ -10,13 +10,14 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_names
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import Interpreter, snapshot
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
-from likelihoodlab.solvers.roots import invert
+from likelihoodlab.roots import invert
 
 _GRAPHS = {"logpdf": "graph_logp", "logcdf": "graph_logcdf", "logsf": "graph_logsf"}
 
@@ -26,6 +27,17 @@ def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Fa
 
     The result is used like `ll.Normal`. It has no start values of its own, so each fit searches
     as it does for a `pm.Model`. The parameters are taken to be continuous.
+
+    Parameters
+    ----------
+    distribution : PyMC distribution class
+    **ranges : (lower, upper)
+        One for each parameter of the distribution.
+
+    Returns
+    -------
+    type
+        A family, whose instances are model objects.
 
     Examples
     --------
@@ -115,9 +127,9 @@ class Wrapped(Family):
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         self.require_given()
         if method == "ppf":
-            return invert(self.cdf, first[0], -1e300, 1e300)
+            return invert(self.cdf, first[0], -tol.HUGE, tol.HUGE)
         if method == "isf":
-            return invert(lambda x: -self.sf(x), -np.asarray(first[0]), -1e300, 1e300)
+            return invert(lambda x: -self.sf(x), -np.asarray(first[0]), -tol.HUGE, tol.HUGE)
         if method in ("cdf", "sf"):
             return np.exp(self.evaluate(f"log{method}", *first))
         if method not in (*_GRAPHS, "rvs"):

@@ -9,9 +9,9 @@ from scipy.special import ndtri
 from likelihoodlab.arguments import Seed, check_probability, resolve_seed
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.execution import check_draws
 from likelihoodlab.plots import style
-from likelihoodlab.running import check_draws
-from likelihoodlab.uncertainty.fitted import Fitted
+from likelihoodlab.uncertainty.fitted_distribution import Fitted
 from likelihoodlab.uncertainty.residuals import normal_residuals
 
 
@@ -24,6 +24,23 @@ def plot_fit(
     regression they are the quantile residuals against the fitted values and the rows, and their
     Q-Q and P-P plots. Envelopes are pointwise, from `draws` simulated and refitted data sets.
 
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    ci_prob : float
+        The level of the bands and envelopes.
+    draws : int
+        The number of simulated data sets.
+    random_seed : int or Generator
+        The default is fixed, so the same call gives the same answer.
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -34,7 +51,7 @@ def plot_fit(
     fit.layout.require_one_series("`plot_fit`")
     check_probability("ci_prob", ci_prob)
     check_draws(draws, 19)
-    if not fit.solution.stands[0]:
+    if not fit.solution.has_maximum[0]:
         axes = style.panels(ax, 1)
         style.say(axes[0], fit.message)
         return axes
@@ -42,7 +59,7 @@ def plot_fit(
     positions, ordered, envelope = fitted.order_statistics(ci_prob, draws)
     axes = style.panels(ax, 4, columns=2, size=(4.2, 3.4))
     if fitted.rows_are_alike:
-        name = style.plain(next(iter(fit.likelihood.observations())))
+        name = style.plain(next(iter(fit.likelihood.observed.arrays())))
         _draw_density(axes[0], fitted)
         _draw_cdf(axes[1], fitted, ci_prob)
         for panel in axes[:2]:

@@ -11,9 +11,12 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.report.saved import comparison_for, read_group
-from likelihoodlab.uncertainty.delta import asymptotic_spread
+from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
+
+# The ratios of greatest to least value between which an axis is logarithmic.
+_LOG_FROM, _LOG_TO = 30.0, 1e7
 
 
 def plot_profile(
@@ -29,7 +32,22 @@ def plot_profile(
 
     With `joint=True`, or with a bootstrap, it draws the likelihood region of two quantities with
     the Wald ellipse and the replicates. Curves can also come from a tree that holds a `profile`.
-    It returns an array of axes.
+
+    Parameters
+    ----------
+    fit : Fit or xarray.DataTree
+    boot : Bootstrap, optional
+    var_names : str or list of str, optional
+        Variables, deterministics, or single entries such as "beta[age]".
+    joint : bool
+    ci_prob : float
+        The confidence level.
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
 
     Examples
     --------
@@ -48,7 +66,7 @@ def plot_profile(
                 f"The tree's curves are for ci_prob={saved}. Give others to `profile`."
             )
         table = comparison_for([fit], None, None, var_names)
-    elif not fit.solution.stands.any():
+    elif not fit.solution.has_maximum.any():
         axes = style.panels(ax, 1)
         style.say(axes[0], fit.message)
         return axes
@@ -57,7 +75,7 @@ def plot_profile(
     else:
         curves = profile(fit, var_names=var_names, ci_prob=level)
         table = comparison_for([fit], "wald", level, var_names)
-    rows = table.to_dataframe().drop_duplicates("variable")
+    rows = table.to_dataframe().groupby("variable", sort=False, as_index=False).first()
     rows = rows[rows["variable"].isin(curves["parameter"].values)]
     axes = style.panels(ax, len(rows))
     for panel, row in zip(axes, rows.itertuples(), strict=True):
@@ -78,7 +96,9 @@ def _draw_curve(ax: Any, curve: xr.Dataset, row: Any) -> None:
         marker="." if whole else "",
         label="profile deviance",
     )
-    logarithmic = min(values.min(), row.estimate) > 0 and 30 < values.max() / values.min() < 1e7
+    logarithmic = (
+        min(values.min(), row.estimate) > 0 and _LOG_FROM < values.max() / values.min() < _LOG_TO
+    )
     if np.isfinite(row.se):
         grid = (np.geomspace if logarithmic else np.linspace)(values.min(), values.max(), 200)
         ax.plot(
@@ -132,7 +152,7 @@ def _plot_region(fit: Fit, boot: Bootstrap | None, ci_prob: float, ax: Any) -> A
     root = np.sqrt(np.clip(region.values.T, 0, 100 * cutoff))
     panel.contour(x, y, root, [np.sqrt(cutoff)], colors=[style.colour(0)], linewidths=2)
     panel.plot([], [], color=style.colour(0), linewidth=2, label=f"{level} likelihood region")
-    factor, method, _ = asymptotic_spread(fit)
+    factor, method, _ = asymptotic_covariance(fit)
     if np.isfinite(factor).all():
         directions, lengths, _ = np.linalg.svd(factor[0], full_matrices=False)
         turn = np.linspace(0, 2 * np.pi, 200)

@@ -14,14 +14,23 @@ from likelihoodlab.studies.study import Study
 
 
 def plot_study(
-    study: Study | xr.DataTree,
-    *,
-    estimators: str | Iterable[str] | None = None,
-    ax: Any = None,
+    study: Study | xr.DataTree, *, estimators: str | Iterable[str] | None = None, ax: Any = None
 ) -> Any:
     """Sampling distributions at the largest n, and bias and MSE against n, as an array of axes.
 
     Estimators of one target share a row of three panels. Bars are two Monte Carlo errors.
+
+    Parameters
+    ----------
+    study : Study or xarray.DataTree
+    estimators : list of str, optional
+        The labels to show.
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
 
     Examples
     --------
@@ -102,6 +111,22 @@ def plot_coverage(
 
     It returns an array of axes, one for each estimator and method, at the smallest `n` by default.
     Each title gives the coverage over all the draws.
+
+    Parameters
+    ----------
+    study : Study or xarray.DataTree
+    estimators, methods : list of str, optional
+        The labels to show.
+    n : int, optional
+        The sample size.
+    shown : int
+        The number of intervals in each panel.
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
 
     Examples
     --------

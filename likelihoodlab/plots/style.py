@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import matplotlib as mpl
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.errors import ModelError
 
 if TYPE_CHECKING:
@@ -115,10 +116,10 @@ def histogram_edges(values: Any) -> Any:
     distinct = np.unique(bulk)
     step = np.diff(distinct).min() if len(distinct) > 1 else 0.0
     ticks = (distinct - distinct[0]) / (step or 1.0)
-    if step and ticks[-1] < 1000 and np.allclose(ticks, ticks.round(), rtol=0, atol=1e-3):
+    if step and ticks[-1] < 1000 and np.allclose(ticks, ticks.round(), rtol=0, atol=tol.SAME_POINT):
         width = np.ceil(ticks[-1] / count)
         return distinct[0] + step * (np.arange(0, ticks[-1] + width + 0.5, width) - 0.5)
-    return np.linspace(*span(bulk, 1e-9), count + 1)
+    return np.linspace(*span(bulk, tol.SAME_VALUE), count + 1)
 
 
 def bars(ax: "Axes", values: Any, edges: Any, **options: Any) -> None:

@@ -25,7 +25,20 @@ def plot_uncertainty(
 ) -> Any:
     """Every method's interval for each quantity, side by side. An arrow marks an infinite end.
 
-    The arguments are those of `summary`. It returns an array of axes, one for each quantity.
+    Each quantity gets a panel.
+
+    Parameters
+    ----------
+    *results : Fit, Estimate, Bootstrap or Jackknife
+        Or one saved tree.
+    methods, ci_prob, var_names : optional
+        As for `summary`.
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
 
     Examples
     --------
@@ -114,6 +127,22 @@ def plot_bootstrap(
 
     It takes a bootstrap or a saved tree, and returns an array of axes. Replicates that are
     infinite or off the axis are counted in the panel.
+
+    Parameters
+    ----------
+    boot : Bootstrap or xarray.DataTree
+    method : str, optional
+        The interval to show, as for `interval`.
+    ci_prob : float
+        The confidence level.
+    var_names : str or list of str, optional
+        Variables, deterministics, or single entries such as "beta[age]".
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
 
     Examples
     --------

@@ -12,42 +12,38 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import count_statuses
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.estimation.results import Result
+from likelihoodlab.solvers import Status
 from likelihoodlab.uncertainty.agreement import Column, disagreements
-from likelihoodlab.uncertainty.figures import Figures
 from likelihoodlab.uncertainty.intervals import (
     ALL_METHODS,
+    OF_FITS,
     Request,
     limits_of,
     requests_for,
     tail_areas,
 )
+from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.resampling.dependence import serial_correlation
-from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
-from likelihoodlab.uncertainty.rows import Point
-from likelihoodlab.uncertainty.standard_errors import Result, errors_of
+from likelihoodlab.uncertainty.standard_errors import errors_of
 
 
 class Record(NamedTuple):
     result: Result
     source: str
-    errors: Figures
-    limits: Figures
+    errors: Uncertainty
+    limits: Uncertainty
 
     @property
     def identity(self) -> int:
         return _identity(self.result)
 
 
-def point_of(result: Result) -> Point:
-    return result.source if isinstance(result, Bootstrap | Jackknife) else result
-
-
 def _identity(result: Result) -> int:
     """The same for a fit, what is derived from it and its replicates."""
-    point = point_of(result)
-    return id(point.solution if isinstance(point, Fit) else point.answers)
+    point = result.point
+    return id(point.solution if isinstance(point, Fit) else point.statuses)
 
 
 def records_of(
@@ -106,21 +102,21 @@ def _sources(results: Sequence[Result]) -> list[str]:
     several = len({_identity(result) for result in results}) > 1
     names: list[str] = []
     for result in results:
-        point = point_of(result)
+        point = result.point
         own = repr(point.estimator) if isinstance(point, Estimate) else "likelihood"
-        if several and hasattr(getattr(point, "likelihood", None), "model"):
-            own = f"{point.likelihood.model!r} fit"  # type: ignore[union-attr]
+        if several and isinstance(point, Fit) and point.likelihood.model is not None:
+            own = f"{point.likelihood.model!r} fit"
         if result is not point:
             kind = result.name if isinstance(result, Bootstrap) else "jackknife"
             own = f"{kind} of {own}" if several and isinstance(point, Fit) else kind
         names.append(own)
     labels = [set(result.layout.labels) for result in results]
-    twins = [
+    earlier = [
         sum(names[j] == name and bool(labels[j] & labels[i]) for j in range(i))
         for i, name in enumerate(names)
     ]
     return [
-        f"{name} {count + 1}" if count else name for name, count in zip(names, twins, strict=True)
+        f"{name} {count + 1}" if count else name for name, count in zip(names, earlier, strict=True)
     ]
 
 
@@ -131,7 +127,7 @@ def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
     )
     names, columns = [], []
     for result, source, errors, limits in records:
-        point = point_of(result)
+        point = result.point
         names += [
             (label, source, m)
             for label, m in zip(result.layout.labels, limits.methods, strict=True)
@@ -140,7 +136,8 @@ def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
         columns.append(
             {
                 "estimate": point.values,
-                "se": errors.values,
+                # An interval from the likelihood itself rests on no standard error.
+                "se": np.where(np.isin(limits.methods, OF_FITS), np.nan, errors.values),
                 "lower": limits.values[..., 0],
                 "upper": limits.values[..., 1],
                 "mc_error": np.fmax(noise[..., 0], noise[..., 1]),
@@ -172,7 +169,7 @@ def _notes(records: Sequence[Record]) -> list[str]:
     notes = []
     for identity in dict.fromkeys(record.identity for record in records):
         own = [record for record in records if record.identity == identity]
-        point = point_of(own[0].result)
+        point = own[0].result.point
         if np.any(point.statuses != Status.OK):
             notes.append(point.message)
         for result, source, errors, limits in own:
@@ -184,7 +181,7 @@ def _notes(records: Sequence[Record]) -> list[str]:
                 notes.append(
                     f"Replicates of the {source}: {count_statuses(result.refits.statuses)}."
                 )
-        if point.layout.series.ndim or (isinstance(point, Fit) and not point.solution.stands[0]):
+        if point.layout.series.ndim or not point.has_estimate[0]:
             continue
         notes += disagreements(point, [Column(r.result, r.errors, r.limits) for r in own])
         if (correlation := serial_correlation(point)) is not None:

@@ -7,11 +7,7 @@ import xarray as xr
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.report.comparison import comparison_of, records_of
-from likelihoodlab.report.tree import (
-    ESCAPES,
-    FORMAT_VERSION,
-    renamed,
-)
+from likelihoodlab.report.tree import ESCAPES, FORMAT_VERSION, renamed
 from likelihoodlab.studies.study import Study
 
 

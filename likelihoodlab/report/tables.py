@@ -14,7 +14,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.report.saved import comparison_for, read_study
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.same_data import require_same_data
 
@@ -41,6 +41,8 @@ def summary(
         method for a fit, and the best one for any other.
     ci_prob : float
         The level, 0.95 by default.
+    var_names : str or list of str, optional
+        Variables, deterministics, or single entries such as "beta[age]".
     clusters : array-like, optional
         For "sandwich".
 
@@ -48,7 +50,7 @@ def summary(
     -------
     pandas.DataFrame
         A row for each variable, source and method. `mc_error` is the larger Monte Carlo error of
-        the two ends.
+        the two ends. `se` is NaN for profile, calibrated and exact intervals, which use none.
 
     Examples
     --------
@@ -78,6 +80,22 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
     Each criterion comes with its difference from the best and its weight. A fit with no maximum
     comes last, with NaN. Fits to different data are refused.
 
+    Parameters
+    ----------
+    fits : list or dict of Fit
+        A dict gives them names.
+    criterion : {"aic", "aicc", "bic"}
+        The column to sort by.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each fit, best first.
+
+    References
+    ----------
+    Burnham and Anderson (2002), Model Selection and Multimodel Inference.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -97,7 +115,7 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
         index=pd.Index(named, name="model"),
     )
     aic, bic = np.array([(fit.aic, fit.bic) for fit in named.values()]).T
-    n = np.array([fit.likelihood.sample_size[0] for fit in named.values()])
+    n = np.array([fit.likelihood.observed.sample_size[0] for fit in named.values()])
     k = frame["n_parameters"].to_numpy()
     aicc = aic + 2 * k * (k + 1) / np.where(n > k + 1, n - k - 1, np.nan)
     for name, values in (("aic", aic), ("aicc", aicc), ("bic", bic)):
@@ -111,10 +129,12 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
             "AICc and BIC need the sample size. Write the log density with one entry for each "
             "observation."
         )
-    if odd := [str(name) for name, fit in named.items() if fit.solution.fate.max() >= Fate.EDGE]:
+    if odd := [
+        str(name) for name, fit in named.items() if not Diagnosis.is_interior(fit.solution.worst)
+    ]:
         notes.append(f"The penalties assume an ordinary maximum, unlike that of {listing(odd)}.")
-    observed = [fit.likelihood for fit in named.values() if fit.likelihood.reading.observed]
-    if len({likelihood.is_discrete for likelihood in observed}) > 1:
+    observed = [fit.likelihood for fit in named.values() if fit.likelihood.graph.observed]
+    if len({likelihood.observed.is_discrete for likelihood in observed}) > 1:
         notes.append(
             "Probabilities of counts are being ranked against densities, which is only rough."
         )
@@ -130,6 +150,6 @@ def _named(fits: Any) -> dict[str, Fit]:
         fit.layout.require_one_series("`compare`")
     if isinstance(fits, Mapping):
         return dict(fits)
-    names = [str(getattr(fit.likelihood, "model", "model")) for fit in fits]
+    names = [str(fit.likelihood.model or "model") for fit in fits]
     unique = [name if names.count(name) == 1 else f"{name} {i}" for i, name in enumerate(names)]
     return dict(zip(unique, fits, strict=True))

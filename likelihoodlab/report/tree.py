@@ -14,14 +14,14 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.layout import plain_labels
-from likelihoodlab.models.likelihood import FamilyLikelihood
-from likelihoodlab.report.comparison import Record, comparison_of, point_of, records_of
+from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.models.family_data import data_of
+from likelihoodlab.report.comparison import Record, comparison_of, records_of
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
-from likelihoodlab.uncertainty.rows import Point
 from likelihoodlab.uncertainty.standard_errors import covariance_of
 
 FORMAT_VERSION = 1
@@ -44,6 +44,17 @@ def to_datatree(
     It takes fits, estimates, bootstraps and jackknives, with the options of `summary`, and also
     profiles, tests and studies. `summary` and most plots accept the reopened tree. For ArviZ, pass
     `tree["bootstrap"].to_dataset()`.
+
+    Parameters
+    ----------
+    *results : results, profiles, tests or studies
+    methods, ci_prob, var_names, clusters : optional
+        As for `summary`.
+
+    Returns
+    -------
+    xarray.DataTree
+        docs/saved-format.md describes its groups.
 
     Examples
     --------
@@ -86,7 +97,7 @@ def _estimate_bundles(records: Sequence[Record], ci_prob: float) -> Iterator[_Bu
     yield {"comparison": comparison_of(records, ci_prob)}
     for identity in dict.fromkeys(record.identity for record in records):
         own = [record for record in records if record.identity == identity]
-        point = point_of(max(own, key=lambda record: record.result.layout.size).result)
+        point = max(own, key=lambda record: record.result.layout.size).result.point
         yield {
             "estimate": point.estimate,
             "fit": _verdict(point),
@@ -101,7 +112,7 @@ def _estimate_bundles(records: Sequence[Record], ci_prob: float) -> Iterator[_Bu
             yield {"jackknife": result.replicates}
 
 
-def _verdict(point: Point) -> xr.Dataset:
+def _verdict(point: PointEstimate) -> xr.Dataset:
     facts = {"status": point.statuses, "n_obs": point.n_obs}
     if isinstance(point, Fit):
         facts |= {"log_likelihood": point.log_likelihood, "aic": point.aic, "bic": point.bic}
@@ -112,7 +123,7 @@ def _verdict(point: Point) -> xr.Dataset:
     return xr.Dataset(labelled, attrs={"message": point.message})
 
 
-def _uncertainty_groups(point: Point, records: Sequence[Record], ci_prob: float) -> _Bundle:
+def _uncertainty_groups(point: PointEstimate, records: Sequence[Record], ci_prob: float) -> _Bundle:
     point.layout.require_unused([*point.layout.names, "method_name"])
     errors, limits = {}, {}
     for result, source, own_errors, own_limits in records:
@@ -132,16 +143,17 @@ def _uncertainty_groups(point: Point, records: Sequence[Record], ci_prob: float)
 
 
 @np.errstate(all="ignore")
-def _data_groups(point: Point) -> _Bundle:
+def _data_groups(point: PointEstimate) -> _Bundle:
     if isinstance(point, Estimate):
         return {"observed_data": point.layout.labelling({"y": point.data}, {})}
+    assert isinstance(point, Fit)
     likelihood, solution = point.likelihood, point.solution
-    observed, dims = likelihood.observations(), dict(likelihood.reading.dims)
-    if isinstance(likelihood, FamilyLikelihood):
-        observed |= {"counts": likelihood.weights[:, : likelihood.n_given]}
-        observed |= likelihood.fixed_by_row
+    observed, dims = likelihood.observed.arrays(), dict(likelihood.graph.dims)
+    if likelihood.model is not None:
+        observed |= {"counts": likelihood.weights[:, : likelihood.observed.n_given]}
+        observed |= data_of(likelihood).fixed_by_row
         dims = dict.fromkeys(observed, ("y_dim_0",))
-    rows = np.where(solution.stands[:, None], point.problem.rows(solution.anchor), np.nan)
+    rows = np.where(solution.has_maximum[:, None], point.problem.terms(solution.finite_x), np.nan)
     return {
         "log_likelihood": by_row(point, rows),
         "observed_data": point.layout.labelling(observed, dims),

@@ -1,1 +1,18 @@
-"""Maximise one problem or a batch, and diagnose the result. Knows only arrays and callables."""
+"""Maximise one problem or a batch, and diagnose the result. Knows only arrays and callables.
+
+docs/numerics.md describes the methods and defines the terms. The names below are all that the
+layers above `estimation` may use.
+"""
+
+from likelihoodlab.solvers.diagnosing.unbounded_edges import edge_exponent
+from likelihoodlab.solvers.optimising.active_set import free_directions
+from likelihoodlab.solvers.optimising.whitening import whiten
+from likelihoodlab.solvers.problem import Data, Derivatives, Problem
+from likelihoodlab.solvers.refitting.warm_start import WarmStart
+from likelihoodlab.solvers.solution import Diagnosis, Solution, Status
+from likelihoodlab.solvers.space import Space
+
+__all__ = [
+    "Data", "Derivatives", "Diagnosis", "Problem", "Solution", "Space", "Status", "WarmStart",
+    "edge_exponent", "free_directions", "whiten",
+]  # fmt: skip

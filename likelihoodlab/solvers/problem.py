@@ -1,24 +1,28 @@
 """A batch of maximisation problems that share one compiled density."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from likelihoodlab.arrays import Array, diagonal_of, finite
 from likelihoodlab.solvers.space import Space
 
-Array = NDArray[Any]
 Data = tuple[Any, ...]
-Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
-class Local(NamedTuple):
-    """Derivatives along the columns of a basis. `outer` sums the squares of the rows' scores."""
+class Derivatives(NamedTuple):
+    """Derivatives of the log-likelihood along the columns of a basis."""
 
     gradient: Array
     hessian: Array
-    outer: Array
+    # The weighted sum, over units, of the outer product of each one's gradient with itself.
+    outer_product: Array
+
+    @property
+    def information(self) -> Array:
+        """A scale for each column that holds at kinks and far from a maximum too."""
+        return finite(np.abs(diagonal_of(self.hessian)) + diagonal_of(self.outer_product))
 
 
 class Picked:
@@ -48,40 +52,39 @@ def pick(array: Any, which: Array) -> Any:
     return array if len(array) == 1 else Picked(array, np.arange(len(array))[which])
 
 
-def subset(batch: Batch, which: Any) -> Batch:
-    return type(batch)(*(field[which] for field in batch))
-
-
-def assign(batch: Batch, which: Any, source: Batch) -> None:
-    for field, values in zip(batch, source, strict=True):
-        field[which] = values
-
-
-def join(batches: list[Batch]) -> Batch:
-    return type(batches[0])(*map(np.concatenate, zip(*batches, strict=True)))
-
-
 class Kernels(Protocol):
-    """The weighted sum of a row function. See `likelihood.kernels`."""
+    """A weighted sum of one term for each independent unit, which is a row or a group of rows.
 
-    def values(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]: ...
-    def rows(self, x: Array, data: Data) -> Array: ...
-    def gradients(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]: ...
-    def local(self, x: Array, basis: Array, weights: Any, data: Data) -> Local: ...
-    def scores(self, x: Array, weights: Any, data: Data) -> Array: ...
+    Points are over (problem, coordinate), and weights over (problem, unit).
+    """
+
+    def values(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        """The sums, and bounds on their numerical error, which the solvers call noise."""
+
+    def terms(self, x: Array, data: Data) -> Array:
+        """The unweighted terms, over (problem, unit)."""
+
+    def gradients(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        """The sums and their gradients."""
+
+    def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives: ...
+
+    def scores(self, x: Array, weights: Any, data: Data) -> Array:
+        """The gradient of each term, over (problem, unit, coordinate)."""
 
 
-class Walls(Protocol):
-    """Surfaces on which the density ends (edges) or may have a corner.
+class Constraints(Protocol):
+    """Surfaces on which the density drops to zero (edges) or may have a kink.
 
-    `distances` has a row for each surface, zero on it and positive inside an edge. `barrier` is
-    log(d / (d + s)) and `invitation` is log sigmoid(d / s), with s as a last array of data.
+    Each kernel has a term for each surface. That of `distances` is a function d that is zero on
+    the surface, and positive inside an edge. With a scale s as a last array of data, that of
+    `barrier` is log(d / (d + s)), and that of `phase_one` is log sigmoid(d / s).
     """
 
     is_edge: Array
     moves_with_data: Array
-    # The row of the data that each surface belongs to, or -1.
-    row: Array
+    # The unit of the data that each surface belongs to, or -1.
+    unit: Array
 
     def evaluate(self, x: Array, data: Data) -> Array:
         """The distances at a few points, for one data set, with nothing compiled."""
@@ -91,7 +94,7 @@ class Walls(Protocol):
     @property
     def barrier(self) -> Kernels: ...
     @property
-    def invitation(self) -> Kernels: ...
+    def phase_one(self) -> Kernels: ...
 
 
 class Density(Protocol):
@@ -100,7 +103,7 @@ class Density(Protocol):
     @property
     def kernels(self) -> Kernels: ...
     @property
-    def walls(self) -> Walls: ...
+    def constraints(self) -> Constraints: ...
     @property
     def is_bounded(self) -> bool:
         """Whether the likelihood is known to be bounded, as one of counts is."""
@@ -130,7 +133,7 @@ class Problem:
     penalties: tuple[Penalty, ...] = ()
     # Whether the likelihood is known to grow without limit, so that a maximum can be spurious.
     is_unbounded: bool = False
-    # If the weights are a resample, how often each row was observed in the original data.
+    # If the weights are a resample, how often each unit was observed in the original data.
     original_weights: Array | None = None
 
     @classmethod
@@ -145,11 +148,16 @@ class Problem:
         return self.density.space
 
     @property
-    def n_rows(self) -> int:
+    def n_units(self) -> int:
         return self.weights[0].size
 
     @property
-    def bare(self) -> "Problem":
+    def total_weight(self) -> Array:
+        """The number of units that each problem observed, which padding does not raise."""
+        return np.asarray(self.weights).sum(axis=1)
+
+    @property
+    def unpenalised(self) -> "Problem":
         return replace(self, penalties=())
 
     def take(self, which: Array) -> "Problem":
@@ -178,17 +186,26 @@ class Problem:
         return self.free(count)[:, None, :] * np.eye(self.space.size)
 
     def values(self, x: Array) -> tuple[Array, Array]:
-        """The objective, and a bound on its rounding error."""
+        """The objective, and a bound on its error."""
         value, noise = self.density.kernels.values(x, self.weights, self.data)
         for penalty in self.penalties:
             value = value + penalty.values(x)
         return np.where(np.isfinite(value), value, -np.inf), noise
 
+    def repeated(self, count: int, each: int) -> "Problem":
+        """Each of `count` problems, `each` times in a row."""
+        return self.take(np.repeat(np.arange(count), each))
+
     def values_around(self, points: Array) -> tuple[Array, Array]:
         """`values` at several points for each problem, given over (problem, point, coordinate)."""
         count, each, size = points.shape
-        value, noise = self.take(np.repeat(np.arange(count), each)).values(points.reshape(-1, size))
+        value, noise = self.repeated(count, each).values(points.reshape(-1, size))
         return value.reshape(count, each), noise.reshape(count, each)
+
+    def best_of(self, points: Array) -> Array:
+        """For each problem, the one of its points that is highest after allowing for noise."""
+        best = np.argmax(np.subtract(*self.values_around(points)), axis=1)
+        return points[np.arange(len(points)), best]
 
     def gradients(self, x: Array) -> tuple[Array, Array]:
         value, gradient = self.density.kernels.gradients(x, self.weights, self.data)
@@ -197,16 +214,18 @@ class Problem:
             gradient = gradient + penalty.derivatives(x, self.axes(len(x)))[0]
         return value, gradient
 
-    def local(self, x: Array, basis: Array) -> Local:
+    def derivatives(self, x: Array, basis: Array) -> Derivatives:
         """Derivatives along the columns of `basis`. Those that do not exist are NaN."""
-        gradient, hessian, outer = self.density.kernels.local(x, basis, self.weights, self.data)
+        gradient, hessian, outer = self.density.kernels.derivatives(
+            x, basis, self.weights, self.data
+        )
         for penalty in self.penalties:
-            slope, bend = penalty.derivatives(x, basis)
-            gradient, hessian = gradient + slope, hessian + bend
-        return Local(gradient, (hessian + hessian.mT) / 2, outer)
+            slope, curvature = penalty.derivatives(x, basis)
+            gradient, hessian = gradient + slope, hessian + curvature
+        return Derivatives(gradient, (hessian + hessian.mT) / 2, outer)
 
-    def rows(self, x: Array) -> Array:
-        return self.density.kernels.rows(x, self.data)
+    def terms(self, x: Array) -> Array:
+        return self.density.kernels.terms(x, self.data)
 
     def scores(self, x: Array) -> Array:
         return self.density.kernels.scores(x, self.weights, self.data)

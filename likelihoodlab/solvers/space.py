@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-# No bounded coordinate goes further. The squares of e**230 and of its inverse are still floats.
-COORDINATE_LIMIT = 230.0
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,28 +16,28 @@ class Space:
     Coordinates rise with the values that they stand for. Integers are their own coordinates.
     """
 
-    lower: NDArray[Any]
-    upper: NDArray[Any]
-    integer: NDArray[Any]
+    lower: Array
+    upper: Array
+    integer: Array
 
     @property
     def size(self) -> int:
         return len(self.lower)
 
     @property
-    def has_lower(self) -> NDArray[Any]:
+    def has_lower(self) -> Array:
         return np.isfinite(self.lower) & ~self.integer
 
     @property
-    def has_upper(self) -> NDArray[Any]:
+    def has_upper(self) -> Array:
         return np.isfinite(self.upper) & ~self.integer
 
     @property
-    def bounded(self) -> NDArray[Any]:
+    def bounded(self) -> Array:
         return self.has_lower | self.has_upper
 
     @property
-    def centre(self) -> NDArray[Any]:
+    def centre(self) -> Array:
         return np.where(self.integer, np.clip(0.0, self.lower, self.upper), 0.0)
 
     def part(self, which: Any) -> "Space":
@@ -63,7 +62,7 @@ class Space:
         return value
 
     @np.errstate(all="ignore")
-    def coordinates(self, natural: NDArray[Any]) -> NDArray[Any]:
+    def coordinates(self, natural: Array) -> Array:
         """The inverse of `natural`, with NaN for a value out of range."""
         from_lower = np.where(self.has_lower, np.log(natural - self.lower), 0.0)
         from_upper = np.where(self.has_upper, np.log(self.upper - natural), 0.0)
@@ -71,27 +70,27 @@ class Space:
         return np.where((natural >= self.lower) & (natural <= self.upper), x, np.nan)
 
     @np.errstate(all="ignore")
-    def slope(self, x: NDArray[Any]) -> NDArray[Any]:
+    def slope(self, x: Array) -> Array:
         odds = np.exp(-np.abs(x))
         between = (self.upper - self.lower) * odds / (1 + odds) ** 2
         one_sided = np.exp(np.where(self.has_lower, x, -x))
         return np.select([self.has_lower & self.has_upper, self.bounded], [between, one_sided], 1.0)
 
-    def bend(self, x: NDArray[Any]) -> NDArray[Any]:
+    def curvature(self, x: Array) -> Array:
         """The second derivative of each value over its first."""
         both = self.has_lower & self.has_upper
         return np.where(both, -np.tanh(x / 2), 1.0 * self.has_lower - self.has_upper)
 
-    def confine(self, x: NDArray[Any]) -> NDArray[Any]:
-        limit = np.where(self.bounded, COORDINATE_LIMIT, 1e150)
+    def confine(self, x: Array) -> Array:
+        limit = np.where(self.bounded, tol.COORDINATE_LIMIT, tol.LARGE)
         return np.clip(x, -limit, limit)
 
-    def magnitude(self, x: NDArray[Any]) -> NDArray[Any]:
+    def magnitude(self, x: Array) -> Array:
         """A large move in each coordinate, for use where the likelihood suggests no scale."""
         return np.where(self.bounded | (x == 0), 1.0, np.abs(x))
 
     @np.errstate(all="ignore")
-    def resolution(self, x: NDArray[Any]) -> NDArray[Any]:
+    def resolution(self, x: Array) -> Array:
         """The smallest move in each coordinate that changes its value."""
         of_value = np.spacing(np.abs(self.natural(x))) / self.slope(x)
         return np.fmax(np.spacing(np.abs(x)), of_value)

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.curvature import finite
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.studies.designs import designs_of
-from likelihoodlab.uncertainty.delta import gradients
+from likelihoodlab.uncertainty.delta_method import gradients
 from likelihoodlab.uncertainty.information import covariance_factor
+
+# The mean score of one row, in standard deviations, that quadrature cannot explain.
+_MEAN_SCORE = 1e-2
+_FAR_TAIL = 1e-9
 
 
 def cramer_rao(
@@ -33,6 +36,23 @@ def cramer_rao(
     parameter counts as unknown. Named functions of the parameters, as for `derive`, get bounds
     too. A model that is not regular is refused: one with a whole-number parameter, a support that
     moves with a parameter, or a true value on a boundary.
+
+    Parameters
+    ----------
+    model : model object, Fit or pm.Model
+    n : int, optional
+        The sample size.
+    true_values : dict, optional
+    **functions : callable
+
+    Returns
+    -------
+    xarray.Dataset
+        The bound on each variance.
+
+    References
+    ----------
+    Lehmann and Casella (1998), Theory of Point Estimation, chapter 2.
 
     Examples
     --------
@@ -53,32 +73,35 @@ def cramer_rao(
 
 
 def variance_bounds(truth: Fit) -> Array:
-    root = covariance_factor(truth, "expected")[0]
-    slopes = gradients(truth.quantities, truth.solution.anchor, np.linalg.norm(root, axis=2))
-    return np.sum((slopes @ root) ** 2, axis=2)
+    factor = covariance_factor(truth, "expected")[0]
+    slopes = gradients(truth.quantities, truth.solution.finite_x, np.linalg.norm(factor, axis=2))
+    return np.sum((slopes @ factor) ** 2, axis=2)
 
 
 @np.errstate(all="ignore")
 def why_not_regular(truth: Fit) -> str | None:
-    likelihood, x = truth.likelihood, truth.solution.anchor
+    likelihood, x = truth.likelihood, truth.solution.finite_x
     if likelihood.parameters.space.integer.any():
         return "a parameter takes whole numbers only"
-    if not np.isfinite(truth.solution.x).all() or truth.fates.max() >= Fate.INTEGER:
+    if (
+        not np.isfinite(truth.solution.x).all()
+        or not Diagnosis.is_asymptotically_normal(truth.diagnoses).all()
+    ):
         return "the true value is on a boundary or is not identified"
-    root = covariance_factor(truth, "expected")[0]
-    if (rule := likelihood.quadrature(x[0])) is None:
-        scores = _scores(likelihood.simulate(x[0], stream("regularity"), 400), x, root)
+    factor = covariance_factor(truth, "expected")[0]
+    if (rule := likelihood.predictive.quadrature(x[0])) is None:
+        scores = _scores(likelihood.predictive.simulate(x[0], stream("regularity"), 400), x, factor)
         mean = scores.mean(axis=0)
         variance = scores.var(axis=0)
         allowed = 0.3
     else:
         batches = list(rule)
-        found = [batch.problem.local(*_spread(batch, x, root)) for batch in batches]
-        if not likelihood.is_discrete and _share_from_far_ends(batches, x, root) > 0.25:
+        found = [batch.problem.derivatives(*_spread(batch, x, factor)) for batch in batches]
+        if not likelihood.observed.is_discrete and _share_from_far_ends(batches, x, factor) > 0.25:
             return "the information is infinite, at an edge of the support that a parameter moves"
-        mean = np.concatenate([finite(local.gradient) for local in found]).sum(axis=0)
-        variance = np.diag(sum(finite(local.outer).sum(axis=0) for local in found))
-        allowed = 1e-2 * np.sqrt(likelihood.n_obs[0])
+        mean = np.concatenate([finite(one.gradient) for one in found]).sum(axis=0)
+        variance = np.diag(sum(finite(one.outer_product).sum(axis=0) for one in found))
+        allowed = _MEAN_SCORE * np.sqrt(likelihood.n_obs[0])
     # The bound rests on the score having mean zero, which a moving edge spoils.
     if np.any(np.abs(mean) > allowed):
         return "the support of the data depends on a parameter"
@@ -87,17 +110,20 @@ def why_not_regular(truth: Fit) -> str | None:
     return None
 
 
-def _share_from_far_ends(rule: list[Likelihood], x: Array, root: Array) -> float:
+def _share_from_far_ends(rule: list[Likelihood], x: Array, factor: Array) -> float:
     """The largest share of any information that the last billionth of the mass holds."""
-    least = 1e-9 * max(batch.weights.max() for batch in rule)
+    least = _FAR_TAIL * max(batch.weights.max() for batch in rule)
     ends = [replace(batch, weights=batch.weights * (batch.weights < least)) for batch in rule]
-    outer = sum(finite(end.problem.local(*_spread(end, x, root)).outer).sum(axis=0) for end in ends)
+    outer = sum(
+        finite(end.problem.derivatives(*_spread(end, x, factor)).outer_product).sum(axis=0)
+        for end in ends
+    )
     return float(np.linalg.eigvalsh(outer)[-1])
 
 
-def _spread(batch: Likelihood, x: Array, root: Array) -> tuple[Array, Array]:
-    return np.repeat(x, len(batch), axis=0), np.repeat(root, len(batch), axis=0)
+def _spread(batch: Likelihood, x: Array, factor: Array) -> tuple[Array, Array]:
+    return np.repeat(x, len(batch), axis=0), np.repeat(factor, len(batch), axis=0)
 
 
-def _scores(batch: Likelihood, x: Array, root: Array) -> Array:
-    return finite(batch.problem.local(*_spread(batch, x, root)).gradient)
+def _scores(batch: Likelihood, x: Array, factor: Array) -> Array:
+    return finite(batch.problem.derivatives(*_spread(batch, x, factor)).gradient)

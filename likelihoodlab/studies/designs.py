@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_count
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit import pymc_likelihood, pymc_model
@@ -16,11 +18,11 @@ from likelihoodlab.estimation.maximise import coordinates_of
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.symmetry import least_costly, on_coordinates
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.data_input import read_observations
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.likelihood import FamilyLikelihood, likelihood_of
-from likelihoodlab.models.reading import read_observations
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Solution
+from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.family_likelihood import likelihood_of
+from likelihoodlab.solvers import Solution
 from likelihoodlab.streams import stream
 
 
@@ -55,13 +57,13 @@ class Design:
         counts = np.diff(np.linspace(0, self.n, rows + 1).round())
         likelihood = likelihood_of(model, replace(observed, weights=counts[None]))
         x = likelihood.parameters.coordinates(self.distribution.given)[None]
-        maps = [on_coordinates(likelihood, swap) for swap in likelihood.relabellings()]
-        return _placed(likelihood, least_costly(x, maps, likelihood.disorder))
+        maps = [on_coordinates(likelihood, swap) for swap in likelihood.theory.relabellings()]
+        return _placed(likelihood, least_costly(x, maps, likelihood.theory.disorder))
 
 
 def _placed(likelihood: Likelihood, x: Array) -> Fit:
     solution = Solution.at(x, np.zeros(1))
-    solution.anchor[:] = np.where(np.isinf(x), 50 * np.sign(x), x)
+    solution.finite_x[:] = np.where(np.isinf(x), tol.ON_BOUND * np.sign(x), x)
     return Fit.of(likelihood, Quantities.of(likelihood), solution)
 
 
@@ -97,7 +99,9 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
             raise ModelError("`n` is missing. Give a sample size, or a list of them.")
         if by_row and {*sizes, *by_row.values()} != {sizes[0]}:
             raise ModelError(f"`n` must equal the length of the parameters given by row, {by_row}.")
-        free = model.at(**{name: None for name in model.ranges if name not in {*by_row, "width"}})
+        free = model.at(
+            **{name: None for name in model.ranges if name not in {*by_row, *model.always_given}}
+        )
         return [Design(size, model, free) for size in sizes]
     if isinstance(model, Fit) and true_values is None:
         require_maximum(model, "A study")
@@ -111,7 +115,7 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
             )
         source = _placed(likelihood, x[None])
     own = source.likelihood
-    if isinstance(own, FamilyLikelihood) and own.rows_are_alike and own.observed.is_complete:
+    if own.observed.rows_are_alike and data_of(own).table.is_complete:
         return [
             Design(size, source.distribution, own.model, source) for size in sizes or [source.n_obs]
         ]

@@ -8,15 +8,16 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, check_names, resolve_seed
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.execution import SentOnce, check_draws, check_executor, check_memory, run_all
 from likelihoodlab.models.family import Family
-from likelihoodlab.running import SentOnce, check_draws, check_executor, check_memory, run_all
-from likelihoodlab.solvers.problem import Array
 from likelihoodlab.streams import stream
 from likelihoodlab.studies.designs import Design, designs_of
-from likelihoodlab.studies.entrants import Entrant, entrants_of
-from likelihoodlab.studies.judging import entries_of, judged
+from likelihoodlab.studies.estimators import StudyEstimator, estimators_of
+from likelihoodlab.studies.statistics import entries_of, with_statistics
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.intervals import (
     ALL_METHODS,
@@ -25,10 +26,9 @@ from likelihoodlab.uncertainty.intervals import (
     requests_for,
     tail_areas,
 )
-from likelihoodlab.uncertainty.resampling import limits as resampled
+from likelihoodlab.uncertainty.resampling import bootstrap_intervals as resampled
 from likelihoodlab.uncertainty.resampling.bootstrap import run_plan
 from likelihoodlab.uncertainty.resampling.plan import Plan
-from likelihoodlab.uncertainty.rows import Point
 
 _ENTRIES_AT_ONCE = 2**17
 
@@ -66,10 +66,27 @@ def monte_carlo(
     intervals : list of str
         Methods as for `summary`, each used on the estimators to which it applies. Bootstrap and
         calibrated intervals take `interval_draws` refits for every sample.
+    draws, interval_draws : int
+        The number of simulated samples, and of refits for each simulated interval.
+    ci_prob : float
+        The confidence level.
+    true_values : dict, optional
+        The truth for a PyMC model.
     targets : dict, optional
         True values by estimator label, where another target is meant or none can be worked out.
+    random_seed : int or Generator, optional
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
     executor : concurrent.futures.Executor or distributed.Client, optional
         The same seed gives the same study on any number of workers.
+
+    Returns
+    -------
+    Study
+
+    References
+    ----------
+    Morris, White and Crowther (2019), Statistics in Medicine 38, 2074.
 
     Examples
     --------
@@ -86,16 +103,16 @@ def monte_carlo(
     for method in methods:
         check_choice("intervals", method, ALL_METHODS)
     designs = designs_of(model, n, true_values)
-    chosen = entrants_of(estimators)
+    chosen = estimators_of(estimators)
     check_memory(f"A sample of {designs[-1].n:,} rows", 200.0 * designs[-1].n)
     plain = list(chosen.values()) if isinstance(chosen, dict) else chosen
     for one in plain:
         if designs[0].n < (least := getattr(one, "least_rows", 1)):
             raise ModelError(f"`n={designs[0].n}` is too few for {one!r}. Use {least} or more.")
-    entrants = [[Entrant(one, design) for one in plain] for design in designs]
+    estimators_by_size = [[StudyEstimator(one, design) for one in plain] for design in designs]
     examples = [
         [e.apply(drawn, np.arange(2)) for e in some]
-        for some in entrants
+        for some in estimators_by_size
         for drawn in [_draw(some[0].design, 0, 2)]
     ]
     labels = _labels(chosen, examples[0])
@@ -119,7 +136,7 @@ def monte_carlo(
     for i, design in enumerate(designs):
         step = 64 if slow else int(np.clip(_ENTRIES_AT_ONCE // design.n, 2, 2000))
         tasks += [(i, range(first, min(first + step, draws))) for first in range(0, draws, step)]
-    job = _Job(entrants, sizes, methods, request)
+    job = _Job(estimators_by_size, sizes, methods, request)
     outcomes = list(
         run_all(job, tasks, description="Monte Carlo", progressbar=progressbar, executor=executor)
     )
@@ -138,9 +155,9 @@ def monte_carlo(
     samples = samples.transpose("estimator", "interval", "n", "draw", "ci_bound")
     entries = [
         [one for pair in zip(*both, strict=True) for one in entries_of(*pair)]
-        for both in zip(entrants, examples, strict=True)
+        for both in zip(estimators_by_size, examples, strict=True)
     ]
-    return judged(samples, entries, targets or {})
+    return with_statistics(samples, entries, targets or {})
 
 
 class _Outcome(NamedTuple):
@@ -158,10 +175,10 @@ def _draw(design: Design, seed: Any, count: int) -> Any:
         drawn = design.distribution.evaluate("rvs", size=(count, design.n), random_state=rng)
         return design.distribution.inside_support(drawn * 1.0)
     truth = design.at_truth
-    return truth.likelihood.simulate(truth.solution.anchor[0], rng, count)
+    return truth.likelihood.predictive.simulate(truth.solution.finite_x[0], rng, count)
 
 
-def _labels(chosen: dict[Any, Any] | list[Any], examples: Sequence[Point]) -> list[str]:
+def _labels(chosen: dict[Any, Any] | list[Any], examples: Sequence[PointEstimate]) -> list[str]:
     labels: list[str] = []
     for key, example in zip(chosen, examples, strict=True):
         own = example.layout.labels
@@ -176,9 +193,9 @@ def _labels(chosen: dict[Any, Any] | list[Any], examples: Sequence[Point]) -> li
     return labels
 
 
-def _requests(result: Point, method: str, request: Request) -> list[Request]:
+def _requests(result: PointEstimate, method: str, request: Request) -> list[Request]:
     if method == "exact" and not (
-        isinstance(result, Fit) and result.likelihood.exact_limits(0.5, 0.5)
+        isinstance(result, Fit) and result.likelihood.theory.exact_limits(0.5, 0.5)
     ):
         return []
     return requests_for(result, [method], request)
@@ -187,25 +204,25 @@ def _requests(result: Point, method: str, request: Request) -> list[Request]:
 class _Job(SentOnce):
     def __init__(
         self,
-        entrants: list[list[Entrant]],
+        estimators_by_size: list[list[StudyEstimator]],
         sizes: list[list[Any]],
         methods: list[str],
         request: Request,
     ) -> None:
-        super().__init__(entrants, sizes, methods, request)
-        self._entrants = entrants
+        super().__init__(estimators_by_size, sizes, methods, request)
+        self._estimators = estimators_by_size
         self._sizes = sizes
         self._methods = methods
         self._request = request
 
     def __call__(self, task: tuple[int, range]) -> _Outcome:
         (i, numbers), seed = task, self._request.seed
-        design = self._entrants[i][0].design
+        design = self._estimators[i][0].design
         drawn = _draw(design, [seed, design.n, numbers.start], len(numbers))
-        pairs = zip(self._entrants[i], self._sizes[i], strict=True)
+        pairs = zip(self._estimators[i], self._sizes[i], strict=True)
         results = [
-            entrant.apply(drawn, np.array(numbers), size, bool(self._methods))
-            for entrant, size in pairs
+            estimator.apply(drawn, np.array(numbers), size, bool(self._methods))
+            for estimator, size in pairs
         ]
         values = [
             np.where((r.statuses == "not_converged")[:, None], np.nan, r.values) for r in results
@@ -216,7 +233,7 @@ class _Job(SentOnce):
             np.hstack([self._limits(result) for result in results]),
         )
 
-    def _limits(self, result: Point) -> Array:
+    def _limits(self, result: PointEstimate) -> Array:
         request = self._request._replace(seed=self._request.seed ^ 1)
         boot = None
         limits = np.full((*result.values.shape, len(self._methods), 2), np.nan)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.models.family import Family
-from likelihoodlab.solvers.problem import Array
 from likelihoodlab.streams import stream
 
 _MOST_OUTLIERS = 12
@@ -30,8 +31,8 @@ def tail_indices(
     sample = truth.simulate(n, random_seed=stream("outliers")) * 1.0
     unit = np.abs(sample).max() or 1.0
     plain, shifted, doubled = estimates(np.array([sample, sample + unit, 2 * sample]))
-    tolerance = 1e-6 * np.abs(plain)
-    is_location = np.abs(shifted - plain - unit) < 1e-6 * unit
+    tolerance = tol.AS_TYPED * np.abs(plain)
+    is_location = np.abs(shifted - plain - unit) < tol.AS_TYPED * unit
     is_spread = (np.abs(shifted - plain) < tolerance) & (doubled / plain > 1.99)
 
     indices, alpha = np.full(size, np.inf), np.min(truth.tail_index)

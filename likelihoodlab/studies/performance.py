@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 
 
 def tail_index(estimates: Array) -> float:
@@ -39,7 +40,7 @@ def accuracy(
     # What an estimator with no mean gives for the whole distribution may be infinite too.
     if index <= 1 and abs(truth - middle) > high - low > 0 and np.isfinite(values).all():
         truth = bound = np.nan
-    truth = 0.0 if abs(truth) < 1e-9 * (high - low) < np.inf else truth
+    truth = 0.0 if abs(truth) < tol.SAME_VALUE * (high - low) < np.inf else truth
     errors, root = values - truth, np.sqrt(len(values))
     squares = (values - values.mean()) ** 2
     found = {

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from likelihoodlab.estimation.messages import listing
-from likelihoodlab.estimation.printing import Noted
+from likelihoodlab.estimation.printing import Documented, Noted
 
 _COLUMNS = [
     "truth",
@@ -22,7 +22,7 @@ _COLUMNS = [
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Documented):
     """Sampling distributions, and how each estimator and interval performed. See `monte_carlo`.
 
     Attributes

@@ -8,10 +8,9 @@ import numpy as np
 
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
-from likelihoodlab.uncertainty.figures import Figures
+from likelihoodlab.estimation.results import PointEstimate, Result
+from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
-from likelihoodlab.uncertainty.rows import Point, row_weights
-from likelihoodlab.uncertainty.standard_errors import Result
 
 # Differences that would change what is reported: in an error, and in an end over the width.
 _ERROR_RATIO, _END_SHARE = 1.2, 0.15
@@ -20,8 +19,8 @@ _FEW_ROWS = 15
 
 class Column(NamedTuple):
     result: Result
-    errors: Figures
-    limits: Figures
+    errors: Uncertainty
+    limits: Uncertainty
 
     @property
     def trusts_model(self) -> bool:
@@ -31,10 +30,9 @@ class Column(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
+def disagreements(point: PointEstimate, columns: Sequence[Column]) -> list[str]:
     """One sentence for each cause that is seen, or one to say that none is."""
-    size = point.n_parameters if isinstance(point, Fit) else 1
-    few = row_weights(point).sum() < _FEW_ROWS * size
+    few = point.unit_weights.sum() < _FEW_ROWS * point.n_parameters
     misfit: dict[str, float] = {}
     skewed: list[str] = []
     uneven: list[str] = []
@@ -79,7 +77,7 @@ def disagreements(point: Point, columns: Sequence[Column]) -> list[str]:
     return notes
 
 
-def _pair(sides: list[tuple[Figures, int]]) -> tuple[list[np.ndarray], np.ndarray]:
+def _pair(sides: list[tuple[Uncertainty, int]]) -> tuple[list[np.ndarray], np.ndarray]:
     """Two figures, and the Monte Carlo error of their difference."""
     noises = [0.0 if f.mc_error is None else np.nan_to_num(f.mc_error[0, k]) for f, k in sides]
-    return [figures.values[0, k] for figures, k in sides], np.hypot(noises[0], noises[1])
+    return [uncertainty.values[0, k] for uncertainty, k in sides], np.hypot(noises[0], noises[1])

@@ -1,22 +1,35 @@
 """`derive`: add functions of the parameters to a result."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.functions import frozen
-from likelihoodlab.estimation.lazy import for_each_chunk
-from likelihoodlab.uncertainty.standard_errors import Result
+from likelihoodlab.estimation.lazy import Lazy, for_each_chunk
+from likelihoodlab.estimation.results import Result
+
+AnyResult = TypeVar("AnyResult", bound=Result | Lazy)
 
 
-def derive(result: Result, /, **functions: Callable[..., Any]) -> Any:
+def derive(result: AnyResult, /, **functions: Callable[..., Any]) -> AnyResult:
     """The same result with more quantities, which get every error and interval that it has.
 
     Each function's arguments are named after quantities of the result. It is ordinary Python or
     NumPy, written for one value of each. For the fit of a model object it may also take
     `distribution`, the model at those values. A bootstrap needs no new resampling. Other variables
     that a function reads, such as a loop's, keep the values that they have at this call.
+
+    Parameters
+    ----------
+    result : Fit, Estimate, Bootstrap or Jackknife
+    **functions : callable
+        The new quantities, by name.
+
+    Returns
+    -------
+    Fit, Estimate, Bootstrap or Jackknife
+        The same kind as `result`, which is left unchanged.
 
     Examples
     --------
@@ -34,6 +47,6 @@ def derive(result: Result, /, **functions: Callable[..., Any]) -> Any:
 
 
 @for_each_chunk
-def _adding(result: Result, functions: Mapping[str, Callable[..., Any]]) -> Any:
+def _adding(result: Any, functions: Mapping[str, Callable[..., Any]]) -> Any:
     require(result, Result, "`derive`")
     return result.adding(functions)

@@ -4,16 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, decompose, diagonal_of, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.contact import find_contact, yardstick
-from likelihoodlab.solvers.corners import TOUCHING
-from likelihoodlab.solvers.curvature import decompose, diagonal_of, finite, whiten
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis, free_directions, whiten
 from likelihoodlab.streams import stream
-from likelihoodlab.uncertainty.rows import sum_by_group
+from likelihoodlab.uncertainty.units import sum_by_group
 
 INFORMATIONS = ("observed", "expected", "opg", "sandwich")
 # These need no second derivative, and so hold at a corner.
@@ -21,14 +19,16 @@ FROM_SCORES = ("expected", "opg")
 # The Monte Carlo error allowed in a simulated information. An error's is half of this.
 _SIMULATION_ERROR = 0.005
 _MOST_SIMULATIONS = 50_000
+# Information below the first counts as none. See `covariance_factor` for the second.
+_LEAST_INFORMATION, _FLAT_RATIO = 1e-9, 300.0
 
 
 def default_information(fit: Fit) -> str:
     # With no data, as when a lazy result is laid out, only theory can tell.
-    expected = fit.likelihood.has_corner and not fit.solution.stands.any()
-    if not (expected or fit.solution.has(Fate.KINK, Fate.BETWEEN_KINKS).any()):
+    expected = fit.likelihood.theory.has_corner and not fit.solution.has_maximum.any()
+    if not (expected or fit.solution.has(Diagnosis.KINK, Diagnosis.BETWEEN_KINKS).any()):
         return "observed"
-    return "opg" if fit.likelihood.why_not_simulated else "expected"
+    return "opg" if fit.likelihood.predictive.why_not_simulated else "expected"
 
 
 @np.errstate(all="ignore")
@@ -37,60 +37,64 @@ def covariance_factor(fit: Fit, method: str, clusters: Array | None = None) -> t
 
     Coordinates that sit on an edge are held there. Every series must have a maximum.
     """
-    problem, solution, x = fit.problem, fit.solution, fit.solution.anchor
+    problem, solution, x = fit.problem, fit.solution, fit.solution.finite_x
     basis = _regular_directions(fit, method)
-    root, used, _, diagonal = whiten(problem, x, basis, outer=float(method in FROM_SCORES))
+    factor, used, _, diagonal = whiten(problem, x, basis, outer=float(method in FROM_SCORES))
     if method == "opg":
-        root = root @ _inverse_root(problem.local(x, root).outer, used)
+        factor = factor @ _inverse_factor(problem.derivatives(x, factor).outer_product, used)
     if method == "expected":
-        kinked = solution.has(Fate.KINK, Fate.BETWEEN_KINKS)
+        kinked = solution.has(Diagnosis.KINK, Diagnosis.BETWEEN_KINKS)
         each = [
-            expected_information(fit.likelihood.take([i]), x[i], root[i], kinked[i])
+            expected_information(fit.likelihood.take([i]), x[i], factor[i], kinked[i])
             for i in range(len(x))
         ]
-        root = root @ _inverse_root(np.array(each), used)
+        factor = factor @ _inverse_factor(np.array(each), used)
 
-    # A direction is flat if it moves a loose coordinate far more than that alone could move.
-    loose = (solution.fate >= Fate.FLAT)[:, :, None]
-    reach = np.abs(root) * np.sqrt(np.where(diagonal > 1e-9, diagonal, np.inf))[:, :, None]
-    share = np.abs(root) > 1e-3 * np.linalg.norm(root, axis=2, keepdims=True)
-    flat = np.any(loose & share & (reach > 300), axis=1, keepdims=True)
-    root, left_out = root * ~flat, root * flat
+    # A direction is flat if it moves an undetermined coordinate by many times the error that this
+    # coordinate would have with the others held.
+    undetermined = ~Diagnosis.is_determined(solution.diagnosis)[:, :, None]
+    reach = (
+        np.abs(factor)
+        * np.sqrt(np.where(diagonal > _LEAST_INFORMATION, diagonal, np.inf))[:, :, None]
+    )
+    share = np.abs(factor) > tol.SAME_POINT * np.linalg.norm(factor, axis=2, keepdims=True)
+    flat = np.any(undetermined & share & (reach > _FLAT_RATIO), axis=1, keepdims=True)
+    factor, left_out = factor * ~flat, factor * flat
     if method == "sandwich":
-        values, vectors = np.linalg.eigh(_score_variance(fit, root, clusters))
-        root = root @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :])
-    return root, left_out
+        values, vectors = np.linalg.eigh(_score_variance(fit, factor, clusters))
+        factor = factor @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :])
+    return factor, left_out
 
 
 def _regular_directions(fit: Fit, method: str) -> Array:
     problem, solution = fit.problem, fit.solution
-    held = [Fate.SINGULAR, Fate.EDGE, Fate.WALL]
-    held += [] if method in FROM_SCORES else [Fate.KINK, Fate.BETWEEN_KINKS]
-    is_held = np.isin(solution.fate, held) | (solution.fate == Fate.FLAT) & ~np.isnan(
-        solution.ends[:, 0]
-    )
+    held = [Diagnosis.SINGULAR, Diagnosis.BOUND, Diagnosis.CONSTRAINT]
+    held += [] if method in FROM_SCORES else [Diagnosis.KINK, Diagnosis.BETWEEN_KINKS]
+    is_held = np.isin(solution.diagnosis, held) | (
+        solution.diagnosis == Diagnosis.FLAT
+    ) & ~np.isnan(solution.ends[:, 0])
     basis = problem.axes(len(is_held)) * ~is_held[:, None, :]
-    # A wall that several coordinates share leaves them free to move along it.
-    if (which := np.flatnonzero(np.sum(solution.fate == Fate.WALL, axis=1) > 1)).size:
-        others = is_held[which] & (solution.fate[which] != Fate.WALL)
+    # A constraint that several coordinates share leaves them free to move along it.
+    if (
+        which := np.flatnonzero(np.sum(solution.diagnosis == Diagnosis.CONSTRAINT, axis=1) > 1)
+    ).size:
+        others = is_held[which] & (solution.diagnosis[which] != Diagnosis.CONSTRAINT)
         part = problem.take(which).holding(others)
-        x = solution.anchor[which]
-        basis[which] = find_contact(
-            part, x, yardstick(part, x, solution.value[which]), TOUCHING
-        ).along
+        x = solution.finite_x[which]
+        basis[which] = free_directions(part, x, solution.value[which])
     return basis
 
 
-def _inverse_root(matrices: Array, used: Array) -> Array:
+def _inverse_factor(matrices: Array, used: Array) -> Array:
     values, vectors, _ = decompose(finite(matrices), used)
-    return vectors / np.sqrt(np.maximum(values, 1e-16))[:, None, :]
+    return vectors / np.sqrt(np.maximum(values, np.finfo(float).eps))[:, None, :]
 
 
-def _score_variance(fit: Fit, root: Array, clusters: Array | None) -> Array:
-    x = fit.solution.anchor
+def _score_variance(fit: Fit, factor: Array, clusters: Array | None) -> Array:
+    x = fit.solution.finite_x
     if clusters is None:
-        return finite(fit.problem.local(x, root).outer)
-    scores = fit.likelihood.weights[:, :, None] * finite(fit.problem.scores(x)) @ root
+        return finite(fit.problem.derivatives(x, factor).outer_product)
+    scores = fit.likelihood.weights[:, :, None] * finite(fit.problem.scores(x)) @ factor
     totals = sum_by_group(scores, clusters)
     return totals.mT @ totals
 
@@ -99,12 +103,16 @@ def _score_variance(fit: Fit, root: Array, clusters: Array | None) -> Array:
 def expected_information(likelihood: Likelihood, x: Array, basis: Array, kinked: Any) -> Array:
     """Along the columns of a whitened basis: by summation or quadrature, or else by simulation."""
 
-    def local(batch: Likelihood) -> Any:
-        return batch.problem.local(np.tile(x, (len(batch), 1)), np.tile(basis, (len(batch), 1, 1)))
+    def derivatives(batch: Likelihood) -> Any:
+        return batch.problem.derivatives(
+            np.tile(x, (len(batch), 1)), np.tile(basis, (len(batch), 1, 1))
+        )
 
-    if (rule := likelihood.quadrature(x)) is not None:
-        return np.sum([finite(local(batch).outer).sum(axis=0) for batch in rule], axis=0)
-    if reason := likelihood.why_not_simulated:
+    if (rule := likelihood.predictive.quadrature(x)) is not None:
+        return np.sum(
+            [finite(derivatives(batch).outer_product).sum(axis=0) for batch in rule], axis=0
+        )
+    if reason := likelihood.predictive.why_not_simulated:
         raise ModelError(
             f"The expected information needs a model that can be simulated, but {reason}. "
             'Use `method="observed"`.'
@@ -113,12 +121,12 @@ def expected_information(likelihood: Likelihood, x: Array, basis: Array, kinked:
     count = int(np.clip(2**18 // likelihood.rows.size, 8, 512))
     total, diagonals = np.zeros(basis.shape), np.zeros((0, len(x)))
     while len(diagonals) < _MOST_SIMULATIONS:
-        found = local(likelihood.simulate(x, rng, count))
+        found = derivatives(likelihood.predictive.simulate(x, rng, count))
         # The curvature varies less between data sets than the squared scores do.
-        each = finite(found.outer if kinked else -found.hessian)
+        each = finite(found.outer_product if kinked else -found.hessian)
         total = total + each.sum(axis=0)
         diagonals = np.concatenate([diagonals, diagonal_of(each)])
         error = diagonals.std(axis=0) / np.sqrt(len(diagonals))
-        if np.all(error <= _SIMULATION_ERROR * np.abs(diagonals.mean(axis=0)) + 1e-9):
+        if np.all(error <= _SIMULATION_ERROR * np.abs(diagonals.mean(axis=0)) + _LEAST_INFORMATION):
             break
     return total / len(diagonals)

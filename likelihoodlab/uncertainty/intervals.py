@@ -7,26 +7,27 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, check_probability, resolve_seed
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
-from likelihoodlab.running import check_draws
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.solvers.space import Space
-from likelihoodlab.uncertainty.figures import Figures, named
-from likelihoodlab.uncertainty.images import limits_with_images
+from likelihoodlab.estimation.results import Result
+from likelihoodlab.execution import check_draws
+from likelihoodlab.solvers import Diagnosis, Space
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
-from likelihoodlab.uncertainty.profiles.limits import SIDES, profile_limits
+from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES, profile_limits
+from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.resampling.bootstrap_intervals import METHODS as OF_BOOTSTRAPS
+from likelihoodlab.uncertainty.resampling.bootstrap_intervals import bootstrap_limits
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
-from likelihoodlab.uncertainty.resampling.limits import METHODS as OF_BOOTSTRAPS
-from likelihoodlab.uncertainty.resampling.limits import bootstrap_limits
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
-from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES, Result, errors_of
+from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES, errors_of
+from likelihoodlab.uncertainty.transformed_intervals import limits_through_parameters
 
 OF_FITS = ("wald", "profile", "calibrated", "exact")
 ALL_METHODS = (*OF_FITS, *INFORMATIONS, *OF_ESTIMATES, *OF_BOOTSTRAPS)
@@ -67,7 +68,11 @@ def tail_areas(ci_prob: float, alternative: Any = "two-sided") -> Array:
     check_probability("ci_prob", ci_prob)
     if isinstance(alternative, tuple | list):
         tails = np.array(alternative, float)
-        if tails.shape != (2,) or tails.min() < 0 or not abs(tails.sum() + ci_prob - 1) < 1e-9:
+        if (
+            tails.shape != (2,)
+            or tails.min() < 0
+            or not abs(tails.sum() + ci_prob - 1) < tol.SAME_VALUE
+        ):
             raise ModelError(
                 f"`alternative={alternative!r}` must be two tail areas that sum to 1 - ci_prob, "
                 f"which is {1 - ci_prob:.6g}."
@@ -101,19 +106,37 @@ def interval(
 
     Parameters
     ----------
+    result : Fit, Estimate, Bootstrap or Jackknife
     method : str, optional
         For a fit: "exact", "calibrated", "profile" or "wald". The default is the first that
         applies, with calibration only for small or irregular samples. For a bootstrap: "bca" (the
         default for smooth estimates), "percentile", "basic", "normal" or "studentized". For an
-        estimate or a jackknife: "wald".
+        estimate or a jackknife: "wald". A method of `standard_error`, such as "sandwich", stands
+        for the Wald interval from it.
+    ci_prob : float
+        The confidence level.
     alternative : str or (float, float)
         "two-sided", "less" for an upper limit, "greater" for a lower limit, or the two tail areas.
-    covariance, clusters
+    var_names : str or list of str, optional
+        Variables, deterministics, or single entries such as "beta[age]".
+    covariance, clusters : optional
         For Wald intervals: the `method` and `clusters` of `standard_error`.
     scale : {"natural", "unconstrained"}
         Form a Wald interval on the log or logit scale, so that it stays within range.
-    draws, random_seed
+    draws, random_seed : int
         For calibration. The default seed is fixed, so the same call gives the same answer.
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
+
+    Returns
+    -------
+    xarray.Dataset
+
+    References
+    ----------
+    Venzon and Moolgavkar (1988), Applied Statistics 37, 87, for profile intervals.
+    DiCiccio, Martin and Stern (2001), Canadian Journal of Statistics 29, 67, for calibration.
+    Efron and Tibshirani (1993), An Introduction to the Bootstrap.
 
     Examples
     --------
@@ -128,15 +151,19 @@ def interval(
     seed = resolve_seed(random_seed)
     request = Request(tails, method, covariance, clusters, scale, draws, seed, progressbar)
     result = result.select(var_names)
-    figures = limits_of(result, request)
+    uncertainty = limits_of(result, request)
     attrs: dict[str, Any] = {"ci_prob": ci_prob, "tails": tails}
-    if "calibrated" in figures.methods:
+    if "calibrated" in uncertainty.methods:
         attrs |= {"draws": draws, "random_seed": seed}
-    return figures.labelled(result.layout, **attrs)
+    return uncertainty.labelled(result.layout, **attrs)
 
 
-def limits_of(result: Result, request: Request) -> Figures:
+def limits_of(result: Result, request: Request) -> Uncertainty:
     method = request.method
+    if method in INFORMATIONS + OF_ESTIMATES and request.covariance is None:
+        # A kind of error stands for its Wald interval, as it does in `summary`.
+        own = None if isinstance(result, Jackknife) and method == "jackknife" else method
+        request, method = request._replace(covariance=own), "wald"
     for name in ("covariance", "clusters", "scale"):
         if getattr(request, name) is not None:
             if method not in (None, "wald") or isinstance(result, Bootstrap):
@@ -148,17 +175,17 @@ def limits_of(result: Result, request: Request) -> Figures:
         check_choice("method", method or "wald", ["wald"])
         return _wald(result, request)
     if method is not None:
-        check_choice("method", method, OF_FITS)
+        check_choice("method", method, OF_FITS + INFORMATIONS)
     if method == "wald":
         return _wald(result, request)
-    return limits_with_images(
+    return limits_through_parameters(
         result,
         request.tails,
         lambda fit, tails: _from_likelihood(fit, request._replace(tails=tails)),
     )
 
 
-def _from_likelihood(fit: Fit, request: Request) -> Figures:
+def _from_likelihood(fit: Fit, request: Request) -> Uncertainty:
     if request.method == "calibrated":
         return calibrated_limits(
             fit, request.tails, request.draws, request.seed, request.progressbar
@@ -169,10 +196,10 @@ def _from_likelihood(fit: Fit, request: Request) -> Figures:
 
 
 @np.errstate(all="ignore")
-def _wald(result: Fit | Estimate | Jackknife, request: Request) -> Figures:
+def _wald(result: Result, request: Request) -> Uncertainty:
     check_choice("scale", request.scale or "natural", ["natural", "unconstrained"])
     errors = errors_of(result, request.covariance, request.clusters)
-    source = result.source if isinstance(result, Jackknife) else result
+    source = result.point
     z, name = stats.norm.isf(request.tails), errors.methods[0]
     if isinstance(result, Estimate) and name != "jackknife":
         freedom = result.estimator.degrees_of_freedom(result.present.sum(axis=1))
@@ -185,20 +212,20 @@ def _wald(result: Fit | Estimate | Jackknife, request: Request) -> Figures:
         x, name = space.coordinates(values), f"{name}, unconstrained"
         limits = np.moveaxis(space.natural(x + np.moveaxis(widths, 2, 0) / space.slope(x)), 0, 2)
     limits = np.where((request.tails == 0) & ~np.isnan(limits), source.limits, limits)
-    return Figures.by(f"wald ({name})", limits, errors.notes)
+    return Uncertainty.by(f"wald ({name})", limits, errors.notes)
 
 
 def _exact_where_known(fit: Fit, tails: Array) -> tuple[Array, Array]:
-    known = fit.likelihood.exact_limits(*tails)
+    known = fit.likelihood.theory.exact_limits(*tails)
     limits = np.full((*fit.values.shape, 2), np.nan)
     for name in known.keys() & fit.layout.slices.keys():
         limits[:, fit.layout.slices[name].start] = known[name]
     limits = np.where(tails == 0, np.where(np.isnan(limits), fit.limits, limits), limits)
-    limits[~fit.solution.stands] = np.nan
+    limits[~fit.solution.has_maximum] = np.nan
     return limits, np.isin(fit.layout.labels, list(known))
 
 
-def _exact(fit: Fit, tails: Array) -> Figures:
+def _exact(fit: Fit, tails: Array) -> Uncertainty:
     limits, is_known = _exact_where_known(fit, tails)
     if not is_known.any():
         raise ModelError(
@@ -208,10 +235,10 @@ def _exact(fit: Fit, tails: Array) -> Figures:
     limits[:, ~is_known] = np.nan
     missing = np.isnan(limits).any(axis=2)
     notes = [f"{named(fit.layout, missing)}: no exact interval is known."] if missing.any() else []
-    return Figures.by("exact", limits, notes)
+    return Uncertainty.by("exact", limits, notes)
 
 
-def _by_default(fit: Fit, request: Request) -> Figures:
+def _by_default(fit: Fit, request: Request) -> Uncertainty:
     limits, is_known = _exact_where_known(fit, request.tails)
     if is_known.all():
         return _exact(fit, request.tails)
@@ -224,26 +251,32 @@ def _by_default(fit: Fit, request: Request) -> Figures:
     limits[:, ~is_known] = found.values
     if mc_error is not None:
         mc_error[:, ~is_known] = found.mc_error
-    return Figures(
+    return Uncertainty(
         limits, ["exact" if known else method for known in is_known], found.notes + notes, mc_error
     )
 
 
 def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
     likelihood, size = fit.likelihood, fit.n_parameters
-    if fit.layout.series.ndim or not fit.solution.stands[0]:
+    if fit.layout.series.ndim or not fit.solution.has_maximum[0]:
         return "profile", []
-    events = n = likelihood.sample_size[0]
-    if likelihood.is_discrete:
-        kinds = np.unique(likelihood.brackets()[1][0], return_inverse=True)[1]
+    events = n = likelihood.observed.sample_size[0]
+    if likelihood.observed.is_discrete:
+        kinds = np.unique(likelihood.observed.brackets()[1][0], return_inverse=True)[1]
         events = (
-            likelihood.entry_weights.sum() - np.bincount(kinds, likelihood.entry_weights[0]).max()
+            likelihood.observed.weights.sum()
+            - np.bincount(kinds, likelihood.observed.weights[0]).max()
         )
     few = n < _FEW_ROWS * size or events < _FEW_EVENTS * size
-    irregular = fit.solution.has(Fate.EDGE, Fate.WALL)[0] or fit.has_infinite_information[0]
-    if not (few or irregular) or likelihood.why_not_simulated:
+    irregular = (
+        fit.solution.has(Diagnosis.BOUND, Diagnosis.CONSTRAINT)[0]
+        or fit.has_infinite_information[0]
+    )
+    if not (few or irregular) or likelihood.predictive.why_not_simulated:
         return "profile", []
-    searches_integers = likelihood.parameters.space.integer.any() and likelihood.shortcut() is None
+    searches_integers = (
+        likelihood.parameters.space.integer.any() and likelihood.theory.closed_form() is None
+    )
     if searches_integers or likelihood.rows.size * size**2 > _DEAREST_DEFAULT:
         return "profile", [
             "Profile intervals can be too short for a sample like this, but calibrating this model "

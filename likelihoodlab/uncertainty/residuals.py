@@ -4,11 +4,12 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, resolve_seed
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.schemes import repeated
 
@@ -21,17 +22,19 @@ def uniform_residuals(
 
     A count or a censored value stands for an interval, and gets a random place within it.
     """
-    index = repeated(batch.entry_weights)
-    area = batch.sf if from_above else batch.cdf
-    low, high = (np.take_along_axis(area(x, end), index, axis=1) for end in batch.brackets())
-    return np.clip(low + (high - low) * rng.random(low.shape), 1e-300, 1 - 1e-16)
+    index = repeated(batch.observed.weights)
+    area = batch.predictive.sf if from_above else batch.predictive.cdf
+    low, high = (
+        np.take_along_axis(area(x, end), index, axis=1) for end in batch.observed.brackets()
+    )
+    return np.clip(low + (high - low) * rng.random(low.shape), tol.TINY, np.nextafter(1, 0))
 
 
 def normal_residuals(fit: Fit, seed: int) -> Array:
     """Each from its nearer tail, where the area keeps its digits."""
     below, above = (
         uniform_residuals(
-            fit.likelihood, fit.solution.anchor, stream("residuals", seed), from_above=side
+            fit.likelihood, fit.solution.finite_x, stream("residuals", seed), from_above=side
         )
         for side in (False, True)
     )
@@ -45,6 +48,22 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     They need a CDF. Only counts and censored values use the random numbers. A frequency table gets
     one residual for each observation. None is beyond ±37.
 
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    random_seed : int or Generator
+        The default is fixed, so the same call gives the same answer.
+
+    Returns
+    -------
+    xarray.Dataset
+        A variable for each observed one.
+
+    References
+    ----------
+    Dunn and Smyth (1996), Journal of Computational and Graphical Statistics 5, 236.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -55,11 +74,11 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     require_maximum(fit, "`residuals`")
     likelihood = fit.likelihood
     values = normal_residuals(fit, resolve_seed(random_seed))
-    if likelihood.entry_weights.max() > 1:
+    if likelihood.observed.weights.max() > 1:
         return fit.layout.labelling({"y": values}, {})
     arrays, first = {}, 0
-    for name in [one.name for one in likelihood.reading.observed] or ["y"]:
-        arrays[name] = likelihood.observations()[name].astype(float)
+    for name in [one.name for one in likelihood.graph.observed] or ["y"]:
+        arrays[name] = likelihood.observed.arrays()[name].astype(float)
         seen = ~np.isnan(arrays[name])
         arrays[name][seen] = values[0, first : (first := first + seen.sum())]
-    return fit.layout.labelling(arrays, likelihood.reading.dims)
+    return fit.layout.labelling(arrays, likelihood.graph.dims)

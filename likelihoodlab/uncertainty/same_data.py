@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers.problem import Array
 
-# The columns of `Likelihood.recorded` that must agree, and what to do if they do not.
+# The columns of `ObservedData.recorded` that must agree, and what to do if they do not.
 _CHECKS = (
     (
         2,
@@ -25,14 +26,14 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
     """The order of the rows, and whether they are tabulated, make no difference."""
     for i, other in enumerate(fits[1:], start=2):
         pair = fits[0], other
-        records = [fit.likelihood.recorded() for fit in pair]
+        records = [fit.likelihood.observed.recorded() for fit in pair]
         known = all(record.size for record in records)
         if known:
             records = _within_common_support(pair, records)
         for count, subject, remedy in _CHECKS:
             if known:
                 a, b = (_table(f, r[:, :count]) for f, r in zip(pair, records, strict=True))
-                same = a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0)
+                same = a.shape == b.shape and np.allclose(a, b, rtol=tol.ROUNDING, atol=0)
             else:
                 same = fits[0].n_obs == other.n_obs
             if not same:
@@ -66,14 +67,20 @@ def _within_common_support(fits: Sequence[Fit], records: list[Array]) -> list[Ar
 @np.errstate(all="ignore")
 def _has_no_mass_beyond(fit: Fit, bound: float, side: int) -> bool:
     likelihood = fit.likelihood
-    y = np.full(likelihood.entry_weights.shape, bound - (side < 0 and likelihood.is_discrete))
+    y = np.full(
+        likelihood.observed.weights.shape, bound - (side < 0 and likelihood.observed.is_discrete)
+    )
     with suppress(ModelError):
-        return not np.any((likelihood.cdf if side < 0 else likelihood.sf)(fit.solution.anchor, y))
+        return not np.any(
+            (likelihood.predictive.cdf if side < 0 else likelihood.predictive.sf)(
+                fit.solution.finite_x, y
+            )
+        )
     return False
 
 
 def _table(fit: Fit, record: Array) -> Array:
     """The distinct rows, each followed by its count."""
-    weights = fit.likelihood.entry_weights[0]
+    weights = fit.likelihood.observed.weights[0]
     distinct, kinds = np.unique(record[weights > 0], axis=0, return_inverse=True)
     return np.column_stack([distinct, np.bincount(kinds.ravel(), weights[weights > 0])])

@@ -1,7 +1,7 @@
 """`standard_error` and `covariance`, for every kind of result."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,13 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
-from likelihoodlab.uncertainty.delta import asymptotic_spread
-from likelihoodlab.uncertainty.figures import Figures, named
+from likelihoodlab.estimation.results import Result
+from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
+from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.textbook import textbook_errors
 
-Result = Fit | Estimate | Bootstrap | Jackknife
 OF_ESTIMATES = ("textbook", "normal_theory", "jackknife")
 
 
@@ -38,6 +38,7 @@ def standard_error(
 
     Parameters
     ----------
+    result : Fit, Estimate, Bootstrap or Jackknife
     method : str, optional
         For a fit: the "observed" (the default) or "expected" Fisher information (the default at a
         corner), the outer product of the rows' scores, "opg", or the "sandwich", which stays valid
@@ -48,6 +49,15 @@ def standard_error(
         small-sample factor, and needs some tens of clusters.
     var_names : str or list of str, optional
         Variables, any deterministics, or single entries such as "beta[age]".
+
+    Returns
+    -------
+    xarray.Dataset
+
+    References
+    ----------
+    Efron and Hinkley (1978), Biometrika 65, 457, for observed against expected information.
+    White (1982), Econometrica 50, 1, for the sandwich.
 
     Examples
     --------
@@ -61,16 +71,16 @@ def standard_error(
     return errors_of(result, method, clusters).labelled(result.layout)
 
 
-def errors_of(result: Result, method: str | None = None, clusters: Any = None) -> Figures:
+def errors_of(result: Result, method: str | None = None, clusters: Any = None) -> Uncertainty:
     if isinstance(result, Fit):
-        return asymptotic_spread(result, method, clusters).errors
+        return asymptotic_covariance(result, method, clusters).errors
     if isinstance(result, Estimate):
         return _of_estimate(result, method, clusters)
     if method is not None or clusters is not None:
         raise ModelError(
             "Replicates have only one standard error. Give `method` and `clusters` to `bootstrap`."
         )
-    return result.errors if isinstance(result, Bootstrap) else result.spread.errors
+    return cast(Bootstrap | Jackknife, result).errors
 
 
 def _method_for_estimate(method: str | None, clusters: Any) -> str:
@@ -81,15 +91,15 @@ def _method_for_estimate(method: str | None, clusters: Any) -> str:
     return method
 
 
-def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Figures:
+def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Uncertainty:
     if (method := _method_for_estimate(method, clusters)) == "jackknife":
-        return jackknife(result, clusters=clusters).spread.errors
+        return jackknife(result, clusters=clusters).errors
     index = np.where(result.present, np.arange(result.present.shape[1]), -1)
     errors = textbook_errors(result, index, assume_normal=method == "normal_theory")
     if not (missing := np.isnan(errors)).any():
-        return Figures.by(method, errors)
+        return Uncertainty.by(method, errors)
     note = f"{named(result.layout, missing)}: theory gives no error here. Use a bootstrap."
-    return Figures.by(method, errors, [note])
+    return Uncertainty.by(method, errors, [note])
 
 
 @for_each_chunk
@@ -102,7 +112,15 @@ def covariance(
 ) -> xr.DataArray:
     """The covariance of all the entries, over the dims `rows` and `columns`.
 
-    The arguments are those of `standard_error`.
+    Parameters
+    ----------
+    result : Fit, Estimate, Bootstrap or Jackknife
+    method, clusters, var_names : optional
+        As for `standard_error`.
+
+    Returns
+    -------
+    xarray.DataArray
 
     Examples
     --------
@@ -121,17 +139,14 @@ def covariance_of(
     result: Result, method: str | None = None, clusters: Any = None
 ) -> tuple[xr.DataArray, list[str]]:
     if isinstance(result, Estimate) and _method_for_estimate(method, clusters) == "jackknife":
-        result = jackknife(result, clusters=clusters)
-        method = None
-        clusters = None
+        result, method, clusters = jackknife(result, clusters=clusters), None, None
     if isinstance(result, Fit):
-        spread = asymptotic_spread(result, method, clusters)
-        errors = spread.errors
-        matrix = spread.factor @ spread.factor.mT
+        found = asymptotic_covariance(result, method, clusters)
+        errors, matrix = found.errors, found.matrix
     else:
         errors = errors_of(result, method, clusters)
         if isinstance(result, Jackknife):
-            matrix = result.spread.factor @ result.spread.factor.mT
+            matrix = result.covariance_factor.matrix
         elif isinstance(result, Bootstrap):
             usable = np.where(np.isfinite(errors.values), result.values, np.nan)
             matrix = np.array([pd.DataFrame(series).cov() for series in usable.swapaxes(0, 1)])

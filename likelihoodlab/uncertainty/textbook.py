@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.estimate import samples_by_length
 from likelihoodlab.estimation.estimate_result import Estimate
-from likelihoodlab.solvers.problem import Array
 
 
 @np.errstate(all="ignore")

@@ -7,14 +7,17 @@ from functools import partial
 import numpy as np
 
 from likelihoodlab.arguments import Seed, check_choice
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab.uncertainty.hypotheses.null_distribution import (
+    seen_and_simulated,
+    simulated_test,
+)
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
-from likelihoodlab.uncertainty.hypotheses.simulation import seen_and_simulated, simulated_test
 from likelihoodlab.uncertainty.hypotheses.smooth import SmoothTest, rows_are_alike
 from likelihoodlab.uncertainty.residuals import uniform_residuals
 
@@ -45,12 +48,28 @@ def goodness_of_fit(
 
     Parameters
     ----------
+    fit : Fit
+        The fit of one data set.
     statistic : {"ad", "ks", "cvm", "chi2", "smooth"}, optional
         Anderson-Darling, Kolmogorov-Smirnov or Cramér-von Mises on the quantile residuals, or
         Pearson's χ² on bins that expect five or more. "smooth" looks for a wrong dispersion or
         shape, and for a wrong mean along the fitted values and each covariate. Its statistic is the
         clearest departure in standard deviations, which the note names. The default is "smooth" for
         a regression, "chi2" for other counts and binned data, and otherwise "ad".
+    draws : int
+        The number of simulated data sets.
+    random_seed : int or Generator
+        The default is fixed, so the same call gives the same answer.
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    D'Agostino and Stephens (1986), Goodness-of-Fit Techniques.
 
     Examples
     --------
@@ -61,7 +80,7 @@ def goodness_of_fit(
     """
     require_maximum(fit, "`goodness_of_fit`")
     likelihood = fit.likelihood
-    binned = likelihood.is_binned
+    binned = likelihood.observed.is_binned
     statistic = statistic or ("smooth" if not rows_are_alike(fit) else "chi2" if binned else "ad")
     check_choice("statistic", statistic, _NAMES)
     if statistic == "smooth":
@@ -71,9 +90,9 @@ def goodness_of_fit(
         if not binned:
             raise ModelError('`statistic="chi2"` is for counts and binned data. Use "ad".')
         edges = np.unique(
-            [end[0, likelihood.entry_weights[0] > 0] for end in likelihood.brackets()]
+            [end[0, likelihood.observed.weights[0] > 0] for end in likelihood.observed.brackets()]
         )
-        if likelihood.is_discrete:
+        if likelihood.observed.is_discrete:
             # Counts that were never seen are bins too.
             edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 10 * _MOST_BINS).round())
         measure = partial(_pearson, _bins(fit, edges[np.isfinite(edges)]))
@@ -104,9 +123,10 @@ def _from_residuals(
 
 
 def _expected_below(batch: Likelihood, x: Array, edges: Array) -> Array:
-    weights = batch.entry_weights
+    weights = batch.observed.weights
     below = [
-        np.vecdot(batch.cdf(x, np.full((1, weights.shape[1]), edge)), weights) for edge in edges
+        np.vecdot(batch.predictive.cdf(x, np.full((1, weights.shape[1]), edge)), weights)
+        for edge in edges
     ]
     return np.stack(below, axis=1)
 
@@ -114,8 +134,8 @@ def _expected_below(batch: Likelihood, x: Array, edges: Array) -> Array:
 def _bins(fit: Fit, edges: Array) -> Array:
     """Inner edges such that each bin expects enough observations."""
     edges = edges[np.unique(np.linspace(0, len(edges) - 1, 10 * _MOST_BINS).astype(int))]
-    below = _expected_below(fit.likelihood, fit.solution.anchor, edges)[0]
-    total = fit.likelihood.entry_weights.sum()
+    below = _expected_below(fit.likelihood, fit.solution.finite_x, edges)[0]
+    total = fit.likelihood.observed.weights.sum()
     # A simulated p-value holds for sparse bins too, so those serve when there are too few others.
     for least in (max(_LEAST_EXPECTED, total / _MOST_BINS * (len(edges) > _MOST_BINS)), 0.5):
         kept, last = [], 0.0
@@ -123,7 +143,7 @@ def _bins(fit: Fit, edges: Array) -> Array:
             if min(count - last, total - count) >= least:
                 kept.append(edge)
                 last = count
-        if len(kept) > (fit.n_parameters if fit.likelihood.rows_are_alike else 1):
+        if len(kept) > (fit.n_parameters if fit.likelihood.observed.rows_are_alike else 1):
             return np.array(kept)
     raise ModelError(
         f"The data fill only {len(kept) + 1} bins, which leaves nothing to test after the fit. "
@@ -132,7 +152,7 @@ def _bins(fit: Fit, edges: Array) -> Array:
 
 
 def _pearson(edges: Array, batch: Likelihood, x: Array, _: np.random.Generator) -> Array:
-    weights, upper = batch.entry_weights, batch.brackets()[1]
+    weights, upper = batch.observed.weights, batch.observed.brackets()[1]
     seen = np.stack([np.vecdot(weights, upper <= edge) for edge in edges], axis=1)
     total = weights[0].sum()
     counts, expected = (

@@ -3,16 +3,15 @@
 import numpy as np
 
 from likelihoodlab.arguments import Seed
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.curvature import whiten
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import whiten
+from likelihoodlab.uncertainty.hypotheses.null_distribution import simulated_test
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
-from likelihoodlab.uncertainty.hypotheses.simulation import simulated_test
-from likelihoodlab.uncertainty.rows import require_separate_rows
+from likelihoodlab.uncertainty.units import require_separate_rows
 
 
 def information_matrix_test(
@@ -24,6 +23,25 @@ def information_matrix_test(
     distribution is far off, so the p-value comes from a parametric bootstrap. A small one means
     that Fisher errors should give way to the sandwich or a bootstrap.
 
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    draws : int
+        The number of simulated data sets.
+    random_seed : int or Generator
+        The default is fixed, so the same call gives the same answer.
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    White (1982), Econometrica 50, 1.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -33,12 +51,12 @@ def information_matrix_test(
     """
     require_maximum(fit, "`information_matrix_test`")
     require_separate_rows(fit, "`information_matrix_test`")
-    if fit.solution.fate.any():
+    if fit.solution.diagnosis.any():
         raise ModelError(f"The information-matrix test needs a smooth maximum. {fit.message}")
 
     def distance(batch: Likelihood, x: Array, _: np.random.Generator) -> Array:
-        outer = batch.problem.local(x, whiten(batch.problem, x).root).outer
-        return batch.n_obs * np.sum((outer - np.eye(x.shape[1])) ** 2, axis=(1, 2))
+        outer = batch.problem.derivatives(x, whiten(batch.problem, x).factor).outer_product
+        return batch.n_units * np.sum((outer - np.eye(x.shape[1])) ** 2, axis=(1, 2))
 
     name = "Information-matrix test"
-    return simulated_test(fit, name, distance, draws, random_seed, progressbar, worst=Fate.REGULAR)
+    return simulated_test(fit, name, distance, draws, random_seed, progressbar, regular_only=True)

@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
+
+# A null at infinity is held this far out in its coordinate, and one on a bound twice as far.
+_TOWARDS_LIMIT = 18.0
 
 
 class Null:
@@ -34,27 +38,29 @@ class Null:
         if not np.all((self.values >= lower) & (self.values <= upper)):
             raise ModelError(f"`null={dict(null)}` lies outside the range that the model allows.")
         self.on_boundary = bool(np.any((self.values == lower) | (self.values == upper)))
-        self.surroundings = Surroundings(fit)
-        self.restriction = Restriction(self.surroundings, self.fit.layout.labels)
+        self.warm_start = fit.warm_start
+        self.restriction = Restriction(fit, self.fit.layout.labels)
         position = self.restriction.position_of(self.values)
-        home = self.restriction.position(self.surroundings.home)[0]
+        start_point = self.restriction.position(self.warm_start.x)[0]
         self.target = np.where(
             np.isinf(position),
-            home + np.sign(position) * 18 * (1 + np.isfinite(self.values)),
+            start_point + np.sign(position) * _TOWARDS_LIMIT * (1 + np.isfinite(self.values)),
             position,
         )
         # Entries that move together, as all those of a simplex do, count once.
-        rates = self.restriction.rates(self.surroundings.home, np.zeros(1, int))[0]
+        rates = self.restriction.rates(self.warm_start.x, np.zeros(1, int))[0]
         self.df = int(
-            np.linalg.matrix_rank(rates / np.fmax(np.abs(rates).max(axis=0), 1e-300), tol=1e-5)
+            np.linalg.matrix_rank(
+                rates / np.fmax(np.abs(rates).max(axis=0), tol.TINY), tol=tol.ROUGH_RANK
+            )
         )
         self.df += int(np.sum(~rates.any(axis=0)))
 
     def of_the_data(self) -> tuple[Array, Array]:
         """The restricted maximum and its value, provided that the model can meet the null."""
         x, value = self.maximise(self.fit.likelihood)
-        scale = self.restriction.scale(self.surroundings.home, np.zeros(1, int))
-        missed = np.abs(self.restriction.position(x) - self.target) > 1e-2 * scale
+        scale = self.restriction.scale(self.warm_start.x, np.zeros(1, int))
+        missed = np.abs(self.restriction.position(x) - self.target) > tol.MISSED_TARGET * scale
         if missed.any() and np.isfinite(value[0]):
             label = self.fit.layout.labels[np.argmax(missed)]
             raise ModelError(
@@ -65,10 +71,8 @@ class Null:
 
     def maximise(self, batch: Likelihood, start: Array | None = None) -> tuple[Array, Array]:
         series = np.zeros(len(batch), int)
-        starts = (
-            self.surroundings.home[series] if start is None else np.tile(start, (len(batch), 1))
-        )
-        tops = self.restriction.maximise(
+        starts = self.warm_start.x[series] if start is None else np.tile(start, (len(batch), 1))
+        found = self.restriction.maximise(
             batch, series, np.tile(self.target, (len(batch), 1)), [starts]
         )
-        return tops.x, tops.value
+        return found.finite_x, found.value

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import chi2
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import warn
 from likelihoodlab.estimation.printing import Printed, Table
-from likelihoodlab.solvers.problem import Array
 
 NOT_CHI2 = (
     "The chi-squared distribution does not hold for this null or this fit, so the p-value is only "
@@ -21,6 +22,8 @@ class HypothesisTest(Printed):
 
     Attributes
     ----------
+    name, note : str
+        The test, and anything that qualifies its result.
     statistic, p_value : float
     df : int or None
         The degrees of freedom, where they are defined.
@@ -62,9 +65,9 @@ class HypothesisTest(Printed):
         """`seen` stands for the statistic in the comparison, if the simulations were cruder."""
         usable = null[~np.isnan(null)]
         seen = statistic if seen is None else seen
-        p_value = (1 + np.sum(usable >= seen - 1e-6 * (1 + min(abs(seen), 1e9)))) / (
-            len(usable) + 1
-        )
+        p_value = (
+            1 + np.sum(usable >= seen - tol.SAME_HEIGHT * (1 + min(abs(seen), tol.LARGE)))
+        ) / (len(usable) + 1)
         note = f"The p-value comes from {len(usable)} data sets simulated under the null."
         if len(usable) < len(null):
             note += f" Another {len(null) - len(usable)} gave no statistic, and were left out."

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
+from likelihoodlab.arrays import decompose
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers.curvature import decompose, whiten
-from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.uncertainty.delta import asymptotic_spread
+from likelihoodlab.solvers import Diagnosis, whiten
+from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.hypotheses.null import Null
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
 from likelihoodlab.uncertainty.information import default_information, expected_information
@@ -22,8 +23,25 @@ def wald_test(
 ) -> HypothesisTest:
     """Test that some quantities have the given values, from their estimates and covariance.
 
-    `covariance` and `clusters` are as for `interval`. The test needs a large sample and a null
+    The test needs a large sample and a null
     inside the parameter space, and depends on the scale of the quantities.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    null : dict
+        The value of each quantity under the null, such as `{"mu": 0}`.
+    covariance, clusters : optional
+        The `method` and `clusters` of `standard_error`.
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    Wald (1943), Transactions of the American Mathematical Society 54, 426.
 
     Examples
     --------
@@ -37,13 +55,13 @@ def wald_test(
     if held.df < len(held.values):
         # Values that are tied to each other could be in conflict.
         held.of_the_data()
-    factor, method, notes = asymptotic_spread(held.fit, covariance, clusters)
+    factor, method, notes = asymptotic_covariance(held.fit, covariance, clusters)
     name = f"Wald test ({method})"
     if np.isnan(factor).any():
         return HypothesisTest.asymptotic(name, np.nan, held.df, " ".join(notes))
     errors = np.linalg.norm(factor[0], axis=1)
     misses = (held.fit.values[0] - held.values) / errors
-    whitened = np.linalg.lstsq(factor[0] / errors[:, None], misses, rcond=1e-7)[0]
+    whitened = np.linalg.lstsq(factor[0] / errors[:, None], misses, rcond=tol.RANK)[0]
     return HypothesisTest.asymptotic(
         name, whitened @ whitened, held.df, NOT_CHI2 * held.on_boundary
     )
@@ -58,6 +76,22 @@ def score_test(
     `covariance` is the information there: "expected" (the default, if the model can be simulated),
     "observed" or "opg". The test needs a large sample and a null inside the parameter space.
 
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    null : dict
+        The value of each quantity under the null, such as `{"mu": 0}`.
+    covariance : {"expected", "observed", "opg"}, optional
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    Rao (1948), Proceedings of the Cambridge Philosophical Society 44, 50.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -67,27 +101,27 @@ def score_test(
     """
     require_maximum(fit, "`score_test`")
     method = covariance or (
-        default_information(fit) if fit.likelihood.why_not_simulated else "expected"
+        default_information(fit) if fit.likelihood.predictive.why_not_simulated else "expected"
     )
     check_choice("covariance", method, ["expected", "observed", "opg"])
     held, name = Null(fit, null), f"Score test ({method})"
     x, value = held.of_the_data()
-    irregular = fit.problem.space.integer.any() or fit.solution.has(Fate.WALL)[0]
+    irregular = fit.problem.space.integer.any() or fit.solution.has(Diagnosis.CONSTRAINT)[0]
     if held.on_boundary or irregular or fit.has_infinite_information[0] or np.isinf(value[0]):
         note = "The score is not regular at this null. Use `lr_test`, which simulates."
         return HypothesisTest.asymptotic(name, np.nan, held.df, note)
-    root, used, _, _ = whiten(fit.problem, x, outer=1.0)
-    gradient, hessian, matrix = fit.problem.local(x, root)
+    basis, used, _, _ = whiten(fit.problem, x, outer=1.0)
+    gradient, hessian, matrix = fit.problem.derivatives(x, basis)
     if method == "observed":
         # The user's scale, not the solver's, is the one on which the curvature is meant.
-        slope = fit.problem.local(x, fit.problem.axes(1)).gradient
-        matrix = root.mT @ (root * (slope * fit.problem.space.bend(x))[:, :, None]) - hessian
+        slope = fit.problem.derivatives(x, fit.problem.axes(1)).gradient
+        matrix = basis.mT @ (basis * (slope * fit.problem.space.curvature(x))[:, :, None]) - hessian
     if method == "expected":
         matrix = expected_information(
-            fit.likelihood, x[0], root[0], default_information(fit) != "observed"
+            fit.likelihood, x[0], basis[0], default_information(fit) != "observed"
         )[None]
     values, vectors, real = decompose(matrix, used)
-    if np.any(values[real] <= 1e-10):
+    if np.any(values[real] <= tol.ILL_CONDITIONED):
         note = f"The {method} information is not positive definite at this null. Use `lr_test`."
         return HypothesisTest.asymptotic(name, np.nan, held.df, note)
     return HypothesisTest.asymptotic(

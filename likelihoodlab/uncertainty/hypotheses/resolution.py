@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array
 
 # The step of a grid is sought among this many fractions of the least gap between values.
 _MOST_STEPS_IN_A_GAP = 10
@@ -29,7 +30,7 @@ class Resolution(NamedTuple):
         seen = np.unique(values)
         gaps = np.diff(seen)
         # Arithmetic on rounded data can leave two forms of one value.
-        gaps = gaps[gaps > 1e-12 * np.abs(seen[1:])]
+        gaps = gaps[gaps > tol.ROUNDING * np.abs(seen[1:])]
         if len(gaps) + 1 < (_LEAST_DISTINCT if len(seen) == len(values) else 3):
             return None
         for parts in range(1, _MOST_STEPS_IN_A_GAP + 1):
@@ -67,27 +68,30 @@ class Rounding:
     """Rounds simulated data sets as the observed one was, each variable at its own resolution."""
 
     def __init__(self, likelihood: Likelihood) -> None:
-        values = likelihood.values[0]
-        exact = likelihood.is_exact[0] & (likelihood.entry_weights[0] > 0)
+        values = likelihood.observed.values[0]
+        exact = likelihood.observed.is_exact[0] & (likelihood.observed.weights[0] > 0)
         self._resolutions = [
-            Resolution.of(values[part][exact[part]]) for part in likelihood.entries_by_variable
+            Resolution.of(values[part][exact[part]])
+            for part in likelihood.observed.entries_by_variable
         ]
 
     def __call__(self, batch: Likelihood, x: Array) -> Likelihood:
         """`x` is the point at which the batch was drawn."""
         if not any(self._resolutions):
             return batch
-        drawn = batch.values
+        drawn = batch.observed.values
         y, step = drawn.astype(float), self._steps(batch)
-        for part, resolution in zip(batch.entries_by_variable, self._resolutions, strict=True):
+        for part, resolution in zip(
+            batch.observed.entries_by_variable, self._resolutions, strict=True
+        ):
             if resolution is not None:
                 y[:, part] = resolution.round(drawn[:, part])
-        y = np.where(batch.is_exact, y, drawn)
+        y = np.where(batch.observed.is_exact, y, drawn)
         # A value that rounds out of the support, as a short life does to zero, goes the other way.
         for other in (y + step * np.sign(drawn - y), drawn):
-            rows = batch.with_values(y).problem.rows(np.tile(x, (len(y), 1)))
-            y = np.where(np.isfinite(rows[:, batch.row_of_entries]), y, other)
-        return batch.with_values(y)
+            rows = batch.observed.with_values(y).problem.terms(np.tile(x, (len(y), 1)))
+            y = np.where(np.isfinite(rows[:, batch.observed.row_of_entries]), y, other)
+        return batch.observed.with_values(y)
 
     def off_the_edges(self, batch: Likelihood, x: Array) -> Likelihood:
         """With a value that was rounded onto an end of the support in the middle of its half step.
@@ -96,13 +100,17 @@ class Rounding:
         """
         if not any(self._resolutions):
             return batch
-        y, step = batch.values, self._steps(batch)
-        at_bottom = batch.cdf(x, y - _OFF_GRID * step) == 0
-        at_top = batch.cdf(x, y + _OFF_GRID * step) == 1
-        return batch.with_values(y + (1.0 * at_bottom - at_top) * batch.is_exact * step / 4)
+        y, step = batch.observed.values, self._steps(batch)
+        at_bottom = batch.predictive.cdf(x, y - _OFF_GRID * step) == 0
+        at_top = batch.predictive.cdf(x, y + _OFF_GRID * step) == 1
+        return batch.observed.with_values(
+            y + (1.0 * at_bottom - at_top) * batch.observed.is_exact * step / 4
+        )
 
     def _steps(self, batch: Likelihood) -> Array:
-        steps = np.zeros(batch.values.shape[1])
-        for part, resolution in zip(batch.entries_by_variable, self._resolutions, strict=True):
+        steps = np.zeros(batch.observed.values.shape[1])
+        for part, resolution in zip(
+            batch.observed.entries_by_variable, self._resolutions, strict=True
+        ):
             steps[part] = 0.0 if resolution is None else resolution.step
         return steps

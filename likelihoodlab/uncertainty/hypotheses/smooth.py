@@ -11,9 +11,10 @@ import numpy as np
 from scipy.special import eval_hermitenorm, eval_legendre, ndtri
 from scipy.stats import norm, rankdata
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
 from likelihoodlab.uncertainty.resampling.schemes import repeated
 
@@ -32,12 +33,14 @@ class SmoothTest:
 
     def __init__(self, fit: Fit) -> None:
         likelihood, self._rounding = fit.likelihood, Rounding(fit.likelihood)
-        index = repeated(likelihood.entry_weights)[0]
+        index = repeated(likelihood.observed.weights)[0]
         fitted = -probe_cdfs(fit).mean(axis=0)[index]
         found = [(name, order, np.ones(len(index))) for order, name in enumerate(_SHAPES, start=1)]
         found.append(("the dispersion along the fitted values", 2, _ranks(fitted)))
         found += [("the mean along the fitted values", 1, w) for w in _polynomials(fitted)]
-        covariates = [column[index] for column in islice(likelihood.covariates(), _MOST_COVARIATES)]
+        covariates = [
+            column[index] for column in islice(likelihood.observed.covariates(), _MOST_COVARIATES)
+        ]
         found += [("the mean along a covariate", 1, w) for c in covariates for w in _polynomials(c)]
         pairs = islice(combinations(map(_ranks, covariates), 2), _MOST_INTERACTIONS)
         found += [("an interaction of two covariates", 1, a * b) for a, b in pairs]
@@ -48,9 +51,10 @@ class SmoothTest:
 
     @np.errstate(all="ignore")
     def components(self, batch: Likelihood, x: Array, _: np.random.Generator) -> Array:
-        index, batch = repeated(batch.entry_weights), self._rounding.off_the_edges(batch, x)
+        index, batch = repeated(batch.observed.weights), self._rounding.off_the_edges(batch, x)
         low, high = (
-            np.take_along_axis(ndtri(batch.cdf(x, end)), index, axis=1) for end in batch.brackets()
+            np.take_along_axis(ndtri(batch.predictive.cdf(x, end)), index, axis=1)
+            for end in batch.observed.brackets()
         )
         moments = [_hermite_mean(order, low, high) for order in range(1, len(_SHAPES) + 1)]
         pairs = zip(self._orders, self._weights, strict=True)
@@ -83,15 +87,17 @@ class SmoothTest:
 def probe_cdfs(fit: Fit) -> Array:
     """Each row's fitted CDF at a few typical values, over (value, entry)."""
     likelihood = fit.likelihood
-    seen = likelihood.values[0, likelihood.entry_weights[0] > 0]
+    seen = likelihood.observed.values[0, likelihood.observed.weights[0] > 0]
     probes = np.quantile(seen, [0.0, 0.2, 0.5, 0.8, 1.0], method="nearest")
-    return likelihood.cdf(fit.solution.anchor, np.tile(probes[:, None], likelihood.values.shape[1]))
+    return likelihood.predictive.cdf(
+        fit.solution.finite_x, np.tile(probes[:, None], likelihood.observed.values.shape[1])
+    )
 
 
 def rows_are_alike(fit: Fit) -> bool:
     """Whether all rows have one fitted distribution, unlike those of a regression."""
-    used = fit.likelihood.entry_weights[0] > 0
-    return bool(np.ptp(probe_cdfs(fit)[:, used], axis=1).max() < 1e-9)
+    used = fit.likelihood.observed.weights[0] > 0
+    return bool(np.ptp(probe_cdfs(fit)[:, used], axis=1).max() < tol.SAME_VALUE)
 
 
 def _ranks(column: Array) -> Array:

@@ -6,53 +6,56 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import norm
 
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.maximise import closed_form
-from likelihoodlab.estimation.symmetry import turned
+from likelihoodlab.estimation.refit import nearest_maxima
+from likelihoodlab.estimation.symmetry import with_angles_wrapped
+from likelihoodlab.execution import progress
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.running import progress
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.refit import summit
-from likelihoodlab.solvers.solution import Fate
+from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
-from likelihoodlab.uncertainty.figures import Figures
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
-from likelihoodlab.uncertainty.profiles.limits import (
+from likelihoodlab.uncertainty.profiles.profile_intervals import (
     SIDES,
     explain_gaps,
     limits_at,
     signed_ends,
     with_other_pieces,
 )
-from likelihoodlab.uncertainty.profiles.restriction import Surroundings
+from likelihoodlab.uncertainty.reporting import Uncertainty
 
 _ENTRIES_AT_ONCE = 2**20
 # Root deviances this close are the same outcome.
 _TIE = 1e-4
 # With this share of simulations on one outcome or at an edge, the root deviance is no pivot.
-_LUMP = 0.02
+_POINT_MASS = 0.02
 _MOST_ROUNDS = 12
+# Cut-offs this close differ by less than their Monte Carlo error.
+_CLOSED = 0.02
+# A bounded coordinate that has moved this far is on its way to an edge.
+_AT_EDGE = 12.0
 
 
 @np.errstate(all="ignore")
 def calibrated_limits(
     fit: Fit, tails: Array, draws: int, seed: int, progressbar: bool = False
-) -> Figures:
-    if reason := fit.likelihood.why_not_simulated:
+) -> Uncertainty:
+    if reason := fit.likelihood.predictive.why_not_simulated:
         raise ModelError(
             f'A calibrated interval needs simulation, but {reason}. Use `method="profile"`.'
         )
-    if (draws + 1) * (least := tails[tails > 0].min()) < 1 - 1e-9:
+    if (draws + 1) * (least := tails[tails > 0].min()) < 1 - tol.SAME_VALUE:
         raise ModelError(f"`draws={draws}` is too few for this level. Use {20 / least:.0f} or so.")
     limits, cutoffs = np.full((2, *fit.values.shape, 2), np.nan)
     is_pivot = np.zeros(fit.values.shape, bool)
-    overtaken = np.zeros(len(limits), bool)
-    which = np.flatnonzero(fit.solution.stands)
+    exceeded = np.zeros(len(limits), bool)
+    which = np.flatnonzero(fit.solution.has_maximum)
     numbers = fit.layout.series.values.ravel()
     notes = []
-    surroundings = Surroundings(fit.take(which)) if which.size else None
-    profiles = [Profile(surroundings, label) for label in fit.layout.labels if surroundings]
+    usable = fit.take(which) if which.size else None
+    profiles = [Profile(usable, label) for label in fit.layout.labels if usable]
     for k, profile in enumerate(profiles):
         is_pivot[which, k] = _is_clear_of_its_range(profile, tails)
     with progress("Calibrating", is_pivot.size, progressbar) as advance:
@@ -65,7 +68,7 @@ def calibrated_limits(
                     limits[i, k], found = calibration.inverted(profile)
                 cutoffs[i, k] = found
                 advance(1)
-            overtaken[i] = calibration.surroundings.overtaken[0]
+            exceeded[i] = any(profile.exceeded[0] for profile in calibration.profiles)
             if calibration.failures > 0.05:
                 notes.append(
                     f"{calibration.failures:.0%} of the simulated fits had no maximum and were "
@@ -77,12 +80,12 @@ def calibrated_limits(
         limits[which[wanted], k] = ends[wanted]
         if len(limits) == 1 and np.all(cutoffs[0, k] > 0):
             notes += with_other_pieces(profile, fit.layout.labels[k], cutoffs[0, k], limits[0, k])
-        overtaken[which] |= profile.surroundings.overtaken
+        exceeded[which] |= profile.exceeded
     # The error of a normal quantile, carried to the end along the secant of the profile.
     of_cutoff = np.sqrt(tails * (1 - tails) / draws) / norm.pdf(norm.isf(tails))
     mc_error = np.abs((limits - fit.values[:, :, None]) / cutoffs) * of_cutoff
-    notes += explain_gaps(fit, limits, overtaken)
-    return Figures.by(
+    notes += explain_gaps(fit, limits, exceeded)
+    return Uncertainty.by(
         "calibrated", limits, notes, np.where(np.isfinite(mc_error + limits), mc_error, np.nan)
     )
 
@@ -100,37 +103,36 @@ def _is_clear_of_its_range(profile: Profile, tails: Array) -> Array:
 class _Calibration:
     def __init__(self, fit: Fit, tails: Array, draws: int, seed: Sequence[int]) -> None:
         self.fit, self.tails, self.draws, self.seed = fit, tails, draws, seed
-        self.surroundings = Surroundings(fit)
-        self.profiles = [Profile(self.surroundings, label) for label in fit.layout.labels]
+        self.profiles = [Profile(fit, label) for label in fit.layout.labels]
         self.failures = 0.0
 
     @cached_property
     def at_estimate(self) -> tuple[Array, Array]:
-        return self._simulate(self.fit.solution.anchor[0], self.profiles)
+        return self._simulate(self.fit.solution.finite_x[0], self.profiles)
 
     def pivot_cutoffs(self, k: int) -> Array | None:
         """The cut-offs from simulating at the estimate, where that is enough."""
-        if self.fit.solution.fate.max() >= Fate.INTEGER:
+        if not Diagnosis.is_asymptotically_normal(self.fit.solution.worst):
             return None
         roots, at_edge = (part[:, k] for part in self.at_estimate)
-        if self._is_lumpy(roots, at_edge):
+        if self._has_point_mass(roots, at_edge):
             return None
         pairs = zip(SIDES, self.tails, strict=True)
         return np.array([_cutoff(-side * roots, tail) for side, tail in pairs])
 
-    def _is_lumpy(self, roots: Array, at_edge: Array) -> bool:
+    def _has_point_mass(self, roots: Array, at_edge: Array) -> bool:
         ordered = np.sort(roots[np.abs(roots) > _TIE])
-        lump = max(int(_LUMP * len(roots)), 4)
-        return bool(at_edge.mean() > _LUMP or np.any(ordered[lump:] - ordered[:-lump] < _TIE))
+        run = max(int(_POINT_MASS * len(roots)), 4)
+        return bool(at_edge.mean() > _POINT_MASS or np.any(ordered[run:] - ordered[:-run] < _TIE))
 
     def inverted(self, profile: Profile) -> tuple[Array, Array]:
         """Limits and cut-offs, from simulating at each candidate end's restricted maximum."""
         tails = self.tails.copy()
-        if profile.fates[0] == Fate.WALL and tails.all():
+        if profile.diagnoses[0] == Diagnosis.CONSTRAINT and tails.all():
             # No value beyond an edge of the support is possible, so that side needs no risk.
-            roots = self._simulate(self.fit.solution.anchor[0], [profile])[0][:, 0]
+            roots = self._simulate(self.fit.solution.finite_x[0], [profile])[0][:, 0]
             for end, side in enumerate(SIDES):
-                if np.all(side * roots > -_TIE) and np.mean(np.abs(roots) < _TIE) < _LUMP:
+                if np.all(side * roots > -_TIE) and np.mean(np.abs(roots) < _TIE) < _POINT_MASS:
                     tails[end], tails[1 - end] = np.nan, tails.sum()
                     break
         limits, cutoffs = np.array(profile.limits), np.full(2, np.inf)
@@ -145,7 +147,7 @@ class _Calibration:
     def _last_accepted(self, profile: Profile, side: float, tail: float) -> Ends:
         wanted = cutoff = norm.isf(tail)
         low, high, accepted, seen = -np.inf, np.inf, None, {}
-        at_edge = profile.fates[0] in (Fate.EDGE, Fate.RUNAWAY)
+        at_edge = profile.diagnoses[0] in (Diagnosis.BOUND, Diagnosis.RUNAWAY)
         for _ in range(_MOST_ROUNDS):
             end = signed_ends(profile, np.zeros(1, int), np.array([side]), np.array([cutoff]))
             value, observed = end.value[0], end.root[0]
@@ -167,31 +169,35 @@ class _Calibration:
             miss = wanted - norm.isf(min(p_value, 0.999))
             if p_value > tail and not end.crossed[0]:
                 return end
-            if abs(miss) < 0.04 and not profile.is_integer:
+            if abs(miss) < 2 * _CLOSED and not profile.is_integer:
                 return end
             if p_value > tail:
                 low, accepted = cutoff, end
             else:
                 high = observed
-            if high - low < 0.02:
+            if high - low < _CLOSED:
                 break
             # For a pivot the simulated quantile is the answer. Otherwise step by the p-value.
-            guesses = [_cutoff(roots, tail), cutoff + miss + 0.02 * np.sign(miss), (low + high) / 2]
+            guesses = [
+                _cutoff(roots, tail),
+                cutoff + miss + _CLOSED * np.sign(miss),
+                (low + high) / 2,
+            ]
             cutoff = next(
-                (c for c in guesses[at_edge:] if low + 0.01 < c < high - 0.01), guesses[-1]
+                (c for c in guesses[at_edge:] if low + _CLOSED / 2 < c < high - _CLOSED / 2),
+                guesses[-1],
             )
         return accepted or end
 
     def _simulate(self, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:
         """Signed root deviances for the values at `x`, and whether each estimate hit an edge."""
         likelihood = self.fit.likelihood
-        size = max(1, _ENTRIES_AT_ONCE // max(int(likelihood.rows.size), self.fit.n_parameters**2))
-        parts = []
-        for first in range(0, self.draws, size):
+        width, parts = max(likelihood.rows.size, self.fit.n_parameters**2), []
+        for part in pieces(self.draws, width, _ENTRIES_AT_ONCE):
             # The same random numbers at every candidate keep the p-value smooth in it.
-            rng = stream("calibration", [*self.seed, first])
+            rng = stream("calibration", [*self.seed, part.start])
             parts.append(
-                self._roots(likelihood.simulate(x, rng, min(size, self.draws - first)), x, profiles)
+                self._roots(likelihood.predictive.simulate(x, rng, len(part)), x, profiles)
             )
         roots, at_edge = map(np.concatenate, zip(*parts, strict=True))
         self.failures = max(self.failures, float(np.isnan(roots).mean()))
@@ -200,22 +206,20 @@ class _Calibration:
     def _roots(self, batch: Likelihood, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:
         series = np.zeros(len(batch), int)
         truth = np.tile(x, (len(batch), 1))
-        free = closed_form(batch)
-        if (rest := np.flatnonzero(~free.stands)).size:
-            start = self.surroundings.off_plateaus(truth[rest], series[rest])
-            found = summit(batch.problem.take(rest), start, self.surroundings.root(series[rest]))
-            free.anchor[rest], free.value[rest] = found[:2]
-        free = turned(batch, free, x)
+        warm_start = self.fit.warm_start
+        [start] = warm_start.off_plateaus(x[None], series[:1])
+        free = nearest_maxima(batch, start, warm_start.quick_factor(series))
+        free = with_angles_wrapped(batch, free, x)
         roots, at_edge = [], []
         for profile in profiles:
             target = np.tile(profile.position(x[None]), (len(batch), 1))
             held = profile.restriction.maximise(batch, series, target, [truth])
-            shift = profile.position(free.anchor) - target[:, 0]
+            shift = profile.position(free.finite_x) - target[:, 0]
             deviance = 2 * np.maximum(free.value - held.value, 0)
             roots.append(
                 np.where(np.isfinite(deviance), np.sign(shift) * np.sqrt(deviance), np.nan)
             )
-            at_edge.append(profile.is_bounded & (np.abs(shift) > 12))
+            at_edge.append(profile.is_bounded & (np.abs(shift) > _AT_EDGE))
         return np.stack(roots, axis=1), np.stack(at_edge, axis=1)
 
 
@@ -224,5 +228,5 @@ def _cutoff(roots: Array, tail: float) -> float:
     if tail == 0:
         return np.inf
     ordered = np.sort(roots[~np.isnan(roots)])
-    rank = int((len(ordered) + 1) * tail + 1e-9)
+    rank = int((len(ordered) + 1) * tail + tol.SAME_VALUE)
     return float(ordered[-max(rank, 1)]) if ordered.size else np.nan

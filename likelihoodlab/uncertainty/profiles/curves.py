@@ -6,15 +6,16 @@ import numpy as np
 import xarray as xr
 from scipy.stats import chi2
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_count, check_probability
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.running import check_memory
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab.estimation.restriction import Restriction
+from likelihoodlab.execution import check_memory
 from likelihoodlab.uncertainty.profiles.ends import Profile
-from likelihoodlab.uncertainty.profiles.limits import SIDES
-from likelihoodlab.uncertainty.profiles.restriction import Restriction, Surroundings
+from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
 
 # Curves run this much further in root deviance than the cut-off.
 _BEYOND = 0.8
@@ -33,10 +34,25 @@ def profile(
     Each curve runs a little beyond the interval at `ci_prob`, or some way along a side that has
     no end. A negative deviance means that the fit was not the best, and warns.
 
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    var_names : str or list of str, optional
+        Variables, deterministics, or single entries such as "beta[age]".
+    points : int
+        The number of points on each curve.
+    ci_prob : float
+        The confidence level.
+
     Returns
     -------
     xarray.Dataset
         `value`, `deviance` and `log_likelihood`, over `parameter` and `point`.
+
+    References
+    ----------
+    Venzon and Moolgavkar (1988), Applied Statistics 37, 87.
 
     Examples
     --------
@@ -46,16 +62,16 @@ def profile(
     0.0
     """
     fit = _checked(fit, var_names, points, ci_prob)
-    surroundings, cutoff = Surroundings(fit), chi2.ppf(ci_prob, 1)
+    cutoff = chi2.ppf(ci_prob, 1)
     values, heights = np.zeros((2, fit.layout.size, points))
     for k, label in enumerate(fit.layout.labels):
-        one = Profile(surroundings, label)
+        one = Profile(fit, label)
         positions, starts = _grid(one, np.sqrt(cutoff) + _BEYOND, points)
         series = np.zeros(points, int)
-        tops = one.restriction.maximise(
-            fit.likelihood, series, positions[:, None], [starts, surroundings.home[series]]
+        found = one.restriction.maximise(
+            fit.likelihood, series, positions[:, None], [starts, fit.warm_start.x[series]]
         )
-        values[k], heights[k] = one.value(tops.x), tops.value
+        values[k], heights[k] = one.value(found.finite_x), found.value
     deviance = _deviance(fit, heights)
     arrays = {"value": values, "deviance": deviance, "log_likelihood": heights}
     return xr.Dataset(
@@ -74,6 +90,21 @@ def profile_region(
     The joint confidence region is where it is below `attrs["cutoff"]`, the point of χ² with two
     degrees of freedom.
 
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    var_names : list of str
+        Two scalar quantities.
+    points : int
+        The number of points along each axis.
+    ci_prob : float
+        The confidence level.
+
+    Returns
+    -------
+    xarray.DataArray
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -84,14 +115,14 @@ def profile_region(
     fit = _checked(fit, var_names, points, ci_prob)
     if len(labels := fit.layout.labels) != 2:
         raise ModelError(f"`var_names` must name two scalar quantities, not {labels}.")
-    surroundings, cutoff = Surroundings(fit), chi2.ppf(ci_prob, 2)
-    grids = [_grid(Profile(surroundings, label), np.sqrt(cutoff) + 0.4, points) for label in labels]
+    cutoff = chi2.ppf(ci_prob, 2)
+    grids = [_grid(Profile(fit, label), np.sqrt(cutoff) + 0.4, points) for label in labels]
     kept = [np.unique(positions, return_index=True)[1] for positions, _ in grids]
     first, second = (index.ravel() for index in np.meshgrid(*kept, indexing="ij"))
     target = np.stack([grids[0][0][first], grids[1][0][second]], axis=1)
-    restriction = Restriction(surroundings, labels)
+    restriction = Restriction(fit, labels)
     series = np.zeros(len(target), int)
-    starts = [grids[0][1][first], grids[1][1][second], surroundings.home[series]]
+    starts = [grids[0][1][first], grids[1][1][second], fit.warm_start.x[series]]
     heights = restriction.maximise(fit.likelihood, series, target, starts).value
     values = restriction.value_at(target).reshape(*map(len, kept), 2)
     return xr.DataArray(
@@ -108,24 +139,24 @@ def _checked(fit: Fit, var_names: str | Iterable[str] | None, points: int, ci_pr
     check_count("points", points, 3)
     check_memory(f"`points={points}`", 200.0 * points * fit.n_parameters**2)
     check_probability("ci_prob", ci_prob)
-    if not fit.solution.stands[0]:
+    if not fit.solution.has_maximum[0]:
         raise ModelError(f"There is no maximum to profile around. {fit.message}")
     return fit.select(var_names)
 
 
 def _deviance(fit: Fit, heights: Array) -> Array:
     deviance = 2 * (fit.solution.value[0] - heights)
-    if np.any(deviance < -1e-3):
+    if np.any(deviance < -tol.BETTER):
         warn(["The profile found a better optimum than the fit, where its deviance is negative."])
-    return np.where(deviance < -1e-3, deviance, np.maximum(deviance, 0.0))
+    return np.where(deviance < -tol.BETTER, deviance, np.maximum(deviance, 0.0))
 
 
 def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
     """Positions on both sides of the maximum, and a start for each."""
-    series, home = np.zeros(2, int), one.surroundings.home
+    series, start_point = np.zeros(2, int), one.warm_start.x
     ends = one.ends(series, SIDES, np.full(2, reach))
-    origin = one.position(home)[0]
-    scale = one.restriction.scale(home, series[:1])[0, 0]
+    origin = one.position(start_point)[0]
+    scale = one.restriction.scale(start_point, series[:1])[0, 0]
     found = one.position(ends.x)
     width = np.max(np.abs(found - origin), where=ends.crossed, initial=scale)
     far = origin + SIDES * (min(6 * width, 6.0) if one.is_bounded else 6 * width)
@@ -133,10 +164,10 @@ def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
     found = np.where(
         np.isnan(ends.value), found + SIDES * np.maximum(np.abs(found - origin), scale), found
     )
-    at_wall = ~ends.crossed & np.isfinite(ends.value) & (ends.value != one.limits)
-    found = found + SIDES * 1e-3 * scale * (at_wall & one.restriction.direct)
+    at_constraint = ~ends.crossed & np.isfinite(ends.value) & (ends.value != one.limits)
+    found = found + SIDES * tol.STEP * scale * (at_constraint & one.restriction.direct)
     low, high = np.where(ends.crossed, found, np.clip(found, *far))
-    centre = np.clip(one.position(one.fit.solution.anchor)[0], low, high)
+    centre = np.clip(one.position(one.fit.solution.finite_x)[0], low, high)
     before = int(
         np.clip(round((points - 1) * np.nan_to_num((centre - low) / (high - low))), 0, points - 1)
     )
@@ -150,9 +181,9 @@ def _grid(one: Profile, reach: float, points: int) -> tuple[Array, Array]:
         positions[np.argmin(np.abs(positions - centre))] = centre
     if one.is_integer:
         positions = np.clip(np.round(positions), *one.limits)
-    known = np.stack([ends.x[0], home[0], ends.x[1]])
+    known = np.stack([ends.x[0], start_point[0], ends.x[1]])
     order = np.argsort(at := one.position(known))
     starts = np.stack(
         [np.interp(positions, at[order], column[order]) for column in known.T], axis=1
     )
-    return positions, np.where(one.surroundings.space.integer, np.round(starts), starts)
+    return positions, np.where(one.restriction.space.integer, np.round(starts), starts)

@@ -1,7 +1,7 @@
 """`bootstrap`: refit resampled or simulated data, and keep the status of every replicate."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -11,25 +11,37 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
-from likelihoodlab.running import SentOnce, check_executor, check_memory, run_all
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Status
+from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.execution import SentOnce, check_executor, check_memory, run_all
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
 from likelihoodlab.uncertainty.resampling.plan import METHODS, Plan, Resampler
-from likelihoodlab.uncertainty.resampling.refits import Refits
+from likelihoodlab.uncertainty.resampling.refits import Refits, refitter_of
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
-from likelihoodlab.uncertainty.rows import (
-    Point,
+from likelihoodlab.uncertainty.units import (
     is_split_by_outcome,
     require_order,
     require_separate_rows,
     row_labels,
-    row_weights,
 )
 
 
+class _Options(TypedDict, total=False):
+    draws: int
+    method: str
+    clusters: Any
+    strata: Any
+    block_length: int | None
+    random_seed: Seed
+    progressbar: bool
+    executor: Any
+
+
+@overload
+def bootstrap(result: Fit | Estimate, **options: Unpack[_Options]) -> Bootstrap: ...
+@overload
+def bootstrap(result: Lazy, **options: Unpack[_Options]) -> Lazy: ...
 def bootstrap(
-    result: Fit | Estimate,
+    result: Fit | Estimate | Lazy,
     *,
     draws: int = 2000,
     method: str = "nonparametric",
@@ -39,7 +51,7 @@ def bootstrap(
     random_seed: Seed = None,
     progressbar: bool = True,
     executor: Any = None,
-) -> Any:
+) -> Bootstrap | Lazy:
     """Repeat a fit or an estimate on resampled data.
 
     A replicate that fails is tried again from other starts. If it still fails it is NaN, and one
@@ -47,6 +59,10 @@ def bootstrap(
 
     Parameters
     ----------
+    result : Fit or Estimate
+        A `Lazy` one gives a lazy bootstrap.
+    draws : int
+        The number of replicates.
     method : str
         "nonparametric" draws independent rows, with their covariates. "block" draws runs of
         neighbouring rows, for serial dependence. "parametric" simulates from the fitted model.
@@ -57,11 +73,18 @@ def bootstrap(
         By default it is chosen from the autocorrelation of the rows.
     random_seed : int or Generator, optional
         The same seed gives the same replicates, on any number of workers.
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
     executor : concurrent.futures.Executor or distributed.Client, optional
 
     Returns
     -------
     Bootstrap
+
+    References
+    ----------
+    Efron and Tibshirani (1993), An Introduction to the Bootstrap.
+    Politis and White (2004), Econometric Reviews 23, 53, for the block length.
 
     Examples
     --------
@@ -80,7 +103,7 @@ def bootstrap(
         return result.map(
             bootstrap, draws=draws, method=method, random_seed=seed, progressbar=False, **labels
         )
-    require(result, Fit | Estimate, "`bootstrap`")
+    require(result, PointEstimate, "`bootstrap`")
     check_choice("method", method, METHODS)
     check_count("draws", draws, 2)
     plan = _plan(result, Plan(method, int(draws), seed), clusters, strata, block_length)
@@ -89,7 +112,9 @@ def bootstrap(
     return boot
 
 
-def _plan(result: Point, plan: Plan, clusters: Any, strata: Any, block_length: int | None) -> Plan:
+def _plan(
+    result: PointEstimate, plan: Plan, clusters: Any, strata: Any, block_length: int | None
+) -> Plan:
     for name, value, method in (
         ("clusters", clusters, "nonparametric"),
         ("strata", strata, "nonparametric"),
@@ -102,11 +127,11 @@ def _plan(result: Point, plan: Plan, clusters: Any, strata: Any, block_length: i
             f'`method="{plan.method}"` needs a model, and an estimate has none. Resample rows, or '
             "use `monte_carlo` with a fit."
         )
-    if isinstance(result, Fit) and not result.layout.series.ndim and not result.solution.stands[0]:
+    if not result.layout.series.ndim and not result.has_estimate[0]:
         raise ModelError(f"There is no estimate to bootstrap. {result.message}")
     if plan.resamples_rows:
         require_separate_rows(result, f'`method="{plan.method}"`')
-    if plan.method in ("block", "residual") and row_weights(result).max() > 1:
+    if plan.method in ("block", "residual") and result.unit_weights.max() > 1:
         raise ModelError(f'`method="{plan.method}"` needs single rows, not a frequency table.')
     if plan.method == "block":
         require_order(result, '`method="block"`')
@@ -117,7 +142,7 @@ def _plan(result: Point, plan: Plan, clusters: Any, strata: Any, block_length: i
             )
         if block_length is not None:
             check_count("block_length", block_length, 1)
-            if block_length > (half := int(row_weights(result).sum(axis=1).max()) // 2) > 0:
+            if block_length > (half := int(result.unit_weights.sum(axis=1).max()) // 2) > 0:
                 raise ModelError(f"`block_length={block_length}` is over half the rows, {half}.")
         elif not result.layout.series.ndim:
             block_length = choose_block_length(result)
@@ -135,21 +160,16 @@ def _plan(result: Point, plan: Plan, clusters: Any, strata: Any, block_length: i
     return plan
 
 
-def usable_series(result: Point) -> Array:
-    if isinstance(result, Fit):
-        return np.flatnonzero(result.solution.stands)
-    return np.flatnonzero(result.statuses != Status.NO_DATA)
-
-
 def run_plan(
-    result: Point, plan: Plan, progressbar: bool = False, executor: Any = None
+    result: PointEstimate, plan: Plan, progressbar: bool = False, executor: Any = None
 ) -> Bootstrap:
     count, size = result.values.shape
-    size += 3 * result.n_parameters if isinstance(result, Fit) else size
+    size += max(3 * result.n_parameters, size)
     check_memory(f"A bootstrap of {plan.draws:,} draws", plan.draws * count * (16.0 * size + 60))
-    refits = Refits.blank(result, (plan.draws, count))
+    refits = refitter_of(result).blank((plan.draws, count))
     job = _Job(result, plan)
-    tasks = [(i, chunk) for i in usable_series(result) for chunk in job.resampler(i).chunks]
+    usable = np.flatnonzero(result.has_estimate).tolist()
+    tasks = [(i, chunk) for i in usable for chunk in job.resampler(i).chunks]
     outcomes = run_all(
         job, tasks, description="Bootstrap", progressbar=progressbar, executor=executor
     )
@@ -157,11 +177,11 @@ def run_plan(
         first = chunk.start
         for part in parts:
             refits.put((slice(first, first := first + len(part.statuses)), i), part)
-    return Bootstrap(result, plan, refits)
+    return Bootstrap(result, refits, plan)
 
 
 class _Job(SentOnce):
-    def __init__(self, result: Point, plan: Plan) -> None:
+    def __init__(self, result: PointEstimate, plan: Plan) -> None:
         super().__init__(result, plan)
         self._result, self._plan = result, plan
         self._latest: dict[int, Resampler] = {}

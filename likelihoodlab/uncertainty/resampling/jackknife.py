@@ -1,38 +1,30 @@
 """`jackknife`: refit with each row, or each cluster, left out."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.printing import Printed, Table
-from likelihoodlab.running import run_all
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.uncertainty.delta import Spread
-from likelihoodlab.uncertainty.figures import named
+from likelihoodlab.estimation.printing import Table
+from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.execution import run_all
+from likelihoodlab.uncertainty.delta_method import CovarianceFactor
+from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.resampling.plan import ENTRIES_AT_ONCE
-from likelihoodlab.uncertainty.resampling.refits import Refits, Refitter, entries
-from likelihoodlab.uncertainty.resampling.schemes import Units, repeated
-from likelihoodlab.uncertainty.rows import (
-    Point,
-    require_separate_rows,
-    row_groups,
-    row_labels,
-    row_weights,
-)
+from likelihoodlab.uncertainty.resampling.refits import Refits, Replicates, refitter_of
+from likelihoodlab.uncertainty.resampling.schemes import Units
+from likelihoodlab.uncertainty.units import require_separate_rows, row_groups, row_labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Jackknife(Printed):
+class Jackknife(Replicates):
     """The estimates with each unit left out. `jackknife` makes one.
 
     Attributes
@@ -50,23 +42,7 @@ class Jackknife(Printed):
     [4.0, 3.5, 1.5]
     """
 
-    source: Point
     units: Units
-    refits: Refits
-
-    @property
-    def layout(self) -> Layout:
-        return self.source.layout
-
-    def select(self, var_names: Any) -> "Jackknife":
-        return self if var_names is None else replace(self, source=self.source.select(var_names))
-
-    def adding(self, functions: Mapping[str, Callable[..., Any]]) -> "Jackknife":
-        return replace(self, source=self.source.adding(functions))
-
-    @cached_property
-    def values(self) -> Array:
-        return entries(self.source, self.refits)
 
     @property
     def _left_out(self) -> dict[str, Array]:
@@ -79,10 +55,6 @@ class Jackknife(Printed):
     @property
     def status(self) -> xr.DataArray:
         return xr.DataArray(self.refits.statuses, self._left_out, name="status")
-
-    @property
-    def estimate(self) -> xr.Dataset:
-        return self.source.estimate
 
     @cached_property
     @np.errstate(all="ignore")
@@ -102,28 +74,25 @@ class Jackknife(Printed):
         return counts, sizes, influence, np.asarray(bias)
 
     @property
-    def _is_rough(self) -> Array:
-        source = self.source
-        if isinstance(source, Estimate):
-            return np.full(source.values.shape, not source.estimator.is_smooth)
-        return (source.fates != Fate.REGULAR) | source.problem.space.integer.any()
-
-    @property
     def bias(self) -> xr.Dataset:
-        biases = np.where(self._is_rough, np.nan, self._moments[3])
+        biases = np.where(self.source.is_smooth, self._moments[3], np.nan)
         return self.layout.dataset(biases, method="jackknife")
 
     @property
-    def spread(self) -> Spread:
+    def covariance_factor(self) -> CovarianceFactor:
         counts, sizes, influence, _ = self._moments
         factor = (influence * np.sqrt(counts / (sizes * np.maximum(sizes - 1, 1)))).T[None]
-        withheld = self._is_rough | ~np.isfinite(factor).all(axis=2)
+        withheld = ~self.source.is_smooth | ~np.isfinite(factor).all(axis=2)
         note = (
             "{}: no jackknife error, because the estimate does not change smoothly when a row is "
             "left out. Use a bootstrap."
         )
         notes = [note.format(named(self.layout, withheld))] if withheld.any() else []
-        return Spread(np.where(withheld[:, :, None], np.nan, factor), "jackknife", notes)
+        return CovarianceFactor(np.where(withheld[:, :, None], np.nan, factor), "jackknife", notes)
+
+    @property
+    def errors(self) -> Uncertainty:
+        return self.covariance_factor.errors
 
     @property
     @np.errstate(all="ignore")
@@ -134,7 +103,7 @@ class Jackknife(Printed):
         return np.where(second == 0, 0.0, third / (6 * second**1.5))
 
     def table(self) -> Table:
-        errors = self.spread.errors
+        errors = self.errors
         bias = self.layout.entries(self.bias)[0]
         columns = {"estimate": self.source.values[0], "bias": bias, "se": errors.values[0]}
         return Table(
@@ -150,6 +119,22 @@ def jackknife(
     It gives a bias and a standard error with no random numbers. Both are NaN for an estimate that
     is not smooth, such as a median, for which the jackknife is inconsistent.
 
+    Parameters
+    ----------
+    result : Fit or Estimate
+    clusters : array-like, optional
+        A label for each row. Clusters are left out whole.
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
+
+    Returns
+    -------
+    Jackknife
+
+    References
+    ----------
+    Efron and Tibshirani (1993), An Introduction to the Bootstrap.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -157,33 +142,30 @@ def jackknife(
     >>> round(float(ll.jackknife(variance).bias["variance"]), 4)
     -2.3333
     """
-    require(result, Fit | Estimate, "`jackknife`")
+    require(result, PointEstimate, "`jackknife`")
     result.layout.require_one_series("`jackknife`")
     require_separate_rows(result, "`jackknife`")
-    if isinstance(result, Fit) and not result.solution.stands[0]:
+    if not result.has_estimate[0]:
         raise ModelError(f"There is no estimate to jackknife. {result.message}")
     codes = None if clusters is None else row_labels(result, clusters, "clusters")
-    units = Units.of(row_weights(result)[0], row_groups(result), codes, None)
-    return leave_each_out(Refitter(result), units, progressbar)
+    units = Units.of(result.unit_weights[0], row_groups(result), codes, None)
+    return leave_each_out(refitter_of(result), units, progressbar)
 
 
-def leave_each_out(refitter: Refitter, units: Units, progressbar: bool = False) -> Jackknife:
+def leave_each_out(refitter: Any, units: Units, progressbar: bool = False) -> Jackknife:
     result = refitter.result
     left_out = np.concatenate(units.strata)
-    size = max(1, ENTRIES_AT_ONCE // len(units.counts))
+    parts = pieces(len(left_out), len(units.counts), ENTRIES_AT_ONCE)
 
-    def work(first: int) -> Refits:
-        some = left_out[first : first + size]
+    def work(part: range) -> Refits:
+        some = left_out[part]
         weights = units.of_rows(
             units.multiples - (some[:, None] == np.arange(len(units.multiples)))
         )
-        return refitter.refit(
-            refitter.reweighted(weights) if isinstance(result, Fit) else repeated(weights)
-        )
+        return refitter.refit(refitter.reweighted(weights))
 
-    refits = Refits.blank(result, left_out.shape)
-    firsts = range(0, len(left_out), size)
-    outcomes = run_all(work, firsts, description="Jackknife", progressbar=progressbar)
-    for first, part in zip(firsts, outcomes, strict=True):
-        refits.put(slice(first, first + size), part)
-    return Jackknife(result, units, refits)
+    refits = refitter.blank(left_out.shape)
+    outcomes = run_all(work, parts, description="Jackknife", progressbar=progressbar)
+    for part, outcome in zip(parts, outcomes, strict=True):
+        refits.put(part, outcome)
+    return Jackknife(result, refits, units)

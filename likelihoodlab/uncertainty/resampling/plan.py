@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.problem import Array
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
-from likelihoodlab.uncertainty.resampling.refits import Refitter
+from likelihoodlab.uncertainty.resampling.refits import refitter_of
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
-from likelihoodlab.uncertainty.rows import Point, count_groups, row_groups, row_weights
+from likelihoodlab.uncertainty.units import count_groups, row_groups
 
 METHODS = ("nonparametric", "parametric", "block", "residual")
-# Each stream of random numbers serves up to this many replicates, however they are grouped.
-_STREAM = 64
+# Each stream of random numbers serves up to this many replicates and entries, however they are
+# grouped for solving.
+_STREAM, _STREAM_ENTRIES = 64, 2**19
 # Rows times replicates that are solved together.
 ENTRIES_AT_ONCE = 2**19
 
@@ -39,9 +41,9 @@ class Plan:
     def resamples_rows(self) -> bool:
         return self.method in ("nonparametric", "block")
 
-    def is_frozen(self, result: Point) -> Array:
+    def is_frozen(self, result: PointEstimate) -> Array:
         """The series whose clusters or strata leave nothing to draw."""
-        weights = row_weights(result)
+        weights = result.unit_weights
         if self.clusters is None and self.strata is None:
             return np.zeros(len(weights), bool)
         units = (
@@ -55,28 +57,27 @@ class Plan:
 class Resampler:
     """The resamples of one series."""
 
-    def __init__(self, plan: Plan, result: Point, series: int) -> None:
+    def __init__(self, plan: Plan, result: PointEstimate, series: int) -> None:
         self.plan, self.result = plan, result.take([series])
         self._number = int(result.layout.series.values.flat[series])
-        self.refitter = Refitter(self.result)
-        counts = row_weights(self.result)[0]
+        self.refitter = refitter_of(self.result)
+        counts = self.result.unit_weights[0]
         is_table = plan.resamples_rows or (
-            isinstance(result, Fit) and result.likelihood.is_discrete
+            isinstance(result, Fit) and result.likelihood.observed.is_discrete
         )
         width = len(counts) if is_table else max(len(counts), int(counts.sum()))
-        width = max(width, self.result.n_parameters**2 if isinstance(self.result, Fit) else 1)
-        self._stream = int(np.clip(2**19 // width, 1, _STREAM))
+        width = max(width, result.n_parameters**2)
+        self._stream = int(np.clip(_STREAM_ENTRIES // width, 1, _STREAM))
         self._streams_at_once = int(np.clip(ENTRIES_AT_ONCE // (width * self._stream), 1, 32))
 
     @property
     def chunks(self) -> list[range]:
-        size = self._stream * self._streams_at_once
-        return [range(i, min(i + size, self.plan.draws)) for i in range(0, self.plan.draws, size)]
+        return pieces(self.plan.draws, 1, self._stream * self._streams_at_once)
 
     @cached_property
     def scheme(self) -> Units | Blocks:
         plan = self.plan
-        counts = row_weights(self.result)[0]
+        counts = self.result.unit_weights[0]
         groups = row_groups(self.result)
         if plan.method == "block":
             return Blocks(counts, groups, plan.block_length or choose_block_length(self.result))
@@ -91,24 +92,24 @@ class Resampler:
             yield self.refitter.reweighted(np.concatenate(list(parts), dtype=float))
         else:
             yield from (
-                _joined(list(same)) for _, same in groupby(parts, lambda part: part.compiled)
+                _joined(list(same)) for _, same in groupby(parts, lambda part: part.objective)
             )
 
     def _stream_from(self, first: int, stop: int) -> Any:
         """A stream is always drawn whole, so that fewer draws are the first of more."""
         part = self._draw(stream("bootstrap", [self.plan.seed, self._number, first]))
         return (
-            part.take(slice(stop - first)) if isinstance(part, Likelihood) else part[: stop - first]
+            part.take(range(stop - first)) if isinstance(part, Likelihood) else part[: stop - first]
         )
 
     def _draw(self, rng: np.random.Generator) -> Any:
         result, count = self.result, self._stream
-        if isinstance(result, Estimate):
+        if not isinstance(result, Fit):
             return self.scheme.indices(rng, count)
         if self.plan.resamples_rows:
             return self.scheme.weights(rng, count)
         if self.plan.method == "parametric":
-            return result.likelihood.simulate(result.solution.anchor[0], rng, count)
+            return result.likelihood.predictive.simulate(result.solution.finite_x[0], rng, count)
         return _with_resampled_residuals(result, rng, count)
 
 
@@ -129,11 +130,13 @@ def _joined(batches: list[Likelihood]) -> Likelihood:
 def _with_resampled_residuals(fit: Fit, rng: np.random.Generator, count: int) -> Likelihood:
     """Each variable's standardised residuals, drawn with replacement and put back on its mean."""
     likelihood, data = fit.likelihood, list(fit.likelihood.data)
-    used = np.split(likelihood.entry_weights[0] > 0, np.cumsum([a.size for a in data])[:-1])
-    for i, (location, scale) in enumerate(likelihood.location_and_scale(fit.solution.anchor[0])):
+    used = np.split(likelihood.observed.weights[0] > 0, np.cumsum([a.size for a in data])[:-1])
+    for i, (location, scale) in enumerate(
+        likelihood.predictive.location_and_scale(fit.solution.finite_x[0])
+    ):
         residuals = ((data[i][0] - location) / scale).ravel()[used[i]]
         # A normal model without an intercept leaves a mean in its residuals.
-        if likelihood.reading.observed[i].errors == "normal":
+        if likelihood.graph.observed[i].distribution_name == "normal":
             residuals = residuals - residuals.mean()
         data[i] = location + scale * rng.choice(residuals, (count, *data[i].shape[1:]))
     return replace(likelihood, data=tuple(data))

@@ -1,21 +1,25 @@
 """Apply the estimator behind a result to other samples, and read off the replicates."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import xarray as xr
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.estimate import apply_to_rows
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.maximise import closed_form, maximise_each
+from likelihoodlab.estimation.label_switching import Labelling
+from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.estimation.maximise import maximise_each
+from likelihoodlab.estimation.refit import refit
+from likelihoodlab.estimation.results import PointEstimate, Result
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers.neighbours import Origin
-from likelihoodlab.solvers.problem import Array, assign
-from likelihoodlab.solvers.solution import Fate, Solution, Status
-from likelihoodlab.uncertainty.labels import Labelling
-from likelihoodlab.uncertainty.rows import Point
+from likelihoodlab.solvers import Diagnosis, Solution, Status, WarmStart
+from likelihoodlab.uncertainty.resampling.schemes import repeated
 
 
 class Refits(NamedTuple):
@@ -24,91 +28,123 @@ class Refits(NamedTuple):
     arrays: dict[str, Array]
     statuses: Array
 
-    @classmethod
-    def blank(cls, result: Point, shape: tuple[int, ...]) -> "Refits":
-        if isinstance(result, Estimate):
-            arrays = {k: np.full((*shape, *v.shape[1:]), np.nan) for k, v in result.answers.items()}
-        else:
-            arrays = {k: np.full((*shape, result.n_parameters), np.nan) for k in ("x", "anchor")}
-            arrays["loose"] = np.zeros((*shape, result.n_parameters), bool)
-        return cls(arrays, np.full(shape, Status.NO_DATA, "U13"))
-
     def put(self, where: Any, other: "Refits") -> None:
         for name, array in self.arrays.items():
             array[where] = other.arrays[name]
         self.statuses[where] = other.statuses
 
 
-class Refitter:
-    """Refits one series of a result, which may hold true values and not a maximum."""
+class FitRefitter:
+    """Refits one series of a fit, which may hold true values and not a maximum."""
 
-    def __init__(self, result: Point, at_maximum: bool = True) -> None:
+    def __init__(self, result: Fit, at_maximum: bool = True) -> None:
         self.result, self._at_maximum = result, at_maximum
+        self._warm_start = WarmStart(result.problem, result.solution, result.other_maxima)
+        self._labelling = Labelling(result)
 
-    @cached_property
-    def _origin(self) -> Origin:
-        assert isinstance(self.result, Fit)
-        return Origin(self.result.problem, self.result.solution, self.result.rivals)
-
-    @cached_property
-    def _labelling(self) -> Labelling:
-        assert isinstance(self.result, Fit)
-        return Labelling(self.result)
+    def blank(self, shape: tuple[int, ...]) -> Refits:
+        x, finite_x = np.full((2, *shape, self.result.n_parameters), np.nan)
+        arrays = {"x": x, "finite_x": finite_x, "undetermined": np.zeros(x.shape, bool)}
+        return Refits(arrays, np.full(shape, Status.NO_DATA, "U13"))
 
     def reweighted(self, weights: Array) -> Likelihood:
-        assert isinstance(self.result, Fit)
         return replace(self.result.likelihood, weights=weights)
 
     @np.errstate(all="ignore")
     def solve(self, batch: Likelihood) -> Solution:
-        solution = closed_form(batch, with_values=False)
-        if (rest := np.flatnonzero(solution.has(Fate.UNKNOWN))).size:
-            part = batch if len(rest) == len(batch) else batch.take(rest)
+        def numerically(part: Likelihood, rest: Array) -> Solution:
             if self._at_maximum:
-                assign(solution, rest, self._origin.refit(part.problem, len(rest)))
-            else:
-                assign(solution, rest, maximise_each(part, self._labelling.x[None]))
-        return self._labelling.aligned(batch.problem, solution)
+                return self._warm_start.refit(part.problem, len(rest))
+            return maximise_each(part, self._labelling.x[None])
 
-    def refit(self, batch: Likelihood | Array) -> Refits:
-        """From data sets for a fit, and from positions of rows for an estimate."""
-        result = self.result
-        if isinstance(result, Estimate):
-            assert not isinstance(batch, Likelihood)
-            answers, statuses = apply_to_rows(result.estimator, result.data, batch)
-            return Refits(result.estimator.near(answers, result.answers), statuses)
-        assert isinstance(batch, Likelihood)
-        solution = self.solve(batch)
-        solution.spike[:] = result.solution.spike
+        return self._labelling.aligned(batch.problem, refit(batch, numerically, with_values=False))
+
+    def refit(self, batch: Likelihood) -> Refits:
+        solution, original = self.solve(batch), self.result.solution
+        solution.spike[:] = original.spike
         # The limit of a collapse is a replicate, unless the fit itself steers clear of collapses.
-        failed = solution.has(Fate.UNKNOWN) | solution.has(Fate.COLLAPSED) & solution.spike.any(
-            axis=1
+        collapsed = solution.has(Diagnosis.COLLAPSED) & original.spike.any()
+        failed = solution.has(Diagnosis.UNKNOWN) | collapsed
+        solution.x[failed] = solution.finite_x[failed] = np.nan
+        undetermined = (solution.diagnosis == Diagnosis.FLAT) & np.isnan(solution.ends[:, 0])
+        undetermined &= original.diagnosis != Diagnosis.FLAT
+        arrays = {"x": solution.x, "finite_x": solution.finite_x, "undetermined": undetermined}
+        return Refits(arrays, solution.status)
+
+    def entries(self, x: Array, finite_x: Array, undetermined: Array) -> Array:
+        quantities = self.result.quantities
+        values = quantities(x)
+        # A function such as k p has a limit where its arguments have none.
+        unsettled = (
+            np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(axis=1)[:, None]
         )
-        solution.x[failed] = solution.anchor[failed] = np.nan
-        loose = (solution.fate == Fate.FLAT) & np.isnan(solution.ends[:, 0])
-        loose &= result.solution.fate != Fate.FLAT
-        return Refits({"x": solution.x, "anchor": solution.anchor, "loose": loose}, solution.status)
+        if (which := np.flatnonzero(unsettled.any(axis=1))).size:
+            values[which] = np.where(unsettled[which], quantities(finite_x[which]), values[which])
+        if undetermined.any():
+            values[undetermined @ quantities.depends_on(self.result.typical_x).T] = np.nan
+        values[np.isnan(finite_x).all(axis=1)] = np.nan
+        return values
+
+
+class EstimateRefitter(NamedTuple):
+    """The same for an estimate, whose resamples are positions of rows."""
+
+    result: Estimate
+
+    def blank(self, shape: tuple[int, ...]) -> Refits:
+        arrays = {
+            k: np.full((*shape, *v.shape[1:]), np.nan) for k, v in self.result.answers.items()
+        }
+        return Refits(arrays, np.full(shape, Status.NO_DATA, "U13"))
+
+    def reweighted(self, weights: Array) -> Array:
+        return repeated(weights)
+
+    def refit(self, batch: Array) -> Refits:
+        answers, statuses = apply_to_rows(self.result.estimator, self.result.data, batch)
+        return Refits(self.result.estimator.near(answers, self.result.answers), statuses)
+
+    def entries(self, /, **answers: Array) -> Array:
+        return self.result.entries(answers)
+
+
+def refitter_of(result: Any) -> Any:
+    return FitRefitter(result) if isinstance(result, Fit) else EstimateRefitter(result)
 
 
 @np.errstate(all="ignore")
-def entries(result: Point, refits: Refits) -> Array:
+def entries(result: PointEstimate, refits: Refits) -> Array:
     """The result's entries for each refit, along a last axis. What a refit leaves open is NaN."""
     shape = refits.statuses.shape
-    flat = {
-        name: array.reshape(-1, *array.shape[len(shape) :]) for name, array in refits.arrays.items()
-    }
-    if isinstance(result, Estimate):
-        return result.entries(flat).reshape(*shape, -1)
-    quantities, x = result.quantities, flat["x"]
-    values = quantities(x)
-    # A function such as k p has a limit where its arguments have none.
-    unsettled = (
-        np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(axis=1, keepdims=True)
-    )
-    if (which := np.flatnonzero(unsettled.any(axis=1))).size:
-        values[which] = np.where(unsettled[which], quantities(flat["anchor"][which]), values[which])
-    if flat["loose"].any():
-        typical = result.solution.anchor[np.argmax(result.solution.stands)]
-        values[flat["loose"] @ quantities.depends_on(typical).T] = np.nan
-    values[np.isnan(flat["anchor"]).all(axis=1)] = np.nan
-    return values.reshape(*shape, -1)
+    flat = {k: array.reshape(-1, *array.shape[len(shape) :]) for k, array in refits.arrays.items()}
+    return refitter_of(result).entries(**flat).reshape(*shape, -1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Replicates(Result):
+    """What a bootstrap and a jackknife share."""
+
+    source: PointEstimate
+    refits: Refits
+
+    @property
+    def point(self) -> PointEstimate:
+        return self.source
+
+    @property
+    def layout(self) -> Layout:
+        return self.source.layout
+
+    @property
+    def estimate(self) -> xr.Dataset:
+        return self.source.estimate
+
+    def select(self, var_names: Any, argument: str = "var_names") -> Self:
+        return self if var_names is None else replace(self, source=self.source.select(var_names))
+
+    def adding(self, functions: Mapping[str, Callable[..., Any]]) -> Self:
+        return replace(self, source=self.source.adding(functions))
+
+    @cached_property
+    def values(self) -> Array:
+        return entries(self.source, self.refits)

@@ -1,36 +1,30 @@
 """The result of a bootstrap, and which figures theory lets it give."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import silence
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.printing import Printed, Table, count_statuses
-from likelihoodlab.solvers.problem import Array
-from likelihoodlab.solvers.solution import Fate
-from likelihoodlab.uncertainty.delta import asymptotic_spread
-from likelihoodlab.uncertainty.figures import Figures, named, reasons
+from likelihoodlab.estimation.printing import Table, count_statuses
+from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
+from likelihoodlab.uncertainty.reporting import Uncertainty, named, reasons
 from likelihoodlab.uncertainty.resampling.plan import Plan
-from likelihoodlab.uncertainty.resampling.refits import Refits, entries
-from likelihoodlab.uncertainty.rows import (
-    Point,
-)
+from likelihoodlab.uncertainty.resampling.refits import Replicates
 
 _USE_LIKELIHOOD = "Use `interval(fit)`, which holds there."
-_REMEDIES = dict.fromkeys([Fate.EDGE, Fate.RUNAWAY, Fate.TIED], _USE_LIKELIHOOD) | {
-    Fate.WALL: "Resampling rows is inconsistent there. Use `interval(fit)`, which is exact or "
-    "calibrated, or the basic interval of a parametric bootstrap."
+_REMEDIES = dict.fromkeys([Diagnosis.BOUND, Diagnosis.RUNAWAY, Diagnosis.TIED], _USE_LIKELIHOOD) | {
+    Diagnosis.CONSTRAINT: "Resampling rows is inconsistent there. Use `interval(fit)`, which is "
+    "exact or calibrated, or the basic interval of a parametric bootstrap."
 }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap(Printed):
+class Bootstrap(Replicates):
     """The replicates of a fit or an estimate. `bootstrap` makes one.
 
     Attributes
@@ -53,14 +47,8 @@ class Bootstrap(Printed):
     {'chain': 1, 'draw': 100}
     """
 
-    source: Point
+    # The refits are over (draw, series).
     plan: Plan
-    # Over (draw, series).
-    refits: Refits
-
-    @property
-    def layout(self) -> Layout:
-        return self.source.layout
 
     @property
     def method(self) -> str:
@@ -77,17 +65,6 @@ class Bootstrap(Printed):
             plan.clusters is not None
         )
         return f"{' '.join(kinds) or plan.method} bootstrap"
-
-    def select(self, var_names: Any) -> "Bootstrap":
-        return self if var_names is None else replace(self, source=self.source.select(var_names))
-
-    def adding(self, functions: Mapping[str, Callable[..., Any]]) -> "Bootstrap":
-        return replace(self, source=self.source.adding(functions))
-
-    @cached_property
-    def values(self) -> Array:
-        """Over (draw, series, entry)."""
-        return entries(self.source, self.refits)
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -108,10 +85,6 @@ class Bootstrap(Printed):
         return layout.dataset(self.refits.statuses[None, :, :, None], before=self._draws)["status"]
 
     @property
-    def estimate(self) -> xr.Dataset:
-        return self.source.estimate
-
-    @property
     def bias(self) -> xr.Dataset:
         return self.layout.dataset(self.biases, method=self.name)
 
@@ -122,7 +95,7 @@ class Bootstrap(Printed):
         return np.where(self.withheld("bias")[0], np.nan, biases)
 
     @property
-    def errors(self) -> Figures:
+    def errors(self) -> Uncertainty:
         """The standard deviation of the replicates, which is infinite if any of them is."""
         withheld, notes = self.withheld("bootstrap error")
         with silence():
@@ -130,23 +103,24 @@ class Bootstrap(Printed):
             kurtosis = np.nanmean(((self.values - np.nanmean(self.values, 0)) / errors) ** 4, 0)
             mc_error = errors * np.sqrt(np.maximum(kurtosis - 1, 0) / (4 * self.plan.draws))
         errors = np.select([withheld, np.isinf(self.values).any(axis=0)], [np.nan, np.inf], errors)
-        return Figures.by(self.name, errors, notes + self.gaps, mc_error)
+        return Uncertainty.by(self.name, errors, notes + self.gaps, mc_error)
 
-    def withheld(self, figure: str, *, holds_at_wall: bool = True) -> tuple[Array, list[str]]:
+    def withheld(self, figure: str, *, holds_at_constraint: bool = True) -> tuple[Array, list[str]]:
         """The entries for which theory does not support a figure, and why."""
         fit = self.source
         withheld = np.zeros(self.values.shape[1:], bool)
         notes = []
         if isinstance(fit, Fit):
-            worst = fit.solution.fate.max(axis=1, keepdims=True)
-            fates = np.where(worst >= Fate.COLLAPSED, worst, fit.fates)
-            withheld = fates >= Fate.EDGE
-            if holds_at_wall and self.method == "parametric":
-                withheld &= fates != Fate.WALL
+            diagnoses = np.where(fit.has_estimate, fit.diagnoses.T, fit.solution.worst).T
+            withheld = ~Diagnosis.is_interior(diagnoses)
+            if holds_at_constraint and self.method == "parametric":
+                withheld &= diagnoses != Diagnosis.CONSTRAINT
             # Among unidentified parameters, a combination that has a Wald error is identified.
-            if np.any(fates == Fate.FLAT):
-                withheld &= (fates != Fate.FLAT) | np.isnan(asymptotic_spread(fit).errors.values)
-            notes = reasons(self.layout, fates, withheld, figure, _REMEDIES)
+            if np.any(diagnoses == Diagnosis.FLAT):
+                withheld &= (diagnoses != Diagnosis.FLAT) | np.isnan(
+                    asymptotic_covariance(fit).errors.values
+                )
+            notes = reasons(self.layout, diagnoses, withheld, figure, _REMEDIES)
         if (frozen := ~withheld & self.plan.is_frozen(fit)[:, None]).any():
             notes.append(
                 f"{named(self.layout, frozen)}: no {figure}, because there is one cluster."
@@ -163,7 +137,9 @@ class Bootstrap(Printed):
         """A sentence that counts the replicates with no value, if there are any."""
         missing = np.isnan(self.values) & ~np.isnan(self.source.values)
         if isinstance(self.source, Fit):
-            missing &= (self.source.fates < Fate.FLAT) & self.source.solution.stands[:, None]
+            missing &= (
+                Diagnosis.is_determined(self.source.diagnoses) & self.source.has_estimate[:, None]
+            )
         if not missing.any():
             return []
         statuses = self.refits.statuses[missing.any(axis=2)]

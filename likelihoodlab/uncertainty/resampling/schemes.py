@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
-from likelihoodlab.running import check_expansion
-from likelihoodlab.solvers.problem import Array
+from likelihoodlab.execution import check_expansion
 
 
 def _tally(index: Array, size: int) -> Array:

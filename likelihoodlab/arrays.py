@@ -1,0 +1,52 @@
+"""Helpers for batches: arrays, and named tuples of them, with one entry for each problem."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Batch = TypeVar("Batch", bound=tuple[Any, ...])
+
+
+def subset(batch: Batch, which: Any) -> Batch:
+    return type(batch)(*(field[which] for field in batch))
+
+
+def assign(batch: Batch, which: Any, source: Batch) -> None:
+    for field, values in zip(batch, source, strict=True):
+        field[which] = values
+
+
+def join(batches: list[Batch]) -> Batch:
+    return type(batches[0])(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def pieces(count: int, width: float, entries: int, least: int = 1) -> list[range]:
+    """Cut `count` items of `width` entries each into runs of about `entries` entries."""
+    size = max(least, int(entries // max(width, 1)))
+    return [range(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def finite(array: Array) -> Array:
+    return np.where(np.isfinite(array), array, 0.0)
+
+
+def diagonal_of(matrices: Array) -> Array:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def both_ways(columns: Array) -> Array:
+    """The columns of each basis as directions: all backwards, then all forwards."""
+    return np.concatenate([-columns.mT, columns.mT], axis=1)
+
+
+def decompose(matrices: Array, used: Array) -> tuple[Array, Array, Array]:
+    """Eigenvalues and eigenvectors within the used axes, and which of the pairs are real ones."""
+    size = matrices.shape[-1]
+    # Unused axes get an eigenvalue above all others, so that they mix with no flat direction.
+    apart = 2 * np.abs(matrices).sum(axis=(1, 2))
+    apart = np.where(apart > 0, apart, 1.0)
+    values, vectors = np.linalg.eigh(matrices + np.eye(size) * (~used * apart[:, None])[:, None])
+    real = np.arange(size) < used.sum(axis=1, keepdims=True)
+    return values * real, vectors * real[:, None, :] * used[:, :, None], real

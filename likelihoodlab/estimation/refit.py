@@ -1,0 +1,64 @@
+"""The one way in which any batch of data sets is fitted: by a closed form, and else by a solver."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from likelihoodlab.arrays import Array, assign, subset
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers import Diagnosis, Solution
+from likelihoodlab.solvers.diagnosing.spurious import best_genuine
+from likelihoodlab.solvers.refitting.from_starts import local_maximum
+from likelihoodlab.solvers.searching.starts import scatter
+
+_SCATTERED_STARTS = 8
+
+
+@np.errstate(all="ignore")
+def refit(
+    batch: Likelihood,
+    solve: Callable[[Likelihood, Array], Solution],
+    *,
+    held: Mapping[str, Array] | None = None,
+    with_values: bool = True,
+) -> Solution:
+    """`solve` gets the data sets that no closed form settles, and their positions in the batch.
+
+    `held` fixes parameters, with a value for each fit. A single data set then serves them all.
+    """
+    count = max([len(batch), *map(len, (held or {}).values())])
+    known = batch.theory.closed_form(held)
+    solution = known or Solution.unknown(np.zeros((count, batch.parameters.space.size)))
+    if with_values and (which := np.flatnonzero(solution.has_maximum)).size:
+        heights = batch.problem.take(which).values(solution.finite_x[which])
+        solution.value[which], solution.noise[which] = heights
+        # Only a held value can rightly make the data impossible.
+        solution.diagnosis[np.isneginf(solution.value) & (held is None)] = Diagnosis.UNKNOWN
+    if (rest := np.flatnonzero(solution.has(Diagnosis.UNKNOWN))).size:
+        assign(solution, rest, solve(batch if len(rest) == count else batch.take(rest), rest))
+    return solution
+
+
+def nearest_maxima(batch: Likelihood, x: Array, factor: Array | None) -> Solution:
+    """The maximum that one start leads to in each data set, with no diagnosis."""
+    return refit(
+        batch, lambda part, rest: local_maximum(part.problem, np.tile(x, (len(rest), 1)), factor)
+    )
+
+
+def highest_maxima(batch: Likelihood, x: Array, has_several: bool) -> Solution:
+    """The best genuine maximum from the model's own starts or around `x`, with no diagnosis."""
+
+    def solve(part: Likelihood, rest: Array) -> Solution:
+        problem, centre = part.problem, np.tile(x, (len(rest), 1))
+        if (starts := part.theory.starts()) is None:
+            others = [scatter(problem, centre, _SCATTERED_STARTS, [0])] if has_several else []
+            starts = np.concatenate([centre[:, None], *others], axis=1)
+        count, each, size = starts.shape
+        found = local_maximum(problem.repeated(count, each), starts.reshape(-1, size))
+        found.value[np.isinf(found.value)] = -np.inf
+        heights = found.value.reshape(count, each)
+        best = best_genuine(problem, found.x.reshape(starts.shape), heights, np.isfinite(heights))
+        return subset(found, each * np.arange(count) + best)
+
+    return refit(batch, solve)

@@ -1,0 +1,143 @@
+"""Maximise a likelihood while some of the reported quantities are held at given values."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, assign, both_ways, finite, subset
+from likelihoodlab.differences import pointwise, slopes
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.refit import refit
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers import Problem, Solution
+from likelihoodlab.solvers.diagnosing.spurious import has_narrowed
+from likelihoodlab.solvers.optimising.penalties import QuadraticPenalty
+from likelihoodlab.solvers.refitting.from_starts import local_maximum
+from likelihoodlab.solvers.searching.starts import scatter
+
+_RETRY_STARTS = 8
+# The misses, in standard errors, that cost half a unit in each stage of the penalty method.
+_SLACKS = (0.1, 1e-3)
+
+
+class Restriction:
+    """Holds the entries with these labels: as coordinates if they are such, else by a penalty.
+
+    Targets are positions. An entry's position is its coordinate, or else its value. `series` says
+    which of the fit's series each point belongs to, and each of those must have a maximum.
+    """
+
+    def __init__(self, fit: Fit, labels: Sequence[str]) -> None:
+        self.warm_start, self.space = fit.warm_start, fit.problem.space
+        self.quantities = fit.quantities.select(labels)
+        self.coordinate = self.quantities.coordinate
+        self.direct = self.coordinate >= 0
+        self.held = np.isin(np.arange(self.space.size), self.coordinate)
+        self._own = self.space.part(self.coordinate)
+
+    def position(self, x: Array) -> Array:
+        direct = x[:, self.coordinate]
+        return direct if self.direct.all() else np.where(self.direct, direct, self.quantities(x))
+
+    def value_at(self, position: Array) -> Array:
+        return np.where(self.direct, self._own.natural(position), position)
+
+    def position_of(self, value: Array) -> Array:
+        return np.where(self.direct, self._own.coordinates(value), value)
+
+    def rates(self, x: Array, series: Array) -> Array:
+        """Each position's slope along the covariance factor, over (point, column, entry)."""
+        moves = tol.STEP * self.warm_start.factor[series].mT
+        return finite(slopes(pointwise(self.position), x, moves)) / tol.STEP
+
+    def scale(self, x: Array, series: Array) -> Array:
+        """About a standard error of each position, from secants, as it may have no slope."""
+        factor = self.warm_start.factor[series]
+        longest = np.max(np.abs(factor) * self.space.bounded[:, None], 1, keepdims=True, initial=1)
+        steps = np.broadcast_to(np.diag(self.space.integer * 1.0), factor.shape)
+        moves = both_ways(np.concatenate([factor / longest, steps], axis=2) / 4)
+        changes = finite(pointwise(self.position)(x[:, None] + moves) - self.position(x)[:, None])
+        scale = 4 * np.linalg.norm(changes, axis=1) / np.sqrt(2)
+        return np.where(scale > 0, scale, 1.0)
+
+    def maximise(
+        self, likelihood: Likelihood, series: Array, target: Array, starts: Sequence[Array]
+    ) -> Solution:
+        """One restricted maximum for each target, from the best of the starts, with no diagnosis.
+
+        `likelihood` has a data set for each target, or one for all.
+        """
+
+        def solve(part: Likelihood, rest: Array) -> Solution:
+            problem = part.problem.holding(self.held[None])
+            return self._solve(problem, series[rest], target[rest], np.stack(starts, axis=1)[rest])
+
+        names = self.quantities.layout.shapes.keys()
+        if not (self.direct.all() and names <= likelihood.parameters.blocks.keys()):
+            return solve(likelihood, np.arange(len(target)))
+        return refit(likelihood, solve, held=dict(zip(names, self.value_at(target).T, strict=True)))
+
+    def _solve(self, problem: Problem, series: Array, target: Array, starts: Array) -> Solution:
+        starts[:, :, self.coordinate[self.direct]] = target[:, None, self.direct]
+        starts, stages = self.space.confine(starts), [problem]
+        if not self.direct.all():
+            stages = [self._penalised(problem, series, target, starts[:, -1], s) for s in _SLACKS]
+        start = stages[0].best_of(starts) if starts.shape[1] > 1 else starts[:, 0]
+        found = self._through(stages, series, start)
+        inside = np.where(self.held, start, self.warm_start.off_plateaus(start, series))
+        if (which := np.flatnonzero(np.any(inside != start, axis=1))).size:
+            again = self._through([s.take(which) for s in stages], series[which], inside[which])
+            better = np.isfinite(again.value) & (again.value > found.value[which] + 10 * tol.LEVEL)
+            assign(found, which[better], subset(again, better))
+        if problem.is_unbounded:
+            self._leave_spurious(stages, series, start, found)
+        if not self.direct.all():
+            known = np.isfinite(found.value)
+            found.value[known] = problem.values(found.x)[0][known]
+        return found
+
+    def _leave_spurious(
+        self, stages: list[Problem], series: Array, start: Array, found: Solution
+    ) -> None:
+        """Search again where a refit has become spurious. If all do, there is no maximum."""
+        if not (which := np.flatnonzero(has_narrowed(stages[0], start, found.x))).size:
+            return
+        starts = scatter(stages[0].take(which), start[which], _RETRY_STARTS, [0])
+        owner = np.repeat(which, _RETRY_STARTS)
+        parts = [stage.take(owner) for stage in stages]
+        again = self._through(parts, series[owner], starts.reshape(len(owner), -1))
+        narrowed = has_narrowed(parts[0], start[owner], again.x)
+        heights = np.where(narrowed | np.isinf(again.value), -np.inf, again.value)
+        best = np.arange(0, len(owner), _RETRY_STARTS) + heights.reshape(len(which), -1).argmax(1)
+        assign(found, which, subset(again, best))
+        found.value[which[np.isinf(heights[best])]] = np.inf
+
+    def _through(self, stages: list[Problem], series: Array, x: Array) -> Solution:
+        """Solve each stage in turn, from the maximum of the one before."""
+        factor = (
+            self.warm_start.quick_factor(series, self.coordinate) if self.direct.all() else None
+        )
+        for stage in stages:
+            x = (found := local_maximum(stage, x, factor)).x
+        return found
+
+    def _penalised(
+        self, problem: Problem, series: Array, target: Array, x: Array, slack: float
+    ) -> Problem:
+        widths = np.linalg.norm(self.warm_start.factor[series], axis=2)
+        widths = np.where(self.space.bounded, np.minimum(widths, 1.0), widths)
+        steps = np.maximum(tol.STEP * widths, 100 * np.spacing(np.abs(x))) * problem.free(len(x))
+        slacks = slack * self.scale(x, series)
+        for k in np.flatnonzero(~self.direct):
+            entry, own_steps = partial(self._entry, int(k)), steps * self._depends[k]
+            problem = problem.adding(QuadraticPenalty(entry, target[:, k], slacks[:, k], own_steps))
+        return problem
+
+    @cached_property
+    def _depends(self) -> Array:
+        return self.quantities.depends_on(self.warm_start.x[0])
+
+    def _entry(self, k: int, x: Array) -> Array:
+        return self.quantities(x)[:, k]

@@ -1,0 +1,103 @@
+"""Compile the places where a likelihood ends or has a corner, for the solvers that need them."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
+from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.compiling.program import Mode, Program
+from likelihoodlab.likelihood.graphs import Interpreter, dependants
+from likelihoodlab.likelihood.parameters import Parameters
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.rows import Rows
+from likelihoodlab.likelihood.violations import corners, violations
+from likelihoodlab.solvers import Data
+
+
+class CompiledConstraints:
+    """Every surface as one entry of a vector function. See `solvers.problem.Constraints`."""
+
+    def __init__(self, graph: ModelGraph, parameters: Parameters, rows: Rows) -> None:
+        self._graph, self._parameters = graph, parameters
+        blocks = zip(graph.parameters, graph.blocks, strict=True)
+        smooth = [variable for variable, block in blocks if not block.integer]
+        found = []
+        for term, density in enumerate([*graph.densities, *graph.constraints]):
+            own = term if term < len(graph.densities) else None
+            for excess, aligned in violations(density, graph.parameters):
+                found.append((-excess, own if aligned else None, True))
+            found += [(corner, own, False) for corner in corners(density, smooth)]
+        graphs = [surface for surface, _, _ in found]
+        moving = dependants(graphs, graph.parameters)
+        of_data = dependants(graphs, graph.inputs[len(graph.parameters) :])
+        limits = (block.limits() for block in graph.blocks)
+        ranges = {v: (a.min(), b.max()) for v, (a, b) in zip(graph.parameters, limits, strict=True)}
+        crossed = can_change_sign(graphs, ranges)
+        found = [one for one, real in zip(found, crossed, strict=True) if real and one[0] in moving]
+        self._graphs = [surface.astype("float64") for surface, _, _ in found]
+        self._interpreter = Interpreter(graph.inputs, self._graphs)
+        shapes = [np.shape(value) for value in self._interpreter(*graph.example.values())]
+        sizes = [int(np.prod(shape)) for shape in shapes]
+        self.is_edge = np.repeat([edge for _, _, edge in found], sizes).astype(bool)
+        holds_data = np.array([surface in of_data for surface, _, _ in found], bool)
+        self.moves_with_data = np.repeat(holds_data, sizes)
+        self.unit = np.concatenate(
+            [np.zeros(0, int)]
+            + [
+                np.full(size, -1) if term is None else rows.of_entries(term, shape).ravel()
+                for (_, term, _), shape, size in zip(found, shapes, sizes, strict=True)
+            ]
+        )
+
+    def evaluate(self, x: Array, data: Data) -> Array:
+        first = [array[0] for array in data]
+        parts = (self._interpreter(*self._parameters.values(one).values(), *first) for one in x)
+        return np.array([np.concatenate([np.ravel(part) for part in some]) for some in parts])
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._graph.inputs, self._graphs, len(self._graph.parameters))
+
+    def _distances(self, x: Any, data: Any, constants: Any) -> Any:
+        parts = self._program([*self._parameters.traced(x), *data], constants)
+        distances = jnp.concatenate([part.ravel() for part in parts])
+        # An infinite or undefined distance has no slope.
+        unreachable = jnp.where(distances < 0, -tol.HUGE, tol.HUGE)
+        return jnp.where(jnp.isfinite(distances), distances, unreachable)
+
+    def _kernels(self, shaped: Any) -> Kernels:
+        def function(x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
+            rows = shaped(x, data, constants)
+            return rows, jnp.abs(rows)
+
+        return Kernels(
+            function, self._program.constants, len(self.unit), self._parameters.space.bounded
+        )
+
+    @cached_property
+    def distances(self) -> Kernels:
+        return self._kernels(self._distances)
+
+    @cached_property
+    def barrier(self) -> Kernels:
+        def shaped(x: Any, data: Any, constants: Any) -> Any:
+            ratio = self._distances(x, data[:-1], constants) / data[-1]
+            inside = ratio > 0
+            safe = jnp.where(inside, jnp.minimum(ratio, tol.LARGE), 1.0)
+            return jnp.where(inside, jnp.log(safe) - jnp.log1p(safe), -jnp.inf)
+
+        return self._kernels(shaped)
+
+    @cached_property
+    def phase_one(self) -> Kernels:
+        def shaped(x: Any, data: Any, constants: Any) -> Any:
+            ratio = self._distances(x, data[:-1], constants) / data[-1]
+            return jax.nn.log_sigmoid(jnp.clip(ratio, -tol.LARGE, tol.LARGE))
+
+        return self._kernels(shaped)

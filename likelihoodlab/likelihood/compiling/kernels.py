@@ -1,0 +1,218 @@
+"""Compiled batches of a weighted sum over units: its values, gradients and curvature.
+
+Each kernel is compiled for one number of lanes, and a batch of any size is fed through it in
+pieces. So the size of a batch never causes a compilation, and never changes a result.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.compiling.finite_differences import differentiate
+from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.program import Mode
+from likelihoodlab.solvers import Data, Derivatives
+from likelihoodlab.solvers.problem import is_shared, pick
+from likelihoodlab.solvers.work import record
+
+# (x, data, constants, mode) -> the term of each unit, and in one mode a bound on its error
+TermFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
+
+# Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
+_ENTRIES_PER_CALL = 2**15
+_ENTRIES_PER_ROW = 4
+_MOST_LANES = 128
+_CALLS_UNDER_WAY = 2
+# Up to these numbers of entries, a kernel for one data set is compiled without optimisation.
+_LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**14}
+_UNIT_ROUNDOFF = np.finfo(float).eps / 2
+# JAX has no one exception for a function that it can evaluate but not differentiate.
+_NO_DERIVATIVE = re.compile("differentiat|derivative|jvp|autodiff|transpose", re.IGNORECASE)
+
+
+def _total(terms: Any, weights: Any) -> Any:
+    # A row of weight zero may be -inf.
+    return jnp.sum(jnp.where(weights > 0, terms, 0.0) * weights)
+
+
+class Kernels:
+    """The weighted sum of a term function, for a batch of points, weights and data.
+
+    Weights and each array of `data` have a leading axis with one entry for each point, or one
+    entry for all. Where JAX gives no derivative, finite differences stand in.
+    """
+
+    def __init__(
+        self,
+        function: TermFunction,
+        constants: Sequence[Any],
+        n_units: int,
+        bounded: Array,
+        largest_array: int = 1,
+    ) -> None:
+        self._function, self._constants = function, tuple(constants)
+        self._n_units, self._bounded = n_units, bounded
+        # A row usually holds a few entries, but that of a time series or a matrix holds them all.
+        self._entries = max(n_units, largest_array // _ENTRIES_PER_ROW, 1)
+        self._compiled: dict[tuple[str, bool, tuple[bool, ...]], Callable[..., Any]] = {}
+        self._without_derivative: set[str] = set()
+
+    def with_data(self, arrays: Iterable[Array]) -> Self:
+        """The same compiled code, with these arrays after its constants."""
+        other = copy(self)
+        with double_precision():
+            other._constants += tuple(map(jnp.asarray, arrays))
+        return other
+
+    def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        """The totals and their rounding errors. An undefined total is -inf."""
+        total, error = self._run(self._values, 1, (x, weights), data, keep=(0, 1))
+        usable = np.isfinite(total)
+        error = np.where(usable & np.isfinite(error), error * _UNIT_ROUNDOFF, 0.0)
+        return np.where(usable, total, -np.inf), error
+
+    def terms(self, x: Array, data: Data) -> Array:
+        return self._run(self._values, 1, (x, np.ones((1, self._n_units))), data, keep=(2,))[0]
+
+    def gradients(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        """The totals and their gradients."""
+        exact = self._differentiated(self._gradients, 1, (x, weights), data, keep=(0, 1))
+        if exact is not None:
+            return exact[0], exact[1]
+        basis = np.eye(x.shape[1])[None]
+        gradient = self._by_differences(x, basis, weights, data, second=False)[0]
+        return self.values(x, weights, data)[0], gradient
+
+    def derivatives(self, x: Array, basis: Array, weights: Array, data: Data) -> Derivatives:
+        """Derivatives of the totals along the columns of `basis`."""
+        return Derivatives(*self._second_order(x, basis, weights, data, keep=(0, 1, 2)))
+
+    def scores(self, x: Array, weights: Array, data: Data) -> Array:
+        """The gradient of each term, over (point, unit, coordinate)."""
+        basis = np.eye(x.shape[1])[None]
+        return self._second_order(x, basis, weights, data, keep=(0, 3))[1].swapaxes(1, 2)
+
+    def _second_order(
+        self, x: Array, basis: Array, weights: Array, data: Data, keep: tuple[int, ...]
+    ) -> list[Array]:
+        parts = self._differentiated(self._derivatives, x.shape[1], (x, basis, weights), data, keep)
+        if parts is None:
+            approximate = self._by_differences(x, basis, weights, data, second=1 in keep)
+            return [approximate[i] for i in keep]
+        finite = [np.isfinite(part.reshape(len(x), -1)).all(axis=1) for part in parts]
+        if (spoilt := np.flatnonzero(~np.all(finite, axis=0))).size:
+            # Differences are slow, and of no use where overflow or rounding is the cause.
+            own = (pick(weights, spoilt), tuple(pick(array, spoilt) for array in data))
+            value, noise = self.values(x[spoilt], *own)
+            moderate = np.all(np.abs(x[spoilt]) * self._bounded < tol.OVERFLOWING, axis=1)
+            spoilt = spoilt[np.isfinite(value) & (noise < tol.NEGLIGIBLE) & moderate]
+        if spoilt.size:
+            approximate = self._by_differences(
+                x[spoilt],
+                np.asarray(pick(basis, spoilt)),
+                pick(weights, spoilt),
+                tuple(pick(array, spoilt) for array in data),
+                second=1 in keep,
+            )
+            for part, i in zip(parts, keep, strict=True):
+                part[spoilt] = approximate[i]
+        return parts
+
+    def _by_differences(
+        self, x: Array, basis: Array, weights: Array, data: Data, second: bool
+    ) -> tuple[Array, Array, Array, Array]:
+        record("finite differences", len(x))
+        terms = partial(self.terms, data=data)
+        return differentiate(terms, x, basis, np.asarray(weights), self._bounded, second=second)
+
+    def _differentiated(
+        self,
+        kernel: Callable[..., Any],
+        width: int,
+        arguments: tuple[Array, ...],
+        data: Data,
+        keep: tuple[int, ...],
+    ) -> list[Array] | None:
+        if kernel.__name__ not in self._without_derivative:
+            try:
+                return self._run(kernel, width, arguments, data, keep)
+            except (NotImplementedError, TypeError, ValueError) as error:
+                if not _NO_DERIVATIVE.search(str(error)):
+                    raise
+                self._without_derivative.add(kernel.__name__)
+        return None
+
+    def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        terms, errors = self._function(x, data, constants, "with_errors")
+        return _total(terms, weights), _total(errors, weights), terms
+
+    def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        return jax.value_and_grad(
+            lambda x: _total(self._function(x, data, constants, "fast")[0], weights)
+        )(x)
+
+    def _derivatives(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
+        def total(x: Any) -> tuple[Any, Any]:
+            terms = self._function(x, data, constants, "exact")[0]
+            return _total(terms, weights), terms
+
+        def along(direction: Any) -> Any:
+            return jax.jvp(jax.grad(total, has_aux=True), (x,), (direction,))
+
+        # Differentiating along the basis, rather than rotating a finished Hessian, keeps the
+        # small eigenvalues of an ill-conditioned model.
+        (gradient, _), (curvature, scores) = jax.vmap(along, 1, (None, 0))(basis)
+        scores = jnp.where(weights > 0, scores, 0.0)
+        return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
+
+    def _run(
+        self,
+        kernel: Callable[..., Any],
+        width: int,
+        arguments: tuple[Array, ...],
+        data: Data,
+        keep: tuple[int, ...],
+    ) -> list[Array]:
+        count = len(arguments[0])
+        per_lane = tuple(not is_shared(array) for array in data)
+        entries = self._entries * max(width, 1)
+        # Work on one small data set is over before an optimising compiler would have finished.
+        small = entries <= _LARGEST_DRAFT[kernel.__name__]
+        draft = small and is_shared(arguments[-1]) and not any(per_lane)
+        lanes = int(np.clip(_ENTRIES_PER_CALL // (8 if draft else 1) // entries, 1, _MOST_LANES))
+        key = (kernel.__name__, draft, per_lane)
+        if key not in self._compiled:
+            data_axes = tuple(0 if own else None for own in per_lane)
+            self._compiled[key] = jax.jit(
+                jax.vmap(kernel, (None, data_axes, *[0] * len(arguments))),
+                compiler_options={"xla_backend_optimization_level": 0} if draft else None,
+            )
+        fixed = [np.repeat(a, lanes, axis=0) if is_shared(a) else None for a in arguments]
+        pieces: list[list[Array]] = [[] for _ in keep]
+        for first in range(0, max(count, 1), lanes):
+            index: slice | Array = slice(first, first + lanes)
+            if first + lanes > count:
+                index = np.minimum(np.arange(first, first + lanes), count - 1)
+            with double_precision():
+                outputs = self._compiled[key](
+                    self._constants,
+                    tuple(array[0] if is_shared(array) else array[index] for array in data),
+                    *(
+                        a[index] if same is None else same
+                        for a, same in zip(arguments, fixed, strict=True)
+                    ),
+                )
+            for piece, i in zip(pieces, keep, strict=True):
+                piece.append(outputs[i])
+                # A few calls stay under way, so that JAX computes while the next is prepared.
+                if len(piece) > _CALLS_UNDER_WAY:
+                    piece[-1 - _CALLS_UNDER_WAY] = np.asarray(piece[-1 - _CALLS_UNDER_WAY])
+        return [np.concatenate(piece)[:count] for piece in pieces]

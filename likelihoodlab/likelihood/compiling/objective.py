@@ -1,0 +1,138 @@
+"""Everything that is compiled for one model, each part when it is first needed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import cloudpickle
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.variable import TensorConstant
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.execution import SentOnce
+from likelihoodlab.likelihood.compiling.constraints import CompiledConstraints
+from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.compiling.program import Mode, Program
+from likelihoodlab.likelihood.compiling.structure import (
+    BoundedCache,
+    fingerprint,
+    with_data_as_inputs,
+)
+from likelihoodlab.likelihood.graphs import over_batch, sources_of
+from likelihoodlab.likelihood.parameters import Parameters
+from likelihoodlab.likelihood.predicting.simulator import Simulator
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.rows import Rows
+from likelihoodlab.solvers import Data
+
+_KERNELS = BoundedCache[Kernels](32)
+
+
+class Objective(SentOnce):
+    """A model's log density for each unit, its space and its constraints, as solvers need them.
+
+    It serves any observations of the same shape.
+    """
+
+    def __init__(self, graph: ModelGraph, row_dim: str | None = None) -> None:
+        super().__init__(graph, row_dim)
+        self.graph = graph
+        self.parameters = Parameters(graph.blocks)
+        self.space = self.parameters.space
+        self.rows = Rows(graph.terms, row_dim)
+        # The number of rows in each independent unit.
+        self.unit_sizes = np.ones(self.rows.size)
+        self._interpreters: dict[Variable, tuple[Callable[..., Any], list[int]]] = {}
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        graph = self.graph
+        outputs, data = with_data_as_inputs(graph.inputs, [*graph.densities, *graph.constraints])
+        inputs = [*graph.inputs, *data]
+
+        def build() -> Kernels:
+            program = Program(inputs, outputs, len(graph.parameters))
+            terms = partial(_row_densities, program, self.parameters, self.rows)
+            size, bounded = self.rows.size, self.space.bounded
+            return Kernels(terms, program.constants, size, bounded, program.largest_array)
+
+        structure = fingerprint(inputs, outputs)
+        layout = cloudpickle.dumps((graph.blocks, graph.terms, self.rows.axes))
+        return _KERNELS.get(structure and (structure, layout), build).with_data(data.values())
+
+    @property
+    def constants(self) -> list[Array]:
+        """The numbers that the log density holds, such as covariates."""
+        leaves = graph_inputs(self.graph.densities)
+        arrays = (leaf.data for leaf in leaves if isinstance(leaf, TensorConstant))
+        return [array for array in arrays if array.size > 2]
+
+    @property
+    def is_bounded(self) -> bool:
+        observed = self.graph.observed
+        counts = [one for one in observed if one.input.dtype != "float64"]
+        return len(counts) == len(self.graph.terms)
+
+    @property
+    def responses(self) -> list[int]:
+        # A censored model object has no observed variable, and its values are its first covariate.
+        arrays = self.graph.data[: max(len(self.graph.observed), 1)]
+        return [i for i, array in enumerate(arrays) if array.dtype == float]
+
+    @cached_property
+    def constraints(self) -> CompiledConstraints:
+        return CompiledConstraints(self.graph, self.parameters, self.rows)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(self.graph)
+
+    def deterministic(self, name: str, values: Mapping[str, Array], data: Data) -> Array:
+        """A `pm.Deterministic` at a batch of values, for the first data set."""
+        given = [values[parameter] for parameter in self.parameters.blocks]
+        return self.interpret(self.graph.deterministics[name], given, tuple(a[:1] for a in data))
+
+    def interpret(self, graph: Variable, values: Sequence[Array], data: Data) -> Array:
+        """One of the model's graphs over a batch. Each input has one entry, or one for each."""
+        inputs, arrays = self.graph.inputs, [*values, *data]
+        if graph not in self._interpreters:
+            used = sources_of(graph, inputs)
+            self._interpreters[graph] = over_batch(used, [graph]), [inputs.index(u) for u in used]
+        interpreter, positions = self._interpreters[graph]
+        count = max(map(len, arrays))
+        [result] = interpreter(*(_spread(arrays[i], count) for i in positions))
+        return _spread(np.asarray(result, float), count)
+
+
+def _row_densities(
+    program: Program,
+    parameters: Parameters,
+    rows: Rows,
+    x: Any,
+    data: Any,
+    constants: Any,
+    mode: Mode,
+) -> tuple[Any, Any]:
+    """A `TermFunction`. The program's outputs are the rows' terms, and then the constraints."""
+    count, own = len(rows.terms), len(program.constants)
+    inputs = [*parameters.traced(x), *data, *constants[own:]]
+    try:
+        outputs, errors = program.run(inputs, constants[:own], mode)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ModelError(
+            "The shape of an array in this model depends on a parameter or on the observed "
+            "values. Select entries with `pm.math.switch` in place of slicing or masking."
+        ) from error
+    densities = rows.gather(outputs)
+    for constraint in outputs[count:]:
+        densities = jnp.where(jnp.all(constraint == 0), densities, -jnp.inf)
+    return densities, rows.gather(errors) if mode == "with_errors" else None
+
+
+def _spread(array: Array, count: int) -> Array:
+    return np.broadcast_to(array, (count, *array.shape[1:]))

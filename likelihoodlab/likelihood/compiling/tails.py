@@ -1,0 +1,119 @@
+"""Rewrite the forms in which PyMC's log densities overflow, or lose a far tail to rounding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor import scalar as ps
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from scipy import special
+
+from likelihoodlab.likelihood.graphs import rebuild, scalar_op
+from likelihoodlab.likelihood.violations import is_always
+
+# Below this a tail area is about to underflow, and its continued fraction converges at once.
+_REMOTE = 1e-200
+
+
+def with_exact_tails(outputs: Sequence[Variable]) -> list[Variable]:
+    return rebuild(rebuild(outputs, _without_double_complement), _with_stable_log)
+
+
+def _is(variable: Variable, operation: Any) -> bool:
+    return isinstance(scalar_op(variable), operation)
+
+
+def _without_double_complement(x: Variable) -> Variable | None:
+    return _complement(x.owner.inputs[0]) if _is(x, ps.Log1mexp) else None
+
+
+def _complement(x: Variable) -> Variable | None:
+    """log(1 - exp(x)), if x has a form whose complement is known exactly."""
+    if _is(x, ps.Switch):
+        condition, *branches = x.owner.inputs
+        found = [_complement(branch) for branch in branches]
+        if found == [None, None]:
+            return None
+        pairs = zip(found, branches, strict=True)
+        return pt.switch(condition, *(_plain(old) if new is None else new for new, old in pairs))
+    if scalar_op(x) is None:
+        return None
+    inner = x.owner.inputs[0]
+    if _is(x, ps.Log1mexp):
+        return inner
+    if _is(x, ps.Log) and _is(inner, ps.GammaInc | ps.GammaIncC):
+        other = pt.gammaincc if _is(inner, ps.GammaInc) else pt.gammainc
+        return pt.log(other(*inner.owner.inputs))
+    if _is(x, ps.Neg) and _is(inner, ps.Softplus):
+        return -pt.softplus(-inner.owner.inputs[0])
+    return None
+
+
+def _plain(x: Variable) -> Variable:
+    if is_always(x, -np.inf) or is_always(x, 0.0):
+        return pt.full_like(x, -np.inf if is_always(x, 0.0) else 0.0, dtype="float64")
+    return pt.log1mexp(x)
+
+
+def _with_stable_log(x: Variable) -> Variable | None:
+    if not _is(x, ps.Log):
+        return None
+    [inner] = x.owner.inputs
+    if _is(inner, ps.Ive) and is_always(inner.owner.inputs[0], 0):
+        return LogI0e()(pt.abs(inner.owner.inputs[1]))
+    if _is(inner, ps.I0):
+        size = pt.abs(inner.owner.inputs[0])
+        return size + LogI0e()(size)
+    if _is(inner, ps.GammaInc | ps.GammaIncC):
+        return LogGammaTail(upper=_is(inner, ps.GammaIncC))(*inner.owner.inputs)
+    return None
+
+
+class LogI0e(Op):
+    """The logarithm of the Bessel function I0(x) times exp(-x), for x of zero or more."""
+
+    __props__ = ()
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [x.astype("float64").type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.asarray(np.log(special.i0e(inputs[0])))
+
+    def infer_shape(self, *arguments: Any) -> Any:
+        return arguments[-1]
+
+
+class LogGammaTail(Op):
+    """The logarithm of a regularised incomplete gamma function, however small that is."""
+
+    __props__ = ("upper",)
+
+    def __init__(self, upper: bool) -> None:
+        self.upper = upper
+
+    def make_node(self, shape: Variable, point: Variable) -> Apply:
+        return Apply(self, [shape, point], [(shape + point).astype("float64").type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = log_gamma_tail(self.upper, *inputs)
+
+
+@np.errstate(all="ignore")
+def log_gamma_tail(upper: bool, a: Any, x: Any) -> Any:
+    a, x = np.broadcast_arrays(np.asarray(a, float), np.asarray(x, float))
+    area = (special.gammaincc if upper else special.gammainc)(a, x)
+    result = np.array(np.log(area))
+    remote = (area < _REMOTE) & (x > 0) & (x < np.inf)
+    a, x = a[remote], x[remote]
+    # The continued fractions are DLMF 8.9.2, in its even form, and 8.9.1.
+    fraction = x + 17 - a if upper else a + 16
+    for i in range(8, 0, -1):
+        if upper:
+            fraction = x + (2 * i - 1) - a - i * (i - a) / fraction
+        else:
+            fraction = a + (2 * i - 2) - (a + i - 1) * x / (a + (2 * i - 1) + i * x / fraction)
+    result[remote] = a * np.log(x) - x - special.gammaln(a) - np.log(fraction)
+    return result

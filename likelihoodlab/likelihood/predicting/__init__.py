@@ -1,0 +1,1 @@
+"""The distribution of new data: simulation, CDFs and expectations."""

@@ -1,0 +1,96 @@
+"""The distribution of new data at given parameter values: draws, CDFs and expectations."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.observed_data import side_by_side
+from likelihoodlab.likelihood.predicting.expectation import quadrature
+from likelihoodlab.streams import stream
+
+if TYPE_CHECKING:
+    from likelihoodlab.likelihood.likelihood import Likelihood
+
+
+class Predictive:
+    def __init__(self, likelihood: "Likelihood") -> None:
+        self.likelihood, self.objective = likelihood, likelihood.objective
+        self.parameters, self.data = likelihood.parameters, likelihood.data
+
+    @property
+    def why_not_simulated(self) -> str | None:
+        return self.objective.simulator.obstacle
+
+    def simulate(self, x: Array, rng: np.random.Generator, count: int) -> "Likelihood":
+        """`count` data sets like the first, drawn from the model at one point."""
+        if self.why_not_simulated:
+            raise ModelError(f"The model cannot be simulated, because {self.why_not_simulated}.")
+        drawn = self._simulate(self.parameters.values(x), rng, count)
+        return replace(drawn, is_unbounded=self.likelihood.is_unbounded)
+
+    def _simulate(
+        self, values: dict[str, Array], rng: np.random.Generator, count: int
+    ) -> "Likelihood":
+        first = tuple(array[0] for array in self.data)
+        data = self.objective.simulator.draw(list(values.values()), first, rng, count)
+        return replace(self.likelihood, data=data, weights=self.likelihood.weights[:1])
+
+    def quadrature(self, x: Array) -> Iterator["Likelihood"] | None:
+        """Batches whose weighted rows sum to an expectation over new data, if there is a rule."""
+        draws, observed = None, self.likelihood.observed
+        if not self.why_not_simulated:
+            few = self._simulate(self.parameters.values(x), stream("quadrature"), 32)
+            draws = (
+                few.observed.brackets()[1] if few.rows.size == self.objective.rows.size else None
+            )
+            if draws is not None and few.observed.n_given != observed.n_given:
+                return None
+        rule = quadrature(self.objective, x, self.data, self.likelihood.weights, draws)
+        if rule is None:
+            return None
+        return (
+            replace(self.likelihood, data=observed.data_with(y), weights=mass) for y, mass in rule
+        )
+
+    def cdf(self, x: Array, y: Array) -> Array:
+        """The CDF of each observed entry at `y`, for a batch of points."""
+        return np.exp(self._log_cdf(x, y))
+
+    def sf(self, x: Array, y: Array) -> Array:
+        """One less the CDF, with the digits that it has far out."""
+        return -np.expm1(self._log_cdf(x, y))
+
+    def _log_cdf(self, x: Array, y: Array) -> Array:
+        observed = self.objective.graph.observed
+        values = list(self.parameters.values(x).values())
+        missing = [one.name for one in observed if one.log_cdf is None]
+        if missing or not observed:
+            culprit = repr(missing[0]) if missing else "this likelihood"
+            raise ModelError(f"PyMC has no CDF for {culprit}. Give a `CustomDist` a `logcdf`.")
+        data = list(self.data)
+        moved = self.likelihood.observed.data_with(y)
+        parts = []
+        for i, one in enumerate(observed):
+            own = (*data[:i], moved[i], *data[i + 1 :])
+            parts.append(self.objective.interpret(one.log_cdf, values, own))
+        return side_by_side(parts)
+
+    def location_and_scale(self, x: Array) -> list[tuple[Array, Array]]:
+        """For each observed variable, what its errors are added to and multiplied by."""
+        observed = self.objective.graph.observed
+        values = list(self.parameters.values(x[None]).values())
+        if not observed or not all(one.location_and_scale for one in observed):
+            raise ModelError(
+                "Residuals can be resampled only if they are added to the mean: uncensored Normal, "
+                'StudentT, Laplace, Cauchy, Logistic or Gumbel. Use `method="parametric"`.'
+            )
+        run = partial(self.objective.interpret, values=values, data=self.data)
+        return [
+            (run(one.location_and_scale[0])[0], run(one.location_and_scale[1])[0])
+            for one in observed
+        ]

@@ -1,0 +1,121 @@
+"""Draw new observations from a model at given parameter values, with its covariates fixed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.exceptions import TruncationError
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.type import RandomType
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.graphs import Interpreter, dependants, over_batch
+from likelihoodlab.likelihood.predicting.censoring import draw_limits
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.roots import invert
+from likelihoodlab.solvers import Data
+
+# Draws are sought within this multiple of the data's size, from a CDF that is this accurate.
+_FARTHEST, _CDF_ERROR = 1e9, 1e-4
+_TOO_REMOTE = (
+    "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
+    'tail of its distribution. Resample rows, or use `method="profile"` for intervals.'
+)
+
+
+class Simulator:
+    def __init__(self, graph: ModelGraph) -> None:
+        self._graph = graph
+        # PyMC draws from a truncated distribution by rejection, which fails in a far tail.
+        self._inverted = {
+            i: over_batch([one.input], [one.log_cdf, graph.densities[i]], shared=graph.inputs)
+            for i, one in enumerate(graph.observed)
+            if one.is_hard_to_draw and one.log_cdf is not None
+        }
+        draws = [
+            pt.constant(one.data) if i in self._inverted else one.draw
+            for i, one in enumerate(graph.observed)
+        ]
+        generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
+        random = dependants(draws, generators)
+        given = [*graph.parameters, *(covariate.input for covariate in graph.covariates)]
+        # What the parameters alone determine is computed once for all draws.
+        fixed = list(
+            dict.fromkeys(
+                source
+                for variable in ancestors(draws)
+                if variable in random and variable.owner
+                for source in variable.owner.inputs
+                if source not in random and (source.owner or source in given)
+            )
+        )
+        self._prepare = Interpreter(given, fixed)
+        self._draw = Interpreter([*fixed, *generators], draws)
+        self._n_generators = len(generators)
+        self.obstacle = self._find_obstacle()
+
+    def draw(
+        self, values: Sequence[Array], data: Data, rng: np.random.Generator, count: int
+    ) -> Data:
+        """`count` data sets like `data`, which is one. Each array gains a leading axis."""
+        first = len(self._graph.observed)
+        covariates = list(zip(self._graph.covariates, data[first:], strict=True))
+        uncensored = [
+            np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in covariates
+        ]
+        fixed = self._prepare(*values, *uncensored)
+        drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
+        for i in range(count):
+            generators = rng.spawn(self._n_generators)
+            try:
+                draws = self._draw(*fixed, *generators)
+            except TruncationError:
+                raise ModelError(_TOO_REMOTE) from None
+            for array, one in zip(drawn, draws, strict=True):
+                array[i] = one
+        for i in self._inverted:
+            drawn[i] = self._by_inversion(
+                i, [*values, *data], np.asarray(rng.random(drawn[i].shape))
+            )
+        for covariate, bound in covariates:
+            if covariate.censors is None:
+                drawn.append(bound[None])
+                continue
+            i, side = covariate.censors
+            limits = draw_limits(side * data[i].ravel(), (bound == data[i]).ravel(), rng, count)
+            limits = limits.reshape(drawn[i].shape)
+            drawn[i] = (side * np.minimum(side * drawn[i], limits)).astype(data[i].dtype)
+            drawn.append(side * limits)
+        return tuple(drawn)
+
+    @np.errstate(all="ignore")
+    def _by_inversion(self, i: int, inputs: list[Array], levels: Array) -> Array:
+        """Inverse-transform draws of one observed variable, checked against its density."""
+        like = self._graph.observed[i].data
+        is_count = like.dtype.kind == "i"
+
+        def cdf_and_density(y: Array) -> list[Array]:
+            y = np.broadcast_to(np.floor(y) if is_count else y, levels.shape)
+            return [np.exp(log) for log in self._inverted[i](y, *inputs)]
+
+        reach = _FARTHEST * (1 + np.abs(like).max())
+        y = invert(lambda y: cdf_and_density(y)[0], levels, -reach, reach)
+        here, density = cdf_and_density(y)
+        jump = here - cdf_and_density(np.nextafter(y, -np.inf))[0]
+        if not np.all((np.abs(jump - density * is_count) < _CDF_ERROR) & (density > 0)):
+            raise ModelError(_TOO_REMOTE)
+        return y.astype(like.dtype)
+
+    def _find_obstacle(self) -> str | None:
+        graph = self._graph
+        if potentials := graph.terms[len(graph.observed) :]:
+            return f"the potential {potentials[0].name!r} is part of its likelihood"
+        try:
+            self.draw(list(graph.start.values()), graph.data, np.random.default_rng(0), 1)
+        except NotImplementedError:
+            return "a `CustomDist` has neither `random=` nor `dist=`"
+        except (ValueError, ArithmeticError, RuntimeError):
+            # The default start need not be a valid point. A sampler exists, which is all we ask.
+            pass
+        return None

@@ -1,0 +1,78 @@
+"""The structure of a model: its parameters, observations and data, and the graphs between them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pytensor.graph.basic import Variable
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.parameters import Block
+from likelihoodlab.likelihood.rows import Term
+
+
+@dataclass(frozen=True, eq=False)
+class ObservedVariable:
+    name: str
+    input: Variable
+    data: Array
+    # Which entries of the user's array were observed, if some were not.
+    present: Array | None
+    # Its draw, as a graph of the parameters.
+    draw: Variable
+    # Its log CDF at `input`, and its location and scale, where PyMC has them.
+    log_cdf: Variable | None
+    location_and_scale: list[Variable]
+    # PyMC's name for its distribution, and whether that is a mixture.
+    distribution_name: str
+    is_mixture: bool
+    # The lower and upper bounds of a `pm.Censored`, and of a truncated distribution.
+    censoring: list[Variable]
+    truncation: list[Variable]
+    # Whether PyMC draws it by rejection or from a CDF, either of which fails in a far tail.
+    is_hard_to_draw: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Covariate:
+    """Data that the compiled density takes as an argument, so that it can differ between fits."""
+
+    input: Variable
+    data: Array
+    # For a censoring bound: the observed variable that it belongs to, and its side, -1 or 1.
+    censors: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ModelGraph:
+    """A frozen copy of what the likelihood needs from a model. Graphs take `inputs`."""
+
+    blocks: list[Block]
+    parameters: list[Variable]
+    start: dict[str, Array]
+    observed: list[ObservedVariable]
+    covariates: list[Covariate]
+    terms: list[Term]
+    densities: list[Variable]
+    constraints: list[Variable]
+    deterministics: dict[str, Variable]
+    # For each parameter: the log density of its prior, and the free variables that this rests on.
+    priors: dict[str, Variable]
+    hyperparameters: dict[str, list[str]]
+    dims: dict[str, tuple[str | None, ...]]
+    coords: dict[str, Any]
+
+    @property
+    def inputs(self) -> list[Variable]:
+        return [
+            *self.parameters,
+            *(o.input for o in self.observed),
+            *(c.input for c in self.covariates),
+        ]
+
+    @property
+    def data(self) -> tuple[Array, ...]:
+        return (*(o.data for o in self.observed), *(c.data for c in self.covariates))
+
+    @property
+    def example(self) -> dict[Variable, Array]:
+        return dict(zip(self.inputs, [*self.start.values(), *self.data], strict=True))

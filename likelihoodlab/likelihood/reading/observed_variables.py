@@ -1,0 +1,111 @@
+"""Read the observed variables of a `pm.Model`, and refuse data that cannot be used."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pymc as pm
+from pymc.distributions import mixture
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import TruncatedNormalRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import DataError, ModelError, silence
+from likelihoodlab.inputs import refuse
+from likelihoodlab.likelihood.graphs import evaluate, scalar_op, snapshot
+from likelihoodlab.likelihood.reading.corrections import corrected_densities
+from likelihoodlab.likelihood.reading.model_graph import ObservedVariable
+
+_LOCATION_AND_SCALE_LAST = ("normal", "t", "laplace", "cauchy", "logistic", "gumbel")
+
+
+def read_observed(
+    rv: Variable,
+    name: str,
+    inputs: Mapping[Variable, Variable],
+    data: Array,
+    present: Array | None,
+    draw: Variable,
+) -> ObservedVariable:
+    if data.size == 0:
+        raise DataError(f"{name!r} has no observations. Check the data that it was given.")
+    if (bad := np.argwhere(~np.isfinite(data))).size:
+        raise DataError(
+            f"{name!r} has {len(bad)} non-finite observations, the first at position "
+            f"{', '.join(map(str, bad[0]))}. Remove or correct them."
+        )
+    op = rv.owner.op
+    kind = getattr(op, "name", None) or type(op).__name__
+    additive = op.dist_params(rv.owner)[-2:] if kind in _LOCATION_AND_SCALE_LAST else []
+    log_cdf, additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
+    is_mixture, bounds = type(op).__module__ == mixture.__name__, _bounds_of(rv, inputs)
+    return ObservedVariable(
+        name, inputs[rv], data, present, draw, log_cdf, additive, kind, is_mixture, *bounds
+    )
+
+
+def _log_cdf(rv: Variable, inputs: Mapping[Variable, Variable]) -> Variable | None:
+    value = rv.type()
+    # PyMC would otherwise try to rewrite the priors as well.
+    plain = {other: other.type() for other in inputs if other is not rv and other.owner}
+    stand_ins = {**inputs, **{new: inputs[old] for old, new in plain.items()}, value: inputs[rv]}
+    with silence(), corrected_densities():
+        try:
+            graph = pm.logcdf(graph_replace(rv, plain, strict=False), value, warn_rvs=False)
+            return snapshot([graph], stand_ins)[0]
+        except (NotImplementedError, TypeError, ValueError):
+            return None
+
+
+def _bounds_of(
+    rv: Variable, inputs: Mapping[Variable, Variable]
+) -> tuple[list[Variable], list[Variable], bool]:
+    """The bounds of its censoring and of its truncation, and whether it is a `pm.Truncated`."""
+    censoring, truncation = [], []
+    if isinstance(rv.owner.op, CensoredRV):
+        rv, *censoring = rv.owner.inputs
+    if isinstance(rv.owner.op, TruncatedRV | TruncatedNormalRV):
+        truncation = [v for v in rv.owner.inputs if isinstance(v.type, TensorType)][-2:]
+    is_generic = isinstance(rv.owner.op, TruncatedRV) and not censoring
+    return snapshot(censoring, inputs), snapshot(truncation, inputs), is_generic
+
+
+def missing_value_masks(model: pm.Model) -> dict[str, Array]:
+    """Which entries were observed, for each variable that PyMC split in two to impute the rest."""
+    masks = {}
+    for joined in model.deterministics:
+        part = model.named_vars.get(f"{joined.name}_observed")
+        if part in model.observed_RVs and f"{joined.name}_unobserved" in model.named_vars:
+            nodes = (v.owner for v in ancestors([joined], blockers=model.basic_RVs) if v.owner)
+            placing = next(n for n in nodes if len(n.inputs) == 3 and n.inputs[1] is part)
+            masks[joined.name] = evaluate([placing.inputs[2]], {})[0]
+    return masks
+
+
+def refuse_unreadable(model: pm.Model) -> None:
+    for rv in model.basic_RVs:
+        if not isinstance(rv.type, TensorType):
+            raise ModelError(
+                f"{rv.name!r} comes from `pymc.dims`, which cannot be read yet. Use the "
+                "distribution of the same name in `pymc`, with `dims=`."
+            )
+    for rv in model.observed_RVs:
+        given = model.rvs_to_values[rv]
+        if isinstance(rv.owner.op, MinibatchRandomVariable) or any(
+            isinstance(leaf.type, RandomType) for leaf in graph_inputs([given])
+        ):
+            raise ModelError(
+                f"{rv.name!r} observes a random minibatch, which has no fixed likelihood. Give it "
+                "all the data, and no `total_size`."
+            )
+        if isinstance(scalar_op(given), ps.Cast) and not rv.dtype.startswith("float"):
+            [values] = evaluate(snapshot(given.owner.inputs, {}), {})
+            remedy = "PyMC would round them down. Correct them, or choose another distribution."
+            refuse(values != np.round(values), values, rv.name, "fractional, so not counts", remedy)

@@ -1,0 +1,253 @@
+"""Read a `pm.Model` into graphs of our own, by the rules in docs/pymc-models.md."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+
+from likelihoodlab.arguments import check_choice, check_names
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError, silence
+from likelihoodlab.likelihood.graphs import evaluate, snapshot, sources_of
+from likelihoodlab.likelihood.predicting.censoring import (
+    bounds_set_by_outcomes,
+    with_bound_replaced,
+)
+from likelihoodlab.likelihood.reading.corrections import corrected_densities
+from likelihoodlab.likelihood.reading.model_graph import Covariate, ModelGraph, ObservedVariable
+from likelihoodlab.likelihood.reading.observed_variables import (
+    missing_value_masks,
+    read_observed,
+    refuse_unreadable,
+)
+from likelihoodlab.likelihood.reading.priors import read_prior, without_ends_if_angle
+from likelihoodlab.likelihood.rows import Term
+from likelihoodlab.likelihood.violations import as_constraint, is_constraint, violations
+
+
+def read_model(
+    model: pm.Model, potentials: Mapping[str, str] | None, variable_data: Sequence[str] = ()
+) -> ModelGraph:
+    """`variable_data` names the `pm.Data` that may differ within a batch of data sets."""
+    if not model.observed_RVs and not model.potentials:
+        raise ModelError("The model has no likelihood. Give a variable `observed=` data.")
+    refuse_unreadable(model)
+    reader = _Reader(model, variable_data)
+    reader.read_terms(potentials)
+    reader.read_parameters(potentials or {})
+    reader.read_observed()
+    return reader.graph()
+
+
+class _Reader:
+    """Each step adds to what the steps before it found."""
+
+    def __init__(self, model: pm.Model, variable_data: Sequence[str]) -> None:
+        self.model, self.masks = model, missing_value_masks(model)
+        data = evaluate(snapshot([model.rvs_to_values[rv] for rv in model.observed_RVs], {}), {})
+        variables = [*model.free_RVs, *model.observed_RVs, *(model[name] for name in variable_data)]
+        values = [*_initial_values(model), *data, *(model[k].get_value() for k in variable_data)]
+        # Each variable has a stand-in in our graphs, and each stand-in a value at `point`.
+        self.inputs = {v: _stand_in(v, value) for v, value in zip(variables, values, strict=True)}
+        pairs = zip(self.inputs.values(), values, strict=True)
+        self.point = {stand_in: np.array(value, stand_in.dtype) for stand_in, value in pairs}
+        self.shared = {model[name]: self.inputs[model[name]] for name in variable_data}
+        self.covariates = [Covariate(one, self.point[one]) for one in self.shared.values()]
+        self.density_of = _log_densities(model, self.inputs)
+
+    def _uses(self, graphs: Iterable[Variable], rv: Variable) -> bool:
+        return any(sources_of(graph, [self.inputs[rv]]) for graph in graphs)
+
+    def read_terms(self, potentials: Mapping[str, str] | None) -> None:
+        """The log densities that make up the likelihood, by name, and the constraints."""
+        model, masks = self.model, self.masks
+        others, self.constraints = _sort_potentials(model, potentials, self.inputs)
+        terms = {_user_name(rv, masks): self.density_of[rv] for rv in model.observed_RVs} | others
+        _refuse_imputed_covariates(model, masks, terms, self.inputs)
+        for name, density in terms.items():
+            if _is_random(density):
+                raise ModelError(
+                    f"The density of {name!r} holds a random draw, from a `.dist()` that is used "
+                    "as a number or from another model's variable. Declare it in this model, with "
+                    "a name."
+                )
+        # What is left of an imputed value only pads its own variable, and any number will do there.
+        imputed = [self.inputs[model[f"{name}_unobserved"]] for name in masks]
+        if padding := {one: pt.constant(self.point[one]) for one in imputed}:
+            terms = dict(zip(terms, snapshot(list(terms.values()), padding), strict=True))
+        self.terms = terms
+        self.free = [rv for rv in model.free_RVs if self.inputs[rv] not in padding]
+
+    def read_parameters(self, roles: Mapping[str, str]) -> None:
+        """A block for each free variable, but those that only shape a prior or only predict."""
+        free, densities = self.free, list(self.terms.values())
+        self.parents = {
+            rv: [p for p in free if p is not rv and self._uses([self.density_of[rv]], p)]
+            for rv in free
+        }
+        for name in (name for name, role in roles.items() if role == "prior"):
+            members = sources_of(self.model[name], free)
+            hidden = [rv for rv in members if not self._uses(densities, rv)]
+            for rv in set(members) - set(hidden):
+                self.parents[rv] += hidden
+        linked = {one for rv in free if self.parents[rv] for one in (rv, *self.parents[rv])}
+        blocks = {}
+        # Children come first, because the support of a child's prior can bring in its parent.
+        for rv in reversed(free):
+            if rv not in linked or self._uses(densities + self.constraints, rv):
+                block, limits = read_prior(
+                    self.model, rv, self.inputs, self.density_of[rv], self.point
+                )
+                self.constraints += limits
+                graphs = densities + self.constraints
+                blocks[rv] = without_ends_if_angle(block, self.inputs[rv], graphs, self.point)
+        if not blocks:
+            raise ModelError("The model has no free parameter to estimate.")
+        self.blocks = dict(reversed(blocks.items()))
+
+    def read_observed(self) -> None:
+        """The observed variables. Censoring bounds that follow the outcomes become data."""
+        rvs, given = self.model.observed_RVs, {rv: self.inputs[rv] for rv in self.blocks}
+        self.observed: list[ObservedVariable] = []
+        for rv, name, draw in zip(
+            rvs, self.terms, snapshot(rvs, given | self.shared), strict=False
+        ):
+            data, present = self.point[self.inputs[rv]], self.masks.get(name)
+            one = read_observed(rv, name, self.inputs, data, present, draw)
+            for side, bound in bounds_set_by_outcomes(draw, data):
+                stand_in = pt.tensor(dtype="float64", shape=bound.shape)
+                graphs = [self.terms[name], one.draw, one.log_cdf]
+                self.terms[name], new_draw, log_cdf = with_bound_replaced(graphs, bound, stand_in)
+                one = replace(one, draw=new_draw, log_cdf=log_cdf)
+                self.point[stand_in] = bound
+                self.covariates.append(Covariate(stand_in, bound, (len(self.observed), side)))
+            self.observed.append(one)
+
+    def graph(self) -> ModelGraph:
+        model, inputs, densities = self.model, self.inputs, list(self.terms.values())
+        dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        shapes = dict(zip(self.terms, map(np.shape, evaluate(densities, self.point)), strict=True))
+        absent = [inputs[rv] for rv in model.free_RVs if rv not in self.blocks]
+        named = zip(model.deterministics, snapshot(model.deterministics, inputs), strict=True)
+        return ModelGraph(
+            blocks=list(self.blocks.values()),
+            parameters=[inputs[rv] for rv in self.blocks],
+            start={rv.name: self.point[inputs[rv]] for rv in self.blocks},
+            observed=self.observed,
+            covariates=self.covariates,
+            terms=[_term(k, v, dims.get(k, ()), self.masks.get(k)) for k, v in shapes.items()],
+            densities=densities,
+            constraints=self.constraints,
+            deterministics={
+                v.name: g for v, g in named if not (sources_of(g, absent) or _is_random(g))
+            },
+            priors={rv.name: self.density_of[rv] for rv in self.blocks},
+            hyperparameters={rv.name: [p.name for p in self.parents[rv]] for rv in self.blocks},
+            dims=dims,
+            coords={dim: labels for dim, labels in model.coords.items() if labels is not None},
+        )
+
+
+def _is_random(graph: Variable) -> bool:
+    """Whether a random draw enters by its value, and not just by its shape."""
+    shapes = [v for v in ancestors([graph]) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
+    return any(isinstance(v.type, RandomType) for v in ancestors([graph], blockers=shapes))
+
+
+def _stand_in(rv: Variable, value: Array) -> Variable:
+    dtype = "float64" if rv.dtype.startswith("float") else "int64"
+    return pt.TensorType(dtype, np.shape(value))(rv.name)
+
+
+def _initial_values(model: pm.Model) -> list[Array]:
+    graphs = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=dict.fromkeys(model.free_RVs),
+        initval_strategies={
+            rv: None if isinstance(start, str) else start
+            for rv, start in model.rvs_to_initial_values.items()
+        },
+    )
+    return evaluate(snapshot(graphs, {}), {})
+
+
+def _log_densities(
+    model: pm.Model, inputs: Mapping[Variable, Variable]
+) -> dict[Variable, Variable]:
+    """The log density of every random variable on the user's scale, with no Jacobian."""
+    values = {rv: rv.type(name=rv.name) for rv in inputs if rv.owner}
+    with silence(), corrected_densities():
+        try:
+            by_value = conditional_logp(values)
+        except (NotImplementedError, RuntimeError) as error:
+            raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
+    stand_ins = {values.get(old, old): new for old, new in inputs.items()}
+    graphs = snapshot([by_value[value] for value in values.values()], stand_ins)
+    return dict(zip(values, graphs, strict=True))
+
+
+def _user_name(rv: Variable, masks: Mapping[str, Array]) -> str:
+    name = rv.name.removesuffix("_observed")
+    return name if name in masks else rv.name
+
+
+def _refuse_imputed_covariates(
+    model: pm.Model,
+    masks: Mapping[str, Array],
+    densities: Mapping[str, Variable],
+    inputs: Mapping[Variable, Variable],
+) -> None:
+    for name in masks:
+        missing = model[f"{name}_unobserved"]
+        univariate = missing.owner.op.ndim_supp == 0
+        for term, density in densities.items():
+            if sources_of(density, [inputs[missing]]) and not (term == name and univariate):
+                raise ModelError(
+                    f"The missing values of {name!r} enter the density of {term!r}, so they are "
+                    "latent variables, and maximising over them would bias the fit. Drop the "
+                    "incomplete rows, or integrate the missing values out of the model."
+                )
+
+
+def _sort_potentials(
+    model: pm.Model, roles: Mapping[str, str] | None, inputs: Mapping[Variable, Variable]
+) -> tuple[dict[str, Variable], list[Variable]]:
+    """The potentials that belong to the likelihood, and those that are constraints."""
+    if not isinstance(roles := roles or {}, Mapping):
+        raise ModelError('`potentials` must map each name to "likelihood" or "prior".')
+    check_names("potentials", roles, [potential.name for potential in model.potentials])
+    likelihood, constraints = {}, []
+    for potential, graph in zip(model.potentials, snapshot(model.potentials, inputs), strict=True):
+        name = potential.name
+        role = roles.get(name, None if model.observed_RVs else "likelihood")
+        if name in roles:
+            check_choice(f"potentials[{name!r}]", role, ["likelihood", "prior"])
+        if is_constraint(graph):
+            constraints.append(graph)
+        elif role == "likelihood":
+            likelihood[name] = graph.astype("float64")
+        elif role == "prior":
+            constraints += as_constraint([b.excess for b in violations(graph, inputs.values())])
+        else:
+            raise ModelError(
+                f"The potential {name!r} might be a prior or a part of the likelihood. Say which: "
+                f'`potentials={{"{name}": "likelihood"}}` or `potentials={{"{name}": "prior"}}`.'
+            )
+    if not likelihood and not model.observed_RVs:
+        raise ModelError("The model has no likelihood. Give a variable `observed=` data.")
+    return likelihood, constraints
+
+
+def _term(
+    name: str, shape: tuple[int, ...], dims: tuple[str | None, ...], present: Array | None
+) -> Term:
+    shape = shape if present is None else present.shape
+    return Term(name, shape, (*dims, *[None] * len(shape))[: len(shape)], present)

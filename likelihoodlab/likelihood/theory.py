@@ -1,0 +1,96 @@
+"""What is known of a likelihood before any search. For a `pm.Model`, that is little."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.solvers import Solution, edge_exponent
+
+if TYPE_CHECKING:
+    from likelihoodlab.likelihood.likelihood import Likelihood
+
+_MOST_LABELS = 8
+
+
+class Theory:
+    def __init__(self, likelihood: "Likelihood") -> None:
+        self.likelihood, self.parameters = likelihood, likelihood.parameters
+
+    @property
+    def default_start(self) -> Array:
+        """The centre of each prior, which is a guess like any other."""
+        start = self.parameters.coordinates(self.likelihood.graph.start)
+        return np.where(np.isfinite(start), start, self.parameters.space.centre)
+
+    def starts(self) -> Array | None:
+        """Starts worked out from each data set, over (data set, start, coordinate), if known."""
+        return None
+
+    @property
+    def has_one_maximum(self) -> bool:
+        """Whether theory rules out a second maximum, so that there is no need to search."""
+        return False
+
+    @property
+    def has_corner(self) -> bool:
+        """Whether theory puts the maximum on a corner."""
+        return False
+
+    @property
+    def known_spike(self) -> Array:
+        """The way in which theory says that each coordinate makes the likelihood unbounded."""
+        return np.zeros(self.parameters.space.size, np.int8)
+
+    def has_finite_information(self, x: Array) -> Array:
+        """Whether large-sample theory holds at the maximum `x` of each data set."""
+        return edge_exponent(self.likelihood.problem, x) > 1
+
+    def closed_form(self, held: Mapping[str, Array] | None = None) -> Solution | None:
+        """A closed-form solution, if any, without values. It is unknown where the form fails."""
+        return None
+
+    def exact_limits(self, below: float, above: float) -> dict[str, Array]:
+        """Exact intervals over (data set, end), for the parameters that have them."""
+        return {}
+
+    # Points that differ only in their labels.
+
+    @property
+    def has_components(self) -> bool:
+        return any(one.is_mixture for one in self.likelihood.graph.observed)
+
+    @property
+    def turn_from(self) -> Array:
+        """For each coordinate that is an angle, where its turn begins. NaN for the others."""
+        return self.parameters.turn_from
+
+    @property
+    def periods(self) -> Array:
+        """A full turn for each coordinate that is an angle, and NaN for the others."""
+        return np.where(np.isnan(self.turn_from), np.nan, 2 * np.pi)
+
+    def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
+        """Guesses at maps that keep the density: one swap along all axes of the same length."""
+        lengths = {n for block in self.parameters.blocks.values() for n in block.shape}
+        for length in sorted(lengths & set(range(2, _MOST_LABELS + 1))):
+            for pair in combinations(range(length), 2):
+                yield partial(_swapped, length, pair)
+
+    def disorder(self, x: Array) -> Array:
+        """How far each point is from carrying the conventional labels."""
+        return np.zeros(len(x))
+
+
+def _swapped(length: int, pair: tuple[int, int], values: Mapping[str, Array]) -> dict[str, Array]:
+    order = np.arange(length)
+    order[list(pair)] = pair[::-1]
+    return {
+        name: value.take(order, value.shape.index(length, 1))
+        if length in value.shape[1:]
+        else value
+        for name, value in values.items()
+    }

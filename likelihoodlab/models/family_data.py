@@ -1,0 +1,130 @@
+"""The observations of a model object's likelihood, which are one column of a table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.observed_data import ObservedData
+from likelihoodlab.models.building import column_name
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.observations import Observations
+
+
+class FamilyData(ObservedData):
+    """`names` are those of the arrays of data: columns, fixed parameters by row, and shared ones.
+
+    `rebuild` gives the likelihood of the same model for another table.
+    """
+
+    def __init__(
+        self,
+        rebuild: Callable[..., Likelihood],
+        names: tuple[tuple[str, ...], ...],
+        length: int,
+        in_order: bool,
+        likelihood: Likelihood,
+    ) -> None:
+        super().__init__(likelihood)
+        arrays, self.rebuild = iter(self.data), rebuild
+        columns, by_row, shared = ({name: next(arrays) for name in some} for some in names)
+        self.table = Observations(columns, by_row, shared, likelihood.weights, length, in_order)
+
+    @property
+    def n_given(self) -> int:
+        return self.table.length
+
+    @property
+    def in_order(self) -> bool:
+        return self.table.in_order
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.likelihood.model.support.whole
+
+    @property
+    def weights(self) -> Array:
+        return self.likelihood.weights
+
+    def distribution(self, x: Array) -> Family:
+        """The model at a batch of points, with parameters over (point, row)."""
+        values = self.likelihood.parameters.values(x).items()
+        by_point = {name: np.moveaxis(value, 0, -1)[..., None] for name, value in values}
+        return self.table.bind(self.likelihood.model).at(**by_point)
+
+    def arrays(self) -> dict[str, Array]:
+        used = self.weights[:, : self.table.length] > 0
+        columns = self.table.columns.items()
+        return {
+            column_name(k): np.where(used, v[:, : self.table.length], np.nan) for k, v in columns
+        }
+
+    @property
+    def fixed_by_row(self) -> dict[str, Array]:
+        return {name: column[:, : self.table.length] for name, column in self.table.by_row.items()}
+
+    def observing(self, other: Likelihood) -> Likelihood:
+        if not isinstance(theirs := other.observed, FamilyData):
+            y = np.hstack([array.reshape(len(array), -1) for array in theirs.arrays().values()])
+            first = self.table.expanded()
+            if not first.is_complete:
+                raise ModelError("Write both models as model objects, or both in PyMC.")
+            return self.rebuild(replace(first, columns={"y": y}))
+        mine = self.table.expanded()
+        if mine.length != theirs.n_given and mine.by_row:
+            raise ModelError("A frequency table cannot carry parameters for each row. Expand it.")
+        return self.rebuild(replace(theirs.table, by_row=mine.by_row, shared=mine.shared))
+
+    @property
+    def values(self) -> Array:
+        return self.table.columns["y"]
+
+    @property
+    def entries_by_variable(self) -> list[slice]:
+        return [slice(None)]
+
+    @property
+    def row_of_entries(self) -> Array:
+        return np.arange(self.rows.size)
+
+    @property
+    def is_exact(self) -> Array:
+        return np.equal(*self.brackets())
+
+    def with_values(self, y: Array) -> Likelihood:
+        exact, pairs = self.is_exact, self.table.columns.items()
+        own = [np.where(exact, y, v) if k in ("y", "lower", "upper") else v for k, v in pairs]
+        return replace(self.likelihood, data=(*own, *self.data[len(own) :]))
+
+    def recorded(self) -> Array:
+        columns = {name: column[0] for name, column in self.table.columns.items()}
+        defaults = {
+            "lower": columns["y"],
+            "upper": columns["y"],
+            "floor": -np.inf,
+            "ceiling": np.inf,
+        }
+        return np.stack(
+            np.broadcast_arrays(*(columns.get(k, v) for k, v in defaults.items())), axis=1
+        )
+
+    def covariates(self) -> Iterator[Array]:
+        return (column[0] for column in self.table.by_row.values())
+
+    @property
+    def rows_are_alike(self) -> bool:
+        return not self.table.by_row and not self.table.is_truncated
+
+    def brackets(self) -> tuple[Array, Array]:
+        columns = self.table.columns
+        return columns.get("lower", columns["y"] - self.is_discrete), columns.get(
+            "upper", columns["y"]
+        )
+
+
+def data_of(likelihood: Likelihood) -> FamilyData:
+    return cast(FamilyData, likelihood.observed)

@@ -1,0 +1,52 @@
+"""The likelihood of a model object: its compiled density, and the parts that its family knows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from likelihoodlab.likelihood.compiling.objective import Objective
+from likelihoodlab.likelihood.compiling.structure import BoundedCache
+from likelihoodlab.likelihood.likelihood import Likelihood, Parts
+from likelihoodlab.likelihood.reading.pymc_model import read_model
+from likelihoodlab.models.building import build_model, censored_sides, column_name
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.family_data import FamilyData
+from likelihoodlab.models.family_predictive import FamilyPredictive
+from likelihoodlab.models.family_theory import FamilyTheory
+from likelihoodlab.models.observations import Observations
+
+# This spares building the PyMC model again, which takes far longer than a small fit.
+_OBJECTIVES = BoundedCache[Objective](128)
+# Up to `_FEW_ROWS`, padded sizes are powers of two. Beyond, they waste at most a quarter.
+_LEAST_ROWS, _FEW_ROWS, _SIZES_PER_DOUBLING = 16, 256, 4
+
+
+def padded_size(length: int) -> int:
+    """The compiled size that serves this many rows. It depends on nothing but their number."""
+    step = 2 ** (length - 1).bit_length() // (1 if length <= _FEW_ROWS else _SIZES_PER_DOUBLING * 2)
+    return max(-(-length // step) * step, _LEAST_ROWS)
+
+
+def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> Likelihood:
+    """Pad the data with rows of weight zero, so that data of a similar size share compiled code."""
+    names = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
+    if size is None or size < observed.length:
+        size = padded_size(observed.length)
+    padded = observed.padded(size)
+
+    def build() -> Objective:
+        arrays = (*map(column_name, padded.columns), *padded.given)
+        # Complete data are an observed variable, which is an input in any case.
+        variable = arrays[1:] if padded.is_complete else arrays
+        return Objective(read_model(build_model(model, padded, {}), None, variable))
+
+    objective = _OBJECTIVES.get((model.kind, names, censored_sides(observed), size), build)
+    arrays = (*padded.columns.values(), *padded.given.values())
+    pairs = zip(arrays, objective.graph.data, strict=True)
+    data = tuple(np.ascontiguousarray(array, like.dtype) for array, like in pairs)
+    rebuild = partial(likelihood_of, model)
+    view = partial(FamilyData, rebuild, names, observed.length, observed.in_order)
+    parts = Parts(view, FamilyPredictive, FamilyTheory, model)
+    likelihood = Likelihood(objective, data, padded.weights, parts)
+    return replace(likelihood, is_unbounded=bool(likelihood.theory.known_spike.any()))

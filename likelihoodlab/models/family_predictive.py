@@ -1,0 +1,87 @@
+"""New data from a model object, through SciPy's form of its distribution."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.predicting.predictive import Predictive
+from likelihoodlab.models.drawing import draw_like
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.family_data import data_of
+
+# The most values of a count that an expectation sums over.
+_MOST_COUNTS = 1e6
+
+
+@np.errstate(all="ignore")
+def quantile_rule(model: Family, count: int) -> tuple[Array, Array]:
+    """Values and masses that stand for a distribution: the tanh-sinh rule on each of its halves."""
+    t = np.linspace(-3.1, 3.1, count)
+    tail = 0.5 / (1 + np.exp(np.pi * np.sinh(t)))
+    halves = [
+        (share, part.evaluate(side, tail))
+        for share, part in model.weighted_parts
+        for side in ("ppf", "isf")
+    ]
+    y = np.concatenate([values.ravel() for _, values in halves])
+    mass = np.outer([share for share, _ in halves], tail * (1 - 2 * tail) * np.cosh(t)).ravel()
+    return y, mass * np.isfinite(model.logpdf(y).ravel()) / mass.sum()
+
+
+class FamilyPredictive(Predictive):
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__(likelihood)
+        self.observed = data_of(likelihood)
+        self.table, self.model = self.observed.table, likelihood.model
+
+    @property
+    def why_not_simulated(self) -> str | None:
+        return None
+
+    def _simulate(
+        self, values: dict[str, Array], rng: np.random.Generator, count: int
+    ) -> Likelihood:
+        first = data_of(self.likelihood.take([0])).table
+        drawn = draw_like(first.bind(self.model).at(**values), first, rng, count)
+        return self.observed.rebuild(drawn, self.objective.rows.size)
+
+    @np.errstate(all="ignore")
+    def cdf(self, x: Array, y: Array) -> Array:
+        model, columns = self.observed.distribution(x), self.table.columns
+        if not self.table.is_truncated:
+            return model.cdf(y)
+        floor, ceiling = columns.get("floor", -np.inf), columns.get("ceiling", np.inf)
+        near, here, far = (model.evaluate("logsf", at) for at in (floor, y, ceiling))
+        return np.clip(np.expm1(here - near) / np.expm1(far - near), 0, 1)
+
+    def sf(self, x: Array, y: Array) -> Array:
+        return (
+            1 - self.cdf(x, y) if self.table.is_truncated else self.observed.distribution(x).sf(y)
+        )
+
+    @np.errstate(all="ignore")
+    def quadrature(self, x: Array) -> Iterator[Likelihood] | None:
+        """Nodes by quantiles. Identical rows need only one set, which is laid along the rows."""
+        if not self.table.is_complete:
+            return None
+        if self.table.by_row or self.model.support.circular:
+            return super().quadrature(x)
+        model = self.observed.distribution(x[None])
+        if self.observed.is_discrete:
+            first = model.quantile(tol.LEAST_TAIL).item()
+            last = model.evaluate("isf", tol.LEAST_TAIL).item()
+            if not last - first < _MOST_COUNTS:
+                return None
+            y = np.arange(first, last + 1)
+            mass = model.pdf(y).ravel()
+        else:
+            y, mass = quantile_rule(model, 400 if len(model.weighted_parts) > 1 else 64)
+        lanes = -(-len(y) // self.objective.rows.size)
+        index = np.arange(lanes * self.objective.rows.size).reshape(lanes, -1)
+        weights = self.likelihood.n_obs[0] * np.append(mass, 0)[np.minimum(index, len(y))]
+        y = y[np.where(index < len(y), index, len(y) // 2)].astype(self.data[0].dtype)
+        return iter([replace(self.likelihood, data=(y, *self.data[1:]), weights=weights)])

@@ -1,0 +1,123 @@
+"""What a model object's family knows of its likelihood, put in the solvers' coordinates."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.theory import Theory
+from likelihoodlab.models.family import Family, Irregular
+from likelihoodlab.models.family_data import data_of
+from likelihoodlab.solvers import Diagnosis, Solution
+
+
+class FamilyTheory(Theory):
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__(likelihood)
+        self.observed = data_of(likelihood)
+        self.table = self.observed.table
+        self.model: Family = likelihood.model
+
+    @property
+    def turn_from(self) -> Array:
+        turn_from = np.full(self.parameters.space.size, np.nan)
+        for name in self.model.free:
+            turn_from[self.parameters.slices[name]] = (
+                -np.pi if self.model.ranges[name].circular else np.nan
+            )
+        return turn_from
+
+    @property
+    def has_components(self) -> bool:
+        return self.model.has_components
+
+    def _coordinates(self, values: Mapping[str, Any]) -> Array:
+        named = {k: v for k, v in values.items() if k in self.parameters.blocks}
+        scalars = {k: np.squeeze(v, -1) if np.ndim(v) == 2 else v for k, v in named.items()}
+        count = max([len(self.likelihood), *(len(v) for v in named.values() if np.ndim(v) == 2)])
+        return self.parameters.coordinates(scalars, (count,))
+
+    @np.errstate(all="ignore")
+    def starts(self) -> Array | None:
+        starts = self.table.bind(self.model).starts(self.table.sample)
+        if not starts:
+            return None
+        x = np.stack([self._coordinates(start) for start in starts], axis=1)
+        return np.where(np.isfinite(x), x, self.parameters.space.centre)
+
+    @property
+    def has_one_maximum(self) -> bool:
+        return self.model.has_one_maximum and self.table.is_complete
+
+    @property
+    def has_corner(self) -> bool:
+        return self.model.corner in self.model.free
+
+    @property
+    def known_spike(self) -> Array:
+        spike = np.zeros(self.parameters.space.size, np.int8)
+        # No row that is known only within an interval can have a density without limit.
+        collapsing = self.model.collapsing
+        for name, way in collapsing.items() if collapsing and self.observed.is_exact.any() else ():
+            spike[self.parameters.slices[name]] = way
+        return spike
+
+    def has_finite_information(self, x: Array) -> Array:
+        known = self.observed.distribution(x).has_finite_information
+        if known is None:
+            return super().has_finite_information(x)
+        return np.broadcast_to(np.all(np.atleast_2d(known), axis=1), len(x))
+
+    @np.errstate(all="ignore")
+    def closed_form(self, held: Mapping[str, Array] | None = None) -> Solution | None:
+        held = {name: value[:, None] for name, value in (held or {}).items()}
+        model = self.table.bind(self.model).at(**held)
+        if not self.table.is_complete:
+            return None
+        found = model.closed_form(self.table.sample) if model.free else {}
+        if found is None:
+            return None
+        found = {**found, **held}
+        parts = {
+            k: v if isinstance(v, Irregular) else Irregular(v, Diagnosis.REGULAR)
+            for k, v in found.items()
+        }
+        x = self._coordinates({name: part.value for name, part in parts.items()})
+        solution = Solution.at(x, np.nan)
+        if any(isinstance(value, Irregular) for value in found.values()):
+            finite = {k: p.value if p.finite_x is None else p.finite_x for k, p in parts.items()}
+            solution.finite_x[:] = self._coordinates(finite)
+            for name in model.free:
+                solution.diagnosis[:, self.parameters.slices[name]] = parts[name].diagnosis
+            for end in (0, 1):
+                ends = {name: part.ends[end] for name, part in parts.items() if part.ends}
+                solution.ends[:, end] = self._coordinates(ends)
+        # The likelihood of counts is bounded, so an edge is its maximum. A density collapses there.
+        edge = np.isinf(solution.finite_x) & self.parameters.space.bounded
+        solution.finite_x[edge] = tol.ON_BOUND * np.sign(solution.finite_x[edge])
+        if self.observed.is_discrete:
+            solution.diagnosis[edge] = Diagnosis.BOUND
+        else:
+            solution.diagnosis[edge.any(axis=1)] = Diagnosis.COLLAPSED
+            solution.value[edge.any(axis=1)] = np.inf
+        solution.diagnosis[~np.isfinite(solution.finite_x).all(axis=1)] = Diagnosis.UNKNOWN
+        return solution
+
+    @np.errstate(all="ignore")
+    def exact_limits(self, below: float, above: float) -> dict[str, Array]:
+        if not self.table.is_complete:
+            return {}
+        limits = self.table.bind(self.model).exact(self.table.sample, below, above)
+        return {
+            k: np.hstack(np.broadcast_arrays(*v)) for k, v in limits.items() if k in self.model.free
+        }
+
+    def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], dict[str, Array]]]:
+        return self.model.relabellings()
+
+    @np.errstate(all="ignore")
+    def disorder(self, x: Array) -> Array:
+        return np.broadcast_to(self.model.disorder(self.parameters.values(x)), len(x))

@@ -1,0 +1,1 @@
+"""Local optimisers: from a starting point to the nearest maximum."""

@@ -1,0 +1,93 @@
+"""BFGS on gradients alone, for a batch of problems.
+
+With a weak Wolfe line search it also converges onto kinks (Lewis and Overton 2013, Mathematical
+Programming 141, 135).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.solvers.problem import Problem
+
+_MOST_HALVINGS = 40
+# The curvature condition: a step must reduce the slope along it to this share.
+_WOLFE = 0.9
+
+
+class Path(NamedTuple):
+    x: Array
+    value: Array
+    converged: Array
+    # The inverse curvature that was learnt, and the step that would come next, both whitened.
+    inverse: Array
+    step: Array
+    # What that step should gain.
+    gain: Array
+
+
+def bfgs(
+    problem: Problem,
+    x: Array,
+    factor: Array,
+    *,
+    evaluations: int,
+    tolerance: float,
+    start: tuple[Array, Array] | None = None,
+    inverse: Array | None = None,
+) -> Path:
+    """Ascend along the whitened columns of `factor`, which all problems may share.
+
+    `start` holds the values and gradients at `x`, if they are known already.
+    """
+    count, size = x.shape
+    x, factor = x.copy(), np.broadcast_to(factor, (count, size, size))
+    value, gradient = problem.gradients(x) if start is None else start
+    value = value.copy()
+    gradient = np.einsum("bi,bik->bk", gradient, factor)
+    inverse = np.tile(np.eye(size), (count, 1, 1)) if inverse is None else inverse.copy()
+    step = np.einsum("bij,bj->bi", inverse, gradient)
+    rate = np.sum(step * gradient, axis=1)
+    # The line search brackets a step between one that was too short and one that was too long.
+    length, short, long = np.ones(count), np.zeros(count), np.full(count, np.inf)
+    tries = np.zeros(count, int)
+    live = np.flatnonzero(np.isfinite(value) & (rate >= 2 * tolerance))
+    for _ in range(evaluations):
+        if not live.size:
+            break
+        move = length[live, None] * step[live]
+        trial = problem.space.confine(x[live] + np.einsum("bik,bk->bi", factor[live], move))
+        height, slope = (problem if live.size == count else problem.take(live)).gradients(trial)
+        slope = np.einsum("bi,bik->bk", slope, factor[live])
+        end_rate = np.sum(slope * step[live], axis=1)
+        rises = (height > value[live]) & np.isfinite(height) & np.isfinite(end_rate)
+        levels = end_rate < _WOLFE * rate[live]
+        tries[live] += 1
+        accept = rises & (levels | (tries[live] >= _MOST_HALVINGS))
+
+        long[live[~rises]] = length[live[~rises]]
+        short[live[rises]] = length[live[rises]]
+        length[live] = np.where(
+            np.isinf(long[live]), 3 * length[live], (short[live] + long[live]) / 2
+        )
+        took = live[accept]
+        inverse[took] = _updated(inverse[took], move[accept], gradient[took] - slope[accept])
+        x[took], value[took], gradient[took] = trial[accept], height[accept], slope[accept]
+        step[took] = np.einsum("bij,bj->bi", inverse[took], gradient[took])
+        rate[took] = np.sum(step[took] * gradient[took], axis=1)
+        length[took], short[took], long[took] = 1.0, 0.0, np.inf
+        tries[live[accept & levels]] = 0
+        live = live[(rate[live] >= 2 * tolerance) & (tries[live] < _MOST_HALVINGS)]
+    converged = (np.abs(rate) < 2 * tolerance) & np.isfinite(value)
+    return Path(x, value, converged, inverse, step, rate / 2)
+
+
+def _updated(inverse: Array, move: Array, change: Array) -> Array:
+    """The BFGS update of the inverse Hessian, skipped where the curvature is not positive."""
+    product = np.sum(move * change, axis=1, keepdims=True)
+    scaled = np.where(product > 0, move / product, 0.0)
+    carried = np.einsum("bij,bj->bi", inverse, change)
+    weight = (product + np.sum(change * carried, axis=1, keepdims=True)) / 2
+    half = (weight * scaled - carried)[:, :, None] * scaled[:, None, :]
+    return inverse + half + half.mT

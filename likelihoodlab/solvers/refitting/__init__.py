@@ -1,0 +1,1 @@
+"""Solve a batch of problems for which good starting points are known."""

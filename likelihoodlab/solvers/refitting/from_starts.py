@@ -1,0 +1,122 @@
+"""Solve a batch of problems from good starts: quickly if they are regular, and else with care."""
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, assign, diagonal_of, subset
+from likelihoodlab.solvers.diagnosing.collapse import find_collapse, has_collapsed
+from likelihoodlab.solvers.diagnosing.spurious import best_genuine, is_much_narrower
+from likelihoodlab.solvers.optimising.bfgs import bfgs
+from likelihoodlab.solvers.optimising.feasibility import find_feasible
+from likelihoodlab.solvers.optimising.local_ascent import ascend
+from likelihoodlab.solvers.optimising.newton import newton
+from likelihoodlab.solvers.problem import Problem
+from likelihoodlab.solvers.searching.integers import solve_mixed
+from likelihoodlab.solvers.searching.starts import scatter
+from likelihoodlab.solvers.solution import Diagnosis, Solution
+from likelihoodlab.solvers.work import record
+
+# A quick refit is trusted only while its variances stay within this multiple of the original's,
+# and while each bounded coordinate has a last step and a whole move that are shorter than these.
+_MOST_INFLATION, _LONGEST_LAST_STEP, _LONGEST_MOVE = 30.0, 1e-2, 8.0
+_RETRY_STARTS = 12
+
+
+def quick_refit(
+    problem: Problem,
+    x: Array,
+    factor: Array,
+    *,
+    last_step: float = tol.REFIT,
+    start: tuple[Array, Array] | None = None,
+    inverse: Array | None = None,
+) -> Solution:
+    """BFGS, preconditioned by a covariance factor. A result that is in doubt is left unknown.
+
+    It stops at a step of `last_step` standard errors. Taking that step unchecked removes most of
+    the error that is left.
+    """
+    most, gain = 30 + 2 * min(x.shape[1], 30), last_step**2 / 2
+    path = bfgs(problem, x, factor, evaluations=most, tolerance=gain, start=start, inverse=inverse)
+    trusted = path.converged & np.all(diagonal_of(path.inverse) < _MOST_INFLATION, axis=1)
+    # A slope that fades towards a bound also looks converged, but it leaves a long next step.
+    move = (factor @ path.step[:, :, None])[:, :, 0]
+    short = (np.abs(move) < _LONGEST_LAST_STEP) & (np.abs(path.x - x) < _LONGEST_MOVE)
+    trusted &= np.all(short | ~problem.space.bounded, axis=1)
+    diagnosis = np.where(trusted, Diagnosis.REGULAR, Diagnosis.UNKNOWN)
+    return Solution.at(path.x + move, path.value + path.gain, diagnosis[:, None])
+
+
+def local_maximum(problem: Problem, x: Array, factor: Array | None = None) -> Solution:
+    """The maximum that each start leads to, with its value and noise but with no diagnosis.
+
+    The value is infinite where the likelihood collapses. A covariance factor allows quick refits.
+    """
+    x, value, noise = x.copy(), np.full(len(x), -np.inf), np.zeros(len(x))
+    rest = np.arange(len(x))
+    if np.any(problem.space.integer & ~problem.held):
+        solution = solve_mixed(problem, find_feasible(problem, x))
+        x, value, rest = solution.finite_x, solution.value, rest[:0]
+        noise = problem.values(x)[1]
+    elif factor is not None:
+        quick = quick_refit(problem, x, factor)
+        done, rest = quick.has_maximum, np.flatnonzero(~quick.has_maximum)
+        x[done], value[done] = quick.x[done], quick.value[done]
+    if rest.size:
+        part = problem.take(rest)
+        start = find_feasible(part, x[rest])
+        ascent = ascend(part, start, iterations=150, tolerance=tol.NEARLY_CONVERGED / 10)
+        x[rest], value[rest], noise[rest] = ascent.x, ascent.value, ascent.noise
+        if (odd := rest[~ascent.converged & np.isfinite(ascent.value)]).size:
+            value[odd[find_collapse(problem.take(odd).unpenalised, x[odd], value[odd])[0]]] = np.inf
+    return Solution.unknown(x)._replace(value=value, noise=noise)
+
+
+def solve_from(problem: Problem, starts: Array, seed: int = 0) -> Solution:
+    """The best maximum from starts over (problem, start, coordinate), retrying any that fail."""
+    count, each, size = starts.shape
+    feasible = find_feasible(problem.repeated(count, each), starts.reshape(-1, size))
+    starts = feasible.reshape(starts.shape)
+    solution = _best_of(problem, starts)
+    doubtful = ~solution.has_maximum
+    if problem.is_unbounded:
+        doubtful |= is_much_narrower(problem, starts[:, 0], solution.finite_x)
+    if (failed := np.flatnonzero(doubtful)).size:
+        part = problem.take(failed)
+        again = _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [seed]))
+        keep_better(problem, solution, failed, again)
+    return solution
+
+
+def _best_of(problem: Problem, starts: Array) -> Solution:
+    count, each, size = starts.shape
+    record("starts", count * each)
+    if each == 1:
+        return solve_mixed(problem, starts[:, 0])
+    repeated = problem.repeated(count, each)
+    ascent = newton(
+        repeated, starts.reshape(-1, size), iterations=60, tolerance=tol.NEGLIGIBLE / 10
+    )
+    sound = ~has_collapsed(repeated, ascent)
+    heights = np.where(sound, ascent.lower_bound, -np.inf).reshape(count, each)
+    points = ascent.x.reshape(starts.shape)
+    is_maximum = (ascent.converged & sound).reshape(count, each)
+    best = best_genuine(problem, points, heights, is_maximum)
+    solution = solve_mixed(problem, points[np.arange(count), best])
+    # A leader that had not finished may yet collapse. The best that did finish then replaces it.
+    finished = np.where(is_maximum, heights, -np.inf)
+    if (which := np.flatnonzero(~solution.has_maximum & is_maximum.any(axis=1))).size:
+        part = problem.take(which)
+        second = best_genuine(part, points[which], finished[which], is_maximum[which])
+        keep_better(problem, solution, which, solve_mixed(part, points[which, second]))
+    return solution
+
+
+def keep_better(problem: Problem, solution: Solution, which: Array, other: Solution) -> None:
+    """Replace the solutions at `which` by the others, where those are higher and not spurious."""
+    old = subset(solution, which)
+    points = np.stack([old.finite_x, other.finite_x], axis=1)
+    has_maximum = np.stack([old.has_maximum, other.has_maximum], axis=1)
+    heights = np.where(has_maximum, np.stack([old.value, other.value], axis=1), -np.inf)
+    better = best_genuine(problem.take(which), points, heights, has_maximum) == 1
+    assign(solution, which[better], subset(other, better))

@@ -1,0 +1,1 @@
+"""The search for the global maximum of one problem."""

@@ -1,0 +1,168 @@
+"""Search one problem for its highest maximum by the multistart method, from rough guesses."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, subset
+from likelihoodlab.solvers.diagnosing.unbounded_edges import SPIKE_GAIN, peak_gain, profile_to_edges
+from likelihoodlab.solvers.optimising.feasibility import find_feasible
+from likelihoodlab.solvers.problem import Problem
+from likelihoodlab.solvers.searching.pool import Pool
+from likelihoodlab.solvers.searching.starts import (
+    exchanges,
+    integer_grid,
+    narrow_components,
+    peaks,
+    scatter,
+    sweep,
+)
+from likelihoodlab.solvers.solution import Diagnosis, Solution
+from likelihoodlab.solvers.work import record
+
+# Units times squared parameters that a round of starts may cost. Larger models get fewer starts.
+_BUDGET = 2e7
+_STARTS_A_ROUND, _MOST_ROUNDS = 24, 8
+# Rounds without a gain after which a likelihood with several maxima is left alone.
+_PATIENCE = 2
+# A resample could favour another maximum if its deficit is below this many standard deviations of
+# that deficit (Vuong 1989, Econometrica 57, 307), or below this many units of log-likelihood.
+_CLOSE_IN_DEVIATIONS, _CLOSE = 3.5, 5.0
+_MOST_COMPARED, _MOST_OTHER_MAXIMA = 200, 4
+
+
+class Found(NamedTuple):
+    solution: Solution
+    # Other maxima, close enough in height that a resample could favour them.
+    other_maxima: Array
+    # Points that give every unit the same density as the estimate does, such as swapped labels.
+    equivalents: Array
+    # By how much the highest spurious maximum exceeds the estimate, or zero.
+    passed_over: float = 0.0
+
+    @classmethod
+    def only(cls, solution: Solution) -> "Found":
+        return cls(solution, solution.x[:0], solution.x[:0])
+
+
+@np.errstate(all="ignore")
+def search(problem: Problem, guesses: Array, data_values: Array, seed: int) -> Found | None:
+    """The best maximum, or None if the likelihood is zero everywhere that was tried.
+
+    Of equal maxima, the one reached from the earliest guess is kept. `data_values` are sorted
+    numbers from the data, which parameters such as locations may be near.
+    """
+    cost = problem.n_units * max(problem.space.size, 4) ** 2
+    count = int(min(_STARTS_A_ROUND, _BUDGET // cost))
+    record("searches", 1)
+    _compile_together(problem, guesses[:1])
+    pool = Pool(problem)
+    pool.add(guesses[:1], iterations=500)
+    if count < 2:
+        pool.add(guesses[1:], iterations=200)
+    if count >= 2 or not pool.ascents.converged.any():
+        swept = [sweep(problem, guess, data_values) for guess in guesses[: 3 if count >= 8 else 1]]
+        pool.add(np.concatenate([guesses[1:], swept]), iterations=200)
+        pool.add(integer_grid(problem, pool.leader()[0]), iterations=30)
+    if not pool.ascents.converged.any() and (infeasible := np.isinf(pool.ascents.value)).any():
+        pool.add(find_feasible(problem, pool.ascents.x[infeasible]), iterations=200)
+    if not np.isfinite(pool.ascents.value).any():
+        return None
+    if count >= 2:
+        _add_rounds(problem, pool, data_values, count, seed)
+        if problem.is_unbounded or pool.has_several_maxima():
+            pool.add(
+                narrow_components(problem, pool.leader()[0], data_values, count), iterations=80
+            )
+        pool.add(exchanges(problem, *pool.leader(), 2 * count), iterations=80)
+    return _compare_maxima(problem, pool, _choose(problem, pool))
+
+
+def _compile_together(problem: Problem, x: Array) -> None:
+    """The first call of each kernel compiles it, and two can do that side by side."""
+    kernels, basis = problem.density.kernels, problem.axes(1)
+    with ThreadPoolExecutor(1) as helper:
+        helper.submit(kernels.values, x, problem.weights, problem.data)
+        kernels.derivatives(x, basis, problem.weights, problem.data)
+
+
+def _add_rounds(problem: Problem, pool: Pool, data_values: Array, count: int, seed: int) -> None:
+    """Add rounds of starts around the best point so far, until they stop finding better ones."""
+    idle = 0
+    for round_number in range(_MOST_ROUNDS):
+        (leader, height), key = pool.leader(), (seed, round_number)
+        around = scatter(problem, leader[None], count, key)[0]
+        if round_number % 2:
+            around[::2] = scatter(problem, pool.first_feasible()[None], count, key)[0, ::2]
+        on_lines = peaks(problem, leader, data_values, count // 2)
+        pool.add(np.concatenate([on_lines, around, pool.backed_off(count // 2)]), iterations=80)
+        idle = 0 if abs(pool.leader()[1] - height) > tol.BETTER else idle + 1
+        if idle >= (_PATIENCE if pool.has_several_maxima() else 1):
+            break
+
+
+def _choose(problem: Problem, pool: Pool) -> Solution:
+    """The highest maximum, or the highest genuine one if the likelihood proves to be unbounded."""
+    genuine = _with_spikes(problem, pool, pool.best_solution())
+    if not pool.skips_spurious or problem.is_unbounded or genuine.spike.any():
+        return genuine
+    # No spike is in sight from here. Only one in sight of the highest maximum can disqualify that.
+    pool.skips_spurious = False
+    if not (highest := pool.best_solution()).value[0] > genuine.value[0] + tol.SAME_HEIGHT:
+        return genuine
+    highest = _with_spikes(problem, pool, highest)
+    pool.skips_spurious = bool(highest.spike.any() and genuine.has_maximum[0])
+    genuine.spike[:] = highest.spike
+    return genuine if pool.skips_spurious else highest
+
+
+def _with_spikes(problem: Problem, pool: Pool, solution: Solution) -> Solution:
+    """Record where the likelihood is unbounded, and move to any better point on the way there."""
+    if not solution.has_maximum[0]:
+        return solution
+    edges = profile_to_edges(problem, solution.finite_x[0], solution.value[0])
+    if edges.lower_bound > solution.value[0] + tol.BETTER and not edges.spike.any():
+        pool.add(edges.best[None], iterations=0)
+        if (other := pool.best_solution()).has_maximum[0]:
+            solution = other
+    solution.spike[0] = edges.spike * (not problem.density.is_bounded)
+    x, collapsed = solution.finite_x[0], subset(pool.ascents, pool.collapsed)
+    if not edges.spike.any() and len(collapsed.x):
+        # A collapsed search shows a spike if it beats the estimate, in total or by far on some
+        # unit. The others are only places where the arithmetic gives out.
+        gains = peak_gain(problem, x, collapsed.x) > SPIKE_GAIN
+        for point in collapsed.x[gains | (collapsed.lower_bound > solution.value[0])][:1]:
+            j = np.lexsort([np.abs(point - x), problem.space.bounded & (point != x)])[-1]
+            solution.spike[0, j] = np.sign(point[j] - x[j])
+    return solution
+
+
+def _compare_maxima(problem: Problem, pool: Pool, solution: Solution) -> Found:
+    """Sort the other end points into equivalent points, tied maxima and close lower maxima."""
+    if not solution.has_maximum[0]:
+        return Found.only(solution)
+    spurious = pool.ascents.lower_bound[pool.spurious & pool.is_maximum]
+    passed_over = float(np.max(spurious - solution.value[0], initial=0.0))
+    ascents = subset(pool.ascents, pool.ascents.converged & ~pool.collapsed & ~pool.spurious)
+    ascents = subset(ascents, np.argsort(-ascents.lower_bound, kind="stable")[:_MOST_COMPARED])
+    weights, x = problem.weights[0], solution.finite_x[0]
+    terms = problem.terms(np.concatenate([x[None], ascents.x]))
+    deviation = np.sqrt(np.where(weights > 0, terms[1:] - terms[0], 0) ** 2 @ weights)
+    deficit = solution.value[0] - ascents.value
+    same = deviation < tol.SLIGHT + 10 * ascents.noise
+    tied = ~same & (np.abs(deficit) < tol.NEGLIGIBLE / 10)
+    if (
+        tied.any()
+        and not solution.has(Diagnosis.FLAT, Diagnosis.BETWEEN_KINKS, Diagnosis.RUNAWAY)[0]
+    ):
+        other, diagnosis = ascents.x[np.argmax(tied)], solution.diagnosis[0]
+        differs = np.abs(other - x) > tol.SAME_POINT / 10 * problem.space.magnitude(x)
+        diagnosis[differs] = Diagnosis.most_severe(diagnosis[differs], Diagnosis.TIED)
+        solution.ends[0] = np.where(differs, [x, other], solution.ends[0])
+    close = np.flatnonzero(~same & (deficit < np.maximum(_CLOSE_IN_DEVIATIONS * deviation, _CLOSE)))
+    distinct = close[np.diff(deficit[close], prepend=-np.inf) > tol.SAME_HEIGHT]
+    # Where noise blurs the terms, any point would pass for an equivalent one.
+    equivalents = ascents.x[same & (ascents.noise < tol.NOISY)]
+    return Found(solution, ascents.x[distinct[:_MOST_OTHER_MAXIMA]], equivalents, passed_over)

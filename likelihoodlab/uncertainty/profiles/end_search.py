@@ -1,0 +1,175 @@
+"""Find where profiles reach their cut-offs, for many ends at once, by a bracketing search."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, finite
+from likelihoodlab.solvers import Diagnosis
+
+if TYPE_CHECKING:
+    from likelihoodlab.uncertainty.profiles.ends import Profile
+
+# A profile that is still below its cut-off this many standard errors out has no end. The limits
+# are for a coordinate or function, for a bounded coordinate, and for an integer over its size.
+_FARTHEST, _FARTHEST_BOUNDED, _FARTHEST_INTEGER = 1e9, 40.0, 1e7
+_LONGEST_BOUNDED_STEP = 5.0
+# A function that has followed its target this many standard errors is taken to have no limit.
+_ENDLESS = 1e4
+# A bracket has closed at this share of a standard error, or of a function's own size. The second
+# is the least size, as a share of a standard error, that is told from zero.
+_CLOSED, _LEAST_SIZE = 1e-8, 1e-40
+# A profile has levelled off once a step gains less than this share of the one before.
+_LEVELLING = 0.3
+
+
+class EndSearch:
+    """Step out along secants until the cut-off is passed, then close in by false position.
+
+    That is the Illinois method (Dowell and Jarratt 1971, BIT 11, 168). Arrays have an entry for
+    each end, and `root` is the root deviance.
+    """
+
+    def __init__(
+        self, profile: "Profile", series: Array, side: Array, cutoff: Array, start: Array | None
+    ) -> None:
+        self.profile = profile
+        self.series = series
+        self.side = side
+        self.cutoff = cutoff
+        solution, count = profile.fit.solution, len(series)
+        # The last point inside: its coordinates, target position and root deviance.
+        self.x = (solution.finite_x[series] if start is None else start).copy()
+        start_point = profile.warm_start.x[series]
+        fall = solution.value[series] - profile.fit.problem.take(series).values(self.x)[0]
+        self.inner = profile.position(self.x)
+        self.root = np.sqrt(2 * np.maximum(fall, 0))
+        # The first point outside, and the weight of each side in the next false position.
+        self.outer, self.miss = np.full(count, np.nan), np.full((count, 2), np.nan)
+        self.miss[:, 0] = cutoff - self.root
+        self.last_rise, self.has_levelled = np.zeros(count), np.zeros(count, bool)
+        self.last_side = np.full(count, -1)
+        self.rechecked = np.zeros(count, bool)
+        self.origin = profile.position(start_point)
+        self.slope = profile.slope(start_point if start is None else start, series)
+        self.scale = profile.restriction.scale(start_point if start is None else start, series)[
+            :, 0
+        ]
+        # From the far end of a plateau, the first step goes straight to its near end.
+        off_plateau = np.maximum(side * (self.origin - self.inner), 0.0) * (start is None)
+        self.step = np.where(off_plateau > self.scale, off_plateau, self.miss[:, 0] * self.scale)
+        self.value = profile.value(self.x)
+        self.crossed = np.zeros(count, bool)
+        at_end = side * profile.position(solution.x[series]) == np.inf
+        self.value[at_end] = profile.estimate[series][at_end]
+        self.live = np.flatnonzero(~at_end & (self.miss[:, 0] > tol.PROFILE_END))
+        self.crossed[~at_end & (self.miss[:, 0] <= tol.PROFILE_END)] = True
+
+    def _next_position(self, i: Array) -> Array:
+        below, above = self.miss[i].T
+        share = np.where(np.isfinite(above), below / (below + above), 0.5)
+        # At an edge of the support, the likelihood may be zero however short the step.
+        untried = (
+            np.isinf(above)
+            & (self.profile.diagnoses[self.series[i]] == Diagnosis.CONSTRAINT)
+            & (self.root[i] < tol.DISTINCT)
+        )
+        share = np.where(untried & (self.last_side[i] == 1), tol.SAME_VALUE, share)
+        gap = np.where(
+            np.isnan(self.outer[i]), self.step[i], share * np.abs(self.outer[i] - self.inner[i])
+        )
+        if self.profile.is_integer:
+            gap = np.fmin(np.maximum(np.round(gap), 1), np.abs(self.outer[i] - self.inner[i]) - 1)
+            return np.clip(self.inner[i] + self.side[i] * gap, *self.profile.limits)
+        return self.inner[i] + self.side[i] * gap
+
+    def advance(self) -> None:
+        i, profile = self.live, self.profile
+        position = self._next_position(i)
+        move = position - self.inner[i]
+        bracketed = ~np.isnan(self.outer[i])
+        starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
+        if not profile.warm_start.is_regular:
+            # The maximum itself may lie far out on a plateau.
+            starts.insert(1, profile.warm_start.x[self.series[i]])
+        x, root, noise = profile.at(self.series[i], position, starts)
+        # A penalty cannot hold a function beyond its range, so its actual value is used then.
+        rest = profile.position(x)
+        lags = np.isfinite(root) & (
+            np.abs(rest - position) > tol.MISSED_TARGET * np.fmin(self.scale[i], np.abs(rest))
+        )
+        position = np.where(lags, rest, position)
+        miss = root - self.cutoff[i]
+        move = position - self.inner[i]
+        stuck = lags & (np.abs(root - self.root[i]) < tol.PROFILE_END)
+        usable = noise < np.where(self.has_levelled[i] & (miss > 0), 10 * tol.LEVEL, tol.NOISY)
+        met = (np.abs(miss) < tol.PROFILE_END) & (not profile.is_integer)
+        inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
+        # Far out, rounding error hides the profile. If it had levelled off by then, it has no end.
+        far = self.side[i] * (self.inner[i] - self.origin[i]) > 5 * self.scale[i]
+        lost = ~usable & (self.has_levelled[i] | far & ~bracketed)
+        outside |= ~usable & ~lost
+
+        j, rise = i[inside], ((root - self.root[i]) / np.abs(move))[inside]
+        gained = (root - self.root[i])[inside]
+        self.has_levelled[j] |= (
+            ~bracketed[inside]
+            & (gained < _LEVELLING * np.minimum(self.last_rise[j], -miss[inside]))
+            & (self.last_rise[j] > tol.STEP)
+        )
+        self.last_rise[j] = gained
+        self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
+        self.x[j] = x[inside]
+        self.inner[j] = position[inside]
+        self.root[j] = root[inside]
+        self.value[j] = profile.value(x[inside]) if j.size else 0
+        longest = 3 * np.maximum(np.abs(self.inner[j] - self.origin[j]), self.scale[j])
+        longest = np.minimum(longest, _LONGEST_BOUNDED_STEP if profile.is_bounded else np.inf)
+        self.step[j] = np.fmin(np.where(rise > 0, -miss[inside] / rise, np.inf), longest)
+        self.outer[i[outside]] = position[outside]
+        # A large miss is damped, and the miss of an end that is kept twice in a row is halved.
+        softened = np.where(miss > 2, 2 + np.log1p(np.abs(miss - 2)), np.abs(miss))
+        for side, moved in enumerate((inside, outside)):
+            self.miss[i[moved], side] = np.where(usable, softened, np.inf)[moved]
+            self.miss[i[moved & (self.last_side[i] == side)], 1 - side] /= 2
+            self.last_side[i[moved]] = side
+
+        self.value[i[np.isnan(root)]] = np.nan
+        self.crossed[i[met]] = True
+        endless = lost | inside & ~met & ~bracketed & (stuck | self._is_far(i))
+        self._run_off(i[endless])
+        self.live = i[~(met | endless | np.isnan(root) | self._has_closed(i))]
+
+    def _is_far(self, i: Array) -> Array:
+        distance = self.side[i] * (self.inner[i] - self.origin[i])
+        if self.profile.is_integer:
+            return np.isin(self.inner[i], self.profile.limits) | (
+                distance > _FARTHEST_INTEGER * np.maximum(np.abs(self.origin[i]), 1)
+            )
+        return distance > (
+            _FARTHEST_BOUNDED if self.profile.is_bounded else _FARTHEST * self.scale[i]
+        )
+
+    def _run_off(self, i: Array) -> None:
+        """A coordinate ends at its bound. A function that no longer follows ends where it is."""
+        follows = np.abs(self.value[i] - self.origin[i]) > _ENDLESS * self.scale[i]
+        stopped = np.where(np.abs(self.value[i]) < 10 * _CLOSED * self.scale[i], 0.0, self.value[i])
+        endless = follows | self.profile.restriction.direct[0]
+        self.value[i] = np.where(endless, self.side[i] * np.inf, stopped)
+
+    def _has_closed(self, i: Array) -> Array:
+        # A function such as a tail probability can end many decades nearer to zero than its error.
+        size = np.fmax(np.abs(self.inner[i]), np.abs(self.outer[i])) + _LEAST_SIZE * self.scale[i]
+        unit = self.scale[i] if self.profile.restriction.direct[0] else np.fmin(self.scale[i], size)
+        least = 1.0 if self.profile.is_integer else _CLOSED * unit + 4 * np.spacing(size)
+        width = np.abs(self.outer[i] - self.inner[i])
+        closed, is_drop = width <= least, np.isfinite(self.miss[i, 1])
+        # A refit from afar may have missed its maximum, so an apparent jump is tried from nearby.
+        again = closed & is_drop & ~self.rechecked[i]
+        self.step[i[again]] = width[again]
+        self.outer[i[again]] = np.nan
+        self.rechecked[i[again]] = True
+        self.rechecked[i[~closed & np.isnan(self.outer[i])]] = False
+        self.crossed[i[closed & is_drop]] = True
+        return closed & ~again

@@ -1,0 +1,93 @@
+"""Profile-likelihood intervals for every entry of a fit."""
+
+import numpy as np
+from scipy.stats import norm
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.label_switching import Labelling
+from likelihoodlab.execution import progress
+from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
+from likelihoodlab.uncertainty.reporting import Uncertainty, in_pieces, named, reasons
+
+SIDES = np.array([-1.0, 1.0])
+
+
+@np.errstate(all="ignore")
+def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncertainty:
+    limits = np.full((*fit.values.shape, 2), np.nan)
+    exceeded, notes = np.zeros(len(limits), bool), []
+    if (which := np.flatnonzero(fit.solution.has_maximum)).size:
+        usable, cutoffs = fit.take(which), norm.isf(tails)
+        with progress("Profiling", fit.layout.size, progressbar) as advance:
+            for k, label in enumerate(fit.layout.labels):
+                profile = Profile(usable, label)
+                limits[which, k] = limits_at(profile, np.tile(cutoffs, (len(which), 1)))
+                if len(limits) == 1:
+                    notes += with_other_pieces(profile, label, cutoffs, limits[0, k])
+                exceeded[which] |= profile.exceeded
+                advance(1)
+    return Uncertainty.by("profile", limits, notes + explain_gaps(fit, limits, exceeded))
+
+
+def signed_ends(profile: Profile, series: Array, side: Array, cutoff: Array) -> Ends:
+    """A negative cut-off puts the end on the other side of the estimate."""
+    ends = profile.ends(series, np.where(cutoff < 0, -side, side), np.abs(cutoff))
+    return ends._replace(root=np.copysign(ends.root, cutoff))
+
+
+def limits_at(profile: Profile, cutoffs: Array) -> Array:
+    """Both ends over (series, end). An infinite cut-off leaves that side open."""
+    limits = np.tile(profile.limits, (len(cutoffs), 1))
+    series, end = np.nonzero(np.isfinite(cutoffs))
+    if series.size:
+        limits[series, end] = signed_ends(profile, series, SIDES[end], cutoffs[series, end]).value
+    return np.where(np.isnan(cutoffs), np.nan, limits)
+
+
+def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Array) -> list[str]:
+    """Widen `limits` over any separate pieces of the confidence set, and say where they lie."""
+    fit, pieces = profile.fit, [tuple(limits)]
+    if np.isnan(limits).any():
+        return []
+    cutoffs = np.where(np.isfinite(cutoffs), cutoffs, cutoffs.min())
+    if profile.scan is not None:
+        values = profile.value(profile.scan[0])
+        inside = values[profile.scan[1] <= cutoffs[(values > profile.estimate[0]) * 1]]
+        runs = np.split(inside, 1 + np.flatnonzero(np.diff(inside) > 1))
+        pieces = [(run[0], run[-1]) for run in runs if run.size]
+    elif np.isinf(limits).all() and (gap := profile.gap(cutoffs.min())):
+        pieces = [(-np.inf, gap[0]), (gap[1], np.inf)]
+    elif len(fit.other_maxima):
+        other_maxima = Labelling(fit).nearest(fit.other_maxima)
+        roots = np.sqrt(2 * np.maximum(fit.solution.value - fit.problem.values(other_maxima)[0], 0))
+        for other in other_maxima[roots < cutoffs.min()]:
+            ends = profile.ends(np.zeros(2, int), SIDES, cutoffs, np.tile(other, (2, 1))).value
+            pieces.append(tuple(np.where(np.isnan(ends), profile.value(other[None]), ends)))
+    merged: list[list[float]] = []
+    for low, high in sorted(pieces):
+        if merged and low <= merged[-1][1]:
+            merged[-1][1] = max(high, merged[-1][1])
+        else:
+            merged.append([low, high])
+    limits[:] = min(limits[0], merged[0][0]), max(limits[1], merged[-1][1])
+    return [in_pieces(label, merged)] if len(merged) > 1 else []
+
+
+def explain_gaps(fit: Fit, limits: Array, exceeded: Array) -> list[str]:
+    """Say why limits are NaN, and withdraw all those of a fit that proved not to be the best."""
+    worst = np.broadcast_to(fit.solution.worst[:, None], limits.shape[:2])
+    notes = reasons(fit.layout, worst, ~Diagnosis.has_maximum(worst), "interval", {})
+    gaps = np.isnan(limits).any(axis=2) & fit.solution.has_maximum[:, None]
+    risen = gaps & exceeded[:, None]
+    unbounded = fit.solution.spike.any(axis=1, keepdims=True)
+    limits[np.any(risen & ~unbounded, axis=1)] = np.nan
+    causes = {
+        "an end is NaN, because the profile could not be followed. Use a bootstrap.": gaps & ~risen,
+        "an end is NaN, because the profile runs into the part of the likelihood that is "
+        "unbounded. Use a bootstrap.": risen & unbounded,
+        "the profile found a better optimum than the fit, so no interval is given. "
+        "`profile(fit)` shows where: fit again with `initvals` there.": risen & ~unbounded,
+    }
+    return notes + [f"{named(fit.layout, at)}: {cause}" for cause, at in causes.items() if at.any()]

@@ -1,0 +1,102 @@
+"""The extremes of a function on the boundary of a likelihood region, found without its derivatives.
+
+A profile interval is the range of a quantity over that region. This search only ranks values, so
+it also serves functions that jump, stay level or have a pole.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.roots import arithmetic_mean, bisect
+from likelihoodlab.streams import stream
+
+# Multiples of the cut-off at which a ray is tried, so that it stops at the first way out.
+_RAY_LENGTHS = np.array([0, 0.6, 0.9, 1.2, 1.6, 2.2, 3, 4.5, 7, 12, 30, 1e2, 1e3, 1e5, 1e8])
+_FIRST_RAYS, _RAYS_A_ROUND, _ROUNDS = 128, 24, 20
+
+
+class Extreme(NamedTuple):
+    # Infinite at a pole, and NaN if the function has no value on the boundary.
+    value: float
+    x: Array
+
+
+class RegionBoundary:
+    """Where the root deviance of one series reaches a cut-off."""
+
+    def __init__(self, fit: Fit, series: int, cutoff: float) -> None:
+        self._problem = fit.problem.take(np.array([series]))
+        self._centre = fit.warm_start.x[series]
+        self._columns = cutoff * fit.warm_start.factor[series]
+        self._top = fit.solution.value[series]
+        self._floor = self._top - cutoff**2 / 2
+
+    def _holds(self, points: Array) -> Array:
+        value, noise = self._problem.values_around(points[None])
+        # A point above the fit belongs to another maximum, or to a spike.
+        return (value[0] - noise[0] >= self._floor) & (value[0] < self._top + tol.BETTER)
+
+    def along(self, directions: Array, halvings: int) -> Array:
+        """The last point inside on each ray, or NaN if the rays start outside."""
+        moves = directions / np.linalg.norm(directions, axis=1, keepdims=True) @ self._columns.T
+
+        def at(distance: Array, which: Array | slice = slice(None)) -> Array:
+            return self._problem.space.confine(self._centre + distance[:, None] * moves[which])
+
+        near, far = np.full((2, len(moves)), np.nan)
+        live = np.arange(len(moves))
+        for length in _RAY_LENGTHS:
+            far[live] = length
+            live = live[self._holds(at(far[live], live))]
+            near[live] = length
+            if not live.size:
+                break
+        return at(bisect(lambda to: self._holds(at(to)), near, far, halvings, arithmetic_mean)[0])
+
+    @cached_property
+    def _first_directions(self) -> Array:
+        axes = np.eye(len(self._centre))
+        scattered = stream("first rays").normal(size=(_FIRST_RAYS, len(axes)))
+        return np.concatenate([axes, -axes, scattered])
+
+    @cached_property
+    def outline(self) -> Array:
+        """Points all around the boundary, each a little inside it."""
+        return self.along(self._first_directions, halvings=5)
+
+    def highest(self, function: Callable[[Array], Array]) -> Extreme:
+        """A random search over directions, which narrows around the best one so far."""
+        rng, size = stream("rays"), len(self._centre)
+        directions, points = self._first_directions, self.outline
+        spread, history = 0.5, []
+        for _ in range(_ROUNDS):
+            values = function(points)
+            if np.isnan(values).all():
+                return Extreme(np.nan, self._centre)
+            best = np.nanargmax(values)
+            history.append(values[best])
+            x, ray = points[best], directions[best] / np.linalg.norm(directions[best])
+            scattered = spread / np.sqrt(size) * rng.normal(size=(_RAYS_A_ROUND, size))
+            directions = np.concatenate([ray[None], ray + scattered])
+            points = self.along(directions, halvings=min(5 + len(history), 24))
+            spread *= 0.6
+        # A peak has long settled by the last rounds, and a pole has not.
+        if history[-1] > 4 * history[-8] > 0:
+            return Extreme(np.inf, x)
+        return Extreme(np.fmax(history[-1], function(self._limit(x)[None])[0]), x)
+
+    def _limit(self, x: Array) -> Array:
+        """Where a ray leads that never leaves the region."""
+        move, space = x - self._centre, self._problem.space
+        endless = np.abs(move) > np.where(
+            space.bounded,
+            tol.OVERFLOWING,
+            _RAY_LENGTHS[-1] / 100 * np.linalg.norm(self._columns, axis=1),
+        )
+        return np.where(endless, np.sign(move) * np.inf, x)

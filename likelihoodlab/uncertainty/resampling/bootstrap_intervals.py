@@ -1,0 +1,208 @@
+"""Intervals from bootstrap replicates. Formulas follow Davison and Hinkley (1997), chapter 5."""
+
+from collections.abc import Callable
+from itertools import chain
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from scipy.stats import skew
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.arrays import Array, finite
+from likelihoodlab.errors import silence
+from likelihoodlab.estimation.estimate import apply_to_rows
+from likelihoodlab.estimation.estimate_result import Estimate
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.solvers import Diagnosis, Status
+from likelihoodlab.streams import stream
+from likelihoodlab.uncertainty.delta_method import asymptotic_covariance, gradients
+from likelihoodlab.uncertainty.information import covariance_factor, default_information
+from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.resampling.jackknife import leave_each_out
+from likelihoodlab.uncertainty.resampling.plan import Resampler
+from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
+from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
+from likelihoodlab.uncertainty.textbook import textbook_errors
+
+METHODS = ("percentile", "basic", "normal", "bca", "studentized")
+# Beyond this many units, the acceleration comes from leaving out random groups of them.
+_MOST_LEFT_OUT = 1000
+_HALVINGS = 24
+_INNER_DRAWS = 50
+
+# From the positions of some of the draws to limits over (series, entry, end).
+_Rule = Callable[[Array], Array]
+
+
+def default_method(boot: Bootstrap) -> str:
+    source = boot.source
+    on_constraint = isinstance(source, Fit) and source.solution.has(Diagnosis.CONSTRAINT).any()
+    if on_constraint and boot.method == "parametric":
+        return "basic"
+    smooth = source.is_smooth.all() and np.all(source.statuses != Status.BOUNDARY)
+    plain = boot.method != "block" and not boot.layout.series.ndim
+    return "bca" if smooth and plain and np.isfinite(boot.values).all() else "percentile"
+
+
+@np.errstate(all="ignore")
+def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Uncertainty:
+    method = method or default_method(boot)
+    check_choice("method", method, METHODS)
+    withheld, notes = boot.withheld(f"{method} interval", holds_at_constraint=method == "basic")
+    levels = np.array([tails[0], 1 - tails[1]])
+    rule = _RULES[method](boot, levels)
+    draws = np.arange(boot.plan.draws)
+    with silence():
+        limits, mc_error = rule(draws), None
+        if not boot.layout.series.ndim:
+            # Random halves of the draws vary about the whole as the whole does about the truth.
+            rng = stream("half samples")
+            halves = [rule(rng.permutation(draws)[::2]) for _ in range(_HALVINGS)]
+            mc_error = np.where(withheld[:, :, None], np.nan, np.std(halves, axis=0, ddof=1))
+    limits = np.where(tails == 0, boot.source.limits, limits)
+    if (failed := ~withheld & np.isnan(limits).any(axis=2)).any():
+        notes.append(
+            f"{named(boot.layout, failed)}: no {method} interval, because the refits that it needs "
+            "are infinite, undefined or all on one side. Use the percentile interval."
+        )
+    if boot.plan.draws * tails[tails > 0].min() < 2 and method != "normal":
+        notes.append(
+            f"{boot.plan.draws} draws are too few for this level, so the interval is too short."
+        )
+    limits[withheld | failed] = np.nan
+    return Uncertainty.by(method, limits, notes + boot.gaps, mc_error)
+
+
+def quantiles(values: Array, levels: Array) -> Array:
+    """Along the first axis, skipping NaN and allowing infinities. Levels run along the last."""
+    ordered = np.moveaxis(np.sort(values, axis=0), 0, -1)
+    position = levels * np.maximum(np.sum(~np.isnan(ordered), axis=-1, keepdims=True) - 1, 0)
+    low, high = (
+        np.take_along_axis(ordered, np.nan_to_num(whole(position)).astype(int), axis=-1)
+        for whole in (np.floor, np.ceil)
+    )
+    between = np.where(np.isinf(low) | (low == high), low, low + (high - low) * (position % 1))
+    return np.where(np.isnan(position), np.nan, between)
+
+
+def _percentile(boot: Bootstrap, levels: Array) -> _Rule:
+    return lambda some: quantiles(boot.values[some], levels)
+
+
+def _basic(boot: Bootstrap, levels: Array) -> _Rule:
+    return lambda some: (
+        2 * boot.source.values[:, :, None] - quantiles(boot.values[some], 1 - levels)
+    )
+
+
+def _normal(boot: Bootstrap, levels: Array) -> _Rule:
+    def rule(some: Array) -> Array:
+        centre = 2 * boot.source.values - np.nanmean(boot.values[some], axis=0)
+        error = np.nanstd(boot.values[some], axis=0, ddof=1)
+        return centre[..., None] + error[..., None] * ndtri(levels)
+
+    return rule
+
+
+def _bca(boot: Bootstrap, levels: Array) -> _Rule:
+    estimate = boot.source.values
+    acceleration = _per_series(boot, _acceleration, estimate.shape)[..., None]
+    # A refit that equals the estimate is found only to the solver's tolerance.
+    width = np.diff(quantiles(boot.values, np.array([0.16, 0.84])))[..., 0]
+    slack = finite(width) * (tol.REFIT / 3 if isinstance(boot.source, Fit) else tol.ROUNDING)
+    below = (
+        1 - np.sign(np.where(np.abs(boot.values - estimate) <= slack, 0, boot.values - estimate))
+    ) / 2
+
+    def rule(some: Array) -> Array:
+        bias = ndtri(np.nanmean(below[some], axis=0))[..., None]
+        shifted = bias + ndtri(levels)
+        adjusted = ndtr(bias + shifted / np.maximum(1 - acceleration * shifted, 0))
+        return quantiles(boot.values[some], np.where(np.isfinite(bias), adjusted, np.nan))
+
+    return rule
+
+
+def _studentized(boot: Bootstrap, levels: Array) -> _Rule:
+    estimate, shape = boot.source.values, boot.values.shape
+    errors = _per_series(boot, _errors, (shape[1], 1 + shape[0], shape[2])).swapaxes(0, 1)
+    pivots = (boot.values - estimate) / errors[1:]
+    scale = np.where(np.isnan(pivots).mean(axis=0) < 0.1, errors[0], np.nan)
+    return lambda some: estimate[..., None] - scale[..., None] * quantiles(pivots[some], 1 - levels)
+
+
+_RULES = dict(zip(METHODS, (_percentile, _basic, _normal, _bca, _studentized), strict=True))
+
+
+def _per_series(
+    boot: Bootstrap, function: Callable[[Resampler], Array], shape: tuple[int, ...]
+) -> Array:
+    found = np.full(shape, np.nan)
+    for i in np.flatnonzero(boot.source.has_estimate).tolist():
+        found[i] = function(Resampler(boot.plan, boot.source, i))
+    return found
+
+
+def _acceleration(resampler: Resampler) -> Array:
+    result = resampler.result
+    if isinstance(result, Fit) and not resampler.plan.resamples_rows:
+        # A sixth of the skewness of the score in the least favourable direction (Efron 1987).
+        x = result.solution.finite_x
+        root, _ = covariance_factor(result, default_information(result))
+        direction = (
+            gradients(result.quantities, x, np.linalg.norm(root, axis=2))[0] @ root[0] @ root[0].T
+        )
+        batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
+        scores = np.concatenate([b.problem.gradients(np.tile(x, (len(b), 1)))[1] for b in batches])
+        with silence():
+            return skew(scores @ direction.T, nan_policy="omit") / 6
+    units = resampler.scheme.units if isinstance(resampler.scheme, Blocks) else resampler.scheme
+    if sum(map(len, units.strata)) > _MOST_LEFT_OUT and units.multiples.max() == 1:
+        units = _in_random_groups(units)
+    return leave_each_out(resampler.refitter, units).acceleration
+
+
+def _in_random_groups(units: Units) -> Units:
+    rng = stream("jackknife groups")
+    total = sum(map(len, units.strata))
+    group = np.zeros(len(units.multiples), int)
+    strata = []
+    first = 0
+    for members in units.strata:
+        count = min(len(members), max(2, _MOST_LEFT_OUT * len(members) // (2 * total)))
+        group[members] = first + rng.permutation(len(members)) % count
+        strata.append(np.arange(first, first := first + count))
+    return Units(units.counts, group if units.cluster is None else group[units.cluster], strata)
+
+
+def _errors(resampler: Resampler) -> Array:
+    """The standard error of the estimate, and then that of each replicate."""
+    result, plan, refitter = resampler.result, resampler.plan, resampler.refitter
+    batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
+    if isinstance(result, Estimate):
+        whole = np.flatnonzero(result.present[0])[None]
+        return np.concatenate([_estimate_errors(result, index) for index in (whole, *batches)])
+    assert isinstance(result, Fit)
+    method = default_information(result)
+    if plan.method == "nonparametric" and method == "observed":
+        method = "sandwich"
+    fits = chain([result], (result.with_batch(batch, refitter.solve(batch)) for batch in batches))
+    return np.concatenate([asymptotic_covariance(fit, method).errors.values for fit in fits])
+
+
+def _estimate_errors(result: Estimate, index: Array) -> Array:
+    errors = textbook_errors(result, index, assume_normal=False)
+    if not np.isnan(errors).all(axis=0).any():
+        return errors
+    # With no formula, a small bootstrap within each replicate gives its error.
+    rng = stream("inner bootstrap")
+    for i, rows in enumerate(index):
+        inner = rng.choice(
+            rows[rows >= 0], (_INNER_DRAWS * (20 if len(index) == 1 else 1), np.sum(rows >= 0))
+        )
+        answers = result.estimator.near(
+            apply_to_rows(result.estimator, result.data, inner)[0], result.answers
+        )
+        errors[i] = result.entries(answers).std(axis=0, ddof=1)
+    return errors

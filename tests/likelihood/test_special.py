@@ -1,0 +1,88 @@
+"""Our special functions and their first two derivatives, against SciPy."""
+
+from itertools import product
+
+import jax
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from pytensor import scalar as ps
+from scipy import special
+
+import likelihoodlab as ll
+from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS
+from likelihoodlab.likelihood.compiling.tails import log_gamma_tail
+
+
+@pytest.mark.parametrize(
+    ("operation", "reference", "arguments"),
+    [
+        (ps.GammaLn, special.gammaln, lambda x: [x]),
+        (ps.Erfcx, special.erfcx, lambda x: [x - 2]),
+        (ps.Softplus, special.softplus, lambda x: [3 - x / 4]),
+        (ps.GammaInc, special.gammainc, lambda x: [x, 0.8 * x + 1]),
+        (ps.BetaInc, special.betainc, lambda x: [x, 3.0, 0.7]),
+        (ps.BetaInc, special.betainc, lambda x: [2.0, 3.0, x / 50]),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_values_and_derivatives(operation, reference, arguments):
+    x = np.array([0.6, 2.5, 9.9, 10.1, 40.0])
+
+    def ours(x):
+        return SPECIAL_FUNCTIONS[operation](*arguments(x))
+
+    step = 2e-3 * x
+    stencil = np.array([reference(*arguments(x + i * step)) for i in range(-2, 3)])
+    here, slope = stencil[2], [1, -8, 0, 8, -1] @ stencil / (12 * step)
+    bend = [-1, 16, -30, 16, -1] @ stencil / (12 * step**2)
+    for expected, rtol in ((here, 1e-13), (slope, 1e-6), (bend, 1e-3)):
+        with double_precision():
+            found = np.asarray(jax.jit(jax.vmap(ours))(x))
+        assert_allclose(found, expected, rtol=rtol)
+        ours = jax.grad(ours)
+
+
+@pytest.mark.parametrize("operation", SPECIAL_FUNCTIONS, ids=lambda kind: kind.__name__)
+def test_values_over_the_whole_domain(operation):
+    scalar = next(op for op in vars(ps.math).values() if type(op) is operation)
+    sizes = np.concatenate([1.13 * np.logspace(-9, 9, 37), np.arange(0.3, 30, 0.5), [0.999, 170.5]])
+    # Beyond -100, the poles at the whole numbers make the last digits of the argument matter.
+    x = np.concatenate([sizes, -sizes[sizes < 100]])
+    orders = {ps.Ive: [[1.0]], ps.BetaInc: [[0.01, 2.5, 900.0]] * 2}
+    shapes = orders.get(operation, [[0.01, 1.0, 2.5, 900.0]] * (scalar.nin - 1))
+    reference = {
+        ps.TriGamma: lambda x: special.zeta(2, x),
+        ps.Ive: lambda order, x: special.i1e(x),
+    }.get(operation, scalar.impl)
+    for first in product(*shapes):
+        with np.errstate(all="ignore"), double_precision():
+            found = np.asarray(SPECIAL_FUNCTIONS[operation](*first, x))
+            expected = np.array([reference(*first, one) for one in x], float)
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("ours", "reference"),
+    [
+        (lambda x: pt.hyp2f1(0.5, 2.0, 3.5, -4 * x), lambda x: special.hyp2f1(0.5, 2, 3.5, -4 * x)),
+        (lambda x: pt.polygamma(2, x), lambda x: special.polygamma(2, x)),
+        (lambda x: pt.iv(2.5, x), lambda x: special.iv(2.5, x)),
+    ],
+    ids=["hyp2f1", "polygamma", "iv"],
+)
+def test_other_special_functions_come_from_scipy(ours, reference):
+    t = np.linspace(0.5, 3, 6)
+    with pm.Model():
+        pm.Normal("y", ours(pm.Uniform("k", 0.5, 2) * t), 0.01, observed=reference(1.25 * t))
+        assert_allclose(ll.fit().estimate["k"], 1.25, rtol=1e-6)
+
+
+def test_gamma_tails_beyond_underflow():
+    k = np.arange(3000)
+    terms = k * np.log(1000) - 1000 - special.gammaln(k + 1)
+    assert_allclose(log_gamma_tail(True, 20, 1000), special.logsumexp(terms[:20]), rtol=1e-13)
+    assert_allclose(log_gamma_tail(False, 2500, 1000), special.logsumexp(terms[2500:]), rtol=1e-12)
