@@ -1,7 +1,7 @@
 """The numerical thresholds of the package, each with its unit and its reason.
 
-docs/numerics.md shows where each enters a decision. Budgets of work, such as numbers of starts and
-of iterations, and the constants of single formulas are named in the modules that use them.
+docs/numerics.md describes the main decisions that use them. Budgets of work, such as numbers of
+starts, and the constants of single formulas are named in the modules that use them.
 """
 
 from typing import Any
@@ -74,7 +74,7 @@ SAFETY = 4.0
 STEP = 1e-3
 # The distance from a constraint at which a search that stalled there, and a finished one, touch it.
 NEAR_CONSTRAINT, ON_CONSTRAINT = 1e-3, 1e-6
-# The error of the end of a profile interval, and the least error of any refit that we return.
+# The errors that are allowed in the end of a profile interval and in a quick refit.
 PROFILE_END, REFIT = 1e-6, 3e-4
 # A gap between a held quantity and its target that shows that the target cannot be met.
 MISSED_TARGET = 1e-2
@@ -83,7 +83,7 @@ MISSED_TARGET = 1e-2
 
 # None goes further than this. The squares of e**230 and of its inverse are still floats.
 COORDINATE_LIMIT = 230.0
-# Beyond this a coordinate is within 1e-11 of its bound, and its last digits no longer count.
+# Beyond this a value is within 1e-11 of its bound, or above 7e10 on a side that has none.
 AT_BOUND = 25.0
 # The coordinate that stands for the bound itself where a finite point is needed.
 ON_BOUND = 50.0

@@ -78,7 +78,8 @@ class Constraints(Protocol):
 
     Each kernel has a term for each surface. That of `distances` is a function d that is zero on
     the surface, and positive inside an edge. With a scale s as a last array of data, that of
-    `barrier` is log(d / (d + s)), and that of `phase_one` is log sigmoid(d / s).
+    `barrier` is log(d / (d + s)), and that of `phase_one` is log sigmoid(d / s). A distance
+    of `tol.HUGE` in size stands for one that is infinite or undefined.
     """
 
     is_edge: Array

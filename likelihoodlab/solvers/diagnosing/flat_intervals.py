@@ -14,6 +14,8 @@ from likelihoodlab.solvers.optimising.level_crossing import EXACTLY, find_crossi
 from likelihoodlab.solvers.optimising.newton import Ascent
 from likelihoodlab.solvers.problem import Problem
 
+# The share of a coordinate's error that counts as moving, and a squared score that is not zero.
+_LEAST_SHARE_OF_MOVE, _LEAST_SQUARED_SCORE = 1e-6, 1e-6
 # The higher of the two levels lies this far below the maximum, beyond its noise. The lower one
 # lies so many times as far.
 _LEAST_LOSS, _LOSS_RATIO = 1e-13, 100
@@ -49,7 +51,7 @@ def find_flat_intervals(
     levels = ascent.lower_bound - np.array([[1], [_LOSS_RATIO]]) * loss
     narrow, wide = (find_crossing(problem, x, both_ways(columns), level) for level in levels)
     widths = [found.distance.reshape(count, 2, size).sum(axis=1) for found in (narrow, wide)]
-    moving = np.abs(columns) > tol.AS_TYPED * np.linalg.norm(columns, axis=2, keepdims=True)
+    moving = np.abs(columns) > _LEAST_SHARE_OF_MOVE * np.linalg.norm(columns, axis=2, keepdims=True)
     travel = np.where(moving, np.abs(columns) * widths[0][:, None, :], 0.0)
     is_level = np.any(travel > _LEAST_FLOATS * space.resolution(x)[:, :, None], axis=1)
     is_level &= widths[0] > np.maximum(widths[1] / 2, _LEAST_WIDTH_ON_EDGE * on_edge[:, None])
@@ -79,7 +81,7 @@ def find_flat_intervals(
             ends[which] = np.where(moves[:, None], limits[sharp], ends[which])
             flat[which] |= moves
             along = problem.take(which).derivatives(x[which], line * (np.arange(size) == 0))
-            informative[which] &= along.outer_product[:, 0, 0] > tol.SAME_HEIGHT
+            informative[which] &= along.outer_product[:, 0, 0] > _LEAST_SQUARED_SCORE
     best = np.where((narrow.lower_bound > wide.lower_bound)[:, None], narrow.best, wide.best)
     highest = np.fmax(narrow.lower_bound, wide.lower_bound)
     return FlatIntervals(x, ends, flat, informative, suspect, best, highest)

@@ -33,7 +33,7 @@ class EdgeProfiles(NamedTuple):
     spike: Array
     # The highest point on the other profiles, which may lead to a better maximum, and its height.
     best: Array
-    lower_bound: float
+    height: float
 
 
 def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
@@ -120,7 +120,9 @@ def edge_exponent(problem: Problem, x: Array) -> Array:
     curvature = np.tile(whiten(first, x[:1], outer=1.0).diagonal[0], 2)
     nearest = np.nanargmin(np.abs(gaps) * np.sqrt(curvature))
     line = gaps[nearest] * (np.arange(x.shape[1]) == nearest % x.shape[1])
-    distance = find_crossing(problem, x, np.tile(line, (len(x), 1, 1)), -exponent, EXACTLY).distance
+    distance = find_crossing(
+        problem, x, np.tile(line, (len(x), 1, 1)), np.full(len(x), -np.inf), EXACTLY
+    ).distance
     changes = np.subtract(*(problem.terms(x + (1 - gap) * distance * line) for gap in _GAPS))
     changes = np.where((np.asarray(problem.weights) > 0) & np.isfinite(changes), changes, 0.0)
     change = changes[np.arange(len(x)), np.argmax(np.abs(changes), axis=1)]

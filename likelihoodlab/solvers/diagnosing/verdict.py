@@ -20,6 +20,7 @@ from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.solution import Diagnosis, Solution
 
+_NOISE_THAT_HIDES_COLLAPSE = 1e-2
 # In a smooth model the outer product of gradients is near minus the Hessian. Where it is this many
 # times as large, a kink is near.
 _SCORES_OVER_CURVATURE = 1e3
@@ -27,7 +28,8 @@ _SCORES_OVER_CURVATURE = 1e3
 _NOISE_OF_A_PATH = 100.0
 # How much further a coordinate is moved to put it on its bound.
 _TO_BOUND = 20.0
-# The weight of the outer product of gradients, which gives a flat direction a finite length.
+# The weight of the outer product of gradients, which gives a flat direction a finite length. It is
+# lighter than in an ascent, because here the errors of weak directions are compared.
 _OUTER_WEIGHT = 1e-9
 
 
@@ -41,7 +43,9 @@ def solve(problem: Problem, x: Array, *, iterations: int = 300, restarts: int = 
         pending = pending[~regular]
     if pending.size:
         collapsed, limit = find_collapse(problem.take(pending), *subset(ascent, pending)[:2])
-        noisy = (ascent.noise[pending] > tol.SLIGHT) & (not problem.density.is_bounded)
+        noisy = (ascent.noise[pending] > _NOISE_THAT_HIDES_COLLAPSE) & (
+            not problem.density.is_bounded
+        )
         if (lost := np.flatnonzero(~collapsed & noisy)).size:
             part = problem.take(pending[lost])
             collapsed[lost], limit[lost] = grows_into_rounding(part, ascent.x[pending[lost]])
@@ -163,12 +167,14 @@ def _settle_on_bounds(
     height, noise = problem.values(on_bound)
     no_loss = (height + noise >= ascent.lower_bound - 10 * tol.LEVEL) & (noise < tol.CLEAN)
     settled = to_bound.any(axis=1) & no_loss
-    alone = ~settled & to_bound.any(axis=1) & np.all(to_bound == (way != 0), axis=1)
-    # A fall that is free of noise means that the maximum is inside, however near to the bound.
-    falls = alone & np.isfinite(height) & (noise < tol.LEVEL)
-    way[falls], alone = 0, alone & ~falls
-    # Where the density cannot be computed so near the bound, the point has to do as it is.
-    on_bound[alone], settled = ascent.x[alone], settled | alone
+    only_bounds_run = ~settled & to_bound.any(axis=1) & np.all(to_bound == (way != 0), axis=1)
+    # If every running coordinate heads for a finite bound but the move there loses height, there
+    # are two cases. A fall that is free of noise shows a maximum inside, however near to the bound.
+    falls = only_bounds_run & np.isfinite(height) & (noise < tol.LEVEL)
+    way[falls], only_bounds_run = 0, only_bounds_run & ~falls
+    # Otherwise the density cannot be computed so near the bound. The coordinates are then held
+    # where they are, and reported as on their bounds.
+    on_bound[only_bounds_run], settled = ascent.x[only_bounds_run], settled | only_bounds_run
     if (which := np.flatnonzero(settled)).size:
         held = to_bound[which]
         rest = solve(problem.take(which).holding(held), on_bound[which], restarts=restarts)

@@ -11,7 +11,7 @@ import numpy as np
 from likelihoodlab.arrays import Array
 from likelihoodlab.solvers.problem import Problem
 
-_MOST_HALVINGS = 40
+_MOST_TRIALS = 40
 # The curvature condition: a step must reduce the slope along it to this share.
 _WOLFE = 0.9
 
@@ -64,7 +64,7 @@ def bfgs(
         rises = (height > value[live]) & np.isfinite(height) & np.isfinite(end_rate)
         levels = end_rate < _WOLFE * rate[live]
         tries[live] += 1
-        accept = rises & (levels | (tries[live] >= _MOST_HALVINGS))
+        accept = rises & (levels | (tries[live] >= _MOST_TRIALS))
 
         long[live[~rises]] = length[live[~rises]]
         short[live[rises]] = length[live[rises]]
@@ -78,7 +78,7 @@ def bfgs(
         rate[took] = np.sum(step[took] * gradient[took], axis=1)
         length[took], short[took], long[took] = 1.0, 0.0, np.inf
         tries[live[accept & levels]] = 0
-        live = live[(rate[live] >= 2 * tolerance) & (tries[live] < _MOST_HALVINGS)]
+        live = live[(rate[live] >= 2 * tolerance) & (tries[live] < _MOST_TRIALS)]
     converged = (np.abs(rate) < 2 * tolerance) & np.isfinite(value)
     return Path(x, value, converged, inverse, step, rate / 2)
 

@@ -13,6 +13,8 @@ from likelihoodlab.arrays import Array, decompose, diagonal_of, finite
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.work import record
 
+# The loss, beyond the noise, that a last step may cause.
+_HARMLESS_LOSS = 1e-15
 # Step lengths tried together, as multiples of the trust radius. The long ones cross flat tails.
 _LENGTHS = np.array([1.0, 2.0, 5.0, 0.35, 0.1, 0.01])
 # The new radius, as a multiple of a step that was accepted and of a radius at which none was.
@@ -144,7 +146,7 @@ def newton(
         best = np.arange(len(live)), np.argmax(heights - noises, axis=1)
         improvement = (heights - noises)[best] - (value - noise)[live]
         # The last step gains less than can be measured, so it is taken unless it does harm.
-        harmless = improvement >= -2 * noise[live] - tol.LEAST_TAIL
+        harmless = improvement >= -2 * noise[live] - _HARMLESS_LOSS
         accept = np.where(done, harmless & (noises[:, 0] <= 2 * noise[live]), improvement > 0)
         for state, found in ((x, trials), (value, heights), (noise, noises)):
             state[live[accept]] = found[best][accept]

@@ -21,6 +21,8 @@ from likelihoodlab.solvers.optimising.penalties import Barrier
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 
+# The weight below which a barrier is light, and the least whitened curvature that gets a step.
+_LIGHT_BARRIER, _LEAST_CURVATURE = 1e-7, 1e-6
 # The weights of the barrier, in log-likelihood. Each stage ends about that far below the maximum,
 # and is solved to this share of it.
 _BARRIER_WEIGHTS, _BARRIER_ACCURACY = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10), 1e-3
@@ -49,6 +51,7 @@ def ascend_nonsmooth(problem: Problem, x: Array) -> Array:
 def _along_kinks(problem: Problem, x: Array, columns: Array) -> Array:
     size = x.shape[1]
     # On a kink itself the gradient need not point uphill, so the search begins just beside it.
+    # The sines give a fixed direction that is unlikely to lie along a kink.
     aside = x + columns @ (tol.STEP / 10 * np.sin(np.arange(1, size + 1)))
     start = np.where(np.isfinite(problem.values(aside)[0])[:, None], aside, x)
     path = bfgs(problem, start, columns, evaluations=300 + 200 * size, tolerance=tol.CONVERGED / 10)
@@ -72,7 +75,7 @@ def _along_edges(problem: Problem, x: Array, columns: Array) -> Array:
     path = stages[0].best_of(x[:, None] + inward[:, None] * _INWARD_STEPS[:, None])
     for stage, weight in zip(stages, _BARRIER_WEIGHTS, strict=True):
         # A light barrier is so sharp that its Hessian needs whitening.
-        basis = whiten(stage, path, outer=weight).factor if weight < tol.RANK else None
+        basis = whiten(stage, path, outer=weight).factor if weight < _LIGHT_BARRIER else None
         ascent = newton(stage, path, basis, iterations=100, tolerance=_BARRIER_ACCURACY * weight)
         path = ascent.x
         if (kinked := np.flatnonzero(ascent.stalled)).size:
@@ -96,7 +99,7 @@ def _polish(problem: Problem, x: Array) -> Array:
             gradient, hessian, _ = map(finite, problem.derivatives(x, active.along))
             curvature, vectors = np.linalg.eigh(-hessian)
             slope = np.einsum("bi,bik->bk", gradient, vectors)
-            step = np.where(curvature > tol.SAME_HEIGHT, slope / curvature, 0.0)
+            step = np.where(curvature > _LEAST_CURVATURE, slope / curvature, 0.0)
             trial = x + np.einsum("bik,bk->bi", active.along @ vectors, step)
     return x
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, diagonal_of, subset
-from likelihoodlab.solvers.diagnosing.collapse import find_collapse, has_collapsed
+from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, is_much_narrower
 from likelihoodlab.solvers.optimising.bfgs import bfgs
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
@@ -67,8 +67,7 @@ def local_maximum(problem: Problem, x: Array, factor: Array | None = None) -> So
         start = find_feasible(part, x[rest])
         ascent = ascend(part, start, iterations=150, tolerance=tol.NEARLY_CONVERGED / 10)
         x[rest], value[rest], noise[rest] = ascent.x, ascent.value, ascent.noise
-        if (odd := rest[~ascent.converged & np.isfinite(ascent.value)]).size:
-            value[odd[find_collapse(problem.take(odd).unpenalised, x[odd], value[odd])[0]]] = np.inf
+        value[rest[has_collapsed(part, ascent)]] = np.inf
     return Solution.unknown(x)._replace(value=value, noise=noise)
 
 

@@ -34,7 +34,7 @@ class _Basis(NamedTuple):
 
     # Each is an earlier one times a coordinate, over its power of that coordinate.
     parent: Array
-    factor: Array
+    coordinate: Array
     power: Array
     # Where each degree ends.
     ends: list[int]
@@ -46,7 +46,9 @@ class _Basis(NamedTuple):
         values = np.ones((self.ends[degree], z.shape[1]))
         for first, last in zip(self.ends, self.ends[1 : degree + 1], strict=False):
             some = slice(first, last)
-            values[some] = values[self.parent[some]] * z[self.factor[some]] / self.power[some, None]
+            values[some] = (
+                values[self.parent[some]] * z[self.coordinate[some]] / self.power[some, None]
+            )
         return values
 
 

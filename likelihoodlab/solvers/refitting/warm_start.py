@@ -92,15 +92,19 @@ class WarmStart:
             solution = self._reweighting.refit(problem, count)
         else:
             solution = quick_refit(problem, x, self.factor[0])
-        solution.diagnosis[self._meeting(is_much_narrower, problem, solution)] = Diagnosis.UNKNOWN
+        solution.diagnosis[self._too_narrow(is_much_narrower, problem, solution)] = (
+            Diagnosis.UNKNOWN
+        )
         if (rest := np.flatnonzero(solution.has(Diagnosis.UNKNOWN))).size:
             assign(solution, rest, solve_from(problem.take(rest), x[rest, None]))
         for other in self._other_maxima:
             _also_from(other, problem, solution)
-        solution.diagnosis[self._meeting(has_narrowed, problem, solution)] = Diagnosis.COLLAPSED
+        solution.diagnosis[self._too_narrow(has_narrowed, problem, solution)] = Diagnosis.COLLAPSED
         return solution
 
-    def _meeting(self, test: Callable[..., Array], problem: Problem, solution: Solution) -> Array:
+    def _too_narrow(
+        self, test: Callable[..., Array], problem: Problem, solution: Solution
+    ) -> Array:
         """The refits of an unbounded likelihood that meet a test for being too narrow.
 
         Only those in which a scale has changed by a factor of e can, so only they are tested.

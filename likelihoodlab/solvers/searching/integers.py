@@ -49,9 +49,11 @@ def solve_mixed(
         for j in searched.tolist():
             peaks[j] = [_peak(problem, j, one) for one in _profiles(problem, x, j, exhaustive)]
             x = np.array([peak.x for peak in peaks[j]])
-        if len(searched) == 1 or np.array_equal(before, x[:, searched]):
+        unsettled = np.any(before != x[:, searched], axis=1) & (len(searched) > 1)
+        if not unsettled.any():
             break
     solution = solve(problem, x, iterations=iterations)
+    solution.diagnosis[unsettled] = Diagnosis.UNKNOWN
     for j, some in peaks.items():
         for i, (_, diagnosis, ends) in enumerate(some):
             solution.diagnosis[i, j] = Diagnosis.most_severe(diagnosis, solution.diagnosis[i, j])
@@ -60,7 +62,7 @@ def solve_mixed(
             if ends and diagnosis == Diagnosis.RUNAWAY:
                 near, far = ends
                 moving = np.abs(far - near) > _RUNAWAY_MOVE * problem.space.magnitude(near)
-                solution.x[i] = np.where(moving, np.sign(far - near) * np.inf, far)
+                solution.x[i, moving] = np.sign(far - near)[moving] * np.inf
                 solution.diagnosis[i, moving] = Diagnosis.RUNAWAY
     return solution
 
@@ -81,6 +83,7 @@ def _profiles(problem: Problem, x: Array, j: int, exhaustive: int) -> list[Ascen
     while (counts := np.array([len(some) for some in starts])).any():
         owner = np.repeat(np.arange(len(x)), counts)
         part, points = problem.take(owner), np.concatenate(starts)
+        # A batch starts from known estimates, and repairing its many candidates would be slow.
         if problem.free(len(x)).any() and len(x) == 1:
             points = find_feasible(part, points)
         refits = ascend(part, points, iterations=100)
@@ -149,10 +152,10 @@ def _peak(problem: Problem, j: int, profile: Ascent) -> _Peak:
                 return _Peak(profile.x[index], Diagnosis.BOUND)
             nearer = np.argmin(np.abs(values - values[best] / _RUNAWAY_FACTOR))
             return _Peak(x, Diagnosis.RUNAWAY, (profile.x[nearer], x))
-    if last > first and values[last] == _FARTHEST:
-        return _Peak(
-            profile.x[first], Diagnosis.FLAT, (profile.x[first], _with_values(x, j, np.inf))
-        )
+    for near, far in ((first, last), (last, first)):
+        if last > first and abs(values[far]) == _FARTHEST:
+            endless = _with_values(x, j, np.sign(values[far]) * np.inf)
+            return _Peak(profile.x[near], Diagnosis.FLAT, (profile.x[near], endless))
     if last > first:
         middle = _with_values(x, j, (values[first] + values[last]) // 2)
         diagnosis = Diagnosis.FLAT if is_flat else Diagnosis.INTEGER

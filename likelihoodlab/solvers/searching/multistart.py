@@ -123,7 +123,7 @@ def _with_spikes(problem: Problem, pool: Pool, solution: Solution) -> Solution:
     if not solution.has_maximum[0]:
         return solution
     edges = profile_to_edges(problem, solution.finite_x[0], solution.value[0])
-    if edges.lower_bound > solution.value[0] + tol.BETTER and not edges.spike.any():
+    if edges.height > solution.value[0] + tol.BETTER and not edges.spike.any():
         pool.add(edges.best[None], iterations=0)
         if (other := pool.best_solution()).has_maximum[0]:
             solution = other
@@ -134,6 +134,7 @@ def _with_spikes(problem: Problem, pool: Pool, solution: Solution) -> Solution:
         # unit. The others are only places where the arithmetic gives out.
         gains = peak_gain(problem, x, collapsed.x) > SPIKE_GAIN
         for point in collapsed.x[gains | (collapsed.lower_bound > solution.value[0])][:1]:
+            # It is put down to the bounded coordinate that moved furthest, or else to any that did.
             j = np.lexsort([np.abs(point - x), problem.space.bounded & (point != x)])[-1]
             solution.spike[0, j] = np.sign(point[j] - x[j])
     return solution
@@ -145,7 +146,8 @@ def _compare_maxima(problem: Problem, pool: Pool, solution: Solution) -> Found:
         return Found.only(solution)
     spurious = pool.ascents.lower_bound[pool.spurious & pool.is_maximum]
     passed_over = float(np.max(spurious - solution.value[0], initial=0.0))
-    ascents = subset(pool.ascents, pool.ascents.converged & ~pool.collapsed & ~pool.spurious)
+    finished = pool.ascents.converged | pool.is_maximum
+    ascents = subset(pool.ascents, finished & ~pool.collapsed & ~pool.spurious)
     ascents = subset(ascents, np.argsort(-ascents.lower_bound, kind="stable")[:_MOST_COMPARED])
     weights, x = problem.weights[0], solution.finite_x[0]
     terms = problem.terms(np.concatenate([x[None], ascents.x]))

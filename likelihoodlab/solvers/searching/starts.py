@@ -127,7 +127,9 @@ def exchanges(problem: Problem, x: Array, height: float, count: int) -> Array:
 def integer_grid(problem: Problem, x: Array) -> Array:
     """Every combination of several integers, or a lattice of them, to start their search from."""
     space = problem.space
-    which = np.flatnonzero(space.integer & np.isfinite(space.upper - space.lower))
+    which = np.flatnonzero(
+        space.integer & ~problem.held[0] & np.isfinite(space.upper - space.lower)
+    )
     each = int(min(_GRID_POINTS, _GRID_BUDGET / problem.n_units) ** (1 / max(len(which), 1)))
     if len(which) < 2 or each < 2:
         return x[None][:0]
