@@ -20,6 +20,7 @@ from likelihoodlab.models.observations import Intervals
 from likelihoodlab.models.positive import Exponential, Gamma, LogNormal, Pareto, Weibull
 from likelihoodlab.models.wrapped import family
 from likelihoodlab.plots.fits import plot_fit
+from likelihoodlab.plots.latent import plot_latent
 from likelihoodlab.plots.profiles import plot_profile
 from likelihoodlab.plots.studies import plot_coverage, plot_study
 from likelihoodlab.plots.uncertainty import plot_bootstrap, plot_uncertainty
@@ -37,6 +38,7 @@ from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import lr_test
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.quadratic import score_test, wald_test
 from likelihoodlab.uncertainty.intervals import interval
+from likelihoodlab.uncertainty.latent_values import latent_values
 from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
 from likelihoodlab.uncertainty.resampling.bootstrap import bootstrap
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
@@ -97,12 +99,14 @@ __all__ = [
     "information_matrix_test",
     "interval",
     "jackknife",
+    "latent_values",
     "log_likelihood",
     "lr_test",
     "monte_carlo",
     "plot_bootstrap",
     "plot_coverage",
     "plot_fit",
+    "plot_latent",
     "plot_profile",
     "plot_study",
     "plot_uncertainty",

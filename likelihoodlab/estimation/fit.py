@@ -1,6 +1,6 @@
 """`fit`: from a model and data to a checked maximum-likelihood estimate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, check_names, resolve_seed
 from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.fit_result import Fit
@@ -17,8 +18,8 @@ from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.execution import check_memory
 from likelihoodlab.inputs import split_series, with_rows_last
 from likelihoodlab.likelihood.compiling.objective import Objective
+from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.likelihood.reading.latent import refuse_latent_variables
 from likelihoodlab.likelihood.reading.pymc_model import read_model
 from likelihoodlab.models.data_input import aligned, read_observations
 from likelihoodlab.models.family import Family
@@ -36,6 +37,9 @@ class _Options(TypedDict, total=False):
     row_dim: str | None
     potentials: Mapping[str, str] | None
     parameters: Iterable[str] | None
+    latent: Iterable[str] | None
+    integration: str | None
+    reml: bool
     random_seed: Seed
 
 
@@ -57,6 +61,9 @@ def fit(
     row_dim: str | None = None,
     potentials: Mapping[str, str] | None = None,
     parameters: Iterable[str] | None = None,
+    latent: Iterable[str] | None = None,
+    integration: str | None = None,
+    reml: bool = False,
     random_seed: Seed = 0,
 ) -> Fit | Lazy:
     """Find the maximum-likelihood estimate, and check what kind of maximum it is.
@@ -85,8 +92,13 @@ def fit(
         The dim of a PyMC model that runs over independent rows, if it is not the first.
     potentials : dict, optional
         Whether each `pm.Potential` is part of the "likelihood" or is a "prior".
-    parameters : list of str, optional
-        Vectors of a PyMC model that look latent, but are fixed effects to be estimated.
+    parameters, latent : list of str, optional
+        Variables of a PyMC model to estimate, and to integrate out, where docs/hierarchical.md
+        would decide otherwise or cannot decide.
+    integration : {"laplace"}, optional
+        Use Laplace's approximation, as lme4 and TMB do. The default is exact.
+    reml : bool
+        Restricted maximum likelihood, for a linear model with normal errors.
     random_seed : int or Generator
         Chooses the scattered starts. The default is fixed, so a fit can be repeated.
 
@@ -109,17 +121,19 @@ def fit(
     seed = resolve_seed(random_seed)
     if nan_policy is not None:
         check_choice("nan_policy", nan_policy, ["raise", "omit"])
+    of_pymc: dict[str, Any] = {"row_dim": row_dim, "potentials": potentials, "reml": reml or None}
+    of_pymc |= {"parameters": parameters, "latent": latent, "integration": integration}
     if not isinstance(model, Family):
         model = pymc_model(model)
         _refuse("a PyMC model", data=data, counts=counts, truncation=truncation, dim=dim)
-        likelihood = pymc_likelihood(model, row_dim, potentials, parameters)
+        likelihood = pymc_likelihood(model, **of_pymc)
         if nan_policy == "raise" and any(
             term.present is not None for term in likelihood.rows.terms
         ):
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
         return _fit_one(likelihood, initvals, seed)
 
-    _refuse("a model object", row_dim=row_dim, potentials=potentials, parameters=parameters)
+    _refuse("a model object", **of_pymc)
     if data is None:
         raise DataError(f"`data` is missing. Call `ll.fit(ll.{model.name}(), data)`.")
     options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy or "raise"}
@@ -152,18 +166,33 @@ def pymc_model(model: Any) -> pm.Model:
 
 def pymc_likelihood(
     model: pm.Model,
+    *,
     row_dim: str | None = None,
     potentials: Mapping[str, str] | None = None,
     parameters: Iterable[str] | None = None,
+    latent: Iterable[str] | None = None,
+    integration: str | None = None,
+    reml: bool | None = None,
 ) -> Likelihood:
-    given = [parameters] if isinstance(parameters, str) else parameters or ()
-    names = [getattr(one, "name", one) for one in given]
-    declared = check_names("parameters", names, [rv.name for rv in model.free_RVs])
-    likelihood = Likelihood.of(Objective(read_model(model, potentials), row_dim))
-    size = likelihood.parameters.space.size
-    check_memory(f"A fit of {size} parameters", 40.0 * size * (likelihood.rows.size + 20 * size))
-    refuse_latent_variables(likelihood, declared)
-    return likelihood
+    def free_variables(argument: str, given: Any) -> Collection[str]:
+        given = [given] if isinstance(given, str) or hasattr(given, "owner") else given or ()
+        names = [getattr(one, "name", one) for one in given]
+        return check_names(argument, names, [rv.name for rv in model.free_RVs])
+
+    parameters, latent = free_variables("parameters", parameters), free_variables("latent", latent)
+    if both := sorted({*parameters} & {*latent}):
+        raise ModelError(f"`parameters` and `latent` both name {both}. Choose one.")
+    check_choice("integration", "laplace" if integration is None else integration, ["laplace"])
+    if reml not in (None, False, True):
+        raise ModelError(f"`reml` must be True or False, not {reml!r}.")
+    graph = read_model(model, potentials, latent=latent, parameters=parameters)
+    if graph.latents or reml:
+        objective: Objective = MarginalObjective(graph, row_dim, bool(integration), bool(reml))
+    else:
+        objective = Objective(graph, row_dim)
+    size = objective.space.size
+    check_memory(f"A fit of {size} parameters", 40.0 * size * (objective.rows.size + 20 * size))
+    return Likelihood.of(objective)
 
 
 def _fit_one(
@@ -171,8 +200,19 @@ def _fit_one(
 ) -> Fit:
     with counting() as work:
         found = maximise(likelihood, initvals, seed)
+    if likelihood.graph.latents and found.solution.has_maximum[0]:
+        _require_accuracy(likelihood.problem.values(found.solution.finite_x)[1][0])
     likelihood = replace(likelihood, is_unbounded=bool(found.solution.spike.any()))
     return _checked(Fit(likelihood, Quantities.of(likelihood, rows=labels), *found, work=work))
+
+
+def _require_accuracy(error: float) -> None:
+    if error > tol.NOISY:
+        raise ModelError(
+            "The latent variables cannot be integrated out accurately: the log-likelihood at the "
+            f"best point is uncertain by {error:.2g}. Their density given the data may have jumps, "
+            "distant modes or very long tails. Use smoother or lighter-tailed distributions."
+        )
 
 
 def _fit_series(model: Family, data: Any, series: xr.DataArray, seed: int, **options: Any) -> Fit:

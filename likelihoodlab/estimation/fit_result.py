@@ -13,10 +13,11 @@ from likelihoodlab.arrays import Array, subset
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.diagnostics import Diagnostics, gradient_and_conditioning
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.messages import INFINITE_INFORMATION, explain
+from likelihoodlab.estimation.messages import INFINITE_INFORMATION, explain, listing
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart
@@ -43,6 +44,8 @@ class Fit(PointEstimate):
         of scalar potentials, which hide their number.
     n_obs, n_parameters : int
         The number of rows, and of free numbers. A simplex has one fewer than its length.
+    latent : list of str
+        The variables that were integrated out.
     diagnostics : named tuple
         The `route`, `starts`, `iterations`, `gradient_norm`, `condition_number` and use of
         `finite_differences`. docs/numerics.md explains them.
@@ -100,6 +103,10 @@ class Fit(PointEstimate):
     @property
     def in_order(self) -> bool:
         return self.likelihood.observed.in_order
+
+    @property
+    def latent(self) -> list[str]:
+        return [one.name for one in self.likelihood.graph.latents]
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -242,6 +249,15 @@ class Fit(PointEstimate):
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         )
         notes = [facts, self.message]
+        objective = self.likelihood.objective
+        if isinstance(objective, MarginalObjective) and self.latent:
+            count = objective.rows.n_groups
+            groups = f"{count} independent groups" if count > 1 else "one connected group"
+            notes.append(
+                f"Integrated out {listing(self.latent)} by {objective.method}, in {groups}."
+            )
+        if objective.effects is not None:
+            title = f"Restricted maximum-likelihood fit: {self.status}"
         if self.likelihood.model is None:
             notes.append("The priors were ignored, except for their support.")
         return Table(title, self.layout.labels, {"estimate": self.values[0]}, notes)

@@ -36,7 +36,7 @@ class ObservedData:
 
         Scalar potentials hide it, and it is then NaN.
         """
-        observed, groups = self.graph.observed, self.rows.groups
+        observed, groups = self.graph.observed, self.rows.data_rows.groups
         single = [group.names[0] for group in groups if len(group.rows) == 1]
         if not observed and len(single) == len(groups):
             return np.full(len(self.likelihood), np.nan)
@@ -105,7 +105,7 @@ class ObservedData:
             bounds = []
             for pair in (one.censoring, one.truncation):
                 for end, graph in zip((-np.inf, np.inf), pair or (None, None), strict=True):
-                    is_data = graph is not None and not sources_of(graph, self.graph.inputs)
+                    is_data = graph is not None and not sources_of(graph, self.graph.example)
                     bounds.append(evaluate([graph], {})[0] if is_data else end)
             ends = np.where(y <= bounds[0], -np.inf, y), np.where(y >= bounds[1], np.inf, y)
             parts.append(np.stack(np.broadcast_arrays(*ends, *bounds[2:]), axis=-1).reshape(-1, 4))

@@ -59,6 +59,15 @@ class Rows:
         for key, indices in members.items():
             self._add_group(key if isinstance(key, str) else None, indices)
 
+    @property
+    def data_rows(self) -> "Rows":
+        """The rows as the user wrote them. A subclass joins them into larger units."""
+        return self
+
+    def by_unit(self, codes: Array, argument: str) -> Array:
+        """A code for each unit, from a code for each row of the data."""
+        return codes
+
     def _add_group(self, dim: str | None, indices: list[int]) -> None:
         first = self.terms[indices[0]]
         length = first.shape[self.axes[indices[0]]] if first.shape else 1

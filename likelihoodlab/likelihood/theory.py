@@ -61,7 +61,9 @@ class Theory:
 
     @property
     def has_components(self) -> bool:
-        return any(one.is_mixture for one in self.likelihood.graph.observed)
+        graph = self.likelihood.graph
+        has_states = any(one.is_discrete for one in graph.latents)
+        return has_states or any(one.is_mixture for one in graph.observed)
 
     @property
     def turn_from(self) -> Array:

@@ -20,6 +20,7 @@ from likelihoodlab.report.comparison import Record, comparison_of, records_of
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
+from likelihoodlab.uncertainty.latent_values import latent_values
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.standard_errors import covariance_of
@@ -157,6 +158,11 @@ def _data_groups(point: PointEstimate) -> _Bundle:
     return {
         "log_likelihood": by_row(point, rows),
         "observed_data": point.layout.labelling(observed, dims),
+        **(
+            {"latent_values": latent_values(point)}
+            if point.latent and point.has_estimate[0]
+            else {}
+        ),
     }
 
 

@@ -110,6 +110,10 @@ class Density(Protocol):
         """Whether the likelihood is known to be bounded, as one of counts is."""
 
     @property
+    def cost(self) -> int:
+        """About how many entries of a log density one evaluation works out."""
+
+    @property
     def responses(self) -> list[int]:
         """The positions in the data of the continuous observations."""
 

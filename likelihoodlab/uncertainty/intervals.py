@@ -277,7 +277,7 @@ def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
     searches_integers = (
         likelihood.parameters.space.integer.any() and likelihood.theory.closed_form() is None
     )
-    if searches_integers or likelihood.rows.size * size**2 > _DEAREST_DEFAULT:
+    if searches_integers or likelihood.objective.cost * size**2 > _DEAREST_DEFAULT:
         return "profile", [
             "Profile intervals can be too short for a sample like this, but calibrating this model "
             'is slow. Ask for it with `method="calibrated"`.'

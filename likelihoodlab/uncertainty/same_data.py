@@ -26,6 +26,7 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
     """The order of the rows, and whether they are tabulated, make no difference."""
     for i, other in enumerate(fits[1:], start=2):
         pair = fits[0], other
+        _require_same_fixed_effects(pair, action)
         records = [fit.likelihood.observed.recorded() for fit in pair]
         known = all(record.size for record in records)
         if known:
@@ -41,6 +42,46 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
                     f"{action} needs fits to the same data, but fits 1 and {i} differ in their "
                     f"{subject} ({fits[0].n_obs} and {other.n_obs} rows). {remedy}"
                 )
+
+
+def _require_same_fixed_effects(fits: Sequence[Fit], action: str) -> None:
+    """A restricted likelihood is that of the residuals, which depend on the design matrix."""
+    designs = [_fixed_design(fit) for fit in fits]
+    if designs[0] is None and designs[1] is None:
+        return
+    if designs[0] is not None and designs[1] is not None and designs[0].shape == designs[1].shape:
+        a, b = (np.sort(design, axis=0) for design in designs)
+        gaps = np.abs(a[:, :, None] - b[:, None]).max(axis=0) / np.abs(a).max(axis=0)[:, None]
+        if np.all(gaps.min(axis=0) < tol.AS_TYPED) and np.all(gaps.min(axis=1) < tol.AS_TYPED):
+            return
+    raise ModelError(
+        f"{action} cannot set a REML fit against one with other fixed effects, or one without "
+        "REML, because their likelihoods are of different data. Fit both with `reml=False`."
+    )
+
+
+def _fixed_design(fit: Fit) -> Array | None:
+    """For a REML fit, the slope of each observation's mean in each fixed effect."""
+    objective = fit.likelihood.objective
+    if objective.effects is None:
+        return None
+    graph, x = objective.graph, fit.solution.finite_x
+    points = np.concatenate([x, x + np.eye(x.shape[1])[objective.effects]])
+    values = list(objective.parameters.values(points).values())
+    data = (*fit.likelihood.data, *(one.example[None] for one in graph.latents))
+    means = [objective.interpret(one.location_and_scale[0], values, data) for one in graph.observed]
+    table = np.array(
+        [
+            np.concatenate(
+                [
+                    np.broadcast_to(m, one.data.shape).ravel()
+                    for m, one in zip(some, graph.observed, strict=True)
+                ]
+            )
+            for some in zip(*means, strict=True)
+        ]
+    )
+    return (table[1:] - table[0]).T
 
 
 def _within_common_support(fits: Sequence[Fit], records: list[Array]) -> list[Array]:

@@ -100,7 +100,7 @@ def row_labels(result: PointEstimate, labels: Any, argument: str) -> Array:
 
 def _codes_by_term(fit: Fit, labels: Any, argument: str) -> Array:
     """The codes for a PyMC model, from labels for all its rows or for each observed variable."""
-    groups = fit.likelihood.rows.groups
+    groups = fit.likelihood.rows.data_rows.groups
 
     def by_coord(part: Any, dim: str | None) -> Any:
         coord = fit.layout.coords.get(dim or "")
@@ -118,4 +118,4 @@ def _codes_by_term(fit: Fit, labels: Any, argument: str) -> Array:
         labels = by_coord(labels, groups[0].dim)
     starts = np.cumsum([0, *(group.length for group in groups)])
     positions = np.concatenate([g.positions + at for g, at in zip(groups, starts, strict=False)])
-    return as_labels(labels, starts[-1], argument)[positions]
+    return fit.likelihood.rows.by_unit(as_labels(labels, starts[-1], argument)[positions], argument)

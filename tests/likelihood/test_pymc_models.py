@@ -62,21 +62,6 @@ def test_potential_beside_observations_must_be_declared():
         ll.bootstrap(as_data)
 
 
-@pytest.mark.parametrize("kind", ["centred", "non-centred", "indicators"])
-def test_latent_variables_are_refused_by_name(kind):
-    group = np.arange(8) % 4
-    with pm.Model():
-        if kind == "centred":
-            mu = pm.Normal("u", pm.Flat("mean"), pm.HalfFlat("tau"), shape=4)[group]
-        elif kind == "non-centred":
-            mu = (pm.HalfFlat("tau") * pm.Normal("u", shape=4))[group]
-        else:
-            mu = pm.Flat("means", shape=2)[pm.Bernoulli("u", 0.5, shape=8)]
-        pm.Normal("y", mu, 1, observed=Y)
-        with pytest.raises(ll.ModelError, match="'u' looks like a latent variable"):
-            ll.fit()
-
-
 def test_declared_fixed_effects_are_estimated():
     with pm.Model():
         effects = pm.Normal("u", pm.Flat("mean"), pm.HalfFlat("tau"), shape=4)

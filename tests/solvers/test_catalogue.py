@@ -23,7 +23,7 @@ class NumpyDensity:
     function: object
     space: Space
     is_bounded: bool = False
-    responses = ()
+    responses, cost = (), 12
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)
     gradient_calls: int = 0

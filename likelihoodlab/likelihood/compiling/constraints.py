@@ -28,11 +28,14 @@ class CompiledConstraints:
         blocks = zip(graph.parameters, graph.blocks, strict=True)
         smooth = [variable for variable, block in blocks if not block.integer]
         found = []
-        for term, density in enumerate([*graph.densities, *graph.constraints]):
+        for term, density in enumerate([*graph.joint_terms, *graph.constraints]):
             own = term if term < len(graph.densities) else None
             for excess, aligned in violations(density, graph.parameters):
                 found.append((-excess, own if aligned else None, True))
             found += [(corner, own, False) for corner in corners(density, smooth)]
+        # Integrating over a latent variable smooths any surface that moves with it.
+        smoothed = dependants([one[0] for one in found], graph.latent_inputs)
+        found = [one for one in found if one[0] not in smoothed]
         graphs = [surface for surface, _, _ in found]
         moving = dependants(graphs, graph.parameters)
         of_data = dependants(graphs, graph.inputs[len(graph.parameters) :])
@@ -42,7 +45,9 @@ class CompiledConstraints:
         found = [one for one, real in zip(found, crossed, strict=True) if real and one[0] in moving]
         self._graphs = [surface.astype("float64") for surface, _, _ in found]
         self._interpreter = Interpreter(graph.inputs, self._graphs)
-        shapes = [np.shape(value) for value in self._interpreter(*graph.example.values())]
+        shapes = [
+            np.shape(value) for value in self._interpreter(*graph.start.values(), *graph.data)
+        ]
         sizes = [int(np.prod(shape)) for shape in shapes]
         self.is_edge = np.repeat([edge for _, _, edge in found], sizes).astype(bool)
         holds_data = np.array([surface in of_data for surface, _, _ in found], bool)

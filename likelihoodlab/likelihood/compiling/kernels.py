@@ -33,12 +33,12 @@ _MOST_LANES = 128
 _CALLS_UNDER_WAY = 2
 # Up to these numbers of entries, a kernel for one data set is compiled without optimisation.
 _LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**14}
-_UNIT_ROUNDOFF = np.finfo(float).eps / 2
+UNIT_ROUNDOFF = np.finfo(float).eps / 2
 # JAX has no one exception for a function that it can evaluate but not differentiate.
 _NO_DERIVATIVE = re.compile("differentiat|derivative|jvp|autodiff|transpose", re.IGNORECASE)
 
 
-def _total(terms: Any, weights: Any) -> Any:
+def weighted_total(terms: Any, weights: Any) -> Any:
     # A row of weight zero may be -inf.
     return jnp.sum(jnp.where(weights > 0, terms, 0.0) * weights)
 
@@ -57,26 +57,29 @@ class Kernels:
         n_units: int,
         bounded: Array,
         largest_array: int = 1,
+        adjustment: Callable[..., Any] | None = None,
     ) -> None:
-        self._function, self._constants = function, tuple(constants)
+        # A function of (x, data, constants, weights) that is added to the sum, as for REML.
+        self._adjustment = adjustment
+        self._function, self.constants = function, tuple(constants)
         self._n_units, self._bounded = n_units, bounded
         # A row usually holds a few entries, but that of a time series or a matrix holds them all.
         self._entries = max(n_units, largest_array // _ENTRIES_PER_ROW, 1)
         self._compiled: dict[tuple[str, bool, tuple[bool, ...]], Callable[..., Any]] = {}
         self._without_derivative: set[str] = set()
 
-    def with_data(self, arrays: Iterable[Array]) -> Self:
+    def with_data(self, arrays: Iterable[Any]) -> Self:
         """The same compiled code, with these arrays after its constants."""
         other = copy(self)
         with double_precision():
-            other._constants += tuple(map(jnp.asarray, arrays))
+            other.constants += jax.tree.map(jnp.asarray, tuple(arrays))
         return other
 
     def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
         """The totals and their rounding errors. An undefined total is -inf."""
         total, error = self._run(self._values, 1, (x, weights), data, keep=(0, 1))
         usable = np.isfinite(total)
-        error = np.where(usable & np.isfinite(error), error * _UNIT_ROUNDOFF, 0.0)
+        error = np.where(usable & np.isfinite(error), error * UNIT_ROUNDOFF, 0.0)
         return np.where(usable, total, -np.inf), error
 
     def terms(self, x: Array, data: Data) -> Array:
@@ -150,19 +153,26 @@ class Kernels:
                 self._without_derivative.add(kernel.__name__)
         return None
 
+    def _total(self, terms: Any, x: Any, data: Any, constants: Any, weights: Any) -> Any:
+        total = weighted_total(terms, weights)
+        return total + self._adjustment(x, data, constants, weights) if self._adjustment else total
+
     def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         terms, errors = self._function(x, data, constants, "with_errors")
-        return _total(terms, weights), _total(errors, weights), terms
+        total = self._total(terms, x, data, constants, weights)
+        return total, weighted_total(errors, weights), terms
 
     def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
-        return jax.value_and_grad(
-            lambda x: _total(self._function(x, data, constants, "fast")[0], weights)
-        )(x)
+        def total(x: Any) -> Any:
+            terms = self._function(x, data, constants, "fast")[0]
+            return self._total(terms, x, data, constants, weights)
+
+        return jax.value_and_grad(total)(x)
 
     def _derivatives(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
         def total(x: Any) -> tuple[Any, Any]:
             terms = self._function(x, data, constants, "exact")[0]
-            return _total(terms, weights), terms
+            return self._total(terms, x, data, constants, weights), terms
 
         def along(direction: Any) -> Any:
             return jax.jvp(jax.grad(total, has_aux=True), (x,), (direction,))
@@ -203,7 +213,7 @@ class Kernels:
                 index = np.minimum(np.arange(first, first + lanes), count - 1)
             with double_precision():
                 outputs = self._compiled[key](
-                    self._constants,
+                    self.constants,
                     tuple(array[0] if is_shared(array) else array[index] for array in data),
                     *(
                         a[index] if same is None else same

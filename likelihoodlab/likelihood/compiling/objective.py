@@ -30,7 +30,7 @@ from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.solvers import Data
 
-_KERNELS = BoundedCache[Kernels](32)
+KERNELS = BoundedCache[Any](32)
 
 
 class Objective(SentOnce):
@@ -39,14 +39,18 @@ class Objective(SentOnce):
     It serves any observations of the same shape.
     """
 
-    def __init__(self, graph: ModelGraph, row_dim: str | None = None) -> None:
-        super().__init__(graph, row_dim)
+    def __init__(self, graph: ModelGraph, row_dim: str | None = None, *options: Any) -> None:
+        super().__init__(graph, row_dim, *options)
         self.graph = graph
         self.parameters = Parameters(graph.blocks)
         self.space = self.parameters.space
         self.rows = Rows(graph.terms, row_dim)
         # The number of rows in each independent unit.
         self.unit_sizes = np.ones(self.rows.size)
+        # About how many entries of a log density one evaluation works out.
+        self.cost = self.rows.size
+        # For REML, the coordinates of the fixed effects.
+        self.effects: Array | None = None
         self._interpreters: dict[Variable, tuple[Callable[..., Any], list[int]]] = {}
 
     @cached_property
@@ -63,12 +67,12 @@ class Objective(SentOnce):
 
         structure = fingerprint(inputs, outputs)
         layout = cloudpickle.dumps((graph.blocks, graph.terms, self.rows.axes))
-        return _KERNELS.get(structure and (structure, layout), build).with_data(data.values())
+        return KERNELS.get(structure and (structure, layout), build).with_data(data.values())
 
     @property
     def constants(self) -> list[Array]:
         """The numbers that the log density holds, such as covariates."""
-        leaves = graph_inputs(self.graph.densities)
+        leaves = graph_inputs(self.graph.joint_terms)
         arrays = (leaf.data for leaf in leaves if isinstance(leaf, TensorConstant))
         return [array for array in arrays if array.size > 2]
 
@@ -97,9 +101,15 @@ class Objective(SentOnce):
         given = [values[parameter] for parameter in self.parameters.blocks]
         return self.interpret(self.graph.deterministics[name], given, tuple(a[:1] for a in data))
 
+    def given_latent(self, x: Array, data: Data) -> list[Array]:
+        return []
+
     def interpret(self, graph: Variable, values: Sequence[Array], data: Data) -> Array:
-        """One of the model's graphs over a batch. Each input has one entry, or one for each."""
-        inputs, arrays = self.graph.inputs, [*values, *data]
+        """One of the model's graphs over a batch. Each input has one entry, or one for each.
+
+        Any latent inputs follow the data.
+        """
+        inputs, arrays = [*self.graph.inputs, *self.graph.latent_inputs], [*values, *data]
         if graph not in self._interpreters:
             used = sources_of(graph, inputs)
             self._interpreters[graph] = over_batch(used, [graph]), [inputs.index(u) for u in used]

@@ -9,12 +9,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.likelihood.graphs import dependants, evaluate
+from likelihoodlab.likelihood.graphs import dependants, evaluate, snapshot
 
 Item = TypeVar("Item")
 # The most entries of a constant that count as structure. Whole numbers may be shapes.
@@ -65,7 +64,7 @@ def with_data_as_inputs(
             data[replacements[variable]] = value
         elif variable.owner:
             replacements[variable] = pt.constant(value, dtype=variable.dtype)
-    return graph_replace(list(outputs), replacements, strict=False), data
+    return snapshot(outputs, replacements), data
 
 
 def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Hashable:

@@ -42,6 +42,8 @@ class Predictive:
 
     def quadrature(self, x: Array) -> Iterator["Likelihood"] | None:
         """Batches whose weighted rows sum to an expectation over new data, if there is a rule."""
+        if self.objective.graph.latents:
+            return None
         draws, observed = None, self.likelihood.observed
         if not self.why_not_simulated:
             few = self._simulate(self.parameters.values(x), stream("quadrature"), 32)
@@ -58,7 +60,10 @@ class Predictive:
         )
 
     def cdf(self, x: Array, y: Array) -> Array:
-        """The CDF of each observed entry at `y`, for a batch of points."""
+        """The CDF of each observed entry at `y`, for a batch of points.
+
+        Any latent variables are at their modes, given the data.
+        """
         return np.exp(self._log_cdf(x, y))
 
     def sf(self, x: Array, y: Array) -> Array:
@@ -72,7 +77,7 @@ class Predictive:
         if missing or not observed:
             culprit = repr(missing[0]) if missing else "this likelihood"
             raise ModelError(f"PyMC has no CDF for {culprit}. Give a `CustomDist` a `logcdf`.")
-        data = list(self.data)
+        data = [*self.data, *self.objective.given_latent(x, self.data)]
         moved = self.likelihood.observed.data_with(y)
         parts = []
         for i, one in enumerate(observed):
@@ -89,7 +94,8 @@ class Predictive:
                 "Residuals can be resampled only if they are added to the mean: uncensored Normal, "
                 'StudentT, Laplace, Cauchy, Logistic or Gumbel. Use `method="parametric"`.'
             )
-        run = partial(self.objective.interpret, values=values, data=self.data)
+        data = (*self.data, *self.objective.given_latent(x[None], self.data))
+        run = partial(self.objective.interpret, values=values, data=data)
         return [
             (run(one.location_and_scale[0])[0], run(one.location_and_scale[1])[0])
             for one in observed

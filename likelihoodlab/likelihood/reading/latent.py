@@ -1,142 +1,189 @@
-"""Refuse latent variables, which must be integrated out and not maximised over."""
+"""Decide which free variables are latent, by the rules in docs/hierarchical.md."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pytensor import scalar as ps
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Dot
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.graphs import Interpreter, dependants, scalar_op
-from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.likelihood.parameters import Block
+from likelihoodlab.likelihood.dependence import TooDenseError, dependence
+from likelihoodlab.likelihood.graphs import Interpreter, dependants, evaluate, scalar_op, sources_of
+from likelihoodlab.likelihood.reading.standardising import with_checks_by_entry
 from likelihoodlab.streams import stream
 
-# This many scalars whose priors share their free parents are effects written as a loop.
+# This many scalars of one kind are a vector that was written as a loop.
 _SHORTEST_LOOP = 3
-_GENERIC_SHIFT = (0.01, 0.1)
+# A vector is long if it has this many entries, and this many for each observation of one entry.
+_LONG, _ENTRIES_PER_OBSERVATION = 5, 2
+_MOST_FEW_OBSERVATIONS = 100
+# The most entries of a variable that can be the scale of another, as a Cholesky factor can.
+_LARGEST_SCALE = 100
+# The range of the relative shifts that make a point generic, and the step of a finite difference.
+_GENERIC_SHIFT, _STEP = (0.01, 0.1), 1e-5
 
 
-def refuse_latent_variables(likelihood: Likelihood, declared: Collection[str]) -> None:
-    """Raise for the first vector that looks latent and is not declared a fixed effect."""
-    hyperparameters = likelihood.graph.hyperparameters
-    siblings = Counter(tuple(parents) for parents in hyperparameters.values() if parents)
-    for name, block in likelihood.parameters.blocks.items():
-        in_loop = siblings[tuple(hyperparameters[name])] >= _SHORTEST_LOOP
-        if name in declared or (np.prod(block.shape) < 2 and not in_loop):
-            continue
-        if parents := hyperparameters[name]:
-            reason = f"its prior depends on the free {', '.join(map(repr, parents))}"
-        elif _has_entry_for_each_row(likelihood, block):
-            reason = "it has an entry for each row of the data"
-        elif _is_scaled_freely(likelihood, block):
-            reason = "it is identified only up to a free scale, as a non-centred effect is"
-        else:
-            continue
-        raise ModelError(
-            f"{name!r} looks like a latent variable: {reason}. Maximising over a latent variable "
-            "gives a wrong answer, so integrate it out of the model. If its entries are fixed "
-            f'effects to be estimated, say so with `parameters=["{name}"]`.'
-        )
+@dataclass(frozen=True)
+class Classifier:
+    """`inputs` maps random variables to their stand-ins in the graphs, which `point` evaluates."""
+
+    inputs: Mapping[Variable, Variable]
+    point: Mapping[Variable, Array]
+    priors: Mapping[Variable, Variable]
+    # For each free variable, the free ones that its prior depends on.
+    parents: Mapping[Variable, list[Variable]]
+
+    def find_latent(
+        self, terms: Sequence[Variable], latent: Collection[Variable], fixed: Collection[Variable]
+    ) -> list[Variable]:
+        """The variables to integrate out, in the model's order, given those that are settled.
+
+        A variable matters only if the likelihood uses it, or the prior of a latent one does.
+        """
+        found: list[Variable] = []
+        while True:
+            graphs = [*terms, *(self.priors[rv] for rv in found)]
+            reached = set(ancestors(graphs))
+            used = [rv for rv in self.parents if self.inputs[rv] in reached and rv not in found]
+            unsettled = [rv for rv in used if rv not in {*latent, *fixed}]
+            new = [rv for rv in used if rv in latent]
+            for members in self._vectors(unsettled, graphs):
+                new += members * self._is_latent(members, used, graphs)
+            if not new:
+                break
+            found += new
+        for rv in unsettled:
+            if _kind(rv) not in ("flat", "half_flat") and self._is_long_and_local(rv, graphs):
+                raise ModelError(
+                    f"{rv.name!r} has many entries, each of which touches only a few observations, "
+                    "and its prior has no free parameter. If its entries are drawn from that "
+                    f'prior, integrate them out with `latent=["{rv.name}"]`. If they are fixed '
+                    f'effects to be estimated, say `parameters=["{rv.name}"]`.'
+                )
+        return [rv for rv in self.parents if rv in found]
+
+    def _size(self, rv: Variable) -> int:
+        return self.point[self.inputs[rv]].size
+
+    def _vectors(self, rvs: list[Variable], graphs: list[Variable]) -> list[list[Variable]]:
+        """Each vector alone, and each loop of scalars that share parents or a multiplier."""
+        loops = defaultdict(list)
+        for rv in (rv for rv in rvs if self._size(rv) == 1):
+            others = [self.inputs[other] for other in rvs if other is not rv]
+            shared = [self.inputs[parent] for parent in self.parents[rv]]
+            if not shared and len(rvs) > _SHORTEST_LOOP:
+                shared = _multipliers(graphs, [self.inputs[rv]], others)
+            for source in shared:
+                loops[_kind(rv), source, bool(self.parents[rv])].append(rv)
+        vectors = [[rv] for rv in rvs if self._size(rv) > 1]
+        return vectors + [loop for loop in loops.values() if len(loop) >= _SHORTEST_LOOP]
+
+    def _is_latent(
+        self, members: list[Variable], used: list[Variable], graphs: list[Variable]
+    ) -> bool:
+        rv = members[0]
+        if _kind(rv) in ("flat", "half_flat") or isinstance(rv.owner.op, _LKJCholeskyCovRV):
+            return False
+        if self.parents[rv]:
+            return True
+        if self.inputs[rv].dtype == "float64":
+            return self._is_scaled_freely(members, used, graphs)
+        # A few whole numbers with a uniform prior, such as unknown totals, are parameters.
+        if _kind(rv) == "discrete_uniform":
+            return self._is_long_and_local(rv, graphs)
+        counts, total = self._observations_of_each(rv, graphs)
+        return bool(counts.max() < total)
+
+    def _observations_of_each(self, rv: Variable, graphs: list[Variable]) -> tuple[Array, int]:
+        """How many entries of the terms each entry of a variable touches, and how many it does."""
+        source = self.inputs[rv]
+        try:
+            pattern = dependence(
+                with_checks_by_entry(graphs, [source], self.point), [source], self.point
+            )
+        except TooDenseError:
+            return np.ones(1), 1
+        return np.bincount(pattern.indices, minlength=1), np.count_nonzero(np.diff(pattern.indptr))
+
+    def _is_long_and_local(self, rv: Variable, graphs: list[Variable]) -> bool:
+        size = self._size(rv)
+        if size < _SHORTEST_LOOP or self.priors[rv].ndim < self.inputs[rv].ndim:
+            return False
+        few = np.clip(size // _ENTRIES_PER_OBSERVATION * (size >= _LONG), 1, _MOST_FEW_OBSERVATIONS)
+        own = [graph for graph in graphs if sources_of(graph, [self.inputs[rv]])]
+        if sum(map(np.size, evaluate(own, self.point))) > 2 * few * size:
+            return False
+        counts, total = self._observations_of_each(rv, own)
+        return bool(np.median(counts) <= few and counts.max() < total)
+
+    @np.errstate(all="ignore")
+    def _is_scaled_freely(
+        self, members: list[Variable], used: list[Variable], graphs: list[Variable]
+    ) -> bool:
+        """Whether the variables that multiply these can undo a stretch of them, in every term."""
+        own = [self.inputs[rv] for rv in members]
+        largest = min(sum(map(self._size, members)), _LARGEST_SCALE)
+        smaller = [rv for rv in used if rv not in members and self._size(rv) <= largest]
+        candidates = [self.inputs[rv] for rv in smaller if self.inputs[rv].dtype == "float64"]
+        if not (scales := _multipliers(graphs, own, candidates)):
+            return False
+        # Zeros, ties and constant data could undo a stretch by chance, so all are shifted.
+        rng, point = stream("generic point"), dict(self.point)
+        data = [
+            v for rv, v in self.inputs.items() if rv not in self.parents and v.dtype == "float64"
+        ]
+        for v in [*own, *scales, *data]:
+            shift = rng.uniform(*_GENERIC_SHIFT, point[v].shape)
+            point[v] = np.where(point[v] == 0, shift, point[v] * (1 - shift))
+        terms = Interpreter(list(point), graphs)
+
+        def slope(moves: Mapping[Variable, Array]) -> Array:
+            ends = (
+                terms(*(at + k * _STEP * moves.get(v, 0) for v, at in point.items()))
+                for k in (-1, 1)
+            )
+            behind, ahead = (np.concatenate([np.ravel(part) for part in end]) for end in ends)
+            return finite(ahead - behind)
+
+        stretch = slope({v: point[v] for v in own})
+        axes = ((v, axis) for v in scales for axis in np.eye(point[v].size))
+        others = [slope({v: point[v] * axis.reshape(point[v].shape)}) for v, axis in axes]
+        moved = stretch != 0
+        if moved.sum() <= len(others):
+            return False
+        # Large terms are levelled first, so that no single one passes for all of them.
+        size = np.maximum(np.abs(stretch), np.median(np.abs(stretch[moved])))
+        target, columns = stretch / size, np.transpose(others) / size[:, None]
+        residual = target - columns @ np.linalg.lstsq(columns, target)[0]
+        return bool(np.abs(residual).max() < tol.ROUGH_RANK)
 
 
-def _generic_point(likelihood: Likelihood) -> Array:
-    """A point near the default start, without its zeros and ties."""
-    start, space = likelihood.theory.default_start, likelihood.parameters.space
-    shift = stream("generic point").uniform(*_GENERIC_SHIFT, space.size)
-    return np.where(space.integer, start, start + shift)
+def _kind(rv: Variable) -> str:
+    return getattr(rv.owner.op, "name", None) or type(rv.owner.op).__name__
 
 
-def _has_entry_for_each_row(likelihood: Likelihood, block: Block) -> bool:
-    graph = likelihood.graph
-    lengths = {
-        length for group in likelihood.rows.groups for length in (group.length, len(group.rows))
-    }
-    independent = block.shape[: max(graph.priors[block.name].ndim, block.elementwise)]
-    if (lengths - {1}).isdisjoint(independent):
-        return False
-    # Three coefficients for three rows are a coincidence: each of them moves every row.
-    x = _generic_point(likelihood)
-    space = likelihood.parameters.space
-    moved = x.copy()
-    last = likelihood.parameters.slices[block.name].stop - 1
-    moved[last] += -1 if space.integer[last] and x[last] == space.upper[last] else 1
-    densities = Interpreter(graph.inputs, graph.densities)
-    before, after = (
-        densities(*likelihood.parameters.values(at).values(), *graph.data) for at in (x, moved)
-    )
-    pairs = zip(before, after, likelihood.rows.axes, strict=True)
-    changed = [_by_row((a != b) & ~np.isnan(a + b), axis) for a, b, axis in pairs]
-    matches = (
-        rows.any() and not {len(rows), *term.shape[axis : axis + 1]}.isdisjoint(independent)
-        for rows, term, axis in zip(changed, graph.terms, likelihood.rows.axes, strict=True)
-    )
-    return (any(matches) or not any(map(np.any, changed))) and all(
-        rows.mean() <= 0.5 for rows in changed
-    )
-
-
-def _by_row(flags: Array, axis: int) -> Array:
-    flags = np.atleast_1d(flags)
-    flags = np.moveaxis(flags, min(axis, flags.ndim - 1), 0)
-    return np.asarray(flags.reshape(len(flags), -1).any(axis=1))
-
-
-def _is_scaled_freely(likelihood: Likelihood, block: Block) -> bool:
-    """Whether smaller variables can undo a stretch of the vector, row by row."""
-    graph, parameters = likelihood.graph, likelihood.parameters
-    inputs = dict(zip(parameters.blocks, graph.parameters, strict=True))
-    scales = [
-        name for name, other in parameters.blocks.items()
-        if other is not block and other.lower.size <= block.lower.size
-    ]  # fmt: skip
-    from_vector = dependants(graph.densities, [inputs[block.name]])
-    from_scales = dependants(graph.densities, [inputs[name] for name in scales]) - from_vector
-    multiplied = any(
-        not from_vector.isdisjoint(v.owner.inputs) and not from_scales.isdisjoint(v.owner.inputs)
-        for v in ancestors(graph.densities)
+def _multipliers(
+    graphs: list[Variable], own: list[Variable], candidates: list[Variable]
+) -> list[Variable]:
+    """The candidates that enter the other side of a product or quotient with `own`."""
+    from_own = dependants(graphs, own)
+    factors = [
+        factor
+        for v in from_own
         if v.owner
         and (
             isinstance(scalar_op(v), ps.Mul | ps.TrueDiv)
             or isinstance(getattr(v.owner.op, "core_op", v.owner.op), Dot)
         )
-    )
-    own = parameters.slices[block.name]
-    is_log = (parameters.space.lower[own] == 0) & np.isinf(parameters.space.upper[own])
-    others = [i for name in scales for i in range(parameters.space.size)[parameters.slices[name]]]
-    if (
-        not multiplied
-        or not np.all(is_log | ~parameters.space.bounded[own])
-        or likelihood.rows.size <= len(others) + 1
-    ):
-        return False
-    x = _generic_point(likelihood)
-    if not np.isfinite(likelihood.problem.values(x[None])[0][0]):
-        return False
-
-    def is_undone(data_set: Likelihood) -> bool:
-        scores = data_set.problem.scores(x[None])[0]
-        return _is_spanned(scores[:, own] @ np.where(is_log, 1.0, x[own]), scores[:, others])
-
-    # Constant or collinear data can undo a stretch by chance, which simulated data would not.
-    return is_undone(likelihood) and (
-        bool(likelihood.predictive.why_not_simulated)
-        or is_undone(likelihood.predictive.simulate(x, stream("generic data"), 1))
-    )
-
-
-def _is_spanned(stretch: Array, rest: Array) -> bool:
-    if not (np.isfinite(stretch).all() and np.isfinite(rest).all() and stretch.any()):
-        return False
-    with np.errstate(all="ignore"):
-        # Rows are levelled first, so that no single large score passes for all of them.
-        size = np.maximum(np.abs(stretch), tol.TINY)[:, None]
-        rest = np.nan_to_num(rest / size, posinf=0, neginf=0)[stretch != 0]
-        rest = rest / np.maximum(np.abs(rest).max(axis=0), tol.TINY)
-    signs = np.sign(stretch[stretch != 0])
-    residual = signs - rest @ np.linalg.lstsq(rest, signs)[0]
-    return bool(np.abs(residual).max() < tol.SAME_VALUE)
+        for factor in v.owner.inputs
+        if factor not in from_own
+    ]
+    reached = set(ancestors(factors))
+    return [candidate for candidate in candidates if candidate in reached]

@@ -43,8 +43,30 @@ class Covariate:
 
 
 @dataclass(frozen=True, eq=False)
+class Latent:
+    """A variable that is integrated out. A continuous one's input is unconstrained."""
+
+    name: str
+    input: Variable
+    example: Array
+    # The variable on the user's scale, and the log density of `input`.
+    value: Variable
+    density: Variable
+    # For a discrete one: the least value of each entry, and the most states that any has.
+    lowest: Any = 0
+    n_states: float = 0
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.n_states > 0
+
+
+@dataclass(frozen=True, eq=False)
 class ModelGraph:
-    """A frozen copy of what the likelihood needs from a model. Graphs take `inputs`."""
+    """A frozen copy of what the likelihood needs from a model.
+
+    Graphs take `inputs`, and those that hold latent variables take `latent_inputs` too.
+    """
 
     blocks: list[Block]
     parameters: list[Variable]
@@ -55,9 +77,8 @@ class ModelGraph:
     densities: list[Variable]
     constraints: list[Variable]
     deterministics: dict[str, Variable]
-    # For each parameter: the log density of its prior, and the free variables that this rests on.
-    priors: dict[str, Variable]
-    hyperparameters: dict[str, list[str]]
+    latents: list[Latent]
+    latent_deterministics: dict[str, Variable]
     dims: dict[str, tuple[str | None, ...]]
     coords: dict[str, Any]
 
@@ -70,9 +91,18 @@ class ModelGraph:
         ]
 
     @property
+    def latent_inputs(self) -> list[Variable]:
+        return [one.input for one in self.latents]
+
+    @property
+    def joint_terms(self) -> list[Variable]:
+        return [*self.densities, *(one.density for one in self.latents)]
+
+    @property
     def data(self) -> tuple[Array, ...]:
         return (*(o.data for o in self.observed), *(c.data for c in self.covariates))
 
     @property
     def example(self) -> dict[Variable, Array]:
-        return dict(zip(self.inputs, [*self.start.values(), *self.data], strict=True))
+        given = dict(zip(self.inputs, [*self.start.values(), *self.data], strict=True))
+        return given | {one.input: one.example for one in self.latents}

@@ -22,8 +22,7 @@ from likelihoodlab.inputs import refuse
 from likelihoodlab.likelihood.graphs import evaluate, scalar_op, snapshot
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
 from likelihoodlab.likelihood.reading.model_graph import ObservedVariable
-
-_LOCATION_AND_SCALE_LAST = ("normal", "t", "laplace", "cauchy", "logistic", "gumbel")
+from likelihoodlab.likelihood.reading.standardising import LOCATION_AND_SCALE_LAST
 
 
 def read_observed(
@@ -43,7 +42,7 @@ def read_observed(
         )
     op = rv.owner.op
     kind = getattr(op, "name", None) or type(op).__name__
-    additive = op.dist_params(rv.owner)[-2:] if kind in _LOCATION_AND_SCALE_LAST else []
+    additive = op.dist_params(rv.owner)[-2:] if kind in LOCATION_AND_SCALE_LAST else []
     log_cdf, additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
     is_mixture, bounds = type(op).__module__ == mixture.__name__, _bounds_of(rv, inputs)
     return ObservedVariable(

@@ -51,6 +51,11 @@ def read_prior(
     )
     found = [] if is_default else violations(density, point)
     support = as_constraint([b.excess for b in found if sources_of(b.excess, [value])])
+    if is_default and isinstance(rv.owner.op, _LKJCholeskyCovRV):
+        # A zero on the diagonal is a variance of zero or a perfect correlation: a boundary.
+        rows, columns = np.tril_indices(int(np.sqrt(2 * shape[-1])))
+        lower = np.where(rows == columns, 0.0, -np.inf) + np.zeros(shape)
+        return Block(rv.name, shape, lower, np.full(shape, np.inf)), _on_deviations(rv, inputs)
     if len(steps) == 1 and isinstance(steps[0], SimplexTransform | transforms.SumTo1):
         shares = (*shape[:-1], shape[-1] - 1)
         return Simplex(rv.name, shape, np.zeros(shares), np.ones(shares)), support

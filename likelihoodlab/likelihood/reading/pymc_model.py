@@ -1,6 +1,6 @@
 """Read a `pm.Model` into graphs of our own, by the rules in docs/pymc-models.md."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,27 +22,45 @@ from likelihoodlab.likelihood.predicting.censoring import (
     with_bound_replaced,
 )
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
-from likelihoodlab.likelihood.reading.model_graph import Covariate, ModelGraph, ObservedVariable
+from likelihoodlab.likelihood.reading.latent import Classifier
+from likelihoodlab.likelihood.reading.model_graph import (
+    Covariate,
+    Latent,
+    ModelGraph,
+    ObservedVariable,
+)
 from likelihoodlab.likelihood.reading.observed_variables import (
     missing_value_masks,
     read_observed,
     refuse_unreadable,
 )
 from likelihoodlab.likelihood.reading.priors import read_prior, without_ends_if_angle
+from likelihoodlab.likelihood.reading.standardising import read_latent, with_checks_by_entry
 from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.likelihood.violations import as_constraint, is_constraint, violations
 
 
 def read_model(
-    model: pm.Model, potentials: Mapping[str, str] | None, variable_data: Sequence[str] = ()
+    model: pm.Model,
+    potentials: Mapping[str, str] | None,
+    variable_data: Sequence[str] = (),
+    *,
+    latent: Collection[str] = (),
+    parameters: Collection[str] | None = None,
 ) -> ModelGraph:
-    """`variable_data` names the `pm.Data` that may differ within a batch of data sets."""
+    """`variable_data` names the `pm.Data` that may differ within a batch of data sets.
+
+    `latent` and `parameters` name the variables that the user has classified. With no list of
+    parameters at all, every free variable is one.
+    """
     if not model.observed_RVs and not model.potentials:
         raise ModelError("The model has no likelihood. Give a variable `observed=` data.")
     refuse_unreadable(model)
     reader = _Reader(model, variable_data)
     reader.read_terms(potentials)
-    reader.read_parameters(potentials or {})
+    if parameters is not None:
+        reader.read_latent(potentials or {}, latent, parameters)
+    reader.read_parameters()
     reader.read_observed()
     return reader.graph()
 
@@ -71,7 +89,6 @@ class _Reader:
         model, masks = self.model, self.masks
         others, self.constraints = _sort_potentials(model, potentials, self.inputs)
         terms = {_user_name(rv, masks): self.density_of[rv] for rv in model.observed_RVs} | others
-        _refuse_imputed_covariates(model, masks, terms, self.inputs)
         for name, density in terms.items():
             if _is_random(density):
                 raise ModelError(
@@ -79,25 +96,82 @@ class _Reader:
                     "as a number or from another model's variable. Declare it in this model, with "
                     "a name."
                 )
-        # What is left of an imputed value only pads its own variable, and any number will do there.
-        imputed = [self.inputs[model[f"{name}_unobserved"]] for name in masks]
-        if padding := {one: pt.constant(self.point[one]) for one in imputed}:
+        # A missing value is latent if anything but its own entry of its own density uses it.
+        # Otherwise it only pads that density, and any number will do there.
+        padding, self.imputed = {}, []
+        for name in masks:
+            missing = model[f"{name}_unobserved"]
+            users = [
+                graph for term, graph in terms.items() if term != name or missing.owner.op.ndim_supp
+            ]
+            users += [self.density_of[rv] for rv in model.free_RVs if rv is not missing]
+            if self._uses(users, missing):
+                self.imputed.append(missing)
+            else:
+                padding[self.inputs[missing]] = pt.constant(self.point[self.inputs[missing]])
+        if padding:
             terms = dict(zip(terms, snapshot(list(terms.values()), padding), strict=True))
-        self.terms = terms
-        self.free = [rv for rv in model.free_RVs if self.inputs[rv] not in padding]
-
-    def read_parameters(self, roles: Mapping[str, str]) -> None:
-        """A block for each free variable, but those that only shape a prior or only predict."""
-        free, densities = self.free, list(self.terms.values())
+        self.terms, self.latents = terms, list[Latent]()
+        free = [rv for rv in model.free_RVs if self.inputs[rv] not in padding]
+        reached = {rv: set(ancestors([self.density_of[rv]])) for rv in free}
         self.parents = {
-            rv: [p for p in free if p is not rv and self._uses([self.density_of[rv]], p)]
-            for rv in free
+            rv: [p for p in free if p is not rv and self.inputs[p] in reached[rv]] for rv in free
         }
+
+    def read_latent(
+        self, roles: Mapping[str, str], latent: Collection[str], parameters: Collection[str]
+    ) -> None:
+        """Find the latent variables, and write every graph in terms of their standard forms."""
+        model, terms = self.model, list(self.terms.values())
+        fixed = {model[name] for name in parameters}
+        given = {*(model[name] for name in latent), *self.imputed} - fixed
+        classifier = Classifier(self.inputs, self.point, self.density_of, self.parents)
+        found = classifier.find_latent(terms, given, fixed)
+        self._refuse_latent_in_potentials(roles, found, fixed)
+        if unused := sorted(set(latent) - {rv.name for rv in found}):
+            raise ModelError(f"`latent` names {unused}, which the likelihood does not use.")
+        values: dict[Variable, Variable] = {}
+        for rv in found:
+            one = read_latent(model, rv, self.inputs, self.density_of[rv], self.point)
+            value, density = snapshot([one.value, one.density], values)
+            self.latents.append(replace(one, value=value, density=density))
+            values[self.inputs[rv]], self.point[one.input] = value, one.example
+        if found:
+            self.inputs |= {rv: values[self.inputs[rv]] for rv in found}
+            self.parents = {rv: some for rv, some in self.parents.items() if rv not in found}
+            graphs = [*snapshot(terms, values), *(one.density for one in self.latents)]
+            graphs = with_checks_by_entry(graphs, [one.input for one in self.latents], self.point)
+            self.terms = dict(zip(self.terms, graphs, strict=False))
+            pairs = zip(self.latents, graphs[len(terms) :], strict=True)
+            self.latents = [replace(one, density=density) for one, density in pairs]
+
+    def _refuse_latent_in_potentials(
+        self, roles: Mapping[str, str], latent: list[Variable], fixed: set[Variable]
+    ) -> None:
+        """A density that is written as a potential cannot be standardised or simulated."""
+        terms, free = list(self.terms.values()), list(self.parents)
+        culprits = [rv for rv in latent if self._uses(self.constraints, rv)]
+        culprits += [
+            rv for rv in latent if getattr(rv.owner.op, "name", "") in ("flat", "half_flat")
+        ]
         for name in (name for name, role in roles.items() if role == "prior"):
             members = sources_of(self.model[name], free)
-            hidden = [rv for rv in members if not self._uses(densities, rv)]
+            hidden = [rv for rv in members if not self._uses(terms, rv)]
             for rv in set(members) - set(hidden):
                 self.parents[rv] += hidden
+                is_vector = self.point[self.inputs[rv]].size > 1 and rv not in fixed
+                culprits += [rv] * bool(rv in latent or (hidden and is_vector))
+        for rv in culprits:
+            raise ModelError(
+                f"{rv.name!r} looks like a latent variable, but its distribution is flat or is set "
+                "by a potential, so it cannot be integrated out. Give it a distribution of its "
+                f'own, or estimate its entries with `parameters=["{rv.name}"]`.'
+            )
+
+    def read_parameters(self) -> None:
+        """A block for each free variable, but those that only shape a prior or only predict."""
+        free = list(self.parents)
+        densities = [*self.terms.values(), *(one.density for one in self.latents)]
         linked = {one for rv in free if self.parents[rv] for one in (rv, *self.parents[rv])}
         blocks = {}
         # Children come first, because the support of a child's prior can bring in its parent.
@@ -122,6 +196,8 @@ class _Reader:
         ):
             data, present = self.point[self.inputs[rv]], self.masks.get(name)
             one = read_observed(rv, name, self.inputs, data, present, draw)
+            # Drawing by inversion would need the latent variables, which are drawn afresh.
+            one = replace(one, is_hard_to_draw=False) if self.latents else one
             for side, bound in bounds_set_by_outcomes(draw, data):
                 stand_in = pt.tensor(dtype="float64", shape=bound.shape)
                 graphs = [self.terms[name], one.draw, one.log_cdf]
@@ -135,8 +211,11 @@ class _Reader:
         model, inputs, densities = self.model, self.inputs, list(self.terms.values())
         dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
         shapes = dict(zip(self.terms, map(np.shape, evaluate(densities, self.point)), strict=True))
+        latent = [one.input for one in self.latents]
         absent = [inputs[rv] for rv in model.free_RVs if rv not in self.blocks]
-        named = zip(model.deterministics, snapshot(model.deterministics, inputs), strict=True)
+        absent = [one for one in absent if one in self.point and one not in latent]
+        graphs = zip(model.deterministics, snapshot(model.deterministics, inputs), strict=True)
+        named = {v.name: g for v, g in graphs if not (sources_of(g, absent) or _is_random(g))}
         return ModelGraph(
             blocks=list(self.blocks.values()),
             parameters=[inputs[rv] for rv in self.blocks],
@@ -146,11 +225,9 @@ class _Reader:
             terms=[_term(k, v, dims.get(k, ()), self.masks.get(k)) for k, v in shapes.items()],
             densities=densities,
             constraints=self.constraints,
-            deterministics={
-                v.name: g for v, g in named if not (sources_of(g, absent) or _is_random(g))
-            },
-            priors={rv.name: self.density_of[rv] for rv in self.blocks},
-            hyperparameters={rv.name: [p.name for p in self.parents[rv]] for rv in self.blocks},
+            deterministics={k: g for k, g in named.items() if not sources_of(g, latent)},
+            latents=self.latents,
+            latent_deterministics={k: g for k, g in named.items() if sources_of(g, latent)},
             dims=dims,
             coords={dim: labels for dim, labels in model.coords.items() if labels is not None},
         )
@@ -197,24 +274,6 @@ def _log_densities(
 def _user_name(rv: Variable, masks: Mapping[str, Array]) -> str:
     name = rv.name.removesuffix("_observed")
     return name if name in masks else rv.name
-
-
-def _refuse_imputed_covariates(
-    model: pm.Model,
-    masks: Mapping[str, Array],
-    densities: Mapping[str, Variable],
-    inputs: Mapping[Variable, Variable],
-) -> None:
-    for name in masks:
-        missing = model[f"{name}_unobserved"]
-        univariate = missing.owner.op.ndim_supp == 0
-        for term, density in densities.items():
-            if sources_of(density, [inputs[missing]]) and not (term == name and univariate):
-                raise ModelError(
-                    f"The missing values of {name!r} enter the density of {term!r}, so they are "
-                    "latent variables, and maximising over them would bias the fit. Drop the "
-                    "incomplete rows, or integrate the missing values out of the model."
-                )
 
 
 def _sort_potentials(

@@ -22,7 +22,7 @@ from likelihoodlab.solvers.searching.starts import (
 from likelihoodlab.solvers.solution import Diagnosis, Solution
 from likelihoodlab.solvers.work import record
 
-# Units times squared parameters that a round of starts may cost. Larger models get fewer starts.
+# The cost of an evaluation, times squared parameters, that a round of starts may take.
 _BUDGET = 2e7
 _STARTS_A_ROUND, _MOST_ROUNDS = 24, 8
 # Rounds without a gain after which a likelihood with several maxima is left alone.
@@ -54,7 +54,7 @@ def search(problem: Problem, guesses: Array, data_values: Array, seed: int) -> F
     Of equal maxima, the one reached from the earliest guess is kept. `data_values` are sorted
     numbers from the data, which parameters such as locations may be near.
     """
-    cost = problem.n_units * max(problem.space.size, 4) ** 2
+    cost = problem.density.cost * max(problem.space.size, 4) ** 2
     count = int(min(_STARTS_A_ROUND, _BUDGET // cost))
     record("searches", 1)
     _compile_together(problem, guesses[:1])

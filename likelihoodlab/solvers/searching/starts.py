@@ -30,7 +30,7 @@ def _candidates(problem: Problem, x: Array, j: int, data_values: Array, detail: 
     """Points that differ from `x` in one coordinate: every size, and values from the data."""
     one = problem.space.part([j])
     lower, upper, current = one.lower[0], one.upper[0], one.natural(x[[j]])[0]
-    share = np.clip(_FULL_DETAIL / (problem.n_units * len(x)), 0.2, 1.0)
+    share = np.clip(_FULL_DETAIL / (problem.density.cost * len(x)), 0.2, 1.0)
     detail = int(detail * share)
     powers = np.logspace(-15, 15, int(60 * share) + 1)
     values = [powers, -powers, lower + powers, upper - powers, [0.0, current]]

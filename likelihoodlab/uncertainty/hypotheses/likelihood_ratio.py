@@ -160,7 +160,12 @@ def _two_fits(first: Fit, second: Fit) -> _Nested:
 
 
 def _given_values(fit: Fit, values: Mapping[str, Any]) -> _Nested:
-    held = Null(fit, values)
+    held, effects = Null(fit, values), fit.likelihood.objective.effects
+    if effects is not None and held.fit.quantities.depends_on(fit.typical_x)[:, effects].any():
+        raise ModelError(
+            "`lr_test` cannot test a fixed effect of a REML fit, because holding it changes the "
+            "data that REML uses. Fit with `reml=False`, or use `wald_test`."
+        )
     [x], [value] = held.of_the_data()
     return _Nested(
         fit,

@@ -1,0 +1,128 @@
+"""Divide a model's latent variables and observations into independent groups."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.dependence import TooDenseError, dependence
+from likelihoodlab.likelihood.graphs import evaluate
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.rows import Group, Rows
+
+
+class Placement(NamedTuple):
+    """Where the entries of a model lie in two tables over (unit, slot): continuous and discrete."""
+
+    # The unit of each entry of the densities, followed by those of the latent variables' priors.
+    unit_of_term: Any
+    # For each latent variable: the place of each entry in its flattened table, and its least value.
+    places: list[Any]
+    lowest: list[Any]
+    # The slots that a unit with few latent entries does not use.
+    idle: Any
+    idle_discrete: Any
+
+
+class Groups(Rows):
+    """Independent units in the place of rows: the connected groups, then any rows outside them."""
+
+    def __init__(self, graph: ModelGraph, row_dim: str | None) -> None:
+        self._rows = rows = Rows(graph.terms, row_dim)
+        self.terms, self.axes = rows.terms, rows.axes
+        self._shapes = [np.shape(one) for one in evaluate(graph.densities, graph.example)]
+        row = np.concatenate([_rows_of(rows, i, shape) for i, shape in enumerate(self._shapes)])
+        of_term, of_latent = _components(graph)
+        self.n_groups = count = int(of_latent.max(initial=-1)) + 1
+        # An entry with no latent variable joins a group of its row, or else its row is a unit.
+        of_data, linked = of_term[: len(row)], of_term[: len(row)] >= 0
+        self.unit_of_row = np.full(rows.size, -1)
+        self.unit_of_row[row[linked]] = of_data[linked]
+        alone = self.unit_of_row < 0
+        self.unit_of_row[alone] = count + np.arange(alone.sum())
+        of_data[~linked] = self.unit_of_row[row[~linked]]
+        self.size = count + int(alone.sum())
+        self._of_data, self._row = of_data, row
+        self.sizes = np.bincount(of_data, 1 / np.bincount(row)[row], self.size)
+        self.groups = [Group(("groups",), "group", np.arange(count), np.arange(count), count)]
+        for own in (group for group in rows.groups if alone[group.rows].any()):
+            kept = alone[own.rows]
+            units = self.unit_of_row[own.rows[kept]]
+            self.groups.append(Group(own.names, own.dim, units, own.positions[kept], own.length))
+        self.groups = self.groups[count == 0 :]
+        self.placement = _placement(graph, np.maximum(of_term, 0), of_latent, self.size)
+
+    @property
+    def data_rows(self) -> Rows:
+        return self._rows
+
+    def of_entries(self, i: int, shape: tuple[int, ...]) -> Array:
+        if shape != self._shapes[i]:
+            rows = self.data_rows.of_entries(i, shape)
+            return np.where(rows < 0, -1, self.unit_of_row[rows])
+        first = sum(int(np.prod(before)) for before in self._shapes[:i])
+        return self._of_data[first : first + int(np.prod(shape))].reshape(shape)
+
+    def by_unit(self, codes: Array, argument: str) -> Array:
+        found = np.zeros(self.size, int)
+        found[self._of_data] = codes[self._row]
+        if np.any(found[self._of_data] != codes[self._row]):
+            raise ModelError(
+                f"`{argument}` divides a group of rows that share a latent variable. Give all the "
+                "rows of each group one label."
+            )
+        return found
+
+    def why_not_exchangeable(self) -> str | None:
+        if self.n_groups == 1:
+            return (
+                "the latent variables join the data into one group. Use the observed information, "
+                "a profile or a parametric bootstrap"
+            )
+        if not self.n_groups:
+            return self.data_rows.why_not_exchangeable()
+        return None
+
+
+def _rows_of(rows: Rows, i: int, shape: tuple[int, ...]) -> Array:
+    """The row of each entry of a density. One that does not line up is spread over its rows."""
+    if (found := rows.of_entries(i, shape).ravel()).min() >= 0:
+        return found
+    [own] = (group.rows for group in rows.groups if rows.terms[i].name in group.names)
+    return own[np.arange(found.size) * len(own) // found.size]
+
+
+def _components(graph: ModelGraph) -> tuple[Array, Array]:
+    """The group of each entry of the joint density, or -1, and of each latent entry."""
+    try:
+        pattern = dependence(graph.joint_terms, graph.latent_inputs, graph.example)
+    except TooDenseError:
+        raise ModelError(
+            f"The latent {', '.join(repr(one.name) for one in graph.latents)} depend on each other "
+            "too widely to be integrated out. Only small independent groups can be."
+        ) from None
+    count = pattern.shape[1]
+    links = sparse.block_array([[sparse.csr_array((count, count)), pattern.T], [pattern, None]])
+    labels = connected_components(links, directed=False)[1]
+    # Components are numbered in the order of their first entries, and the latent ones come first.
+    of_latent, of_term = labels[:count], labels[count:]
+    return np.where(of_term <= of_latent.max(initial=-1), of_term, -1), of_latent
+
+
+def _placement(graph: ModelGraph, of_term: Array, of_latent: Array, size: int) -> Placement:
+    sizes = [one.example.size for one in graph.latents]
+    is_discrete = np.repeat([one.is_discrete for one in graph.latents], sizes).astype(bool)
+    place, idle = np.zeros(len(of_latent), int), []
+    for kind in (~is_discrete, is_discrete):
+        unit = of_latent[kind]
+        counts, order = np.bincount(unit, minlength=size), np.argsort(unit, kind="stable")
+        slot = np.empty(len(unit), int)
+        slot[order] = np.arange(len(unit)) - (np.cumsum(counts) - counts)[unit[order]]
+        place[kind] = unit * counts.max() + slot
+        idle.append(np.arange(counts.max()) >= counts[:, None])
+    parts = zip(np.split(place, np.cumsum(sizes, dtype=int)), graph.latents, strict=False)
+    places = [part.reshape(one.example.shape) for part, one in parts]
+    return Placement(of_term, places, [np.asarray(one.lowest, int) for one in graph.latents], *idle)

@@ -1,0 +1,108 @@
+"""Find from a model's own density whether it is linear and normal, and whether it is smooth."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from pytensor import scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
+from likelihoodlab.likelihood.graphs import Interpreter, dependants, is_extremum, scalar_op
+from likelihoodlab.likelihood.parameters import Parameters
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.streams import stream
+
+# The lengths of the random lines along which a density has to be quadratic.
+_LINE_LENGTHS = (1.0, 30.0)
+_GENERIC_SHIFT = (0.1, 0.5)
+
+
+def _along_lines(
+    graph: ModelGraph, parameters: Parameters, outputs: Sequence[Variable]
+) -> Callable[[Sequence[Variable], int], bool]:
+    """A test of whether the outputs are polynomials of some degree in some of the inputs."""
+    rng, space = stream("generic point"), parameters.space
+    start = np.nan_to_num(parameters.coordinates(graph.start), posinf=0, neginf=0)
+    x = np.where(space.integer, start, start + rng.uniform(*_GENERIC_SHIFT, space.size))
+    point = graph.example | dict(zip(graph.parameters, parameters.values(x).values(), strict=True))
+    interpreter = Interpreter(list(point), outputs)
+
+    def is_polynomial(moving: Sequence[Variable], degree: int) -> bool:
+        for length in _LINE_LENGTHS:
+            moves = {v: length * rng.normal(size=np.shape(point[v])) for v in moving}
+            found = (
+                interpreter(*(at + k * moves.get(v, 0) for v, at in point.items()))
+                for k in range(-1, degree + 1)
+            )
+            terms = np.array([np.concatenate([np.ravel(part) for part in some]) for some in found])
+            with np.errstate(invalid="ignore"):
+                rest = np.abs(np.diff(terms, degree + 1, axis=0))
+            if not np.all(
+                np.isfinite(rest) & (rest <= 100 * tol.ROUNDING * (1 + np.abs(terms).max(axis=0)))
+            ):
+                return False
+        return True
+
+    return is_polynomial
+
+
+def is_quadratic(graph: ModelGraph, parameters: Parameters) -> bool:
+    """Whether the joint log density is quadratic in the latent variables, whatever the data."""
+    if any(one.censoring for one in graph.observed) or any(
+        one.is_discrete for one in graph.latents
+    ):
+        return False
+    if _kinks(graph):
+        return False
+    return _along_lines(graph, parameters, graph.joint_terms)(graph.latent_inputs, 2)
+
+
+def fixed_effects(graph: ModelGraph, parameters: Parameters) -> Array:
+    """The coordinates that REML integrates over: those of the parameters that move the mean."""
+    refusal = "`reml=True` needs a model that is linear in its fixed effects, with normal errors"
+    is_normal = all(one.distribution_name == "normal" for one in graph.observed)
+    if not (
+        is_normal and len(graph.observed) == len(graph.terms) and is_quadratic(graph, parameters)
+    ):
+        raise ModelError(f"{refusal} and normal latent variables. Leave it out.")
+    mean_is = _along_lines(graph, parameters, [one.location_and_scale[0] for one in graph.observed])
+    blocks = dict(zip(graph.parameters, graph.blocks, strict=True))
+    effects = [variable for variable in blocks if not mean_is([variable], 0)]
+    if not _along_lines(graph, parameters, graph.joint_terms)([*effects, *graph.latent_inputs], 2):
+        raise ModelError(f"{refusal}, but its mean is not linear in them. Leave it out.")
+    for block in (blocks[variable] for variable in effects):
+        if not block.elementwise or block.integer or np.isfinite([block.lower, block.upper]).any():
+            raise ModelError(
+                f"{refusal}, but {block.name!r} is bounded. Give it a `pm.Flat` prior."
+            )
+    if not effects:
+        raise ModelError(f"{refusal}, but this one has no fixed effect. Leave it out.")
+    return np.concatenate([np.r_[parameters.slices[blocks[variable].name]] for variable in effects])
+
+
+def _kinks(graph: ModelGraph) -> bool:
+    """Whether an absolute value, an extremum or a step of a continuous latent variable is used."""
+    continuous = [one.input for one in graph.latents if not one.is_discrete]
+    moving, crossings = dependants(graph.joint_terms, continuous), []
+    # A check of validity, such as that probabilities sum to one, is no part of the value.
+    conditions = [v for v in moving if getattr(v, "dtype", None) == "bool"]
+    for variable in moving.intersection(ancestors(graph.joint_terms, blockers=conditions)):
+        if isinstance(operation := scalar_op(variable), ps.Abs | ps.Sign):
+            crossings.append(variable.owner.inputs[0])
+        elif is_extremum(operation):
+            crossings.append(variable.owner.inputs[0] - variable.owner.inputs[1])
+    limits = (block.limits() for block in graph.blocks)
+    ranges = {v: (a.min(), b.max()) for v, (a, b) in zip(graph.parameters, limits, strict=True)}
+    return any(can_change_sign(crossings, ranges))
+
+
+def refuse_kinks(graph: ModelGraph) -> None:
+    if _kinks(graph):
+        raise ModelError(
+            "The density has a corner in a latent variable, as a Laplace distribution or a maximum "
+            "gives, so it cannot be integrated accurately. Use a smooth one, such as `pm.StudentT`."
+        )

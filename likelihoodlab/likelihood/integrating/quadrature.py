@@ -1,0 +1,228 @@
+"""Adaptive quadrature for each group, with nodes added until the integral stops moving.
+
+The nodes are centred on the group's mode, scaled by its curvature, and spread by a sinh map so as
+to reach long tails. On such a map the trapezoidal rule converges geometrically (Trefethen and
+Weideman 2014, SIAM Review 56, 385), and halving its step keeps every node. A count with no upper
+limit is summed in the same way, with the whole numbers as nodes.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Kernels, weighted_total
+from likelihoodlab.likelihood.integrating.joint import JointDensity, find_modes
+
+
+class _Grid(NamedTuple):
+    # The first step, in standard deviations, and the distance at which the sinh map sets in.
+    step: float
+    linear_range: float
+    # By how much each level extends the grid before the map, and the number of levels.
+    extension: float
+    levels: int
+    # The change in a log integral at which refining stops. The error left is about its square.
+    tolerance: float
+
+
+_GRIDS = {
+    1: _Grid(1.0, 3.0, 2.5, 6, 1e-5),
+    2: _Grid(1.3, 4.0, 1.5, 4, 3e-4),
+    3: _Grid(1.3, 4.0, 1.2, 3, 1e-3),
+}
+MOST_DIMENSIONS = max(_GRIDS)
+_FIRST_RADIUS = 5.0
+# The values of a count in its first level, and the levels, each of which doubles them.
+_FIRST_COUNTS, _COUNT_LEVELS = 16, 11
+# A node with less than this share of its group's integral is left out of derivatives.
+_NEGLIGIBLE_SHARE = 1e-20
+
+
+class Rule(NamedTuple):
+    """Nodes in chunks, over (chunk, node, ...), level after level."""
+
+    nodes: Array
+    log_weights: Array
+    # For each level: the chunk at which it ends, and the log of a factor on all weights so far.
+    ends: Array
+    log_scales: Array
+    tolerance: float
+    # The power of the last change that estimates the error.
+    order: int
+
+    @property
+    def usual_size(self) -> int:
+        return int(self.ends[1] * self.nodes.shape[1])
+
+
+def _rule(levels: list[tuple[Array, Array]], chunk: int, *rest: Any) -> Rule:
+    pads = [-len(nodes) % chunk for nodes, _ in levels]
+    nodes = [np.pad(z, [(0, pad), (0, 0)]) for (z, _), pad in zip(levels, pads, strict=True)]
+    weights = [np.append(w, [-np.inf] * pad) for (_, w), pad in zip(levels, pads, strict=True)]
+    log_weights = np.concatenate(weights).reshape(-1, chunk)
+    ends = np.cumsum([len(some) // chunk for some in nodes])
+    return Rule(np.concatenate(nodes).reshape(*log_weights.shape, -1), log_weights, ends, *rest)
+
+
+@cache
+def trapezoidal_rule(size: int, chunk: int) -> Rule:
+    grid, levels, covered = _GRIDS[size], [], -1.0
+    steps = grid.step / 2.0 ** np.arange(grid.levels)
+    for level, step in enumerate(steps):
+        radius = _FIRST_RADIUS + level * grid.extension
+        reach = int(radius / step)
+        index = np.indices([2 * reach + 1] * size).reshape(size, -1).T - reach
+        distance = np.linalg.norm(index * step, axis=1)
+        is_new = (distance > covered) | np.any(index % 2, axis=1)
+        t = index[is_new & (distance <= radius)] * step / grid.linear_range
+        levels.append((grid.linear_range * np.sinh(t), np.log(np.cosh(t)).sum(axis=1)))
+        covered = radius
+    return _rule(levels, chunk, size * np.log(steps), grid.tolerance, 2)
+
+
+@cache
+def counting_rule(chunk: int) -> Rule:
+    ends = _FIRST_COUNTS * 2 ** np.arange(_COUNT_LEVELS)
+    levels = [
+        (some[:, None], np.zeros(len(some))) for some in np.split(np.arange(ends[-1]), ends[:-1])
+    ]
+    return _rule(levels, chunk, np.zeros(_COUNT_LEVELS), tol.ROUNDING, 1)
+
+
+class Integral(NamedTuple):
+    """Each group's log integral and its error, and what its derivatives need."""
+
+    value: Any
+    error: Any
+    # The level that was reached, and the highest node of each group.
+    level: Any
+    best: Any
+    # From a chunk's number to its latent values over (node, unit, slot), and their log weights.
+    chunk: Callable[[Any], tuple[Any, Any]]
+
+
+def integrate(density: Callable[[Any], Any], rule: Rule, n_units: int) -> Integral:
+    nodes, log_weights, ends, log_scales = map(jnp.asarray, rule[:4])
+    shape = n_units, nodes.shape[2]
+    centre, log_volume, factor = jnp.zeros(shape, nodes.dtype), jnp.zeros(n_units), None
+    if nodes.dtype == float:
+        centre, factor, _ = find_modes(density, shape)
+        log_volume = jnp.log(jnp.diagonal(factor, 0, 1, 2)).sum(axis=1)
+
+    def chunk(k: Any) -> tuple[Any, Any]:
+        z = nodes[k][:, None]
+        moves = z if factor is None else jnp.sum(factor * z[:, :, None], axis=3)
+        return centre + moves, log_weights[k][:, None] + log_volume
+
+    def add(k: Any, state: Any) -> Any:
+        top, total, best = state
+        v, log_weight = chunk(k)
+        terms = jax.vmap(density)(v) + log_weight
+        if factor is None:
+            best = jnp.where(
+                (terms.max(axis=0) > top)[:, None], nodes[k][terms.argmax(axis=0)], best
+            )
+        higher = jnp.maximum(top, terms.max(axis=0))
+        return higher, total * jnp.exp(top - higher) + jnp.exp(terms - higher).sum(axis=0), best
+
+    def refine(state: Any) -> Any:
+        level, sums, before, _ = state
+        sums = jax.lax.fori_loop(jnp.where(level < 0, 0, ends[level]), ends[level + 1], add, sums)
+        value = sums[0] + jnp.log(sums[1]) + log_scales[level + 1]
+        return level + 1, sums, value, jnp.abs(value - before)
+
+    def goes_on(state: Any) -> Any:
+        level, _, value, change = state
+        # A count may become possible further on. Around a mode of zero density nothing does.
+        hopeless = jnp.isneginf(value).any() & (factor is not None) & (level >= 0)
+        return ~jnp.all(change < rule.tolerance) & (level < len(ends) - 1) & ~hopeless
+
+    nothing = jnp.full(n_units, -np.inf)
+    start = -1, (jnp.full(n_units, -tol.HUGE), jnp.zeros(n_units), centre), nothing, -nothing
+    level, (*_, best), value, change = jax.lax.while_loop(goes_on, refine, start)
+    error = jnp.where(change < rule.tolerance, change**rule.order, change)
+    return Integral(value, error, level, best, chunk)
+
+
+class QuadratureKernels(Kernels):
+    """The nodes are held while differentiating, so derivatives are posterior expectations.
+
+    The score is the mean of the joint score. The Hessian is the mean of the joint Hessian plus the
+    variance of the joint score (Louis 1982, JRSS B 44, 226).
+    """
+
+    def __init__(self, joint: JointDensity, rule: Rule, *arguments: Any) -> None:
+        super().__init__(self._terms_at_nodes, *arguments)
+        self._joint, self._rule = joint, rule
+
+    def _terms_at_nodes(self, x: Any, data: Any, constants: Any, mode: Any, v: Any = None) -> Any:
+        if self._rule.nodes.dtype == float:
+            return self._joint(x, data, constants, v, mode)
+        return self._joint.at_state(x, data, constants, constants[-1].idle * 1.0, v, mode)
+
+    def _integral(self, x: Any, data: Any, constants: Any) -> Integral:
+        def density(v: Any) -> Any:
+            return self._terms_at_nodes(x, data, constants, "exact", v)[0]
+
+        return integrate(density, self._rule, self._n_units)
+
+    def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        found = self._integral(x, data, constants)
+        rounding = self._terms_at_nodes(x, data, constants, "with_errors", found.best)[1]
+        errors = rounding + jnp.minimum(found.error, tol.LARGE) / UNIT_ROUNDOFF
+        return weighted_total(found.value, weights), weighted_total(errors, weights), found.value
+
+    def _expected(
+        self, constants: Any, data: Any, x: Any, weights: Any, moments: Callable[..., Any]
+    ) -> tuple[Any, Any]:
+        """The integrals, and the sum over chunks of `moments` of their terms and their shares."""
+        found = self._integral(x, data, constants)
+        log_scale = jnp.asarray(self._rule.log_scales)[found.level]
+
+        def of_chunk(k: Any) -> Any:
+            def terms(x: Any, v: Any) -> Any:
+                return jax.vmap(
+                    lambda one: self._terms_at_nodes(x, data, constants, "exact", one)[0]
+                )(v)
+
+            v, log_weight = found.chunk(k)
+            shares = jnp.exp(terms(x, v) + log_weight + log_scale - found.value)
+            # A remote node may have no finite slope, so the best is differentiated in its place.
+            counts = (shares > _NEGLIGIBLE_SHARE) & (weights > 0)
+            v = jnp.where(counts[:, :, None], v, found.best)
+            return moments(lambda x: terms(x, v), jnp.where(counts, shares, 0.0))
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
+        stop = jnp.asarray(self._rule.ends)[found.level]
+        sums = jax.lax.fori_loop(0, stop, lambda k, s: jax.tree.map(jnp.add, s, of_chunk(k)), zeros)
+        return found.value, sums
+
+    def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        def gradient(terms: Callable[[Any], Any], shares: Any) -> Any:
+            return jax.grad(lambda x: weighted_total(terms(x), shares * weights))(x)
+
+        values, total = self._expected(constants, data, x, weights, gradient)
+        return weighted_total(values, weights), total
+
+    def _derivatives(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
+        def moments(terms: Callable[[Any], Any], shares: Any) -> Any:
+            def total(x: Any) -> tuple[Any, Any]:
+                return weighted_total(found := terms(x), shares * weights), found
+
+            def along(direction: Any) -> Any:
+                return jax.jvp(jax.grad(total, has_aux=True), (x,), (direction,))[1]
+
+            curvature, scores = jax.vmap(along, 1)(basis)
+            scores = jnp.where(shares > 0, scores, 0.0)
+            squares = jnp.einsum("ing,jng->ij", scores * shares * weights, scores)
+            return curvature @ basis + squares, jnp.sum(scores * shares, axis=1)
+
+        second, scores = self._expected(constants, data, x, weights, moments)[1]
+        products = (scores * weights) @ scores.T
+        return scores @ weights, second - products, products, scores

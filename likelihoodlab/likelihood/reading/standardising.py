@@ -1,0 +1,139 @@
+"""Rewrite latent variables in the form that is integrated: standardised and unconstrained."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pytensor import scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import All, Dot
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError, silence
+from likelihoodlab.likelihood.graphs import dependants, evaluate, rebuild, scalar_op, snapshot
+from likelihoodlab.likelihood.reading.model_graph import Latent
+from likelihoodlab.likelihood.reading.support import find_support
+from likelihoodlab.likelihood.violations import is_always
+
+# The distributions whose last two parameters are a location and a scale.
+LOCATION_AND_SCALE_LAST = ("normal", "t", "laplace", "cauchy", "logistic", "gumbel")
+_GATHERING = (All, DimShuffle, ScalarFromTensor, TensorFromScalar)
+
+
+def read_latent(
+    model: pm.Model,
+    rv: Variable,
+    inputs: Mapping[Variable, Variable],
+    density: Variable,
+    point: Mapping[Variable, Array],
+) -> Latent:
+    """One latent variable, with graphs that still use the stand-ins of other latent variables.
+
+    A location and a scale are taken out wherever there are any. Centred and non-centred models
+    then become one, whose density stays finite when the scale is zero.
+    """
+    value, op, name = inputs[rv], rv.owner.op, getattr(rv.owner.op, "name", None)
+    if value.dtype != "float64":
+        lower, upper, _ = find_support(value, [density], point)
+        if np.isinf(lower).any():
+            raise ModelError(f"The latent {rv.name!r} has no least value, so it cannot be summed.")
+        return Latent(
+            rv.name, value, point[value], value, density, lower, np.max(upper - lower) + 1
+        )
+    transform = transforms._default_transform(op, rv)
+    if type(model.rvs_to_transforms[rv]) not in (type(transform), type(None)):
+        raise ModelError(
+            f"The latent {rv.name!r} has a transform of its own, which changes its distribution. "
+            f'Remove that, or estimate its entries with `parameters=["{rv.name}"]`.'
+        )
+    free = value.type(rv.name)
+    if name in (*LOCATION_AND_SCALE_LAST, "lognormal"):
+        *shape, location, scale = op.dist_params(rv.owner)
+        with silence():
+            standard = pm.Normal.dist() if name == "lognormal" else op(*shape, 0.0, 1.0)
+        natural = (
+            pt.exp(location + scale * free) if name == "lognormal" else location + scale * free
+        )
+        density = pt.switch(scale >= 0, pm.logp(standard, free, warn_rvs=False), -np.inf)
+    elif name == "multivariate_normal":
+        location, covariance = op.dist_params(rv.owner)
+        natural = location + pt.sum(_square_root(covariance) * free[..., None, :], axis=-1)
+        density = pm.logp(pm.Normal.dist(), free).sum(axis=-1)
+    elif transform is None:
+        natural, density = free, snapshot([density], {value: free})[0]
+    else:
+        [image] = evaluate(snapshot([transform.forward(value, *rv.owner.inputs)], inputs), point)
+        free = pt.tensor(rv.name, dtype="float64", shape=image.shape)
+        with silence():
+            natural = transform.backward(free, *rv.owner.inputs)
+            jacobian = transform.log_jac_det(free, *rv.owner.inputs)
+        [natural] = snapshot([natural], inputs)
+        density = snapshot([density], {value: natural})[0] + jacobian
+    natural, density = snapshot([natural, density], inputs)
+    return Latent(rv.name, free, np.zeros(free.type.shape), natural, density)
+
+
+def _square_root(covariance: Variable) -> Variable:
+    """A factor that the model itself gives still exists where the covariance is singular."""
+    product = covariance
+    while product.owner and isinstance(product.owner.op, DimShuffle):
+        product = product.owner.inputs[0]
+    if product.owner and isinstance(getattr(product.owner.op, "core_op", product.owner.op), Dot):
+        left, right = product.owner.inputs
+        is_shuffled = right.owner and isinstance(right.owner.op, DimShuffle)
+        is_transposed = is_shuffled and tuple(right.owner.op.new_order) == (1, 0)
+        if (
+            is_transposed
+            and right.owner.inputs[0] is left
+            and getattr(left.tag, "lower_triangular", False)
+        ):
+            return left
+    return pt.linalg.cholesky(covariance, on_error="nan")
+
+
+def with_checks_by_entry(
+    densities: Sequence[Variable], sources: Sequence[Variable], point: Mapping[Variable, Array]
+) -> list[Variable]:
+    """Let an invalid entry of the sources rule out only the entries of a density that use it.
+
+    PyMC checks all entries of a parameter at once, which would tie every group to every other.
+    """
+
+    def improve(x: Variable) -> Variable | None:
+        if not isinstance(scalar_op(x), ps.Switch):
+            return None
+        holds, density, otherwise = x.owner.inputs
+        is_check = all(holds.broadcastable) and is_always(otherwise, -np.inf)
+        if not is_check or holds not in (moving := dependants([holds], sources)):
+            return None
+        parts = [
+            c.all(tuple(range(x.ndim, c.ndim))) if c.ndim > x.ndim else c
+            for c in _conditions(holds, moving)
+        ]
+        shape, *shapes = map(np.shape, evaluate([density, *parts], point))
+        with suppress(ValueError):
+            if np.broadcast_shapes(shape, *shapes) == shape:
+                for part in parts:
+                    density = pt.switch(part, density, otherwise)
+                return density
+        return None
+
+    return rebuild(densities, improve)
+
+
+def _conditions(holds: Variable, moving: set[Variable]) -> Iterator[Variable]:
+    """The arrays of conditions that were gathered into one."""
+    op = holds.owner.op if holds.owner else None
+    is_single = all(getattr(holds, "broadcastable", ()))
+    if holds not in moving:
+        yield pt.as_tensor(holds).all()
+    elif isinstance(op, MakeVector) or (is_single and isinstance(op, _GATHERING)):
+        for part in holds.owner.inputs:
+            yield from _conditions(part, moving)
+    else:
+        yield holds

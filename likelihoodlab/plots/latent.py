@@ -1,0 +1,108 @@
+"""The caterpillar plot of a fit's latent variables."""
+
+from collections.abc import Iterable
+from itertools import product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.stats import norm
+
+from likelihoodlab.arguments import check_names, check_probability
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.plots import style
+from likelihoodlab.report.saved import read_group
+from likelihoodlab.uncertainty.latent_values import latent_values
+
+_MOST_LABELS = 40
+# Along a dim this short, such as that of intercepts and slopes, each entry gets its own panel.
+_MOST_SPLIT = 4
+
+
+def plot_latent(
+    fit: Fit | xr.DataTree,
+    *,
+    var_names: str | Iterable[str] | None = None,
+    ci_prob: float = 0.95,
+    ax: Any = None,
+) -> Any:
+    """Each latent entry's mode with a normal interval around it, in order of size.
+
+    A discrete variable shows its mean and standard deviation given the data, so that a state of 0
+    or 1 shows its probability. Scalars, as from a loop, share a panel.
+
+    Parameters
+    ----------
+    fit : Fit or xarray.DataTree
+    var_names : str or list of str, optional
+        As for `latent_values`.
+    ci_prob : float
+        The level of the intervals.
+    ax : matplotlib axes or array of them, optional
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll, pymc as pm
+    >>> with pm.Model():
+    ...     u = pm.Normal("u", pm.Flat("mu"), pm.HalfFlat("tau"), shape=2)
+    ...     y = pm.Normal("y", u, 1, observed=[-2.0, 2.0])
+    ...     fit = ll.fit()
+    >>> ll.plot_latent(fit)[0].get_xlabel()
+    'u'
+    """
+    check_probability("ci_prob", ci_prob)
+    if isinstance(fit, xr.DataTree):
+        values = read_group(fit, "latent_values")
+        names = [var_names] if isinstance(var_names, str) else list(var_names or values)
+        values = values[list(check_names("var_names", names, list(map(str, values))))]
+    else:
+        values = latent_values(fit, var_names=var_names)
+    found = [_centres_and_widths(array, ci_prob) for array in values.values()]
+    panels = [part for array in found if array.ndim > 1 for part in _split(array)]
+    if scalars := {str(array.name): array for array in found if array.ndim == 1}:
+        panels.append(xr.Dataset(scalars).to_dataarray("entry").T.rename("value"))
+    axes = style.panels(ax, len(panels), size=(4.0, 4.5))
+    for panel, array in zip(axes, panels, strict=True):
+        centre, width = array.values.reshape(2, -1)
+        order, places = np.argsort(centre, kind="stable"), np.arange(len(centre))
+        panel.errorbar(
+            centre[order], places, xerr=width[order], fmt="o", ms=3, color=style.colour(0)
+        )
+        labels = [
+            ", ".join(map(str, at)) for at in product(*(array[d].values for d in array.dims[1:]))
+        ]
+        shown = places if len(places) <= _MOST_LABELS else places[:0]
+        panel.set_yticks(shown, [style.plain(labels[order[i]]) for i in shown], fontsize="small")
+        panel.set_xlabel(style.plain(array.name))
+        panel.set_title(str(array.attrs.get("title", "")), fontsize="medium")
+    return axes
+
+
+def _centres_and_widths(array: xr.DataArray, ci_prob: float) -> xr.DataArray:
+    """Both, along a first dim."""
+    if "statistic" in array.dims:
+        scaled = array.transpose("statistic", ...) * xr.DataArray(
+            [1, norm.isf((1 - ci_prob) / 2)], dims="statistic"
+        )
+        return scaled.rename(array.name).assign_attrs(
+            title=f"Modes, {style.percent(ci_prob)} intervals"
+        )
+    states = array[array.dims[-1]]
+    mean = (array * states).sum(states.dims)
+    deviation = (array * (states - mean) ** 2).sum(states.dims) ** 0.5
+    both = xr.concat([mean, deviation], "statistic").rename(array.name)
+    return both.assign_attrs(title="Means and standard deviations")
+
+
+def _split(array: xr.DataArray) -> list[xr.DataArray]:
+    dim = min(array.dims[1:], key=array.sizes.__getitem__)
+    if array.ndim < 3 or array.sizes[dim] > _MOST_SPLIT:
+        return [array]
+    return [
+        array.isel({dim: i}).rename(f"{array.name}[{k}]") for i, k in enumerate(array[dim].values)
+    ]
