@@ -200,7 +200,7 @@ def _fit_one(
 ) -> Fit:
     with counting() as work:
         found = maximise(likelihood, initvals, seed)
-    if likelihood.graph.latents and found.solution.has_maximum[0]:
+    if likelihood.graph.latents and not found.solution.has(Diagnosis.COLLAPSED)[0]:
         _require_accuracy(likelihood.problem.values(found.solution.finite_x)[1][0])
     likelihood = replace(likelihood, is_unbounded=bool(found.solution.spike.any()))
     return _checked(Fit(likelihood, Quantities.of(likelihood, rows=labels), *found, work=work))
@@ -211,7 +211,8 @@ def _require_accuracy(error: float) -> None:
         raise ModelError(
             "The latent variables cannot be integrated out accurately: the log-likelihood at the "
             f"best point is uncertain by {error:.2g}. Their density given the data may have jumps, "
-            "distant modes or very long tails. Use smoother or lighter-tailed distributions."
+            "distant modes or very long tails, as when every group's outcomes are all alike. Use "
+            "smoother or lighter-tailed distributions, or bound their scale."
         )
 
 

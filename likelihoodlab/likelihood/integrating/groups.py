@@ -82,9 +82,7 @@ class Groups(Rows):
                 "the latent variables join the data into one group. Use the observed information, "
                 "a profile or a parametric bootstrap"
             )
-        if not self.n_groups:
-            return self.data_rows.why_not_exchangeable()
-        return None
+        return super().why_not_exchangeable()
 
 
 def _rows_of(rows: Rows, i: int, shape: tuple[int, ...]) -> Array:

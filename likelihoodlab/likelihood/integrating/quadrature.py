@@ -27,17 +27,20 @@ class _Grid(NamedTuple):
     # By how much each level extends the grid before the map, and the number of levels.
     extension: float
     levels: int
-    # The change in a log integral at which refining stops. The error left is about its square.
-    tolerance: float
 
 
-_GRIDS = {
-    1: _Grid(1.0, 3.0, 2.5, 6, 1e-5),
-    2: _Grid(1.3, 4.0, 1.5, 4, 3e-4),
-    3: _Grid(1.3, 4.0, 1.2, 3, 1e-3),
-}
+_GRIDS = {1: _Grid(1.0, 3.0, 2.5, 6), 2: _Grid(1.3, 4.0, 1.5, 4), 3: _Grid(1.3, 4.0, 1.2, 3)}
 MOST_DIMENSIONS = max(_GRIDS)
 _FIRST_RADIUS = 5.0
+# Refining stops at this estimated error in the sum of all groups' log integrals. The second is for
+# quick refits, which use gradients alone and need less.
+_TOLERANCE, _QUICK_TOLERANCE = tol.CLEAN / 2, tol.DISTINCT
+# Once a log integral changes by less than this, convergence has set in.
+_SETTLED = 1e-2
+# Two levels can also agree by chance, and a search would seek out such points. So the integrand's
+# Fourier amplitude at three steps must be below the first of these, and fall by the second with
+# each level. It does so only if the grid resolves the integrand.
+_RESOLVED, _FALL_A_LEVEL = 0.02, 4.0
 # The values of a count in its first level, and the levels, each of which doubles them.
 _FIRST_COUNTS, _COUNT_LEVELS = 16, 11
 # A node with less than this share of its group's integral is left out of derivatives.
@@ -49,11 +52,12 @@ class Rule(NamedTuple):
 
     nodes: Array
     log_weights: Array
+    # Waves of three steps to the period along each axis: a cosine and a sine for each.
+    phases: Array
     # For each level: the chunk at which it ends, and the log of a factor on all weights so far.
     ends: Array
     log_scales: Array
-    tolerance: float
-    # The power of the last change that estimates the error.
+    # The power of the last change that estimates the error. Halving a step squares the error.
     order: int
 
     @property
@@ -61,13 +65,17 @@ class Rule(NamedTuple):
         return int(self.ends[1] * self.nodes.shape[1])
 
 
-def _rule(levels: list[tuple[Array, Array]], chunk: int, *rest: Any) -> Rule:
-    pads = [-len(nodes) % chunk for nodes, _ in levels]
-    nodes = [np.pad(z, [(0, pad), (0, 0)]) for (z, _), pad in zip(levels, pads, strict=True)]
-    weights = [np.append(w, [-np.inf] * pad) for (_, w), pad in zip(levels, pads, strict=True)]
-    log_weights = np.concatenate(weights).reshape(-1, chunk)
-    ends = np.cumsum([len(some) // chunk for some in nodes])
-    return Rule(np.concatenate(nodes).reshape(*log_weights.shape, -1), log_weights, ends, *rest)
+def _rule(levels: list[tuple[Array, Array, Array]], chunk: int, *rest: Any) -> Rule:
+    """Each level has its new nodes, their log weights and their phases."""
+
+    def chunked(part: int, fill: float) -> Array:
+        arrays = [level[part] for level in levels]
+        pads = [np.full((-len(a) % chunk, *a.shape[1:]), fill, a.dtype) for a in arrays]
+        whole = np.concatenate([part for pair in zip(arrays, pads, strict=True) for part in pair])
+        return whole.reshape(-1, chunk, *whole.shape[1:])
+
+    ends = np.cumsum([-(-len(level[0]) // chunk) for level in levels])
+    return Rule(chunked(0, 0), chunked(1, -np.inf), chunked(2, 0), ends, *rest)
 
 
 @cache
@@ -80,19 +88,21 @@ def trapezoidal_rule(size: int, chunk: int) -> Rule:
         index = np.indices([2 * reach + 1] * size).reshape(size, -1).T - reach
         distance = np.linalg.norm(index * step, axis=1)
         is_new = (distance > covered) | np.any(index % 2, axis=1)
-        t = index[is_new & (distance <= radius)] * step / grid.linear_range
-        levels.append((grid.linear_range * np.sinh(t), np.log(np.cosh(t)).sum(axis=1)))
+        index = index[is_new & (distance <= radius)]
+        # Halving the step reverses such a wave, so each node keeps its phase at all levels.
+        t, angle = index * step / grid.linear_range, (-1) ** level * 2 * np.pi / 3 * index
+        phases = np.hstack([np.cos(angle), np.sin(angle)])
+        levels.append((grid.linear_range * np.sinh(t), np.log(np.cosh(t)).sum(axis=1), phases))
         covered = radius
-    return _rule(levels, chunk, size * np.log(steps), grid.tolerance, 2)
+    return _rule(levels, chunk, size * np.log(steps), 2)
 
 
 @cache
 def counting_rule(chunk: int) -> Rule:
     ends = _FIRST_COUNTS * 2 ** np.arange(_COUNT_LEVELS)
-    levels = [
-        (some[:, None], np.zeros(len(some))) for some in np.split(np.arange(ends[-1]), ends[:-1])
-    ]
-    return _rule(levels, chunk, np.zeros(_COUNT_LEVELS), tol.ROUNDING, 1)
+    parts = np.split(np.arange(ends[-1])[:, None], ends[:-1])
+    levels = [(some, np.zeros(len(some)), np.zeros(some.shape)) for some in parts]
+    return _rule(levels, chunk, np.zeros(_COUNT_LEVELS), 1)
 
 
 class Integral(NamedTuple):
@@ -107,8 +117,10 @@ class Integral(NamedTuple):
     chunk: Callable[[Any], tuple[Any, Any]]
 
 
-def integrate(density: Callable[[Any], Any], rule: Rule, n_units: int) -> Integral:
-    nodes, log_weights, ends, log_scales = map(jnp.asarray, rule[:4])
+def integrate(
+    density: Callable[[Any], Any], rule: Rule, n_units: int, tolerance: float = _TOLERANCE
+) -> Integral:
+    nodes, log_weights, phases, ends, log_scales = map(jnp.asarray, rule[:5])
     shape = n_units, nodes.shape[2]
     centre, log_volume, factor = jnp.zeros(shape, nodes.dtype), jnp.zeros(n_units), None
     if nodes.dtype == float:
@@ -121,7 +133,7 @@ def integrate(density: Callable[[Any], Any], rule: Rule, n_units: int) -> Integr
         return centre + moves, log_weights[k][:, None] + log_volume
 
     def add(k: Any, state: Any) -> Any:
-        top, total, best = state
+        top, total, waves, best = state
         v, log_weight = chunk(k)
         terms = jax.vmap(density)(v) + log_weight
         if factor is None:
@@ -129,24 +141,29 @@ def integrate(density: Callable[[Any], Any], rule: Rule, n_units: int) -> Integr
                 (terms.max(axis=0) > top)[:, None], nodes[k][terms.argmax(axis=0)], best
             )
         higher = jnp.maximum(top, terms.max(axis=0))
-        return higher, total * jnp.exp(top - higher) + jnp.exp(terms - higher).sum(axis=0), best
+        kept, added = jnp.exp(top - higher), jnp.exp(terms - higher)
+        waves = kept * waves + jnp.sum(phases[k][:, :, None] * added[:, None], axis=0)
+        return higher, kept * total + added.sum(axis=0), waves, best
 
     def refine(state: Any) -> Any:
         level, sums, before, _ = state
         sums = jax.lax.fori_loop(jnp.where(level < 0, 0, ends[level]), ends[level + 1], add, sums)
         value = sums[0] + jnp.log(sums[1]) + log_scales[level + 1]
-        return level + 1, sums, value, jnp.abs(value - before)
+        change = jnp.abs(value - before)
+        amplitude = jnp.linalg.norm(sums[2], axis=0) / sums[1]
+        settled = (change < _SETTLED) & (amplitude < _RESOLVED / _FALL_A_LEVEL**level)
+        return level + 1, sums, value, jnp.where(settled, change**rule.order, change + amplitude)
 
     def goes_on(state: Any) -> Any:
-        level, _, value, change = state
+        level, _, value, error = state
         # A count may become possible further on. Around a mode of zero density nothing does.
         hopeless = jnp.isneginf(value).any() & (factor is not None) & (level >= 0)
-        return ~jnp.all(change < rule.tolerance) & (level < len(ends) - 1) & ~hopeless
+        return ~(error.sum() < tolerance) & (level < len(ends) - 1) & ~hopeless
 
     nothing = jnp.full(n_units, -np.inf)
-    start = -1, (jnp.full(n_units, -tol.HUGE), jnp.zeros(n_units), centre), nothing, -nothing
-    level, (*_, best), value, change = jax.lax.while_loop(goes_on, refine, start)
-    error = jnp.where(change < rule.tolerance, change**rule.order, change)
+    zeros = jnp.zeros(n_units), jnp.zeros((phases.shape[2], n_units))
+    start = -1, (jnp.full(n_units, -tol.HUGE), *zeros, centre), nothing, -nothing
+    level, (*_, best), value, error = jax.lax.while_loop(goes_on, refine, start)
     return Integral(value, error, level, best, chunk)
 
 
@@ -166,11 +183,13 @@ class QuadratureKernels(Kernels):
             return self._joint(x, data, constants, v, mode)
         return self._joint.at_state(x, data, constants, constants[-1].idle * 1.0, v, mode)
 
-    def _integral(self, x: Any, data: Any, constants: Any) -> Integral:
+    def _integral(
+        self, x: Any, data: Any, constants: Any, tolerance: float = _TOLERANCE
+    ) -> Integral:
         def density(v: Any) -> Any:
             return self._terms_at_nodes(x, data, constants, "exact", v)[0]
 
-        return integrate(density, self._rule, self._n_units)
+        return integrate(density, self._rule, self._n_units, tolerance)
 
     def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         found = self._integral(x, data, constants)
@@ -179,10 +198,16 @@ class QuadratureKernels(Kernels):
         return weighted_total(found.value, weights), weighted_total(errors, weights), found.value
 
     def _expected(
-        self, constants: Any, data: Any, x: Any, weights: Any, moments: Callable[..., Any]
-    ) -> tuple[Any, Any]:
-        """The integrals, and the sum over chunks of `moments` of their terms and their shares."""
-        found = self._integral(x, data, constants)
+        self,
+        constants: Any,
+        data: Any,
+        x: Any,
+        weights: Any,
+        found: Integral,
+        moments: Any,
+        zeros: Any,
+    ) -> Any:
+        """The sum over chunks of `moments` of their terms and their shares of the integrals."""
         log_scale = jnp.asarray(self._rule.log_scales)[found.level]
 
         def of_chunk(k: Any) -> Any:
@@ -198,22 +223,21 @@ class QuadratureKernels(Kernels):
             v = jnp.where(counts[:, :, None], v, found.best)
             return moments(lambda x: terms(x, v), jnp.where(counts, shares, 0.0))
 
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
         stop = jnp.asarray(self._rule.ends)[found.level]
-        sums = jax.lax.fori_loop(0, stop, lambda k, s: jax.tree.map(jnp.add, s, of_chunk(k)), zeros)
-        return found.value, sums
+        return jax.lax.fori_loop(0, stop, lambda k, s: jax.tree.map(jnp.add, s, of_chunk(k)), zeros)
 
     def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         def gradient(terms: Callable[[Any], Any], shares: Any) -> Any:
             return jax.grad(lambda x: weighted_total(terms(x), shares * weights))(x)
 
-        values, total = self._expected(constants, data, x, weights, gradient)
-        return weighted_total(values, weights), total
+        found = self._integral(x, data, constants, _QUICK_TOLERANCE)
+        total = self._expected(constants, data, x, weights, found, gradient, 0 * x)
+        return weighted_total(found.value, weights), total
 
     def _derivatives(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
         def moments(terms: Callable[[Any], Any], shares: Any) -> Any:
             def total(x: Any) -> tuple[Any, Any]:
-                return weighted_total(found := terms(x), shares * weights), found
+                return weighted_total(at_nodes := terms(x), shares * weights), at_nodes
 
             def along(direction: Any) -> Any:
                 return jax.jvp(jax.grad(total, has_aux=True), (x,), (direction,))[1]
@@ -223,6 +247,8 @@ class QuadratureKernels(Kernels):
             squares = jnp.einsum("ing,jng->ij", scores * shares * weights, scores)
             return curvature @ basis + squares, jnp.sum(scores * shares, axis=1)
 
-        second, scores = self._expected(constants, data, x, weights, moments)[1]
+        found = self._integral(x, data, constants)
+        zeros = jnp.zeros_like(basis), jnp.zeros((len(x), len(weights)))
+        second, scores = self._expected(constants, data, x, weights, found, moments, zeros)
         products = (scores * weights) @ scores.T
         return scores @ weights, second - products, products, scores

@@ -42,6 +42,9 @@ def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
     sides, coordinate = np.repeat([-1.0, 1.0], size), np.tile(np.arange(size), 2)
     edge = _edges_set_by_data(problem, x)
     wanted = problem.free(1)[0, coordinate] & (np.isfinite(edge) | space.bounded[coordinate])
+    if problem.density.is_bounded and problem.density.cost > problem.n_units:
+        # There is no spike to find, and an integral over an ever wider scale is slow to evaluate.
+        wanted &= np.concatenate([space.has_lower, space.has_upper])
     sides, coordinate, edge = sides[wanted], coordinate[wanted], edge[wanted]
     held = np.eye(size, dtype=bool)[coordinate]
     [n_obs] = problem.total_weight

@@ -258,3 +258,10 @@ def test_refusals_name_the_remedy(effect, options, message):
     with pm.Model(), pytest.raises(ll.ModelError, match=message):
         pm.Normal("y", effect()[GROUP], pm.HalfFlat("sigma"), observed=Y)
         ll.fit(**options)
+
+
+def test_chance_agreement_of_two_grids_is_no_maximum():
+    with pm.Model(), pytest.raises(ll.ModelError, match="cannot be integrated out accurately"):
+        u = pm.Normal("u", 0, pm.HalfFlat("tau"), shape=8)
+        pm.Bernoulli("y", logit_p=u[GROUP], observed=GROUP % 2)
+        ll.fit()
