@@ -58,7 +58,7 @@ def plot_latent(
     check_probability("ci_prob", ci_prob)
     if isinstance(fit, xr.DataTree):
         values = read_group(fit, "latent_values")
-        names = [var_names] if isinstance(var_names, str) else list(var_names or values)
+        names = [var_names] if isinstance(var_names, str) else list(var_names or map(str, values))
         values = values[list(check_names("var_names", names, list(map(str, values))))]
     else:
         values = latent_values(fit, var_names=var_names)

@@ -125,7 +125,7 @@ class Solution(NamedTuple):
         return self.diagnosis.max(axis=1)
 
     def has(self, *kinds: Diagnosis) -> Array:
-        return _among(self.diagnosis, *kinds).any(axis=1)
+        return np.asarray(_among(self.diagnosis, *kinds).any(axis=1))
 
     @property
     def has_maximum(self) -> Array:

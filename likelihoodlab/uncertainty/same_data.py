@@ -46,10 +46,10 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
 
 def _require_same_fixed_effects(fits: Sequence[Fit], action: str) -> None:
     """A restricted likelihood is that of the residuals, which depend on the design matrix."""
-    designs = [_fixed_design(fit) for fit in fits]
-    if designs[0] is None and designs[1] is None:
+    designs = [_fixed_design(fit) for fit in fits if fit.likelihood.objective.effects is not None]
+    if not designs:
         return
-    if designs[0] is not None and designs[1] is not None and designs[0].shape == designs[1].shape:
+    if len(designs) == 2 and designs[0].shape == designs[1].shape:
         a, b = (np.sort(design, axis=0) for design in designs)
         gaps = np.abs(a[:, :, None] - b[:, None]).max(axis=0) / np.abs(a).max(axis=0)[:, None]
         if np.all(gaps.min(axis=0) < tol.AS_TYPED) and np.all(gaps.min(axis=1) < tol.AS_TYPED):
@@ -60,27 +60,18 @@ def _require_same_fixed_effects(fits: Sequence[Fit], action: str) -> None:
     )
 
 
-def _fixed_design(fit: Fit) -> Array | None:
+def _fixed_design(fit: Fit) -> Array:
     """For a REML fit, the slope of each observation's mean in each fixed effect."""
     objective = fit.likelihood.objective
-    if objective.effects is None:
-        return None
     graph, x = objective.graph, fit.solution.finite_x
     points = np.concatenate([x, x + np.eye(x.shape[1])[objective.effects]])
     values = list(objective.parameters.values(points).values())
     data = (*fit.likelihood.data, *(one.example[None] for one in graph.latents))
-    means = [objective.interpret(one.location_and_scale[0], values, data) for one in graph.observed]
-    table = np.array(
-        [
-            np.concatenate(
-                [
-                    np.broadcast_to(m, one.data.shape).ravel()
-                    for m, one in zip(some, graph.observed, strict=True)
-                ]
-            )
-            for some in zip(*means, strict=True)
-        ]
-    )
+    means = []
+    for one in graph.observed:
+        mean = objective.interpret(one.location_and_scale[0], values, data)
+        means.append([np.broadcast_to(at_point, one.data.shape).ravel() for at_point in mean])
+    table = np.hstack(means)
     return (table[1:] - table[0]).T
 
 

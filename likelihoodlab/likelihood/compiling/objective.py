@@ -46,7 +46,7 @@ class Objective(SentOnce):
         self.space = self.parameters.space
         self.rows = Rows(graph.terms, row_dim)
         # The number of rows in each independent unit.
-        self.unit_sizes = np.ones(self.rows.size)
+        self.unit_sizes: Array = np.ones(self.rows.size)
         # About how many entries of a log density one evaluation works out.
         self.cost = self.rows.size
         # For REML, the coordinates of the fixed effects.

@@ -110,7 +110,7 @@ class Classifier:
             )
         except TooDenseError:
             return np.ones(1), 1
-        return np.bincount(pattern.indices, minlength=1), np.count_nonzero(np.diff(pattern.indptr))
+        return np.bincount(pattern.indices, minlength=1), int(np.sum(np.diff(pattern.indptr) > 0))
 
     def _is_long_and_local(self, rv: Variable, graphs: list[Variable]) -> bool:
         size = self._size(rv)

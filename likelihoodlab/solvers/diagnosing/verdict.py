@@ -97,7 +97,9 @@ def _examine_lines(problem: Problem, ascent: Ascent) -> tuple[Solution, Array, A
         kinds = [Diagnosis.CONSTRAINT, Diagnosis.KINK]
         diagnosis[which] = np.select([active.on_edge, active.on_kink], kinds, Diagnosis.REGULAR)
     # The lines run off each active constraint, and along the Hessian's eigenvectors within them.
-    vectors = decompose(finite(problem.derivatives(x, along).hessian), along.any(axis=1))[1]
+    vectors = decompose(finite(problem.derivatives(x, along).hessian), np.any(along != 0, axis=1))[
+        1
+    ]
     columns = np.concatenate([away, along @ vectors], axis=2)
     kept = np.argsort(~columns.any(axis=1), axis=1, kind="stable")[:, None, : x.shape[1]]
     on_edge = np.any(diagnosis == Diagnosis.CONSTRAINT, axis=1)

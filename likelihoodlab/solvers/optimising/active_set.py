@@ -99,7 +99,7 @@ def find_active_set(problem: Problem, x: Array, columns: Array, within: float) -
     chosen = normals[problems, members] * (members >= 0)[:, :, None]
     inverse = np.linalg.pinv(chosen, rcond=tol.ILL_CONDITIONED) * (members >= 0)[:, None, :]
     length = np.linalg.norm(inverse, axis=1)
-    projector = np.eye(x.shape[1]) * columns.any(axis=1)[:, None, :] - inverse @ chosen
+    projector = np.eye(x.shape[1]) * columns.any(axis=1, keepdims=True) - inverse @ chosen
     values, vectors = np.linalg.eigh((projector + projector.mT) / 2)
     shares = np.abs(slopes[problems, members]) * np.linalg.norm(columns, axis=2)[:, None, :]
     moves = (shares > tol.RANK * shares.max(axis=2, keepdims=True)) & (members >= 0)[:, :, None]

@@ -76,7 +76,7 @@ class FitRefitter:
         values = quantities(x)
         # A function such as k p has a limit where its arguments have none.
         unsettled = (
-            np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(axis=1)[:, None]
+            np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(1, keepdims=True)
         )
         if (which := np.flatnonzero(unsettled.any(axis=1))).size:
             values[which] = np.where(unsettled[which], quantities(finite_x[which]), values[which])
