@@ -43,7 +43,7 @@ class Likelihood:
     def of(cls, objective: Objective) -> Self:
         """The likelihood of the data that the model itself holds."""
         data = tuple(array[None] for array in objective.graph.data)
-        return cls(objective, data, np.ones((1, len(objective.unit_sizes))))
+        return cls(objective, data, 1.0 * (objective.unit_sizes[None] > 0))
 
     def __len__(self) -> int:
         return max(len(array) for array in (self.weights, *self.data))

@@ -35,8 +35,8 @@ class Groups(Rows):
         self.terms, self.axes = rows.terms, rows.axes
         self._shapes = [np.shape(one) for one in evaluate(graph.densities, graph.example)]
         row = np.concatenate([_rows_of(rows, i, shape) for i, shape in enumerate(self._shapes)])
-        of_term, of_latent = _components(graph)
-        self.n_groups = count = int(of_latent.max(initial=-1)) + 1
+        of_term, of_latent = _components(graph, self._paired(row))
+        count = int(of_latent.max(initial=-1)) + 1
         # An entry with no latent variable joins a group of its row, or else its row is a unit.
         of_data, linked = of_term[: len(row)], of_term[: len(row)] >= 0
         self.unit_of_row = np.full(rows.size, -1)
@@ -47,6 +47,8 @@ class Groups(Rows):
         self.size = count + int(alone.sum())
         self._of_data, self._row = of_data, row
         self.sizes = np.bincount(of_data, 1 / np.bincount(row)[row], self.size)
+        # A level that has no data is a group of size zero, which gets no weight.
+        self.n_groups = int(np.count_nonzero(self.sizes[:count]))
         self.groups = [Group(("groups",), "group", np.arange(count), np.arange(count), count)]
         for own in (group for group in rows.groups if alone[group.rows].any()):
             kept = alone[own.rows]
@@ -54,6 +56,14 @@ class Groups(Rows):
             self.groups.append(Group(own.names, own.dim, units, own.positions[kept], own.length))
         self.groups = self.groups[count == 0 :]
         self.placement = _placement(graph, np.maximum(of_term, 0), of_latent, self.size)
+
+    def _paired(self, row: Array) -> Any:
+        """A matrix over (row, entry) that joins the single outcomes of one row to each other."""
+        sizes = [int(np.prod(shape)) for shape in self._shapes]
+        parts = np.split(row, np.cumsum(sizes)[:-1])
+        single = np.flatnonzero(np.repeat([np.bincount(part).max() == 1 for part in parts], sizes))
+        links = np.ones(len(single), bool), (row[single], single)
+        return sparse.csr_array(links, (self._rows.size, len(row)))
 
     @property
     def data_rows(self) -> Rows:
@@ -93,7 +103,7 @@ def _rows_of(rows: Rows, i: int, shape: tuple[int, ...]) -> Array:
     return own[np.arange(found.size) * len(own) // found.size]
 
 
-def _components(graph: ModelGraph) -> tuple[Array, Array]:
+def _components(graph: ModelGraph, paired: Any) -> tuple[Array, Array]:
     """The group of each entry of the joint density, or -1, and of each latent entry."""
     try:
         pattern = dependence(graph.joint_terms, graph.latent_inputs, graph.example)
@@ -102,7 +112,9 @@ def _components(graph: ModelGraph) -> tuple[Array, Array]:
             f"The latent {', '.join(repr(one.name) for one in graph.latents)} depend on each other "
             "too widely to be integrated out. Only small independent groups can be."
         ) from None
-    count = pattern.shape[1]
+    count, entries = pattern.shape[1], paired.shape[1]
+    shared = paired.T @ (paired @ pattern[:entries])
+    pattern = sparse.vstack([pattern[:entries] + shared, pattern[entries:]])
     links = sparse.block_array([[sparse.csr_array((count, count)), pattern.T], [pattern, None]])
     labels = connected_components(links, directed=False)[1]
     # Components are numbered in the order of their first entries, and the latent ones come first.

@@ -120,7 +120,7 @@ def newton_step(factor: Any, gradient: Any) -> Any:
     return jnp.sum(factor * jnp.sum(gradient[:, :, None] * factor, axis=1)[:, None], axis=2)
 
 
-def find_modes(density: Callable[[Any], Any], shape: tuple[int, int]) -> tuple[Any, Any, Any]:
+def find_modes(density: Callable[[Any], Any], shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
     """Damped Newton steps in all groups at once: the modes, their factors and the gains left."""
 
     def advance(state: Any) -> Any:

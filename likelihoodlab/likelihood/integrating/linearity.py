@@ -11,9 +11,16 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
-from likelihoodlab.likelihood.graphs import Interpreter, dependants, is_extremum, scalar_op
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    dependants,
+    evaluate,
+    is_extremum,
+    scalar_op,
+)
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.violations import is_always
 from likelihoodlab.streams import stream
 
 # The lengths of the random lines along which a density has to be quadratic.
@@ -69,6 +76,16 @@ def fixed_effects(graph: ModelGraph, parameters: Parameters) -> Array:
         is_normal and len(graph.observed) == len(graph.terms) and is_quadratic(graph, parameters)
     ):
         raise ModelError(f"{refusal} and normal latent variables. Leave it out.")
+    priors = [one.density for one in graph.latents]
+    ahead, behind = (
+        evaluate(priors, graph.example | {one.input: one.example + k for one in graph.latents})
+        for k in (1, -1)
+    )
+    if not all(map(np.allclose, ahead, behind)):
+        raise ModelError(
+            f"{refusal}, but a latent variable has a mean of its own. Give it a mean of zero, and "
+            "add its mean to that of the observations."
+        )
     mean_is = _along_lines(graph, parameters, [one.location_and_scale[0] for one in graph.observed])
     blocks = dict(zip(graph.parameters, graph.blocks, strict=True))
     effects = [variable for variable in blocks if not mean_is([variable], 0)]
@@ -95,14 +112,31 @@ def _kinks(graph: ModelGraph) -> bool:
             crossings.append(variable.owner.inputs[0])
         elif is_extremum(operation):
             crossings.append(variable.owner.inputs[0] - variable.owner.inputs[1])
+        elif _is_step(variable, moving):
+            crossings += [
+                v.owner.inputs[0] - v.owner.inputs[1]
+                for v in variable.owner.inputs
+                if v in moving and isinstance(scalar_op(v), ps.LT | ps.LE | ps.GT | ps.GE)
+            ]
     limits = (block.limits() for block in graph.blocks)
     ranges = {v: (a.min(), b.max()) for v, (a, b) in zip(graph.parameters, limits, strict=True)}
     return any(can_change_sign(crossings, ranges))
 
 
+def _is_step(variable: Variable, moving: set[Variable]) -> bool:
+    """Whether a comparison among its inputs would make it jump or level off.
+
+    A switch to -inf only checks validity, and one between two formulas is usually for accuracy.
+    """
+    if not isinstance(operation := scalar_op(variable), ps.Switch):
+        return operation is not None and variable.dtype != "bool"
+    return any(b not in moving and not is_always(b, -np.inf) for b in variable.owner.inputs[1:])
+
+
 def refuse_kinks(graph: ModelGraph) -> None:
     if _kinks(graph):
         raise ModelError(
-            "The density has a corner in a latent variable, as a Laplace distribution or a maximum "
-            "gives, so it cannot be integrated accurately. Use a smooth one, such as `pm.StudentT`."
+            "The density has a corner or a step in a latent variable, as a Laplace distribution or "
+            "a maximum gives, so it cannot be integrated accurately. Use a smooth one, such as "
+            "`pm.StudentT`."
         )

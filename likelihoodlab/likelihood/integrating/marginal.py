@@ -49,6 +49,10 @@ class MarginalObjective(Objective):
         self._is_quadratic = is_quadratic(graph, self.parameters)
         self.effects = fixed_effects(graph, self.parameters) if reml else None
         refuse_kinks(graph)
+        if laplace and size and len(self._states) > 1:
+            raise ModelError(
+                '`integration="laplace"` does not cover discrete states. Leave it out.'
+            )
         chunk = int(np.clip(_ENTRIES_A_CHUNK // entries, 1, _LARGEST_CHUNKS.get(size, 16)))
         self._rule, self.is_approximate = None, False
         if has_count:
@@ -138,23 +142,24 @@ class MarginalObjective(Objective):
         states = np.unique(rule.nodes)[:, None] if rule is not None and is_count else self._states
 
         def posterior(constants: Any, x: Any, data: Any) -> tuple[Any, ...]:
-            def density(v: Any) -> Any:
-                return joint(x, data, constants, v)[0]
-
-            v, factor = jnp.zeros((units, size)), jnp.zeros((units, size, size))
-            if size:
-                v = find_modes(density, (units, size))[0]
-                factor = Peak.of(density, v).factor
+            def density(table: Any) -> Any:
+                v, state = jnp.split(table, [size], axis=1)
+                return joint.at_state(x, data, constants, v, state.astype(int))[0]
 
             def weight(state: Any) -> Any:
-                def given_state(v: Any) -> Any:
-                    return joint.at_state(x, data, constants, v, jnp.tile(state, (units, 1)))[0]
+                if rule is None or is_count:
+                    return density(jnp.tile(1.0 * state, (units, 1)))
+                return quadrature.integrate(density, rule, units, state[None]).value
 
-                if rule is None or is_count or len(states) == 1:
-                    return given_state(v)
-                return quadrature.integrate(given_state, rule, units).value
-
-            return v, factor, jax.nn.softmax(jax.lax.map(weight, states), axis=0), states
+            shares = jnp.ones((1, units))
+            if len(states) > 1:
+                shares = jax.nn.softmax(jax.lax.map(weight, states), axis=0)
+            v, factor = jnp.zeros((units, size)), jnp.zeros((units, size, size))
+            if size:
+                likeliest = jnp.asarray(states)[shares.argmax(axis=0)]
+                v = find_modes(given := lambda v: density(jnp.hstack([v, likeliest])), v.shape)[0]
+                factor = Peak.of(given, v).factor
+            return v, factor, shares, states
 
         return jax.jit(posterior)
 

@@ -31,7 +31,9 @@ class _Grid(NamedTuple):
 
 _GRIDS = {1: _Grid(1.0, 3.0, 2.5, 6), 2: _Grid(1.3, 4.0, 1.5, 4), 3: _Grid(1.3, 4.0, 1.2, 3)}
 MOST_DIMENSIONS = max(_GRIDS)
-_FIRST_RADIUS = 5.0
+# Before the map: the radius of the first level, and the thickness of the outer shell, whose share
+# of the integral stands for that of the tail beyond it.
+_FIRST_RADIUS, _OUTER_SHELL = 5.0, 0.7
 # Refining stops at this estimated error in the sum of all groups' log integrals. The second is for
 # quick refits, which use gradients alone and need less.
 _TOLERANCE, _QUICK_TOLERANCE = tol.CLEAN / 2, tol.DISTINCT
@@ -52,8 +54,9 @@ class Rule(NamedTuple):
 
     nodes: Array
     log_weights: Array
-    # Waves of three steps to the period along each axis: a cosine and a sine for each.
-    phases: Array
+    # What the checks of convergence sum. The first marks the outermost nodes of a level. The rest
+    # are waves of three steps to the period, a cosine and a sine along each axis.
+    probes: Array
     # For each level: the chunk at which it ends, and the log of a factor on all weights so far.
     ends: Array
     log_scales: Array
@@ -66,7 +69,7 @@ class Rule(NamedTuple):
 
 
 def _rule(levels: list[tuple[Array, Array, Array]], chunk: int, *rest: Any) -> Rule:
-    """Each level has its new nodes, their log weights and their phases."""
+    """Each level has its new nodes, their log weights and their probes."""
 
     def chunked(part: int, fill: float) -> Array:
         arrays = [level[part] for level in levels]
@@ -91,8 +94,9 @@ def trapezoidal_rule(size: int, chunk: int) -> Rule:
         index = index[is_new & (distance <= radius)]
         # Halving the step reverses such a wave, so each node keeps its phase at all levels.
         t, angle = index * step / grid.linear_range, (-1) ** level * 2 * np.pi / 3 * index
-        phases = np.hstack([np.cos(angle), np.sin(angle)])
-        levels.append((grid.linear_range * np.sinh(t), np.log(np.cosh(t)).sum(axis=1), phases))
+        is_outermost = np.linalg.norm(index * step, axis=1) > radius - _OUTER_SHELL
+        probes = np.column_stack([is_outermost, np.cos(angle), np.sin(angle)])
+        levels.append((grid.linear_range * np.sinh(t), np.log(np.cosh(t)).sum(axis=1), probes))
         covered = radius
     return _rule(levels, chunk, size * np.log(steps), 2)
 
@@ -118,51 +122,65 @@ class Integral(NamedTuple):
 
 
 def integrate(
-    density: Callable[[Any], Any], rule: Rule, n_units: int, tolerance: float = _TOLERANCE
+    density: Callable[[Any], Any],
+    rule: Rule,
+    n_units: int,
+    states: Any,
+    tolerance: float = _TOLERANCE,
 ) -> Integral:
-    nodes, log_weights, phases, ends, log_scales = map(jnp.asarray, rule[:5])
-    shape = n_units, nodes.shape[2]
-    centre, log_volume, factor = jnp.zeros(shape, nodes.dtype), jnp.zeros(n_units), None
-    if nodes.dtype == float:
-        centre, factor, _ = find_modes(density, shape)
-        log_volume = jnp.log(jnp.diagonal(factor, 0, 1, 2)).sum(axis=1)
+    """`density` takes a table over (unit, slot), of continuous values and then of discrete ones.
+
+    Each of the `states` gets nodes around its own mode, because the modes can be far apart.
+    """
+    nodes, log_weights, probes, ends, log_scales = map(jnp.asarray, rule[:5])
+    shape, is_count = (n_units, nodes.shape[2]), nodes.dtype != float
+    tables = jnp.repeat(1.0 * states[:, None], n_units, axis=1)
+    if not is_count:
+        modes = jax.vmap(lambda s: find_modes(lambda v: density(jnp.hstack([v, s])), shape))
+        centre, factor, _ = modes(tables)
+        log_volume = jnp.log(jnp.diagonal(factor, 0, 2, 3)).sum(axis=2)
 
     def chunk(k: Any) -> tuple[Any, Any]:
-        z = nodes[k][:, None]
-        moves = z if factor is None else jnp.sum(factor * z[:, :, None], axis=3)
-        return centre + moves, log_weights[k][:, None] + log_volume
+        if is_count:
+            return nodes[k][:, None] + tables, log_weights[k][:, None]
+        v = centre + jnp.sum(factor * nodes[k][:, None, None, None], axis=4)
+        whole = jnp.concatenate([v, jnp.repeat(tables[None], len(v), axis=0)], axis=3)
+        return jnp.concatenate(whole), jnp.concatenate(log_weights[k][:, None, None] + log_volume)
 
     def add(k: Any, state: Any) -> Any:
         top, total, waves, best = state
         v, log_weight = chunk(k)
         terms = jax.vmap(density)(v) + log_weight
-        if factor is None:
-            best = jnp.where(
-                (terms.max(axis=0) > top)[:, None], nodes[k][terms.argmax(axis=0)], best
-            )
         higher = jnp.maximum(top, terms.max(axis=0))
+        if is_count or len(states) > 1:
+            leader = v[terms.argmax(axis=0), jnp.arange(n_units)]
+            best = jnp.where((higher > top)[:, None], leader, best)
         kept, added = jnp.exp(top - higher), jnp.exp(terms - higher)
-        waves = kept * waves + jnp.sum(phases[k][:, :, None] * added[:, None], axis=0)
-        return higher, kept * total + added.sum(axis=0), waves, best
+        by_node = added.reshape(-1, len(states), n_units).sum(axis=1)
+        waves = kept * waves + jnp.sum(probes[k][:, :, None] * by_node[:, None], axis=0)
+        return higher, kept * total + by_node.sum(axis=0), waves, best
 
     def refine(state: Any) -> Any:
-        level, sums, before, _ = state
+        level, (top, total, waves, best), before, _ = state
+        sums = top, total, waves.at[0].set(0.0), best
         sums = jax.lax.fori_loop(jnp.where(level < 0, 0, ends[level]), ends[level + 1], add, sums)
         value = sums[0] + jnp.log(sums[1]) + log_scales[level + 1]
         change = jnp.abs(value - before)
-        amplitude = jnp.linalg.norm(sums[2], axis=0) / sums[1]
+        tail, amplitude = sums[2][0] / sums[1], jnp.linalg.norm(sums[2][1:], axis=0) / sums[1]
         settled = (change < _SETTLED) & (amplitude < _RESOLVED / _FALL_A_LEVEL**level)
-        return level + 1, sums, value, jnp.where(settled, change**rule.order, change + amplitude)
+        error = tail + jnp.where(settled, change**rule.order, change + amplitude)
+        return level + 1, sums, value, error
 
     def goes_on(state: Any) -> Any:
         level, _, value, error = state
         # A count may become possible further on. Around a mode of zero density nothing does.
-        hopeless = jnp.isneginf(value).any() & (factor is not None) & (level >= 0)
+        hopeless = jnp.isneginf(value).any() & (not is_count) & (level >= 0)
         return ~(error.sum() < tolerance) & (level < len(ends) - 1) & ~hopeless
 
     nothing = jnp.full(n_units, -np.inf)
-    zeros = jnp.zeros(n_units), jnp.zeros((phases.shape[2], n_units))
-    start = -1, (jnp.full(n_units, -tol.HUGE), *zeros, centre), nothing, -nothing
+    zeros = jnp.zeros(n_units), jnp.zeros((probes.shape[2], n_units))
+    best = tables[0] if is_count else jnp.hstack([centre[0], tables[0]])
+    start = -1, (jnp.full(n_units, -tol.HUGE), *zeros, best), nothing, -nothing
     level, (*_, best), value, error = jax.lax.while_loop(goes_on, refine, start)
     return Integral(value, error, level, best, chunk)
 
@@ -179,9 +197,8 @@ class QuadratureKernels(Kernels):
         self._joint, self._rule = joint, rule
 
     def _terms_at_nodes(self, x: Any, data: Any, constants: Any, mode: Any, v: Any = None) -> Any:
-        if self._rule.nodes.dtype == float:
-            return self._joint(x, data, constants, v, mode)
-        return self._joint.at_state(x, data, constants, constants[-1].idle * 1.0, v, mode)
+        continuous, state = jnp.split(v, [constants[-1].idle.shape[1]], axis=1)
+        return self._joint.at_state(x, data, constants, continuous, state.astype(int), mode)
 
     def _integral(
         self, x: Any, data: Any, constants: Any, tolerance: float = _TOLERANCE
@@ -189,7 +206,7 @@ class QuadratureKernels(Kernels):
         def density(v: Any) -> Any:
             return self._terms_at_nodes(x, data, constants, "exact", v)[0]
 
-        return integrate(density, self._rule, self._n_units, tolerance)
+        return integrate(density, self._rule, self._n_units, self._joint.states, tolerance)
 
     def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         found = self._integral(x, data, constants)

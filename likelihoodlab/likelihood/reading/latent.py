@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
@@ -28,6 +28,9 @@ _MOST_FEW_OBSERVATIONS = 100
 _LARGEST_SCALE = 100
 # The range of the relative shifts that make a point generic, and the step of a finite difference.
 _GENERIC_SHIFT, _STEP = (0.01, 0.1), 1e-5
+# Factors that are tried on a variable whose start makes some data impossible.
+_RESCALINGS = (1e-3, 1e3)
+_FLAT = ("flat", "half_flat")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Classifier:
     priors: Mapping[Variable, Variable]
     # For each free variable, the free ones that its prior depends on.
     parents: Mapping[Variable, list[Variable]]
+    _generic_points: dict[int, dict[Variable, Array]] = field(default_factory=dict)
 
     def find_latent(
         self, terms: Sequence[Variable], latent: Collection[Variable], fixed: Collection[Variable]
@@ -55,17 +59,18 @@ class Classifier:
             unsettled = [rv for rv in used if rv not in {*latent, *fixed}]
             new = [rv for rv in used if rv in latent]
             for members in self._vectors(unsettled, graphs):
-                new += members * self._is_latent(members, used, graphs)
+                new += self._latent_among(members, used, graphs)
             if not new:
                 break
             found += new
-        for rv in unsettled:
-            if _kind(rv) not in ("flat", "half_flat") and self._is_long_and_local(rv, graphs):
+        for members in self._vectors(unsettled, graphs):
+            if _kind(members[0]) not in _FLAT and (local := self._long_and_local(members, graphs)):
+                names = ", ".join(f'"{rv.name}"' for rv in local)
                 raise ModelError(
-                    f"{rv.name!r} has many entries, each of which touches only a few observations, "
-                    "and its prior has no free parameter. If its entries are drawn from that "
-                    f'prior, integrate them out with `latent=["{rv.name}"]`. If they are fixed '
-                    f'effects to be estimated, say `parameters=["{rv.name}"]`.'
+                    f"{local[0].name!r} has or is one of many entries, each of which touches only "
+                    "a few observations, and whose prior has no free parameter. If they are drawn "
+                    f"from that prior, integrate them out with `latent=[{names}]`. If they are "
+                    f"fixed effects to be estimated, say `parameters=[{names}]`."
                 )
         return [rv for rv in self.parents if rv in found]
 
@@ -73,55 +78,87 @@ class Classifier:
         return self.point[self.inputs[rv]].size
 
     def _vectors(self, rvs: list[Variable], graphs: list[Variable]) -> list[list[Variable]]:
-        """Each vector alone, and each loop of scalars that share parents or a multiplier."""
+        """Each vector alone, and the scalars of one kind that share a parent or a multiplier.
+
+        Those of one kind that have no parent are also listed together.
+        """
         loops = defaultdict(list)
         for rv in (rv for rv in rvs if self._size(rv) == 1):
             others = [self.inputs[other] for other in rvs if other is not rv]
             shared = [self.inputs[parent] for parent in self.parents[rv]]
             if not shared and len(rvs) > _SHORTEST_LOOP:
                 shared = _multipliers(graphs, [self.inputs[rv]], others)
-            for source in shared:
+            for source in shared if self.parents[rv] else [*shared, None]:
                 loops[_kind(rv), source, bool(self.parents[rv])].append(rv)
         vectors = [[rv] for rv in rvs if self._size(rv) > 1]
         return vectors + [loop for loop in loops.values() if len(loop) >= _SHORTEST_LOOP]
 
-    def _is_latent(
+    def _latent_among(
         self, members: list[Variable], used: list[Variable], graphs: list[Variable]
-    ) -> bool:
+    ) -> list[Variable]:
         rv = members[0]
-        if _kind(rv) in ("flat", "half_flat") or isinstance(rv.owner.op, _LKJCholeskyCovRV):
-            return False
+        if _kind(rv) in _FLAT or isinstance(rv.owner.op, _LKJCholeskyCovRV):
+            return []
         if self.parents[rv]:
-            return True
+            return members
         if self.inputs[rv].dtype == "float64":
-            return self._is_scaled_freely(members, used, graphs)
+            return members * bool(self._is_scaled_freely(members, used, graphs))
         # A few whole numbers with a uniform prior, such as unknown totals, are parameters.
         if _kind(rv) == "discrete_uniform":
-            return self._is_long_and_local(rv, graphs)
-        counts, total = self._observations_of_each(rv, graphs)
-        return bool(counts.max() < total)
+            return self._long_and_local(members, graphs)
+        counts, total = self._observations_of_each(members, graphs)
+        return members * bool(counts.max() < total)
 
-    def _observations_of_each(self, rv: Variable, graphs: list[Variable]) -> tuple[Array, int]:
-        """How many entries of the terms each entry of a variable touches, and how many it does."""
-        source = self.inputs[rv]
+    def _observations_of_each(
+        self, members: list[Variable], graphs: list[Variable]
+    ) -> tuple[Array, int]:
+        """How many entries of the terms each entry touches, and how many all of them do."""
+        sources, size = [self.inputs[rv] for rv in members], sum(map(self._size, members))
         try:
             pattern = dependence(
-                with_checks_by_entry(graphs, [source], self.point), [source], self.point
+                with_checks_by_entry(graphs, sources, self.point), sources, self.point
             )
         except TooDenseError:
-            return np.ones(1), 1
-        return np.bincount(pattern.indices, minlength=1), int(np.sum(np.diff(pattern.indptr) > 0))
+            return np.ones(size), 1
+        return np.bincount(pattern.indices, minlength=size), int(
+            np.sum(np.diff(pattern.indptr) > 0)
+        )
 
-    def _is_long_and_local(self, rv: Variable, graphs: list[Variable]) -> bool:
-        size = self._size(rv)
-        if size < _SHORTEST_LOOP or self.priors[rv].ndim < self.inputs[rv].ndim:
-            return False
+    def _long_and_local(self, members: list[Variable], graphs: list[Variable]) -> list[Variable]:
+        """The vector if its many entries touch few observations, or the scalars that do so."""
+        size, first = sum(map(self._size, members)), members[0]
+        if size < _SHORTEST_LOOP or self.priors[first].ndim < self.inputs[first].ndim:
+            return []
         few = np.clip(size // _ENTRIES_PER_OBSERVATION * (size >= _LONG), 1, _MOST_FEW_OBSERVATIONS)
-        own = [graph for graph in graphs if sources_of(graph, [self.inputs[rv]])]
+        own = [graph for graph in graphs if sources_of(graph, map(self.inputs.get, members))]
         if sum(map(np.size, evaluate(own, self.point))) > 2 * few * size:
-            return False
-        counts, total = self._observations_of_each(rv, own)
-        return bool(np.median(counts) <= few and counts.max() < total)
+            return []
+        counts, total = self._observations_of_each(members, own)
+        if len(members) > 1:
+            local = [
+                rv
+                for rv, count in zip(members, counts, strict=True)
+                if count <= min(few, total - 1)
+            ]
+            return local * (len(local) >= _LONG)
+        return members * bool(np.median(counts) <= few and counts.max() < total)
+
+    def _generic_point(self, graphs: list[Variable]) -> dict[Variable, Array]:
+        """A point with no zeros, ties or constant data, and as many finite terms as are found."""
+        rng, point = stream("generic point"), dict(self.point)
+        terms = Interpreter(list(point), graphs)
+
+        def n_finite(change: dict[Variable, Array]) -> int:
+            return sum(np.isfinite(part).sum() for part in terms(*(point | change).values()))
+
+        for rv, v in self.inputs.items():
+            if v.dtype == "float64":
+                shift = rng.uniform(*_GENERIC_SHIFT, point[v].shape)
+                shifted = np.where(point[v] == 0, shift, point[v] * (1 - shift))
+                factors = _RESCALINGS if rv in self.parents else ()
+                trials = [shifted, *(factor * shifted for factor in factors), point[v]]
+                point |= max(({v: trial} for trial in trials), key=n_finite)
+        return point
 
     @np.errstate(all="ignore")
     def _is_scaled_freely(
@@ -134,14 +171,9 @@ class Classifier:
         candidates = [self.inputs[rv] for rv in smaller if self.inputs[rv].dtype == "float64"]
         if not (scales := _multipliers(graphs, own, candidates)):
             return False
-        # Zeros, ties and constant data could undo a stretch by chance, so all are shifted.
-        rng, point = stream("generic point"), dict(self.point)
-        data = [
-            v for rv, v in self.inputs.items() if rv not in self.parents and v.dtype == "float64"
-        ]
-        for v in [*own, *scales, *data]:
-            shift = rng.uniform(*_GENERIC_SHIFT, point[v].shape)
-            point[v] = np.where(point[v] == 0, shift, point[v] * (1 - shift))
+        if (key := len(graphs)) not in self._generic_points:
+            self._generic_points[key] = self._generic_point(graphs)
+        point = self._generic_points[key]
         terms = Interpreter(list(point), graphs)
 
         def slope(moves: Mapping[Variable, Array]) -> Array:
@@ -153,16 +185,25 @@ class Classifier:
             return finite(ahead - behind)
 
         stretch = slope({v: point[v] for v in own})
-        axes = ((v, axis) for v in scales for axis in np.eye(point[v].size))
-        others = [slope({v: point[v] * axis.reshape(point[v].shape)}) for v, axis in axes]
-        moved = stretch != 0
-        if moved.sum() <= len(others):
+        axes = [(v, axis) for v in candidates for axis in np.eye(point[v].size)]
+        if (moved := stretch != 0).sum() <= sum(v in scales for v, _ in axes):
             return False
         # Large terms are levelled first, so that no single one passes for all of them.
         size = np.maximum(np.abs(stretch), np.median(np.abs(stretch[moved])))
+        others = [slope({v: point[v] * axis.reshape(point[v].shape)}) for v, axis in axes]
         target, columns = stretch / size, np.transpose(others) / size[:, None]
-        residual = target - columns @ np.linalg.lstsq(columns, target)[0]
-        return bool(np.abs(residual).max() < tol.ROUGH_RANK)
+
+        def is_undone(by: Array) -> bool:
+            residual = target - by @ np.linalg.lstsq(by, target)[0]
+            return bool(np.abs(residual).max() < tol.ROUGH_RANK)
+
+        # Other variables may have to follow. If they can do it alone, that is mere collinearity.
+        is_scale = np.array([v in scales for v, _ in axes])
+        if is_undone(columns[:, is_scale]):
+            return True
+        return (
+            moved.sum() > len(axes) and is_undone(columns) and not is_undone(columns[:, ~is_scale])
+        )
 
 
 def _kind(rv: Variable) -> str:

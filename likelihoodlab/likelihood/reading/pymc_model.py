@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -161,6 +161,14 @@ class _Reader:
                 self.parents[rv] += hidden
                 is_vector = self.point[self.inputs[rv]].size > 1 and rv not in fixed
                 culprits += [rv] * bool(rv in latent or (hidden and is_vector))
+        for name in self.terms.keys() & {potential.name for potential in self.model.potentials}:
+            # A potential with no data in it, but a parameter of its own, is a hierarchy too.
+            own, rest = self.terms[name], [graph for k, graph in self.terms.items() if k != name]
+            members = [rv for rv in free if self._uses([own], rv)]
+            shared = [rv for rv in members if self._uses(rest, rv)]
+            has_data = any(np.size(getattr(leaf, "data", 0)) > 1 for leaf in graph_inputs([own]))
+            if len(shared) < len(members) and not has_data:
+                culprits += [rv for rv in shared if self.inputs[rv].ndim and rv not in fixed]
         for rv in culprits:
             raise ModelError(
                 f"{rv.name!r} looks like a latent variable, but its distribution is flat or is set "

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 import likelihoodlab as ll
+from likelihoodlab.estimation.fit import pymc_likelihood
 
 GROUP = np.repeat(np.arange(8), 4)
 Y = np.random.default_rng(0).normal(np.random.default_rng(1).normal(5, 2, 8)[GROUP])
@@ -246,6 +247,8 @@ def test_reml_without_latent_variables_divides_by_the_degrees_of_freedom():
     [
         (lambda: pm.Normal("u", shape=8), {}, r'latent=\["u"\].*parameters=\["u"\]'),
         (lambda: pm.Laplace("u", 0, pm.HalfFlat("b"), shape=8), {}, "has a corner"),
+        (lambda: 2.0 * (pm.Normal("u", pm.Flat("m"), shape=8) > 0), {}, "or a step"),
+        (lambda: pt.stack([pm.Normal(f"u{i}") for i in range(8)]), {}, r'latent=\["u0", "u1"'),
         (lambda: pm.Flat("u", shape=8), {"latent": ["u"]}, "distribution is flat"),
         (lambda: pm.Normal("u", shape=8), {"latent": "u", "parameters": "u"}, "both name"),
         (lambda: pm.Gamma("u", pm.HalfFlat("a"), 1, shape=8), {"reml": True}, "needs a model"),
@@ -264,4 +267,65 @@ def test_chance_agreement_of_two_grids_is_no_maximum():
     with pm.Model(), pytest.raises(ll.ModelError, match="cannot be integrated out accurately"):
         u = pm.Normal("u", 0, pm.HalfFlat("tau"), shape=8)
         pm.Bernoulli("y", logit_p=u[GROUP], observed=GROUP % 2)
+        ll.fit()
+
+
+def test_states_whose_modes_are_far_apart(rng):
+    group = np.repeat(np.arange(60), 3)
+    y = rng.normal(rng.normal(3 * (rng.random(60) < 0.4))[group], 0.05)
+    with pm.Model():
+        z = pm.Bernoulli("z", 0.4, shape=60)
+        u = pm.Normal("u", pm.Flat("shift") * z, 1, shape=60)
+        pm.Normal("y", u[group], 0.05, observed=y)
+        fit = ll.fit()
+
+    def log_likelihood(shift):
+        given = (stats.multivariate_normal([m] * 3, 1 + 0.05**2 * np.eye(3)) for m in (0, shift))
+        return np.log(np.dot([0.6, 0.4], [one.pdf(y.reshape(60, 3)) for one in given])).sum()
+
+    check(fit, log_likelihood)
+
+
+def mean_of_one(y):
+    z, tau = pm.Normal("z", shape=4), pm.HalfNormal("tau")
+    pm.Poisson("y", pt.exp(pm.Flat("mu") + tau * z[GROUP % 4] - tau**2 / 2), observed=y)
+
+
+def item_response(y):
+    z, a, b = pm.Normal("z", shape=(8, 1)), pm.LogNormal("a", shape=4), pm.Normal("b", shape=4)
+    pm.Bernoulli("y", logit_p=a * (z - b), observed=y.reshape(8, 4) % 2)
+
+
+def shares(y):
+    z, tau = pm.Normal("z", shape=(4, 2)), pm.HalfNormal("tau")
+    pm.Dirichlet("y", pt.exp(tau * z[GROUP % 4]), observed=np.transpose([y, 20 - y]) / 20)
+
+
+def loop_of_states(y):
+    z = pt.stack([pm.Bernoulli(name, 0.5) for name in ("z", "z1", "z2", "z3")])
+    pm.Poisson("y", pm.HalfNormal("mu", shape=2)[z][GROUP % 4], observed=y)
+
+
+@pytest.mark.parametrize("build", [mean_of_one, item_response, shares, loop_of_states])
+def test_latent_variables_are_told_from_parameters(build):
+    with pm.Model() as model:
+        build(np.arange(32) % 7 + 1)
+    latent = [one.name for one in pymc_likelihood(model).graph.latents]
+    assert latent == [rv.name for rv in model.free_RVs if rv.name.startswith("z")]
+
+
+def test_units_have_data_and_keep_the_outcomes_of_a_row_together():
+    with pm.Model(coords={"row": range(32)}) as model:
+        for name in "uv":
+            effect = pm.Normal(name, 0, pm.HalfFlat(f"tau_{name}"), shape=10)
+            pm.Normal(f"y_{name}", effect[GROUP], 1, observed=Y, dims="row")
+    likelihood = pymc_likelihood(model)
+    assert (likelihood.n_units, likelihood.n_obs) == (8, 32)
+
+
+def test_hierarchy_of_potentials_is_refused():
+    with pm.Model(), pytest.raises(ll.ModelError, match="'u' looks like a latent"):
+        u = pm.Flat("u", shape=8)
+        pm.Potential("effects", pm.logp(pm.Normal.dist(0, pm.HalfFlat("tau")), u))
+        pm.Potential("data", pm.logp(pm.Normal.dist(u[GROUP]), Y))
         ll.fit()
