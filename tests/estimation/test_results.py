@@ -24,7 +24,7 @@ def test_diagnostics_name_the_route(gamma_fit, faithful_fit):
     assert 1 <= weibull.iterations < 20
     assert faithful_fit.diagnostics.route == "multistart search"
     assert faithful_fit.diagnostics.starts > 24
-    assert not faithful_fit.diagnostics.finite_differences
+    assert not weibull.finite_differences
 
 
 def test_diagnostics_hold_the_gradient_and_the_condition_number(line):

@@ -116,7 +116,7 @@ class Kernels:
             own = (pick(weights, spoilt), tuple(pick(array, spoilt) for array in data))
             value, noise = self.values(x[spoilt], *own)
             moderate = np.all(np.abs(x[spoilt]) * self._bounded < tol.OVERFLOWING, axis=1)
-            spoilt = spoilt[np.isfinite(value) & (noise < tol.NEGLIGIBLE) & moderate]
+            spoilt = spoilt[np.isfinite(value) & (noise < tol.CLEAN) & moderate]
         if spoilt.size:
             approximate = self._by_differences(
                 x[spoilt],
