@@ -19,6 +19,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.errors import silence
 from likelihoodlab.likelihood.compiling.jax_runtime import (
     call_on_host,
@@ -102,6 +103,8 @@ class Program:
         for node, function in self._steps[fast]:
             values = [value_of(variable) for variable in node.inputs]
             varying = [variable in self._varying for variable in node.inputs]
+            if mode == "exact" and isinstance(scalar_op(node.outputs[0]), ps.Log) and any(varying):
+                function = _log_with_finite_curvature
             results = _apply(
                 node, function, values, varying, protect=not with_errors and node in self._at_risk
             )
@@ -113,6 +116,13 @@ class Program:
         bounds = [errors.get(output) for output in self._outputs[fast]]
         pairs = zip(outputs, bounds, strict=True)
         return outputs, [jnp.abs(output) if bound is None else bound for output, bound in pairs]
+
+
+def _log_with_finite_curvature(x: Any) -> Any:
+    """The second derivative of a logarithm holds 1 / x², which overflows unless x is scaled up."""
+    is_tiny = x < 1 / tol.LARGE
+    scaled = x * jnp.where(is_tiny, tol.LARGE**2, 1.0)
+    return jnp.log(scaled) - jnp.where(is_tiny, 2 * np.log(tol.LARGE), 0.0)
 
 
 def _is_inline(variable: Variable) -> bool:
