@@ -37,6 +37,15 @@ def scalar_op(variable: Variable) -> Any:
     return op.scalar_op if isinstance(op, Elemwise) else None
 
 
+def distribution_name(rv: Variable) -> str:
+    """PyMC's name for a random variable's distribution."""
+    return getattr(rv.owner.op, "name", None) or type(rv.owner.op).__name__
+
+
+def is_flat(rv: Variable) -> bool:
+    return distribution_name(rv) in ("flat", "half_flat")
+
+
 def is_extremum(operation: object) -> bool:
     return getattr(operation, "name", None) in ("maximum", "minimum")
 

@@ -39,9 +39,7 @@ class CompiledConstraints:
         graphs = [surface for surface, _, _ in found]
         moving = dependants(graphs, graph.parameters)
         of_data = dependants(graphs, graph.inputs[len(graph.parameters) :])
-        limits = (block.limits() for block in graph.blocks)
-        ranges = {v: (a.min(), b.max()) for v, (a, b) in zip(graph.parameters, limits, strict=True)}
-        crossed = can_change_sign(graphs, ranges)
+        crossed = can_change_sign(graphs, graph.ranges)
         found = [one for one, real in zip(found, crossed, strict=True) if real and one[0] in moving]
         self._graphs = [surface.astype("float64") for surface, _, _ in found]
         self._interpreter = Interpreter(graph.inputs, self._graphs)

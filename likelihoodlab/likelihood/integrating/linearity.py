@@ -118,9 +118,7 @@ def _kinks(graph: ModelGraph) -> bool:
                 for v in variable.owner.inputs
                 if v in moving and isinstance(scalar_op(v), ps.LT | ps.LE | ps.GT | ps.GE)
             ]
-    limits = (block.limits() for block in graph.blocks)
-    ranges = {v: (a.min(), b.max()) for v, (a, b) in zip(graph.parameters, limits, strict=True)}
-    return any(can_change_sign(crossings, ranges))
+    return any(can_change_sign(crossings, graph.ranges))
 
 
 def _is_step(variable: Variable, moving: set[Variable]) -> bool:

@@ -54,15 +54,14 @@ class MarginalObjective(Objective):
                 '`integration="laplace"` does not cover discrete states. Leave it out.'
             )
         chunk = int(np.clip(_ENTRIES_A_CHUNK // entries, 1, _LARGEST_CHUNKS.get(size, 16)))
-        self._rule, self.is_approximate = None, False
+        self._rule = None
         if has_count:
             self._rule, self.method = quadrature.counting_rule(chunk), "summation"
         elif not size:
             self.method = "summation"
         elif size <= _LARGEST_GROUP and (self._is_quadratic or laplace):
-            self.is_approximate = not self._is_quadratic
             self.method = (
-                "Laplace's approximation" if self.is_approximate else "the exact normal formula"
+                "the exact normal formula" if self._is_quadratic else "Laplace's approximation"
             )
         elif size <= quadrature.MOST_DIMENSIONS:
             self._rule, self.method = (

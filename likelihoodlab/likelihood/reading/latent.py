@@ -15,7 +15,15 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.dependence import TooDenseError, dependence
-from likelihoodlab.likelihood.graphs import Interpreter, dependants, evaluate, scalar_op, sources_of
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    dependants,
+    distribution_name,
+    evaluate,
+    is_flat,
+    scalar_op,
+    sources_of,
+)
 from likelihoodlab.likelihood.reading.standardising import with_checks_by_entry
 from likelihoodlab.streams import stream
 
@@ -30,7 +38,6 @@ _LARGEST_SCALE = 100
 _GENERIC_SHIFT, _STEP = (0.01, 0.1), 1e-5
 # Factors that are tried on a variable whose start makes some data impossible.
 _RESCALINGS = (1e-3, 1e3)
-_FLAT = ("flat", "half_flat")
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ class Classifier:
                 break
             found += new
         for members in self._vectors(unsettled, graphs):
-            if _kind(members[0]) not in _FLAT and (local := self._long_and_local(members, graphs)):
+            if not is_flat(members[0]) and (local := self._long_and_local(members, graphs)):
                 names = ", ".join(f'"{rv.name}"' for rv in local)
                 raise ModelError(
                     f"{local[0].name!r} has or is one of many entries, each of which touches only "
@@ -89,7 +96,7 @@ class Classifier:
             if not shared and len(rvs) > _SHORTEST_LOOP:
                 shared = _multipliers(graphs, [self.inputs[rv]], others)
             for source in shared if self.parents[rv] else [*shared, None]:
-                loops[_kind(rv), source, bool(self.parents[rv])].append(rv)
+                loops[distribution_name(rv), source, bool(self.parents[rv])].append(rv)
         vectors = [[rv] for rv in rvs if self._size(rv) > 1]
         return vectors + [loop for loop in loops.values() if len(loop) >= _SHORTEST_LOOP]
 
@@ -97,14 +104,14 @@ class Classifier:
         self, members: list[Variable], used: list[Variable], graphs: list[Variable]
     ) -> list[Variable]:
         rv = members[0]
-        if _kind(rv) in _FLAT or isinstance(rv.owner.op, _LKJCholeskyCovRV):
+        if is_flat(rv) or isinstance(rv.owner.op, _LKJCholeskyCovRV):
             return []
         if self.parents[rv]:
             return members
         if self.inputs[rv].dtype == "float64":
             return members * bool(self._is_scaled_freely(members, used, graphs))
         # A few whole numbers with a uniform prior, such as unknown totals, are parameters.
-        if _kind(rv) == "discrete_uniform":
+        if distribution_name(rv) == "discrete_uniform":
             return self._long_and_local(members, graphs)
         counts, total = self._observations_of_each(members, graphs)
         return members * bool(counts.max() < total)
@@ -204,10 +211,6 @@ class Classifier:
         return (
             moved.sum() > len(axes) and is_undone(columns) and not is_undone(columns[:, ~is_scale])
         )
-
-
-def _kind(rv: Variable) -> str:
-    return getattr(rv.owner.op, "name", None) or type(rv.owner.op).__name__
 
 
 def _multipliers(

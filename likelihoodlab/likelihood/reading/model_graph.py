@@ -91,6 +91,12 @@ class ModelGraph:
         ]
 
     @property
+    def ranges(self) -> dict[Variable, tuple[float, float]]:
+        """The least and greatest value that any entry of each parameter can take."""
+        limits = (block.limits() for block in self.blocks)
+        return {v: (a.min(), b.max()) for v, (a, b) in zip(self.parameters, limits, strict=True)}
+
+    @property
     def latent_inputs(self) -> list[Variable]:
         return [one.input for one in self.latents]
 

@@ -19,7 +19,7 @@ from pytensor.tensor.type import TensorType
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError, silence
 from likelihoodlab.inputs import refuse
-from likelihoodlab.likelihood.graphs import evaluate, scalar_op, snapshot
+from likelihoodlab.likelihood.graphs import distribution_name, evaluate, scalar_op, snapshot
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
 from likelihoodlab.likelihood.reading.model_graph import ObservedVariable
 from likelihoodlab.likelihood.reading.standardising import LOCATION_AND_SCALE_LAST
@@ -41,7 +41,7 @@ def read_observed(
             f"{', '.join(map(str, bad[0]))}. Remove or correct them."
         )
     op = rv.owner.op
-    kind = getattr(op, "name", None) or type(op).__name__
+    kind = distribution_name(rv)
     additive = op.dist_params(rv.owner)[-2:] if kind in LOCATION_AND_SCALE_LAST else []
     log_cdf, additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
     is_mixture, bounds = type(op).__module__ == mixture.__name__, _bounds_of(rv, inputs)

@@ -16,7 +16,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, silence
-from likelihoodlab.likelihood.graphs import evaluate, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import evaluate, is_flat, snapshot, sources_of
 from likelihoodlab.likelihood.predicting.censoring import (
     bounds_set_by_outcomes,
     with_bound_replaced,
@@ -151,9 +151,7 @@ class _Reader:
         """A density that is written as a potential cannot be standardised or simulated."""
         terms, free = list(self.terms.values()), list(self.parents)
         culprits = [rv for rv in latent if self._uses(self.constraints, rv)]
-        culprits += [
-            rv for rv in latent if getattr(rv.owner.op, "name", "") in ("flat", "half_flat")
-        ]
+        culprits += [rv for rv in latent if is_flat(rv)]
         for name in (name for name, role in roles.items() if role == "prior"):
             members = sources_of(self.model[name], free)
             hidden = [rv for rv in members if not self._uses(terms, rv)]

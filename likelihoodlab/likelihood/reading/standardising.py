@@ -15,7 +15,14 @@ from pytensor.tensor.math import All, Dot
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, silence
-from likelihoodlab.likelihood.graphs import dependants, evaluate, rebuild, scalar_op, snapshot
+from likelihoodlab.likelihood.graphs import (
+    dependants,
+    distribution_name,
+    evaluate,
+    rebuild,
+    scalar_op,
+    snapshot,
+)
 from likelihoodlab.likelihood.reading.model_graph import Latent
 from likelihoodlab.likelihood.reading.support import find_support
 from likelihoodlab.likelihood.violations import is_always
@@ -37,7 +44,7 @@ def read_latent(
     A location and a scale are taken out wherever there are any. Centred and non-centred models
     then become one, whose density stays finite when the scale is zero.
     """
-    value, op, name = inputs[rv], rv.owner.op, getattr(rv.owner.op, "name", None)
+    value, op, name = inputs[rv], rv.owner.op, distribution_name(rv)
     if value.dtype != "float64":
         lower, upper, _ = find_support(value, [density], point)
         if np.isinf(lower).any():
