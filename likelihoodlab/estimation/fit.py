@@ -11,6 +11,7 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, check_names, resolve_seed
 from likelihoodlab.errors import DataError, ModelError, warn
+from likelihoodlab.estimation.approximation import compiling_check, with_error_measured
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
@@ -18,7 +19,7 @@ from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.execution import check_memory
 from likelihoodlab.inputs import split_series, with_rows_last
 from likelihoodlab.likelihood.compiling.objective import Objective
-from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
+from likelihoodlab.likelihood.integrating.choice import marginal_objective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.reading.pymc_model import read_model
 from likelihoodlab.models.data_input import aligned, read_observations
@@ -96,7 +97,8 @@ def fit(
         Variables of a PyMC model to estimate, and to integrate out, where docs/hierarchical.md
         would decide otherwise or cannot decide.
     integration : {"laplace"}, optional
-        Use Laplace's approximation, as lme4 and TMB do. The default is exact.
+        Use Laplace's approximation with no correction, as lme4 and TMB do. The default is the most
+        accurate method that is affordable.
     reml : bool
         Restricted maximum likelihood, for a linear model with normal errors.
     random_seed : int or Generator
@@ -131,7 +133,7 @@ def fit(
             term.present is not None for term in likelihood.rows.terms
         ):
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
-        return _fit_one(likelihood, initvals, seed)
+        return _fit_one(likelihood, initvals, seed, may_correct=integration is None)
 
     _refuse("a model object", **of_pymc)
     if data is None:
@@ -187,7 +189,7 @@ def pymc_likelihood(
         raise ModelError(f"`reml` must be True or False, not {reml!r}.")
     graph = read_model(model, potentials, latent=latent, parameters=parameters)
     if graph.latents or reml:
-        objective: Objective = MarginalObjective(graph, row_dim, bool(integration), bool(reml))
+        objective: Objective = marginal_objective(graph, row_dim, bool(integration), bool(reml))
     else:
         objective = Objective(graph, row_dim)
     size = objective.space.size
@@ -196,23 +198,30 @@ def pymc_likelihood(
 
 
 def _fit_one(
-    likelihood: Likelihood, initvals: Any, seed: int, labels: pd.Index | None = None
+    likelihood: Likelihood,
+    initvals: Any,
+    seed: int,
+    labels: pd.Index | None = None,
+    may_correct: bool = True,
 ) -> Fit:
     with counting() as work:
-        found = maximise(likelihood, initvals, seed)
-    if likelihood.graph.latents and not found.solution.has(Diagnosis.COLLAPSED)[0]:
-        _require_accuracy(likelihood.problem.values(found.solution.finite_x)[1][0])
-    likelihood = replace(likelihood, is_unbounded=bool(found.solution.spike.any()))
-    return _checked(Fit(likelihood, Quantities.of(likelihood, rows=labels), *found, work=work))
+        with compiling_check(likelihood):
+            solution, *others = maximise(likelihood, initvals, seed)
+        if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
+            _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])
+        likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
+        likelihood, solution, error = with_error_measured(likelihood, solution, may_correct)
+    quantities = Quantities.of(likelihood, rows=labels)
+    return _checked(Fit(likelihood, quantities, solution, *others, work=work, integration=error))
 
 
 def _require_accuracy(error: float) -> None:
     if error > tol.NOISY:
         raise ModelError(
             "The latent variables cannot be integrated out accurately: the log-likelihood at the "
-            f"best point is uncertain by {error:.2g}. Their density given the data may have jumps, "
-            "distant modes or very long tails, as when every group's outcomes are all alike. Use "
-            "smoother or lighter-tailed distributions, or bound their scale."
+            f"best point is uncertain by {error:.2g}. Their density given the data may have no "
+            "mode, distant modes, jumps or very long tails, as when every group's outcomes are all "
+            "alike. Use smoother or lighter-tailed distributions, or bound their scale."
         )
 
 
@@ -232,7 +241,7 @@ def _refuse(subject: str, **arguments: Any) -> None:
 
 
 def _checked(result: Fit) -> Fit:
-    if not Diagnosis.is_interior(result.solution.diagnosis).all():
+    if not Diagnosis.is_interior(result.solution.diagnosis).all() or result.integration.is_large:
         advice = " `status` says which." if result.layout.series.ndim else ""
         warn([result.message + advice])
     return result

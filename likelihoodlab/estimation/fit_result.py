@@ -11,6 +11,7 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, subset
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.approximation import IntegrationError
 from likelihoodlab.estimation.diagnostics import Diagnostics, gradient_and_conditioning
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION, explain, listing
@@ -46,6 +47,9 @@ class Fit(PointEstimate):
         The number of rows, and of free numbers. A simplex has one fewer than its length.
     latent : list of str
         The variables that were integrated out.
+    integration_error : float
+        The most that approximate integration has moved any parameter, in its standard errors. It
+        is zero where the integration is exact, and infinite where the error is unknown.
     diagnostics : named tuple
         The `route`, `starts`, `iterations`, `gradient_norm`, `condition_number` and use of
         `finite_differences`. docs/numerics.md explains them.
@@ -67,6 +71,7 @@ class Fit(PointEstimate):
     passed_over: float = 0.0
     # Counts of what the solvers did.
     work: Mapping[str, int] = field(default_factory=dict)
+    integration: IntegrationError = field(default_factory=IntegrationError)
 
     @classmethod
     def of(cls, likelihood: Likelihood, quantities: Quantities, solution: Solution) -> "Fit":
@@ -107,6 +112,10 @@ class Fit(PointEstimate):
     @property
     def latent(self) -> list[str]:
         return [one.name for one in self.likelihood.graph.latents]
+
+    @property
+    def integration_error(self) -> float:
+        return float(self.integration.size)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -210,7 +219,8 @@ class Fit(PointEstimate):
         message = explain(
             self.quantities, self.solution, self._distinct_equivalents, self.passed_over
         )
-        return f"{message} {INFINITE_INFORMATION}" if self.has_infinite_information[0] else message
+        steep = INFINITE_INFORMATION if self.has_infinite_information[0] else ""
+        return " ".join(filter(None, [message, steep, self.integration.message]))
 
     @property
     def log_likelihood(self) -> Any:
@@ -248,7 +258,7 @@ class Fit(PointEstimate):
             f"{rows}, log-likelihood {self.log_likelihood:.4f}, "
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         )
-        notes = [facts, self.message]
+        notes = [facts]
         objective = self.likelihood.objective
         if isinstance(objective, MarginalObjective) and self.latent:
             count = objective.rows.n_groups
@@ -256,6 +266,7 @@ class Fit(PointEstimate):
             notes.append(
                 f"Integrated out {listing(self.latent)} by {objective.method}, in {groups}."
             )
+        notes.append(self.message)
         if objective.effects is not None:
             title = f"Restricted maximum-likelihood fit: {self.status}"
         if self.likelihood.model is None:

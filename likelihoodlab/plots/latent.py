@@ -1,4 +1,4 @@
-"""The caterpillar plot of a fit's latent variables."""
+"""Plots of a fit's latent variables: caterpillars of effects, and smoothed series."""
 
 from collections.abc import Iterable
 from itertools import product
@@ -28,7 +28,8 @@ def plot_latent(
 ) -> Any:
     """Each latent entry's mode with a normal interval around it, in order of size.
 
-    A discrete variable shows its mean and standard deviation given the data, so that a state of 0
+    A series or a Gaussian process is instead drawn in its own order, as a line with a band. A
+    discrete variable shows its mean and standard deviation given the data, so that a state of 0
     or 1 shows its probability. Scalars, as from a loop, share a panel.
 
     Parameters
@@ -66,21 +67,37 @@ def plot_latent(
     panels = [part for array in found if array.ndim > 1 for part in _split(array)]
     if scalars := {str(array.name): array for array in found if array.ndim == 1}:
         panels.append(xr.Dataset(scalars).to_dataarray("entry").T.rename("value"))
-    axes = style.panels(ax, len(panels), size=(4.0, 4.5))
+    has_series = any("series_dim" in array.attrs for array in panels)
+    axes = style.panels(ax, len(panels), size=(6.0, 3.5) if has_series else (4.0, 4.5))
     for panel, array in zip(axes, panels, strict=True):
-        centre, width = array.values.reshape(2, -1)
-        order, places = np.argsort(centre, kind="stable"), np.arange(len(centre))
-        panel.errorbar(
-            centre[order], places, xerr=width[order], fmt="o", ms=3, color=style.colour(0)
-        )
-        labels = [
-            ", ".join(map(str, at)) for at in product(*(array[d].values for d in array.dims[1:]))
-        ]
-        shown = places if len(places) <= _MOST_LABELS else places[:0]
-        panel.set_yticks(shown, [style.plain(labels[order[i]]) for i in shown], fontsize="small")
-        panel.set_xlabel(style.plain(array.name))
+        draw = _draw_series if array.attrs.get("series_dim") in array.dims else _draw_caterpillar
+        draw(panel, array)
         panel.set_title(str(array.attrs.get("title", "")), fontsize="medium")
     return axes
+
+
+def _draw_caterpillar(panel: Any, array: xr.DataArray) -> None:
+    centre, width = array.values.reshape(2, -1)
+    order, places = np.argsort(centre, kind="stable"), np.arange(len(centre))
+    panel.errorbar(centre[order], places, xerr=width[order], fmt="o", ms=3, color=style.colour(0))
+    labels = [", ".join(map(str, at)) for at in product(*(array[d].values for d in array.dims[1:]))]
+    shown = places if len(places) <= _MOST_LABELS else places[:0]
+    panel.set_yticks(shown, [style.plain(labels[order[i]]) for i in shown], fontsize="small")
+    panel.set_xlabel(style.plain(array.name))
+
+
+def _draw_series(panel: Any, array: xr.DataArray) -> None:
+    dim = array.attrs["series_dim"]
+    is_ordered = array[dim].dtype.kind in "iufM"
+    array = array.sortby(dim) if is_ordered else array
+    times = array[dim].values if is_ordered else np.arange(array.sizes[dim])
+    centres, widths = array.transpose("statistic", ..., dim).values.reshape(2, -1, len(times))
+    for i, (centre, width) in enumerate(zip(centres, widths, strict=True)):
+        panel.plot(times, centre, color=style.colour(i), lw=1.2)
+        panel.fill_between(
+            times, centre - width, centre + width, color=style.colour(i), alpha=0.2, lw=0
+        )
+    panel.set(xlabel=style.plain(dim), ylabel=style.plain(array.name))
 
 
 def _centres_and_widths(array: xr.DataArray, ci_prob: float) -> xr.DataArray:
@@ -90,7 +107,7 @@ def _centres_and_widths(array: xr.DataArray, ci_prob: float) -> xr.DataArray:
             [1, norm.isf((1 - ci_prob) / 2)], dims="statistic"
         )
         return scaled.rename(array.name).assign_attrs(
-            title=f"Modes, {style.percent(ci_prob)} intervals"
+            array.attrs, title=f"Modes, {style.percent(ci_prob)} intervals"
         )
     states = array[array.dims[-1]]
     mean = (array * states).sum(states.dims)

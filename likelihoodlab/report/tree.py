@@ -117,6 +117,7 @@ def _verdict(point: PointEstimate) -> xr.Dataset:
     facts = {"status": point.statuses, "n_obs": point.n_obs}
     if isinstance(point, Fit):
         facts |= {"log_likelihood": point.log_likelihood, "aic": point.aic, "bic": point.bic}
+        facts |= {"integration_error": point.integration_error} if point.latent else {}
     series = point.layout.series
     labelled = {
         k: series.copy(data=np.reshape(np.asarray(v), series.shape)) for k, v in facts.items()

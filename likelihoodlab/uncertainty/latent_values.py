@@ -1,20 +1,21 @@
 """`latent_values`: what the data say about the latent variables, at the estimate."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_names
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.likelihood.dependence import dependence
-from likelihoodlab.likelihood.graphs import Interpreter, sources_of
+from likelihoodlab.likelihood.graphs import evaluate, sources_of
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
+from likelihoodlab.likelihood.integrating.moments import conditional_variances
+from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
 
 
 @np.errstate(all="ignore")
@@ -29,7 +30,7 @@ def latent_values(fit: Fit, *, var_names: str | Iterable[str] | None = None) -> 
     fit : Fit
         The fit of a model with latent variables.
     var_names : str or list of str, optional
-        Latent variables, which is the default, or deterministics of one group's continuous ones.
+        Latent variables, which is the default, or deterministics of the continuous ones.
 
     Returns
     -------
@@ -55,36 +56,49 @@ def latent_values(fit: Fit, *, var_names: str | Iterable[str] | None = None) -> 
     names = [var_names] if isinstance(var_names, str) else list(var_names or latents)
     check_names("var_names", names, [*latents, *graph.latent_deterministics])
     x, data = fit.solution.finite_x[0], [array[0] for array in fit.likelihood.data]
-    modes, factor, shares, states = objective.posterior(x, data)
-    likeliest, given = (
-        states[shares.argmax(axis=0)],
-        [*objective.parameters.values(x).values(), *data],
-    )
+    graphs = graph.latent_deterministics | {name: one.value for name, one in latents.items()}
+    discrete = [name for name in names if name in latents and latents[name].is_discrete]
+    continuous = {name: graphs[name] for name in names if name not in discrete}
+    found = _modes_and_deviations(objective, continuous, x, data) if continuous else {}
+    after: dict[str, Any] = {name: {"statistic": ["mode", "sd"]} for name in continuous}
+    for name in discrete:
+        assert isinstance(objective, QuadratureObjective)
+        places = objective.rows.placement.places[list(latents).index(name)]
+        shares, states = objective.state_probabilities(x, data)
+        labels, found[name] = _probabilities(shares, states, places, latents[name].lowest)
+        after[name] = {f"{name}_state": labels}
     parts = []
     for name in names:
-        if name in latents and latents[name].is_discrete:
-            places = objective.rows.placement.places[list(latents).index(name)]
-            labels, values = _probabilities(shares, states, places, latents[name].lowest)
-            after: dict[str, Iterable[object]] = {f"{name}_state": labels}
-        else:
-            value = latents[name].value if name in latents else graph.latent_deterministics[name]
-            _require_one_group(objective, name, value)
-            run = Interpreter([*graph.inputs, *graph.latent_inputs], [value])
+        layout, values = fit.layout.with_shapes({name: found[name].shape[:-1]}), found[name]
+        part = layout.dataset(values.reshape(1, -1, values.shape[-1]), after=after[name])
+        if name in graph.series:
+            part[name].attrs["series_dim"] = part[name].dims[graph.series[name]]
+        parts.append(part)
+    return xr.merge(parts, join="exact", compat="equals", combine_attrs="override")
 
-            def at(points: Array, run: Interpreter = run) -> Array:
-                tables = (
-                    objective.latent_inputs(v.reshape(modes.shape), likeliest) for v in points
-                )
-                return np.array([run(*given, *inputs)[0] for inputs in tables])
 
-            # The delta method, with every group moved along a column of its factor at once.
-            moves = tol.STEP * np.moveaxis(factor, 2, 0).reshape(1, -1, modes.size)
-            [slopes] = differences.slopes(differences.pointwise(at), modes.reshape(1, -1), moves)
-            values = np.stack([at(modes[None])[0], np.linalg.norm(slopes, axis=0) / tol.STEP], -1)
-            after = {"statistic": ["mode", "sd"]}
-        layout = fit.layout.with_shapes({name: values.shape[:-1]})
-        parts.append(layout.dataset(values.reshape(1, -1, values.shape[-1]), after=after))
-    return xr.merge(parts, join="exact", compat="equals")
+def _modes_and_deviations(
+    objective: MarginalObjective, graphs: dict[str, Any], x: Array, data: list[Array]
+) -> dict[str, Array]:
+    """Both along a last axis. Any discrete latent variables are in their likeliest states."""
+    graph = objective.graph
+    states = [one.input for one in graph.latents if one.is_discrete]
+    for name in (name for name in graphs if name in graph.latent_deterministics):
+        if sources_of(graphs[name], states):
+            raise ModelError(
+                f"`var_names` names {name!r}, which uses a discrete latent variable. Work it out "
+                "from the values of the latent variables themselves."
+            )
+    modes = dict(zip(graph.latent_inputs, objective.modes(x, data), strict=True))
+    given = [*objective.parameters.values(x).values(), *data]
+    fixed = dict(zip(graph.inputs, given, strict=True)) | {v: modes.pop(v) for v in states}
+    values = evaluate(functions := list(graphs.values()), fixed | modes)
+    variances = conditional_variances(graph.joint_terms, functions, modes, fixed)
+    parts = np.split(np.sqrt(variances), np.cumsum([np.size(value) for value in values]))
+    return {
+        name: np.stack([value, part.reshape(np.shape(value))], axis=-1)
+        for name, value, part in zip(graphs, values, parts, strict=False)
+    }
 
 
 def _probabilities(
@@ -98,20 +112,3 @@ def _probabilities(
     table = np.zeros((places.size, len(labels)))
     np.add.at(table, (np.arange(places.size), values - labels[0]), shares[kept][:, unit])
     return labels, table.reshape(*places.shape, -1)
-
-
-def _require_one_group(objective: MarginalObjective, name: str, value: object) -> None:
-    graph, placement = objective.graph, objective.rows.placement
-    if name not in graph.latent_deterministics:
-        return
-    pairs = list(zip(graph.latents, placement.places, strict=True))
-    if not sources_of(value, [one.input for one, _ in pairs if one.is_discrete]):
-        pattern = dependence([value], graph.latent_inputs, graph.example).tocoo()
-        unit = np.concatenate([at.ravel() for _, at in pairs]) // placement.idle.shape[1]
-        links = np.unique([pattern.row, unit[pattern.col]], axis=1)
-        if len(np.unique(links[0])) == links.shape[1]:
-            return
-    raise ModelError(
-        f"`var_names` names {name!r}, which uses a discrete latent variable or those of several "
-        "groups. Work it out from the values of the latent variables themselves."
-    )

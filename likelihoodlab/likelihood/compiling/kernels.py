@@ -183,6 +183,10 @@ class Kernels:
         scores = jnp.where(weights > 0, scores, 0.0)
         return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
 
+    def _is_draft(self, name: str, entries: int, weights: Array, data: Data) -> bool:
+        """Work on one small data set is over before an optimising compiler would have finished."""
+        return entries <= _LARGEST_DRAFT[name] and all(map(is_shared, (weights, *data)))
+
     def _run(
         self,
         kernel: Callable[..., Any],
@@ -194,9 +198,7 @@ class Kernels:
         count = len(arguments[0])
         per_lane = tuple(not is_shared(array) for array in data)
         entries = self._entries * max(width, 1)
-        # Work on one small data set is over before an optimising compiler would have finished.
-        small = entries <= _LARGEST_DRAFT[kernel.__name__]
-        draft = small and is_shared(arguments[-1]) and not any(per_lane)
+        draft = self._is_draft(kernel.__name__, entries, arguments[-1], data)
         lanes = int(np.clip(_ENTRIES_PER_CALL // (8 if draft else 1) // entries, 1, _MOST_LANES))
         key = (kernel.__name__, draft, per_lane)
         if key not in self._compiled:

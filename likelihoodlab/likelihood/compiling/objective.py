@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
-import jax
 import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -13,7 +12,6 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorConstant
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.errors import ModelError
 from likelihoodlab.execution import SentOnce
 from likelihoodlab.likelihood.compiling.constraints import CompiledConstraints
 from likelihoodlab.likelihood.compiling.kernels import Kernels
@@ -30,7 +28,7 @@ from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.solvers import Data
 
-KERNELS = BoundedCache[Any](32)
+_COMPILED = BoundedCache[Any](32)
 
 
 class Objective(SentOnce):
@@ -55,19 +53,35 @@ class Objective(SentOnce):
 
     @cached_property
     def kernels(self) -> Kernels:
-        graph = self.graph
-        outputs, data = with_data_as_inputs(graph.inputs, [*graph.densities, *graph.constraints])
-        inputs = [*graph.inputs, *data]
-
-        def build() -> Kernels:
-            program = Program(inputs, outputs, len(graph.parameters))
+        def build(program: Program) -> Kernels:
             terms = partial(_row_densities, program, self.parameters, self.rows)
             size, bounded = self.rows.size, self.space.bounded
             return Kernels(terms, program.constants, size, bounded, program.largest_array)
 
-        structure = fingerprint(inputs, outputs)
-        layout = cloudpickle.dumps((graph.blocks, graph.terms, self.rows.axes))
-        return KERNELS.get(structure and (structure, layout), build).with_data(data.values())
+        graph = self.graph
+        outputs, key = [*graph.densities, *graph.constraints], (graph.terms, self.rows.axes)
+        kernels, data = self._compile(graph.inputs, outputs, len(graph.parameters), build, *key)
+        return kernels.with_data(data)
+
+    def _compile(
+        self,
+        inputs: list[Variable],
+        outputs: list[Variable],
+        n_varying: int,
+        build: Callable[[Program], Any],
+        *key: Any,
+    ) -> tuple[Any, list[Array]]:
+        """What `build` makes of a graph, and the arrays of data that became its last inputs.
+
+        A graph of the same structure and `key` reuses it.
+        """
+        outputs, data = with_data_as_inputs(inputs, outputs)
+        inputs = [*inputs, *data]
+        structure, rest = fingerprint(inputs, outputs), cloudpickle.dumps((self.graph.blocks, key))
+        built = _COMPILED.get(
+            structure and (structure, rest), lambda: build(Program(inputs, outputs, n_varying))
+        )
+        return built, list(data.values())
 
     @property
     def constants(self) -> list[Array]:
@@ -131,13 +145,7 @@ def _row_densities(
     """A `TermFunction`. The program's outputs are the rows' terms, and then the constraints."""
     count, own = len(rows.terms), len(program.constants)
     inputs = [*parameters.traced(x), *data, *constants[own:]]
-    try:
-        outputs, errors = program.run(inputs, constants[:own], mode)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise ModelError(
-            "The shape of an array in this model depends on a parameter or on the observed "
-            "values. Select entries with `pm.math.switch` in place of slicing or masking."
-        ) from error
+    outputs, errors = program.run(inputs, constants[:own], mode)
     densities = rows.gather(outputs)
     for constraint in outputs[count:]:
         densities = jnp.where(jnp.all(constraint == 0), densities, -jnp.inf)

@@ -20,7 +20,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.errors import silence
+from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.compiling.jax_runtime import (
     call_on_host,
     double_precision,
@@ -185,6 +185,11 @@ def _apply(
         results = function(*values)
     except NotImplementedError:
         return _call_back(node, values)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ModelError(
+            "The shape of an array in this model depends on a parameter or on the observed "
+            "values. Select entries with `pm.math.switch` in place of slicing or masking."
+        ) from error
     return results if len(node.outputs) > 1 else [results]
 
 

@@ -1,1 +1,1 @@
-"""Integrate latent variables out of a model whose data fall into independent groups."""
+"""Integrate latent variables out of a model, to give its marginal likelihood."""

@@ -1,15 +1,17 @@
 """Divide a model's latent variables and observations into independent groups."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.dependence import TooDenseError, dependence
+from likelihoodlab.likelihood.dependence import dependence
 from likelihoodlab.likelihood.graphs import evaluate
+from likelihoodlab.likelihood.integrating.elimination import position_in_group
+from likelihoodlab.likelihood.integrating.hessian import SparseHessian, components
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.rows import Group, Rows
 
@@ -26,6 +28,11 @@ class Placement(NamedTuple):
     idle: Any
     idle_discrete: Any
 
+    def inputs(self, is_discrete: list[bool], v: Any, state: Any) -> list[Any]:
+        """The value of each latent input, from the two tables."""
+        parts = zip(is_discrete, self.places, self.lowest, strict=True)
+        return [state.ravel()[at] + low if whole else v.ravel()[at] for whole, at, low in parts]
+
 
 class Groups(Rows):
     """Independent units in the place of rows: the connected groups, then any rows outside them."""
@@ -35,7 +42,9 @@ class Groups(Rows):
         self.terms, self.axes = rows.terms, rows.axes
         self._shapes = [np.shape(one) for one in evaluate(graph.densities, graph.example)]
         row = np.concatenate([_rows_of(rows, i, shape) for i, shape in enumerate(self._shapes)])
-        of_term, of_latent = _components(graph, self._paired(row))
+        # Which latent entries each term touches.
+        self.pattern = dependence(graph.joint_terms, graph.latent_inputs, graph.example)
+        of_term, of_latent = components(_with_shared_rows(self.pattern, self._paired(row)))
         count = int(of_latent.max(initial=-1)) + 1
         # An entry with no latent variable joins a group of its row, or else its row is a unit.
         of_data, linked = of_term[: len(row)], of_term[: len(row)] >= 0
@@ -55,7 +64,31 @@ class Groups(Rows):
             units = self.unit_of_row[own.rows[kept]]
             self.groups.append(Group(own.names, own.dim, units, own.positions[kept], own.length))
         self.groups = self.groups[count == 0 :]
-        self.placement = _placement(graph, np.maximum(of_term, 0), of_latent, self.size)
+        self.unit_of_term, self.unit_of_entry = np.maximum(of_term, 0), of_latent
+        self._latents, sizes = graph.latents, [one.example.size for one in graph.latents]
+        self._is_discrete = np.repeat([one.is_discrete for one in graph.latents], sizes) > 0
+
+    def most_entries(self, discrete: bool) -> int:
+        """The most latent entries of one kind in any group."""
+        return int(np.bincount(self.unit_of_entry[self._is_discrete == discrete]).max(initial=0))
+
+    @cached_property
+    def hessian(self) -> SparseHessian:
+        return SparseHessian.of(self.pattern)
+
+    @cached_property
+    def placement(self) -> Placement:
+        place, idle = np.zeros(len(self.unit_of_entry), int), []
+        for kind in (~self._is_discrete, self._is_discrete):
+            unit = self.unit_of_entry[kind]
+            counts = np.bincount(unit, minlength=self.size)
+            place[kind] = unit * counts.max() + position_in_group(unit)
+            idle.append(np.arange(counts.max()) >= counts[:, None])
+        ends = np.cumsum([one.example.size for one in self._latents], dtype=int)
+        parts = zip(np.split(place, ends), self._latents, strict=False)
+        places = [part.reshape(one.example.shape) for part, one in parts]
+        lowest = [np.asarray(one.lowest, int) for one in self._latents]
+        return Placement(self.unit_of_term, places, lowest, *idle)
 
     def _paired(self, row: Array) -> Any:
         """A matrix over (row, entry) that joins the single outcomes of one row to each other."""
@@ -103,36 +136,8 @@ def _rows_of(rows: Rows, i: int, shape: tuple[int, ...]) -> Array:
     return own[np.arange(found.size) * len(own) // found.size]
 
 
-def _components(graph: ModelGraph, paired: Any) -> tuple[Array, Array]:
-    """The group of each entry of the joint density, or -1, and of each latent entry."""
-    try:
-        pattern = dependence(graph.joint_terms, graph.latent_inputs, graph.example)
-    except TooDenseError:
-        raise ModelError(
-            f"The latent {', '.join(repr(one.name) for one in graph.latents)} depend on each other "
-            "too widely to be integrated out. Only small independent groups can be."
-        ) from None
-    count, entries = pattern.shape[1], paired.shape[1]
-    shared = paired.T @ (paired @ pattern[:entries])
-    pattern = sparse.vstack([pattern[:entries] + shared, pattern[entries:]])
-    links = sparse.block_array([[sparse.csr_array((count, count)), pattern.T], [pattern, None]])
-    labels = connected_components(links, directed=False)[1]
-    # Components are numbered in the order of their first entries, and the latent ones come first.
-    of_latent, of_term = labels[:count], labels[count:]
-    return np.where(of_term <= of_latent.max(initial=-1), of_term, -1), of_latent
-
-
-def _placement(graph: ModelGraph, of_term: Array, of_latent: Array, size: int) -> Placement:
-    sizes = [one.example.size for one in graph.latents]
-    is_discrete = np.repeat([one.is_discrete for one in graph.latents], sizes).astype(bool)
-    place, idle = np.zeros(len(of_latent), int), []
-    for kind in (~is_discrete, is_discrete):
-        unit = of_latent[kind]
-        counts, order = np.bincount(unit, minlength=size), np.argsort(unit, kind="stable")
-        slot = np.empty(len(unit), int)
-        slot[order] = np.arange(len(unit)) - (np.cumsum(counts) - counts)[unit[order]]
-        place[kind] = unit * counts.max() + slot
-        idle.append(np.arange(counts.max()) >= counts[:, None])
-    parts = zip(np.split(place, np.cumsum(sizes, dtype=int)), graph.latents, strict=False)
-    places = [part.reshape(one.example.shape) for part, one in parts]
-    return Placement(of_term, places, [np.asarray(one.lowest, int) for one in graph.latents], *idle)
+def _with_shared_rows(pattern: Any, paired: Any) -> Any:
+    """The pattern, in which each outcome of a row also touches what the row's others touch."""
+    count = paired.shape[1]
+    shared = paired.T @ (paired @ pattern[:count])
+    return sparse.vstack([pattern[:count] + shared, pattern[count:]])

@@ -4,8 +4,10 @@ Groups are independent, so one evaluation of the whole model serves them all, ea
 of its own, and one Hessian-vector product gives a column of every group's Hessian.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +20,9 @@ from likelihoodlab.likelihood.compiling.program import Mode, Program
 from likelihoodlab.likelihood.parameters import Parameters
 
 HALF_LOG_TWO_PI = np.log(2 * np.pi) / 2
-_MOST_ITERATIONS = 100
+MOST_ITERATIONS = 100
 # A step that loses height is cut by this factor, and given up once it is this short.
-_BACKTRACKING, _SHORTEST_STEP = 4.0, 1e-12
+BACKTRACKING, SHORTEST_STEP = 4.0, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,52 +32,68 @@ class JointDensity:
     program: Program
     parameters: Parameters
     is_discrete: list[bool]
+    shapes: list[tuple[int, ...]]
     n_terms: int
-    # Each combination of a group's discrete states, over (combination, slot).
-    states: Array
+
+    def split(self, v: Any) -> list[Any]:
+        """The latent inputs, from all their entries end to end."""
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes], dtype=int)
+        parts = zip(jnp.split(v, ends), self.shapes, strict=False)
+        return [part.reshape(shape) for part, shape in parts]
+
+    def terms(
+        self, x: Any, data: Any, constants: Any, latent: list[Any], mode: Mode = "exact"
+    ) -> tuple[Any, Any, Any]:
+        """Every term end to end, their rounding errors, and whether the constraints hold."""
+        own, count = len(self.program.constants), self.n_terms
+        inputs = [*self.parameters.traced(x), *latent, *data, *constants[own:-1]]
+        outputs, errors = self.program.run(inputs, constants[:own], mode)
+        is_allowed = jnp.array([jnp.all(constraint == 0) for constraint in outputs[count:]]).all()
+        terms, bounds = (jnp.concatenate([a.ravel() for a in b[:count]]) for b in (outputs, errors))
+        return terms, bounds, is_allowed
+
+    @cached_property
+    def at_entries(self) -> Callable[..., Any]:
+        """`terms` from the entries end to end. JAX traces it once, however often it is used."""
+
+        def terms(x: Any, data: Any, constants: Any, v: Any, mode: Mode) -> tuple[Any, Any, Any]:
+            return self.terms(x, data, constants, self.split(v), mode)
+
+        return jax.jit(terms, static_argnums=4)
 
     def at_state(
         self, x: Any, data: Any, constants: Any, v: Any, state: Any, mode: Mode = "exact"
     ) -> tuple[Any, Any]:
-        """The density and its rounding error, at latent tables over (unit, slot)."""
-        own, placement = len(self.program.constants), constants[-1]
-        pairs = zip(self.is_discrete, placement.places, placement.lowest, strict=True)
-        latent = [state.ravel()[at] + low if whole else v.ravel()[at] for whole, at, low in pairs]
-        inputs = [*self.parameters.traced(x), *latent, *data, *constants[own:-1]]
-        outputs, errors = self.program.run(inputs, constants[:own], mode)
-
-        def by_unit(terms: list[Any]) -> Any:
-            entries = jnp.concatenate([term.ravel() for term in terms[: self.n_terms]])
-            return jax.ops.segment_sum(entries, placement.unit_of_term, len(v))
-
+        """Each unit's density and its rounding error, at latent tables over (unit, slot)."""
+        placement = constants[-1]
+        latent = placement.inputs(self.is_discrete, v, state)
+        terms, errors, is_allowed = self.terms(x, data, constants, latent, mode)
+        density, error = (
+            jax.ops.segment_sum(some, placement.unit_of_term, len(v)) for some in (terms, errors)
+        )
         # An idle slot holds a standard normal or a single state, whose integral is one.
-        density = by_unit(outputs) - jnp.sum(placement.idle * (v**2 / 2 + HALF_LOG_TWO_PI), axis=1)
+        density -= jnp.sum(placement.idle * (v**2 / 2 + HALF_LOG_TWO_PI), axis=1)
         possible = jnp.isfinite(density) & ~jnp.any(placement.idle_discrete & (state > 0), axis=1)
-        for constraint in outputs[self.n_terms :]:
-            possible &= jnp.all(constraint == 0)
-        return jnp.where(possible, density, -jnp.inf), by_unit(errors)
+        return jnp.where(possible & is_allowed, density, -jnp.inf), error
 
-    def __call__(
-        self, x: Any, data: Any, constants: Any, v: Any, mode: Mode = "exact"
-    ) -> tuple[Any, Any]:
-        """The same, summed over the discrete states."""
-        states = jnp.repeat(self.states[:, None], len(v), axis=1)
-        if len(states) == 1:
-            return self.at_state(x, data, constants, v, states[0], mode)
+    def summed(self, states: Array, x: Any, data: Any, constants: Any, mode: Mode) -> Any:
+        """A `TermFunction` for discrete latent variables alone, given every combined state."""
+        v, mode = jnp.zeros(constants[-1].idle.shape), "exact" if mode == "fast" else mode
+        tables = jnp.repeat(states[:, None], len(v), axis=1)
 
-        def at_each(x: Any, v: Any, states: Any) -> tuple[Any, Any]:
-            return jax.vmap(lambda one: self.at_state(x, data, constants, v, one, mode))(states)
+        def at_each(x: Any, tables: Any) -> tuple[Any, Any]:
+            return jax.vmap(lambda one: self.at_state(x, data, constants, v, one, mode))(tables)
 
         # An impossible state has no finite slope, so the likeliest is differentiated in its place.
-        first = at_each(*jax.lax.stop_gradient((x, v)), states)[0]
+        first = at_each(jax.lax.stop_gradient(x), tables)[0]
         possible = first > first.max(axis=0) + np.log(tol.TINY)
-        likeliest = jnp.asarray(self.states)[jnp.argmax(first, axis=0)]
-        density, error = at_each(x, v, jnp.where(possible[:, :, None], states, likeliest))
+        likeliest = jnp.asarray(states)[jnp.argmax(first, axis=0)]
+        density, error = at_each(x, jnp.where(possible[:, :, None], tables, likeliest))
         density = jnp.where(possible, density, -jnp.inf)
         return jax.nn.logsumexp(density, axis=0), jnp.sum(jax.nn.softmax(density, 0) * error, 0)
 
 
-class Peak(NamedTuple):
+class _LocalQuadratic(NamedTuple):
     """Each group's log density at a latent value, with its gradient and negative Hessian there."""
 
     v: Any
@@ -84,7 +102,7 @@ class Peak(NamedTuple):
     curvature: Any
 
     @classmethod
-    def of(cls, density: Callable[[Any], Any], v: Any) -> "Peak":
+    def of(cls, density: Callable[[Any], Any], v: Any) -> "_LocalQuadratic":
         def total(v: Any) -> tuple[Any, Any]:
             return jnp.sum(height := density(v)), height
 
@@ -108,15 +126,8 @@ class Peak(NamedTuple):
         cautious = scale[:, None] * jnp.eye(self.v.shape[1])
         return jnp.where(jnp.isfinite(exact).all(axis=(1, 2), keepdims=True), exact, cautious)
 
-    @property
-    def half_log_determinant(self) -> Any:
-        """That of the curvature, and NaN where it is not positive definite."""
-        if self.v.shape[1] == 1:
-            return jnp.log(self.curvature[:, 0, 0]) / 2
-        return jnp.log(jnp.diagonal(jnp.linalg.cholesky(self.curvature), 0, 1, 2)).sum(axis=1)
 
-
-def newton_step(factor: Any, gradient: Any) -> Any:
+def _newton_step(factor: Any, gradient: Any) -> Any:
     return jnp.sum(factor * jnp.sum(gradient[:, :, None] * factor, axis=1)[:, None], axis=2)
 
 
@@ -125,23 +136,23 @@ def find_modes(density: Callable[[Any], Any], shape: tuple[int, ...]) -> tuple[A
 
     def advance(state: Any) -> Any:
         v, height, factor, step, gain, length, iteration = state
-        trial = Peak.of(density, v + length[:, None] * step)
+        trial = _LocalQuadratic.of(density, v + length[:, None] * step)
         rises = trial.height >= height - tol.ROUNDING * jnp.abs(height)
         rises &= jnp.isfinite(trial.height + trial.gradient.sum(axis=1))
         new_factor = trial.factor
-        new_step = newton_step(new_factor, trial.gradient)
+        new_step = _newton_step(new_factor, trial.gradient)
         new = trial.v, trial.height, new_factor, new_step, jnp.sum(new_step * trial.gradient, 1) / 2
         kept = [
             jnp.where(rises.reshape(-1, *[1] * (a.ndim - 1)), a, b)
             for a, b in zip(new, (v, height, factor, step, gain), strict=True)
         ]
-        length = jnp.where(rises, jnp.minimum(_BACKTRACKING * length, 1.0), length / _BACKTRACKING)
+        length = jnp.where(rises, jnp.minimum(BACKTRACKING * length, 1.0), length / BACKTRACKING)
         return *kept, length, iteration + 1
 
     def goes_on(state: Any) -> Any:
         *_, gain, length, iteration = state
-        unfinished = (gain > tol.NEARLY_CONVERGED) & (length > _SHORTEST_STEP)
-        return (iteration == 0) | unfinished.any() & (iteration < _MOST_ITERATIONS)
+        unfinished = (gain > tol.NEARLY_CONVERGED) & (length > SHORTEST_STEP)
+        return (iteration == 0) | unfinished.any() & (iteration < MOST_ITERATIONS)
 
     zeros, ones = jnp.zeros(shape), jnp.ones(shape[0])
     start = zeros, -np.inf * ones, ones[:, None, None] * jnp.eye(shape[1]), zeros, 0 * ones, ones, 0

@@ -29,9 +29,10 @@ _GENERIC_SHIFT = (0.1, 0.5)
 
 
 def _along_lines(
-    graph: ModelGraph, parameters: Parameters, outputs: Sequence[Variable]
+    graph: ModelGraph, outputs: Sequence[Variable]
 ) -> Callable[[Sequence[Variable], int], bool]:
     """A test of whether the outputs are polynomials of some degree in some of the inputs."""
+    parameters = Parameters(graph.blocks)
     rng, space = stream("generic point"), parameters.space
     start = np.nan_to_num(parameters.coordinates(graph.start), posinf=0, neginf=0)
     x = np.where(space.integer, start, start + rng.uniform(*_GENERIC_SHIFT, space.size))
@@ -57,24 +58,20 @@ def _along_lines(
     return is_polynomial
 
 
-def is_quadratic(graph: ModelGraph, parameters: Parameters) -> bool:
-    """Whether the joint log density is quadratic in the latent variables, whatever the data."""
+def is_quadratic(graph: ModelGraph) -> bool:
+    """Whether a joint log density with no kink is quadratic in the latent variables."""
     if any(one.censoring for one in graph.observed) or any(
         one.is_discrete for one in graph.latents
     ):
         return False
-    if _kinks(graph):
-        return False
-    return _along_lines(graph, parameters, graph.joint_terms)(graph.latent_inputs, 2)
+    return _along_lines(graph, graph.joint_terms)(graph.latent_inputs, 2)
 
 
-def fixed_effects(graph: ModelGraph, parameters: Parameters) -> Array:
+def fixed_effects(graph: ModelGraph, is_quadratic: bool) -> Array:
     """The coordinates that REML integrates over: those of the parameters that move the mean."""
     refusal = "`reml=True` needs a model that is linear in its fixed effects, with normal errors"
     is_normal = all(one.distribution_name == "normal" for one in graph.observed)
-    if not (
-        is_normal and len(graph.observed) == len(graph.terms) and is_quadratic(graph, parameters)
-    ):
+    if not (is_normal and len(graph.observed) == len(graph.terms) and is_quadratic):
         raise ModelError(f"{refusal} and normal latent variables. Leave it out.")
     priors = [one.density for one in graph.latents]
     ahead, behind = (
@@ -86,10 +83,10 @@ def fixed_effects(graph: ModelGraph, parameters: Parameters) -> Array:
             f"{refusal}, but a latent variable has a mean of its own. Give it a mean of zero, and "
             "add its mean to that of the observations."
         )
-    mean_is = _along_lines(graph, parameters, [one.location_and_scale[0] for one in graph.observed])
+    mean_is = _along_lines(graph, [one.location_and_scale[0] for one in graph.observed])
     blocks = dict(zip(graph.parameters, graph.blocks, strict=True))
     effects = [variable for variable in blocks if not mean_is([variable], 0)]
-    if not _along_lines(graph, parameters, graph.joint_terms)([*effects, *graph.latent_inputs], 2):
+    if not _along_lines(graph, graph.joint_terms)([*effects, *graph.latent_inputs], 2):
         raise ModelError(f"{refusal}, but its mean is not linear in them. Leave it out.")
     for block in (blocks[variable] for variable in effects):
         if not block.elementwise or block.integer or np.isfinite([block.lower, block.upper]).any():
@@ -98,7 +95,8 @@ def fixed_effects(graph: ModelGraph, parameters: Parameters) -> Array:
             )
     if not effects:
         raise ModelError(f"{refusal}, but this one has no fixed effect. Leave it out.")
-    return np.concatenate([np.r_[parameters.slices[blocks[variable].name]] for variable in effects])
+    slices = Parameters(graph.blocks).slices
+    return np.concatenate([np.r_[slices[blocks[variable].name]] for variable in effects])
 
 
 def _kinks(graph: ModelGraph) -> bool:

@@ -192,9 +192,9 @@ class QuadratureKernels(Kernels):
     variance of the joint score (Louis 1982, JRSS B 44, 226).
     """
 
-    def __init__(self, joint: JointDensity, rule: Rule, *arguments: Any) -> None:
+    def __init__(self, joint: JointDensity, rule: Rule, states: Array, *arguments: Any) -> None:
         super().__init__(self._terms_at_nodes, *arguments)
-        self._joint, self._rule = joint, rule
+        self._joint, self._rule, self._states = joint, rule, states
 
     def _terms_at_nodes(self, x: Any, data: Any, constants: Any, mode: Any, v: Any = None) -> Any:
         continuous, state = jnp.split(v, [constants[-1].idle.shape[1]], axis=1)
@@ -206,7 +206,7 @@ class QuadratureKernels(Kernels):
         def density(v: Any) -> Any:
             return self._terms_at_nodes(x, data, constants, "exact", v)[0]
 
-        return integrate(density, self._rule, self._n_units, self._joint.states, tolerance)
+        return integrate(density, self._rule, self._n_units, self._states, tolerance)
 
     def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         found = self._integral(x, data, constants)

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from pymc.distributions import timeseries
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
 from likelihoodlab import tolerances as tol
@@ -106,10 +109,11 @@ class Classifier:
         rv = members[0]
         if is_flat(rv) or isinstance(rv.owner.op, _LKJCholeskyCovRV):
             return []
-        if self.parents[rv]:
+        if self.parents[rv] or is_process(rv):
             return members
         if self.inputs[rv].dtype == "float64":
-            return members * bool(self._is_scaled_freely(members, used, graphs))
+            is_rotated = _is_rotated(self.inputs[rv], graphs)
+            return members * (is_rotated or self._is_scaled_freely(members, used, graphs))
         # A few whole numbers with a uniform prior, such as unknown totals, are parameters.
         if distribution_name(rv) == "discrete_uniform":
             return self._long_and_local(members, graphs)
@@ -134,7 +138,8 @@ class Classifier:
     def _long_and_local(self, members: list[Variable], graphs: list[Variable]) -> list[Variable]:
         """The vector if its many entries touch few observations, or the scalars that do so."""
         size, first = sum(map(self._size, members)), members[0]
-        if size < _SHORTEST_LOOP or self.priors[first].ndim < self.inputs[first].ndim:
+        is_joint = self.priors[first].ndim < self.inputs[first].ndim
+        if size < _SHORTEST_LOOP or (is_joint and "normal" not in distribution_name(first).lower()):
             return []
         few = np.clip(size // _ENTRIES_PER_OBSERVATION * (size >= _LONG), 1, _MOST_FEW_OBSERVATIONS)
         own = [graph for graph in graphs if sources_of(graph, map(self.inputs.get, members))]
@@ -213,6 +218,31 @@ class Classifier:
         )
 
 
+def is_process(rv: Variable) -> bool:
+    """Whether it is one of PyMC's series, spatial fields or Gaussian processes."""
+    is_series = type(rv.owner.op).__module__ == timeseries.__name__
+    is_basis = rv.name.rstrip("_").endswith(("_rotated", "_hsgp_coeffs"))
+    return is_series or is_basis or distribution_name(rv) in ("car", "icar")
+
+
+def _is_rotated(own: Variable, graphs: list[Variable]) -> bool:
+    """Whether a Cholesky factor multiplies the variable itself, as in a hand-written process."""
+    products = (v.owner.inputs for v in ancestors(graphs) if isinstance(_core_op(v), Dot))
+    sides = ([_unshuffled(side) for side in inputs] for inputs in products)
+    return any(
+        own in pair and "Cholesky" in (type(_core_op(v)).__name__ for v in pair) for pair in sides
+    )
+
+
+def _core_op(variable: Variable) -> Any:
+    op = variable.owner and variable.owner.op
+    return getattr(op, "core_op", op)
+
+
+def _unshuffled(x: Variable) -> Variable:
+    return _unshuffled(x.owner.inputs[0]) if isinstance(_core_op(x), DimShuffle) else x
+
+
 def _multipliers(
     graphs: list[Variable], own: list[Variable], candidates: list[Variable]
 ) -> list[Variable]:
@@ -221,11 +251,7 @@ def _multipliers(
     factors = [
         factor
         for v in from_own
-        if v.owner
-        and (
-            isinstance(scalar_op(v), ps.Mul | ps.TrueDiv)
-            or isinstance(getattr(v.owner.op, "core_op", v.owner.op), Dot)
-        )
+        if isinstance(scalar_op(v), ps.Mul | ps.TrueDiv) or isinstance(_core_op(v), Dot)
         for factor in v.owner.inputs
         if factor not in from_own
     ]

@@ -79,6 +79,8 @@ class ModelGraph:
     deterministics: dict[str, Variable]
     latents: list[Latent]
     latent_deterministics: dict[str, Variable]
+    # For the latent series, and the deterministics that are shaped like one: the axis of time.
+    series: dict[str, int]
     dims: dict[str, tuple[str | None, ...]]
     coords: dict[str, Any]
 

@@ -22,7 +22,7 @@ from likelihoodlab.likelihood.predicting.censoring import (
     with_bound_replaced,
 )
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
-from likelihoodlab.likelihood.reading.latent import Classifier
+from likelihoodlab.likelihood.reading.latent import Classifier, is_process
 from likelihoodlab.likelihood.reading.model_graph import (
     Covariate,
     Latent,
@@ -35,7 +35,11 @@ from likelihoodlab.likelihood.reading.observed_variables import (
     refuse_unreadable,
 )
 from likelihoodlab.likelihood.reading.priors import read_prior, without_ends_if_angle
-from likelihoodlab.likelihood.reading.standardising import read_latent, with_checks_by_entry
+from likelihoodlab.likelihood.reading.standardising import (
+    read_latent,
+    with_checks_by_entry,
+    without_sums,
+)
 from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.likelihood.violations import as_constraint, is_constraint, violations
 
@@ -134,8 +138,10 @@ class _Reader:
         for rv in found:
             one = read_latent(model, rv, self.inputs, self.density_of[rv], self.point)
             value, density = snapshot([one.value, one.density], values)
-            self.latents.append(replace(one, value=value, density=density))
             values[self.inputs[rv]], self.point[one.input] = value, one.example
+            if rv.owner.op.ndim_supp:
+                density = without_sums(density, self.point)
+            self.latents.append(replace(one, value=value, density=density))
         if found:
             self.inputs |= {rv: values[self.inputs[rv]] for rv in found}
             self.parents = {rv: some for rv, some in self.parents.items() if rv not in found}
@@ -213,6 +219,15 @@ class _Reader:
                 self.covariates.append(Covariate(stand_in, bound, (len(self.observed), side)))
             self.observed.append(one)
 
+    def _series(self, deterministics: Mapping[str, Variable]) -> dict[str, int]:
+        found = {}
+        for one in (one for one in self.latents if is_process(self.model[one.name])):
+            axis = max(one.value.ndim - max(self.model[one.name].owner.op.ndim_supp, 1), 0)
+            followers = (k for k, g in deterministics.items() if sources_of(g, [one.input]))
+            alike = [k for k in followers if deterministics[k].ndim == one.value.ndim]
+            found |= dict.fromkeys([one.name, *alike], axis)
+        return found
+
     def graph(self) -> ModelGraph:
         model, inputs, densities = self.model, self.inputs, list(self.terms.values())
         dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
@@ -222,6 +237,7 @@ class _Reader:
         absent = [one for one in absent if one in self.point and one not in latent]
         graphs = zip(model.deterministics, snapshot(model.deterministics, inputs), strict=True)
         named = {v.name: g for v, g in graphs if not (sources_of(g, absent) or _is_random(g))}
+        of_latent = {k: g for k, g in named.items() if sources_of(g, latent)}
         return ModelGraph(
             blocks=list(self.blocks.values()),
             parameters=[inputs[rv] for rv in self.blocks],
@@ -233,7 +249,8 @@ class _Reader:
             constraints=self.constraints,
             deterministics={k: g for k, g in named.items() if not sources_of(g, latent)},
             latents=self.latents,
-            latent_deterministics={k: g for k, g in named.items() if sources_of(g, latent)},
+            latent_deterministics=of_latent,
+            series=self._series(of_latent),
             dims=dims,
             coords={dim: labels for dim, labels in model.coords.items() if labels is not None},
         )

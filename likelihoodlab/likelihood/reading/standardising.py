@@ -7,11 +7,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.timeseries import RandomWalkRV
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import All, Dot
+from pytensor.tensor.math import All, Dot, Sum
+from scipy.sparse.csgraph import connected_components
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, silence
@@ -59,18 +62,14 @@ def read_latent(
             f'Remove that, or estimate its entries with `parameters=["{rv.name}"]`.'
         )
     free = value.type(rv.name)
-    if name in (*LOCATION_AND_SCALE_LAST, "lognormal"):
-        *shape, location, scale = op.dist_params(rv.owner)
-        with silence():
-            standard = pm.Normal.dist() if name == "lognormal" else op(*shape, 0.0, 1.0)
-        natural = (
-            pt.exp(location + scale * free) if name == "lognormal" else location + scale * free
-        )
-        density = pt.switch(scale >= 0, pm.logp(standard, free, warn_rvs=False), -np.inf)
+    if standardised := _location_and_scale(rv, free):
+        natural, density = standardised
     elif name == "multivariate_normal":
         location, covariance = op.dist_params(rv.owner)
-        natural = location + pt.sum(_square_root(covariance) * free[..., None, :], axis=-1)
-        density = pm.logp(pm.Normal.dist(), free).sum(axis=-1)
+        natural = location + _times(_square_root(covariance), free)
+        density = pm.logp(pm.Normal.dist(), free)
+    elif standardised := _random_walk(rv, free):
+        natural, density = standardised
     elif transform is None:
         natural, density = free, snapshot([density], {value: free})[0]
     else:
@@ -81,8 +80,69 @@ def read_latent(
             jacobian = transform.log_jac_det(free, *rv.owner.inputs)
         [natural] = snapshot([natural], inputs)
         density = snapshot([density], {value: natural})[0] + jacobian
+    if name in ("car", "icar"):
+        density = density + _missing_constant(rv, inputs, point)
     natural, density = snapshot([natural, density], inputs)
     return Latent(rv.name, free, np.zeros(free.type.shape), natural, density)
+
+
+def _location_and_scale(rv: Variable, free: Variable) -> tuple[Variable, Variable] | None:
+    """The variable in terms of its standard form `free`, and the log density of that."""
+    if (name := distribution_name(rv)) not in (*LOCATION_AND_SCALE_LAST, "lognormal"):
+        return None
+    *shape, location, scale = rv.owner.op.dist_params(rv.owner)
+    with silence():
+        standard = pm.Normal.dist() if name == "lognormal" else rv.owner.op(*shape, 0.0, 1.0)
+    natural = location + scale * free
+    density = pt.switch(scale >= 0, pm.logp(standard, free, warn_rvs=False), -np.inf)
+    return pt.exp(natural) if name == "lognormal" else natural, density
+
+
+def _random_walk(rv: Variable, free: Variable) -> tuple[Variable, Variable] | None:
+    """A walk as its start plus a scaled walk from zero, so that each row touches two entries.
+
+    The start and the steps have time as their first axis.
+    """
+    if not isinstance(rv.owner.op, RandomWalkRV):
+        return None
+    start, steps = rv.owner.inputs[:2]
+    first, walk = (pt.moveaxis(part, -1, 0) for part in (free[..., :1], free[..., 1:]))
+    differences = walk - pt.concatenate([pt.zeros_like(first), walk[:-1]])
+    if distribution_name(steps) not in LOCATION_AND_SCALE_LAST:
+        return None
+    drift, scale = steps.owner.op.dist_params(steps.owner)[-2:]
+    if not (scale.type.broadcastable[0] and (of_steps := _location_and_scale(steps, differences))):
+        return None
+    level, of_start = _location_and_scale(start, first) or (first, pm.logp(start, first, False))
+    later = level + pt.cumsum(pt.broadcast_to(drift, walk.shape), axis=0) + scale * walk
+    return pt.moveaxis(pt.concatenate([level, later]), 0, -1), pt.concatenate(
+        [of_start, of_steps[1]]
+    )
+
+
+def _missing_constant(
+    rv: Variable, inputs: Mapping[Variable, Variable], point: Mapping[Variable, Array]
+) -> Variable | float:
+    """What PyMC leaves out of a conditional autoregression's density. An ICAR's holds sigma."""
+    name, arguments = distribution_name(rv), rv.owner.op.dist_params(rv.owner)
+    [weights] = evaluate(snapshot([arguments[name == "car"]], inputs), point)
+    weights, count = np.reshape(weights, weights.shape[-2:]), weights.shape[-1]
+    if name == "car":
+        return np.sum(np.log(weights.sum(axis=0) / (2 * np.pi))) / 2
+    if connected_components(weights)[0] > 1:
+        raise ModelError(
+            f"The regions of the latent {rv.name!r} are not all connected, so its density cannot "
+            "be normalised. Give each connected part an ICAR of its own."
+        )
+    # By Kirchhoff's theorem, the Laplacian's nonzero eigenvalues multiply to n times a minor.
+    minor = np.linalg.slogdet((np.diag(weights.sum(axis=0)) - weights)[1:, 1:])[1]
+    return np.log(count) + minor / 2 - (count - 1) * pt.log(np.sqrt(2 * np.pi) * arguments[1])
+
+
+def _times(matrix: Variable, vectors: Variable) -> Variable:
+    if all(matrix.type.broadcastable[:-2]):
+        return vectors @ matrix[(0,) * (matrix.ndim - 2)].T
+    return pt.sum(matrix * vectors[..., None, :], axis=-1)
 
 
 def _square_root(covariance: Variable) -> Variable:
@@ -144,3 +204,30 @@ def _conditions(holds: Variable, moving: set[Variable]) -> Iterator[Variable]:
             yield from _conditions(part, moving)
     else:
         yield holds
+
+
+def without_sums(density: Variable, point: Mapping[Variable, Array]) -> Variable:
+    """A log density as a vector of the terms that it adds up.
+
+    PyMC sums the density of a series or a field, which would hide that each term is local.
+    """
+    variables = [v for v in ancestors([density]) if isinstance(v, pt.TensorVariable)]
+    size = dict(zip(variables, map(np.size, evaluate(variables, point)), strict=True))
+
+    def terms(x: Variable) -> list[Variable]:
+        operation, inputs = scalar_op(x), x.owner.inputs if x.owner else []
+        if x.owner and isinstance(x.owner.op, Sum | DimShuffle):
+            return terms(inputs[0])
+        if isinstance(operation, ps.Add | ps.Sub) and {size[v] for v in inputs} == {size[x]}:
+            sign = -1 if isinstance(operation, ps.Sub) else 1
+            return terms(inputs[0]) + [sign * t for v in inputs[1:] for t in terms(v)]
+        # A factor, or a check of the parameters, that is a single number applies to every term.
+        if isinstance(operation, ps.Mul) and len(inputs) == 2 and size[inputs[0]] == 1:
+            return [inputs[0].sum() * t for t in terms(inputs[1])]
+        is_check = isinstance(operation, ps.Switch) and is_always(inputs[2], -np.inf)
+        if is_check and size[inputs[0]] == 1:
+            return [pt.switch(inputs[0].all(), t, np.float64(-np.inf)) for t in terms(inputs[1])]
+        return [x]
+
+    found = terms(density)
+    return found[0] if len(found) == 1 else pt.concatenate([term.ravel() for term in found])

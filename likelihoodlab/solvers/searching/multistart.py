@@ -24,6 +24,8 @@ from likelihoodlab.solvers.work import record
 
 # The cost of an evaluation, times squared parameters, that a round of starts may take.
 _BUDGET = 2e7
+# Beyond this cost of an evaluation, a search takes seconds, and is repeated only if it fails.
+_DEAREST_SECOND_START = 2e6
 _STARTS_A_ROUND, _MOST_ROUNDS = 24, 8
 # Rounds without a gain after which a likelihood with several maxima is left alone.
 _PATIENCE = 2
@@ -60,7 +62,9 @@ def search(problem: Problem, guesses: Array, data_values: Array, seed: int) -> F
     _compile_together(problem, guesses[:1])
     pool = Pool(problem)
     pool.add(guesses[:1], iterations=500)
-    if count < 2:
+    if count < 2 and (
+        problem.density.cost < _DEAREST_SECOND_START or not pool.ascents.converged.any()
+    ):
         pool.add(guesses[1:], iterations=200)
     if count >= 2 or not pool.ascents.converged.any():
         swept = [sweep(problem, guess, data_values) for guess in guesses[: 3 if count >= 8 else 1]]

@@ -226,7 +226,9 @@ def test_laplace_approximation_on_request(rng):
     y = rng.poisson(np.exp(rng.normal(size=25)))
     with pm.Model():
         pm.Poisson("y", pt.exp(pm.Normal("u", 0, pm.HalfFlat("tau"), shape=25)), observed=y)
-        fit = ll.fit(integration="laplace")
+        fit, exact = ll.fit(integration="laplace"), ll.fit()
+    moved = abs(fit.estimate["tau"] - exact.estimate["tau"]) / ll.standard_error(fit)["tau"]
+    assert_allclose(fit.integration_error, moved, rtol=0.2)
 
     def log_likelihood(tau):
         u = optimize.newton(lambda u: y - np.exp(u) - u / tau**2, np.log(y + 0.5), tol=1e-13)
@@ -252,7 +254,6 @@ def test_reml_without_latent_variables_divides_by_the_degrees_of_freedom():
         (lambda: pm.Flat("u", shape=8), {"latent": ["u"]}, "distribution is flat"),
         (lambda: pm.Normal("u", shape=8), {"latent": "u", "parameters": "u"}, "both name"),
         (lambda: pm.Gamma("u", pm.HalfFlat("a"), 1, shape=8), {"reml": True}, "needs a model"),
-        (lambda: pm.Gamma("u", pm.HalfFlat("a"), 1, shape=8).cumsum(), {}, "has 8 continuous"),
         (lambda: pm.Poisson("u", pm.HalfFlat("a"), shape=8).cumsum(), {}, "has 8 discrete"),
         (lambda: pm.Normal("u", shape=8), {"integration": "exact"}, "`integration"),
     ],

@@ -1,0 +1,42 @@
+"""Choose how the latent variables of a model are integrated out."""
+
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.dependence import TooDenseError
+from likelihoodlab.likelihood.integrating import quadrature
+from likelihoodlab.likelihood.integrating.elimination import LARGEST_DENSE, DenseBlockError
+from likelihoodlab.likelihood.integrating.groups import Groups
+from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
+from likelihoodlab.likelihood.integrating.linearity import is_quadratic, refuse_kinks
+from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, latent_names
+from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+
+
+def marginal_objective(
+    graph: ModelGraph, row_dim: str | None, laplace: bool, reml: bool
+) -> MarginalObjective:
+    """The objective with the most accurate method that the size of the groups allows."""
+    refuse_kinks(graph)
+    try:
+        groups = Groups(graph, row_dim)
+        size, has_states = groups.most_entries(False), groups.most_entries(True) > 0
+        if has_states and size and (laplace or size > quadrature.MOST_DIMENSIONS):
+            raise ModelError(
+                f"{latent_names(graph)} cannot be integrated out: Laplace's approximation does not "
+                f"cover discrete states, and quadrature takes {quadrature.MOST_DIMENSIONS} "
+                f"continuous entries in a group at most, where this has {size}. Leave "
+                "`integration` out, or sum the states yourself with `pm.Mixture`."
+            )
+        is_exact, is_large = is_quadratic(graph), size > quadrature.MOST_DIMENSIONS
+        if reml or is_exact or is_large or (laplace and size):
+            return LaplaceObjective(graph, row_dim, groups, is_exact, reml)
+        return QuadratureObjective(graph, row_dim, groups)
+    except (TooDenseError, DenseBlockError) as error:
+        size = error.args[0] if error.args else sum(one.example.size for one in graph.latents)
+        raise ModelError(
+            f"{latent_names(graph)} cannot be integrated out: {size} of their entries are tied to "
+            f"each other too densely. The limit is a dense block of {LARGEST_DENSE}, or fewer if "
+            "each of many rows touches them all. Write a series with `pm.GaussianRandomWalk` or "
+            "`pm.AR` in place of a cumulative sum or a loop, and a Gaussian process with "
+            "`pm.gp.HSGP`, or use a crossed factor with fewer levels."
+        ) from None

@@ -1,0 +1,60 @@
+"""The variances of functions of the latent variables, from the curvature at their mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.program import Program
+from likelihoodlab.likelihood.dependence import TooDenseError, dependence
+from likelihoodlab.likelihood.graphs import evaluate, snapshot
+from likelihoodlab.likelihood.integrating.cholesky import Factor
+from likelihoodlab.likelihood.integrating.elimination import DenseBlockError
+from likelihoodlab.likelihood.integrating.hessian import SparseHessian
+
+
+def conditional_variances(
+    terms: Sequence[Variable],
+    functions: Sequence[Variable],
+    modes: dict[Variable, Array],
+    fixed: dict[Variable, Any],
+) -> Array:
+    """The delta method for every entry of the functions, end to end.
+
+    A penalty e (f - f̂)² / 2 raises the log determinant of the curvature by e times the variance of
+    f. So one gradient gives all the variances, and no dense inverse is formed.
+    """
+    constants = {v: v.type.make_constant(np.asarray(a, v.dtype)) for v, a in fixed.items()}
+    outputs = snapshot([*terms, *functions], constants)
+    try:
+        hessian = SparseHessian.of(dependence(outputs, list(modes), modes))
+    except (TooDenseError, DenseBlockError):
+        raise ModelError(
+            "`var_names` names a deterministic that depends on too many latent entries for its "
+            "error to be worked out. Ask for the latent variables themselves."
+        ) from None
+    program = Program(list(modes), outputs, len(modes))
+    ends = np.cumsum([mode.size for mode in modes.values()])
+    found = [np.ravel(one) for one in evaluate(outputs, modes)]
+    n_terms, centre = sum(map(len, found[: len(terms)])), np.concatenate(found[len(terms) :])
+
+    def log_determinant(penalties: Any, v: Any, hessian: SparseHessian, constants: Any) -> Any:
+        def penalised(v: Any) -> Any:
+            parts = zip(jnp.split(v, ends), modes.values(), strict=False)
+            found = program([part.reshape(mode.shape) for part, mode in parts], constants)
+            own, values = jnp.split(jnp.concatenate([a.ravel() for a in found]), [n_terms])
+            return jnp.concatenate([own, -penalties * (values - centre) ** 2 / 2])
+
+        factor = Factor.of(hessian.plan, hessian.curvature(penalised, v))
+        return 2 * factor.half_log_determinants.sum()
+
+    v = np.concatenate([mode.ravel() for mode in modes.values()])
+    with double_precision():
+        slopes = jax.jit(jax.grad(log_determinant))(0.0 * centre, v, hessian, program.constants)
+        return np.maximum(np.asarray(slopes), 0.0)

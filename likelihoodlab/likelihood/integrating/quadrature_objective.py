@@ -1,0 +1,112 @@
+"""The marginal likelihood of small groups, by summation and quadrature."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.integrating import quadrature
+from likelihoodlab.likelihood.integrating.groups import Groups
+from likelihoodlab.likelihood.integrating.joint import JointDensity, find_modes
+from likelihoodlab.likelihood.integrating.marginal import (
+    NEWTON_STEPS,
+    MarginalObjective,
+    latent_names,
+)
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+
+# The most combinations of discrete states in a group, and the most states of one entry that are
+# all summed. A count with more is summed only as far as it matters.
+_MOST_COMBINATIONS, _MOST_STATES = 1024, 64
+# Entries of the joint density that are worked on at once, and the most nodes that this takes.
+_ENTRIES_A_CHUNK, _LARGEST_CHUNKS = 2**15, {1: 4, 2: 16, 3: 64}
+
+
+class QuadratureObjective(MarginalObjective):
+    """Small groups, whose states are summed and whose continuous entries go to quadrature."""
+
+    def __init__(self, graph: ModelGraph, row_dim: str | None, groups: Groups) -> None:
+        super().__init__(graph, row_dim, groups)
+        size, entries = groups.most_entries(False), len(groups.unit_of_term)
+        self._states, has_count = self._discrete_states()
+        chunk = int(np.clip(_ENTRIES_A_CHUNK // entries, 1, _LARGEST_CHUNKS.get(size, 16)))
+        self._rule = quadrature.trapezoidal_rule(size, chunk) if size else None
+        self._rule = quadrature.counting_rule(chunk) if has_count else self._rule
+        self.method = "adaptive quadrature" if size else "summation"
+        evaluations = self._rule.usual_size + NEWTON_STEPS if self._rule else 1
+        self.cost = entries * len(self._states) * evaluations
+
+    def _discrete_states(self) -> tuple[Array, bool]:
+        """Each combination of a group's discrete states, or else whether it has one long count."""
+        placement = self.rows.placement
+        slots, lengths = placement.idle_discrete.shape[1], np.ones(placement.idle_discrete.shape[1])
+        for one, places in zip(self.graph.latents, placement.places, strict=True):
+            if one.is_discrete:
+                np.maximum.at(lengths, places.ravel() % slots, one.n_states)
+        if slots == 1 and lengths[0] > _MOST_STATES and not placement.idle.shape[1]:
+            return np.zeros((1, 1), int), True
+        if np.log(lengths).sum() > np.log(_MOST_COMBINATIONS):
+            raise ModelError(
+                f"{latent_names(self.graph)} cannot be summed out: one connected group has {slots} "
+                f"discrete entries, with more than {_MOST_COMBINATIONS} combinations of states. "
+                "Sum a chain of states by the forward algorithm, and give any count an upper limit."
+            )
+        return np.array(list(np.ndindex(*lengths.astype(int))), int), False
+
+    @cached_property
+    def _compiled(self) -> tuple[Kernels, Callable[..., Any]]:
+        rule, states, placement = self._rule, self._states, self.rows.placement
+
+        def build(joint: JointDensity) -> tuple[Kernels, Callable[..., Any]]:
+            sizes = joint.program.constants, self.rows.size, self.space.bounded, 4 * self.cost
+            posterior = jax.jit(partial(_modes_and_shares, joint, rule, states))
+            if rule is None:
+                return Kernels(partial(joint.summed, states), *sizes), posterior
+            return quadrature.QuadratureKernels(joint, rule, states, *sizes), posterior
+
+        key = placement.idle.shape, placement.idle_discrete.shape, self.method, states
+        (kernels, posterior), data = self.compile_joint(build, *key)
+        return kernels.with_data([*data, placement]), posterior
+
+    @property
+    def kernels(self) -> Kernels:  # type: ignore[override]
+        return self._compiled[0]
+
+    def state_probabilities(self, x: Array, data: Sequence[Array]) -> tuple[Array, Array]:
+        """That of each combination of states in each group, and those combinations."""
+        return self._call(self._compiled[1], x, data)[1:]
+
+    def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
+        v, shares, states = self._call(self._compiled[1], x, data)
+        kinds = [one.is_discrete for one in self.graph.latents]
+        return self.rows.placement.inputs(kinds, v, states[shares.argmax(axis=0)])
+
+
+def _modes_and_shares(
+    joint: JointDensity, rule: Any, states: Array, constants: Any, x: Any, data: Any
+) -> tuple[Any, ...]:
+    units, size = constants[-1].idle.shape
+    states = np.unique(rule.nodes)[:, None] if rule is not None and not size else states
+
+    def density(table: Any) -> Any:
+        v, state = jnp.split(table, [size], axis=1)
+        return joint.at_state(x, data, constants, v, state.astype(int))[0]
+
+    def weight(state: Any) -> Any:
+        if not size:
+            return density(jnp.tile(1.0 * state, (units, 1)))
+        return quadrature.integrate(density, rule, units, state[None]).value
+
+    v, shares = jnp.zeros((units, size)), jnp.ones((1, units))
+    if len(states) > 1:
+        shares = jax.nn.softmax(jax.lax.map(weight, states), axis=0)
+    if size:
+        likeliest = jnp.asarray(states)[shares.argmax(axis=0)]
+        v = find_modes(lambda v: density(jnp.hstack([v, likeliest])), v.shape)[0]
+    return v, shares, states
