@@ -155,7 +155,7 @@ def run_all(
     """The outcome of each task, in order."""
     size = 1 if executor is None else -(-len(tasks) // _MOST_SUBMISSIONS)
     groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
-    with progress(description, len(tasks), progressbar) as advance, _one_blas_thread():
+    with progress(description, len(tasks), progressbar) as advance, one_blas_thread():
         # An executor's `map` cancels what has not started when it is interrupted.
         for outcomes in (executor.map if executor else map)(partial(_each, work), groups):
             advance(len(outcomes))
@@ -163,7 +163,7 @@ def run_all(
 
 
 def _each(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
-    with _one_blas_thread():
+    with one_blas_thread():
         return [work(task) for task in tasks]
 
 
@@ -175,7 +175,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _one_blas_thread() -> AbstractContextManager[Any]:
+def one_blas_thread() -> AbstractContextManager[Any]:
     """Idle BLAS threads spin, and take the cores that JAX's threads need.
 
     The number of threads belongs to the whole process. Threads that overlap would restore it in

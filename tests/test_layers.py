@@ -8,7 +8,7 @@ from pathlib import Path
 import likelihoodlab as ll
 
 LAYERS = [
-    {"errors", "tolerances", "arrays", "differences", "roots", "streams"},
+    {"errors", "tolerances", "arrays", "differences", "roots", "streams", "effort"},
     {"arguments", "inputs", "alignment", "execution"},
     {"solvers"},
     {"likelihood"},

@@ -60,6 +60,10 @@ class Estimate(PointEstimate):
         return np.tile([-np.inf, np.inf], (self.layout.size, 1))
 
     @property
+    def is_function(self) -> Array:
+        return np.array([label.partition("[")[0] in self.derived for label in self.layout.labels])
+
+    @property
     def periods(self) -> Array:
         return np.array([self.estimator.periods.get(k, np.nan) for k in self.layout.labels])
 

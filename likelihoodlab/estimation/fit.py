@@ -10,6 +10,7 @@ import xarray as xr
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, check_names, resolve_seed
+from likelihoodlab.effort import counting
 from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.approximation import compiling_check, with_error_measured
 from likelihoodlab.estimation.fit_result import Fit
@@ -27,7 +28,6 @@ from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_likelihood import likelihood_of
 from likelihoodlab.models.observations import Intervals
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.solvers.work import counting
 
 
 class _Options(TypedDict, total=False):
@@ -206,13 +206,14 @@ def _fit_one(
 ) -> Fit:
     with counting() as work:
         with compiling_check(likelihood):
-            solution, *others = maximise(likelihood, initvals, seed)
+            solution, others, equivalents, passed_over = maximise(likelihood, initvals, seed)
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
             _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
         likelihood, solution, error = with_error_measured(likelihood, solution, may_correct)
     quantities = Quantities.of(likelihood, rows=labels)
-    return _checked(Fit(likelihood, quantities, solution, *others, work=work, integration=error))
+    found = solution, others, equivalents, passed_over
+    return _checked(Fit(likelihood, quantities, *found, work, error))
 
 
 def _require_accuracy(error: float) -> None:

@@ -156,8 +156,17 @@ class Fit(PointEstimate):
         return found
 
     @property
+    def is_regular(self) -> Array:
+        """For each series, whether the likelihood is smooth at an interior maximum."""
+        return (self.solution.worst == Diagnosis.REGULAR) & ~self.has_infinite_information
+
+    @property
     def limits(self) -> Array:
         return self.quantities.limits
+
+    @property
+    def is_function(self) -> Array:
+        return self.quantities.coordinate < 0
 
     @property
     def periods(self) -> Array:

@@ -11,11 +11,14 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.effort import spend
 from likelihoodlab.errors import ModelError
 
 Code = TypeVar("Code")
 # A function that has not changed gives the same value to within this relative error.
 _REPEATABLE = 1e-9
+# The effort of one call of a typical function.
+_CALL_EFFORT = 40.0
 
 
 def frozen(code: Code) -> Code:
@@ -95,6 +98,7 @@ class Derived:
         return np.array([self._one(given, i) for i in range(count)]).reshape(count, *self.shape)
 
     def _one(self, given: Mapping[str, Array], i: int) -> Array:
+        spend(_CALL_EFFORT)
         try:
             return np.asarray(self.function(**{k: v[i].copy() for k, v in given.items()}), float)
         except (ArithmeticError, ValueError):

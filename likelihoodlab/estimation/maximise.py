@@ -8,6 +8,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_names
 from likelihoodlab.arrays import Array, assign, join, pieces
+from likelihoodlab.effort import record
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.refit import refit
@@ -17,7 +18,6 @@ from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.solvers.refitting.from_starts import solve_from
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.searching.multistart import Found, search
-from likelihoodlab.solvers.work import record
 from likelihoodlab.streams import stream
 
 # Rows times data sets that are solved together.

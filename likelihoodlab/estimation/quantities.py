@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.functions import Derived
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution
+
+_ENTRIES_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,14 @@ class Quantities:
         """The chosen entries at a batch of points, over (point, entry)."""
         values = _Values(self, x)
         return self._gather(lambda name: values[name].reshape(len(x), -1))
+
+    def each_own(self, points: Array, entry: Array) -> Array:
+        """For points over (task, point, coordinate), the one entry that each task names."""
+        found = np.empty(points.shape[:2])
+        for part in pieces(len(points), points.shape[1] * self.layout.size, _ENTRIES_AT_ONCE):
+            values = self(np.concatenate(points[part])).reshape(len(part), points.shape[1], -1)
+            found[part] = values[np.arange(len(part)), :, entry[part]]
+        return found
 
     def _gather(self, of_variable: Callable[[str], Array]) -> Array:
         parts = [

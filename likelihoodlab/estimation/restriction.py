@@ -1,7 +1,8 @@
 """Maximise a likelihood while some of the reported quantities are held at given values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from likelihoodlab.solvers.refitting.from_starts import local_maximum
 from likelihoodlab.solvers.searching.starts import scatter
 
 _RETRY_STARTS = 8
+# A value at infinity is held this far out in its coordinate, and one on a bound twice as far.
+TOWARDS_LIMIT = 18.0
+# The most that each row may lose there before a refit, at a bound and at infinity.
+_FALL_TO_BOUND, _FALL_TO_INFINITY = 1e6, 10.0
 # The misses, in standard errors, that cost half a unit in each stage of the penalty method.
 _SLACKS = (0.1, 1e-3)
 
@@ -141,3 +146,21 @@ class Restriction:
 
     def _entry(self, k: int, x: Array) -> Array:
         return self.quantities(x)[:, k]
+
+
+def maxima_on_edges(fit: Fit) -> Iterator[tuple[int, Array, float]]:
+    """For each bounded coordinate and each of its ends, the maximum with it held out there."""
+    problem, space = fit.problem, fit.problem.space
+    for j, side in product(np.flatnonzero(space.bounded).tolist(), (-1, 1)):
+        x, held = fit.warm_start.x.copy(), np.arange(space.size)[None] == j
+        is_finite = (space.has_lower if side < 0 else space.has_upper)[j]
+        x[0, j] += side * TOWARDS_LIMIT * (1 + is_finite)
+        [height], [noise] = problem.values(x)
+        # Only a limit that the likelihood approaches with a finite height can be a smaller model.
+        most = problem.total_weight[0] * (_FALL_TO_BOUND if is_finite else _FALL_TO_INFINITY)
+        if (
+            height > fit.solution.value[0] - most * fit.likelihood.objective.unit_sizes.max()
+            and noise < tol.NOISY
+        ):
+            found = local_maximum(problem.holding(held), x)
+            yield j, found.x[0], float(found.value[0])

@@ -47,6 +47,8 @@ class PointEstimate(Result):
     values: Any
     limits: Any
     periods: Any
+    # Over entries: whether it is a function of other quantities.
+    is_function: Any
     # Over (series, entry): whether it changes smoothly with the weight of each unit.
     is_smooth: Any
     # Over series: the status, and whether there is an estimate to resample.

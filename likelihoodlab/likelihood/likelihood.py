@@ -93,3 +93,19 @@ class Likelihood:
     def n_obs(self) -> Array:
         """The number of rows in each data set, of which a unit may hold several."""
         return np.broadcast_to(np.vecdot(self.weights, self.objective.unit_sizes), len(self))
+
+
+def joined(batches: list[Likelihood]) -> Likelihood:
+    """Batches of one objective, end to end."""
+
+    def join(arrays: tuple[Array, ...]) -> Array:
+        if all(len(array) == 1 and np.array_equal(array, arrays[0]) for array in arrays):
+            return arrays[0]
+        pairs = zip(arrays, batches, strict=True)
+        return np.concatenate([np.broadcast_to(a, (len(b), *a.shape[1:])) for a, b in pairs])
+
+    weights, *data = map(join, zip(*((b.weights, *b.data) for b in batches), strict=True))
+    count = sum(map(len, batches))
+    if max(map(len, (weights, *data))) < count:
+        weights = np.repeat(weights, count, axis=0)
+    return replace(batches[0], weights=weights, data=tuple(data))

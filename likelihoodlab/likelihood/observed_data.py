@@ -100,13 +100,15 @@ class ObservedData:
         The columns are the ends of the interval in which it lies, which are equal for an exact
         value, and the bounds of its truncation. Bounds that are estimated are not data.
         """
-        parts = [np.zeros((0, 4))]
+        parts, unknown = [np.zeros((0, 4))], [*self.graph.parameters, *self.graph.latent_inputs]
+        inputs = self.graph.inputs[len(self.graph.parameters) :]
+        given = {variable: array[0] for variable, array in zip(inputs, self.data, strict=True)}
         for one, [y, *_] in zip(self.graph.observed, self.data, strict=False):
             bounds = []
             for pair in (one.censoring, one.truncation):
                 for end, graph in zip((-np.inf, np.inf), pair or (None, None), strict=True):
-                    is_data = graph is not None and not sources_of(graph, self.graph.example)
-                    bounds.append(evaluate([graph], {})[0] if is_data else end)
+                    is_data = graph is not None and not sources_of(graph, unknown)
+                    bounds.append(evaluate([graph], given)[0] if is_data else end)
             ends = np.where(y <= bounds[0], -np.inf, y), np.where(y >= bounds[1], np.inf, y)
             parts.append(np.stack(np.broadcast_arrays(*ends, *bounds[2:]), axis=-1).reshape(-1, 4))
         return np.concatenate(parts)

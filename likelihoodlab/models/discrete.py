@@ -1,7 +1,7 @@
 """Families of counts."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -73,6 +73,7 @@ class NegativeBinomial(Family):
     alpha: Any = parameter(POSITIVE)
     support = COUNT
     has_one_maximum = True
+    special_cases: ClassVar = {"Poisson": {"alpha": np.inf}}
 
     def dist(self) -> Any:
         return pm.NegativeBinomial.dist(mu=self.mu, alpha=self.alpha)
@@ -106,6 +107,7 @@ class Binomial(Family):
     p: Any = parameter(PROBABILITY)
     support = COUNT
     has_one_maximum = True
+    special_cases: ClassVar = {"Poisson": {}, "Bernoulli": {}}
 
     def dist(self) -> Any:
         return pm.Binomial.dist(pt.as_tensor(self.k).astype("int64"), self.p)

@@ -1,6 +1,6 @@
 """Families for maxima and for excesses over a threshold."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -115,6 +115,8 @@ class GEV(_Shaped):
     5.84
     """
 
+    special_cases: ClassVar = {"Gumbel": {"xi": 0.0}}
+
     def scipy(self) -> tuple[Any, ...]:
         return stats.genextreme, -self.xi, self.mu, self.sigma
 
@@ -167,6 +169,8 @@ class GeneralizedPareto(_Shaped):
     >>> float(ll.GeneralizedPareto(mu=30, sigma=2, xi=0.5).sf(34))
     0.25
     """
+
+    special_cases: ClassVar = {"Exponential": {"xi": 0.0}, "Pareto": {}, "Uniform": {}}
 
     def scipy(self) -> tuple[Any, ...]:
         return stats.genpareto, self.xi, self.mu, self.sigma

@@ -69,6 +69,9 @@ class Family:
     # The parameter that narrows the density to a point, and the way in which it does: -1 or 1.
     narrowing: ClassVar[tuple[str, int] | None] = None
 
+    # The other families that it holds, by name, with any values that give each. None if unknown.
+    special_cases: ClassVar[Mapping[str, Values] | None] = {}
+
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
@@ -107,6 +110,33 @@ class Family:
         other = copy(self)
         other.__dict__.update(values)
         return other
+
+    def reduced_to(self, other: "Family") -> Values | None:
+        """Values of its parameters that give the other model, as far as they are known.
+
+        None means that the other is known not to be a special case.
+        """
+
+        def agrees(model: Family, values: Values, if_free: bool) -> bool:
+            given = model.given
+            return all(
+                np.array_equal(given[k], v) if k in given else if_free for k, v in values.items()
+            )
+
+        if self.special_cases is None or other.special_cases is None:
+            return {}
+        if self.kind == other.kind:
+            rest = {name: value for name, value in other.given.items() if name not in self.given}
+            return rest if agrees(other, self.given, False) else None
+        forms = [
+            k
+            for k, values in other.special_cases.items()
+            if values and agrees(other, values, False)
+        ]
+        for form in (other.name, *forms):
+            if form in self.special_cases and agrees(self, self.special_cases[form], True):
+                return dict(self.special_cases[form])
+        return {} if self.name in (other.name, *forms) else None
 
     # A family supplies the next three.
 

@@ -1,6 +1,6 @@
 """Families on the whole line that have a location and a scale."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -209,6 +209,7 @@ class StudentT(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     narrowing = "sigma", -1
+    special_cases: ClassVar = {"Normal": {"nu": np.inf}, "Cauchy": {"nu": 1.0}}
 
     def dist(self) -> Any:
         return pm.StudentT.dist(self.nu, mu=self.mu, sigma=self.sigma)

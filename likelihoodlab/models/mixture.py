@@ -38,6 +38,7 @@ class Mixture(Family):
     w: Any = None
 
     has_components = True
+    special_cases = None
 
     def __post_init__(self) -> None:
         parts = self.components

@@ -1,6 +1,6 @@
 """Families of positive values, such as lifetimes and sizes."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -68,6 +68,7 @@ class Gamma(Family):
     support = POSITIVE
     has_one_maximum = True
     narrowing = "alpha", 1
+    special_cases: ClassVar = {"Exponential": {"alpha": 1.0}}
 
     def dist(self) -> Any:
         return pm.Gamma.dist(self.alpha, self.beta)
@@ -124,6 +125,7 @@ class Weibull(Family):
     support = POSITIVE
     has_one_maximum = True
     narrowing = "alpha", 1
+    special_cases: ClassVar = {"Exponential": {"alpha": 1.0}}
 
     def dist(self) -> Any:
         return pm.Weibull.dist(self.alpha, self.beta)

@@ -80,6 +80,7 @@ class Wrapped(Family):
     allowed: tuple[tuple[str, Range], ...]
     whole: bool
     values: Mapping[str, Any]
+    special_cases = None
 
     def __post_init__(self) -> None:
         """`family` has checked the values."""

@@ -1,7 +1,7 @@
 """Errors and intervals from several results and methods, as one long labelled table."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,9 +12,10 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import count_statuses
-from likelihoodlab.estimation.results import Result
-from likelihoodlab.solvers import Status
-from likelihoodlab.uncertainty.agreement import Column, disagreements
+from likelihoodlab.estimation.results import PointEstimate, Result
+from likelihoodlab.report.advice import Record, advice, identity_of
+from likelihoodlab.solvers import Diagnosis, Status
+from likelihoodlab.uncertainty.information import ROBUST
 from likelihoodlab.uncertainty.intervals import (
     ALL_METHODS,
     OF_FITS,
@@ -23,27 +24,8 @@ from likelihoodlab.uncertainty.intervals import (
     requests_for,
     tail_areas,
 )
-from likelihoodlab.uncertainty.reporting import Uncertainty
-from likelihoodlab.uncertainty.resampling.dependence import serial_correlation
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.standard_errors import errors_of
-
-
-class Record(NamedTuple):
-    result: Result
-    source: str
-    errors: Uncertainty
-    limits: Uncertainty
-
-    @property
-    def identity(self) -> int:
-        return _identity(self.result)
-
-
-def _identity(result: Result) -> int:
-    """The same for a fit, what is derived from it and its replicates."""
-    point = result.point
-    return id(point.solution if isinstance(point, Fit) else point.statuses)
 
 
 def records_of(
@@ -65,18 +47,20 @@ def records_of(
         check_choice("methods", name, ALL_METHODS)
         if not any(requests_for(result, [name], base) for result in results):
             raise ModelError(f"`methods` names {name!r}, which applies to none of these results.")
-    if clusters is not None and "sandwich" not in names:
-        raise ModelError('`clusters` needs "sandwich" among the `methods`.')
+    if clusters is not None and names and not set(ROBUST) & set(names):
+        raise ModelError('`clusters` needs "jackknife" or "sandwich" among the `methods`.')
     records = []
     for result, source in zip(_selected(results, var_names), _sources(results), strict=True):
         if result is None:
             continue
         usual = ["wald", None] if isinstance(result, Fit) else [None]
+        usual += ["jackknife"] * (clusters is not None)
         for request in requests_for(result, names, base) or requests_for(result, usual, base):
-            if request.covariance == "sandwich":
+            if request.covariance in ROBUST:
                 request = request._replace(clusters=clusters)
             errors = errors_of(result, request.covariance, request.clusters)
-            records.append(Record(result, source, errors, limits_of(result, request)))
+            limits = limits_of(result, request)
+            records.append(Record(result, source, errors, limits, request.clusters is not None))
     return records
 
 
@@ -99,7 +83,7 @@ def _selected(results: Sequence[Result], var_names: Any) -> list[Any]:
 
 
 def _sources(results: Sequence[Result]) -> list[str]:
-    several = len({_identity(result) for result in results}) > 1
+    several = len({identity_of(result) for result in results}) > 1
     names: list[str] = []
     for result in results:
         point = result.point
@@ -126,7 +110,7 @@ def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
         dict.fromkeys(label for record in records for label in record.result.layout.labels)
     )
     names, columns = [], []
-    for result, source, errors, limits in records:
+    for result, source, errors, limits, _ in records:
         point = result.point
         names += [
             (label, source, m)
@@ -170,9 +154,9 @@ def _notes(records: Sequence[Record]) -> list[str]:
     for identity in dict.fromkeys(record.identity for record in records):
         own = [record for record in records if record.identity == identity]
         point = own[0].result.point
-        if np.any(point.statuses != Status.OK):
+        if any(_needs_verdict(record.result.point) for record in own):
             notes.append(point.message)
-        for result, source, errors, limits in own:
+        for result, source, errors, limits, _ in own:
             notes += errors.notes + limits.notes
             if (
                 isinstance(result, Bootstrap)
@@ -183,11 +167,13 @@ def _notes(records: Sequence[Record]) -> list[str]:
                 )
         if point.layout.series.ndim or not point.has_estimate[0]:
             continue
-        notes += disagreements(point, [Column(r.result, r.errors, r.limits) for r in own])
-        if (correlation := serial_correlation(point)) is not None:
-            notes.append(
-                f"Neighbouring rows are clearly related (correlation {correlation:.2f}). Unless "
-                "they are merely sorted, errors that assume independent rows are wrong: use "
-                '`bootstrap(..., method="block")`, or model the dependence.'
-            )
+        notes += advice(point, own)
     return notes
+
+
+def _needs_verdict(point: PointEstimate) -> bool:
+    """Whether the status concerns any of the quantities that are shown."""
+    if isinstance(point, Fit) and point.has_estimate.all() and not point.solution.spike.any():
+        is_plain = (point.statuses == Status.OK)[:, None] | (point.diagnoses == Diagnosis.REGULAR)
+        return not is_plain.all() or point.integration.is_large
+    return bool(np.any(point.statuses != Status.OK))

@@ -1,5 +1,6 @@
 """Read what `to_datatree` saved, where a result could stand in its place."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,6 +50,7 @@ def comparison_for(
             f"The tree holds finished intervals, at ci_prob={table.attrs['ci_prob']}. Give other "
             "options to `to_datatree`."
         )
+    everything = set(table["variable"].values.tolist())
     for argument, wanted, column, mark in (
         ("methods", methods, "method", " ("),
         ("var_names", var_names, "variable", "["),
@@ -57,7 +59,8 @@ def comparison_for(
             continue
         stored = [str(label) for label in table[column].values]
         aliases = [
-            {label, label.partition(mark)[0], label.partition("wald (")[2][:-1]} for label in stored
+            {label, label.partition(mark)[0], label.partition("wald (")[2][:-1].split(",")[0]}
+            for label in stored
         ]
         wanted = {wanted} if isinstance(wanted, str) else set(wanted)
         if absent := wanted - set().union(*aliases):
@@ -65,4 +68,12 @@ def comparison_for(
                 f"`{argument}` names {sorted(absent)}, but the tree has {sorted(set(stored))}."
             )
         table = table.isel(entry=[bool(wanted & names) for names in aliases])
-    return table
+    shown = set(table["variable"].values.tolist())
+    notes = table.attrs["notes"].splitlines()
+    kept = [note for note in notes if _names(note, shown) or not _names(note, everything - shown)]
+    return table.assign_attrs(notes="\n".join(kept))
+
+
+def _names(note: str, labels: set[str]) -> bool:
+    """Whether a note has one of the labels in a list of quantities."""
+    return any(re.search(rf"(^|(for|on|and|,) ){re.escape(k)}([,:. ]|$)", note) for k in labels)

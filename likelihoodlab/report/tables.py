@@ -29,7 +29,7 @@ def summary(
     """Estimates, errors and intervals from several results and methods, side by side.
 
     The table prints with notes, which are also in `attrs["notes"]`: the verdict on an irregular
-    fit, why a figure is NaN, where the methods disagree, and any serial dependence.
+    fit, why a figure is NaN, where the methods disagree, and which one to report.
 
     Parameters
     ----------
@@ -44,13 +44,13 @@ def summary(
     var_names : str or list of str, optional
         Variables, deterministics, or single entries such as "beta[age]".
     clusters : array-like, optional
-        For "sandwich".
+        A label for each row, for "jackknife", which is then among the defaults, and "sandwich".
 
     Returns
     -------
     pandas.DataFrame
         A row for each variable, source and method. `mc_error` is the larger Monte Carlo error of
-        the two ends. `se` is NaN for profile, calibrated and exact intervals, which use none.
+        the two ends. `se` is NaN for intervals from the likelihood itself, which use none.
 
     Examples
     --------

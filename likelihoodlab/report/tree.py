@@ -16,7 +16,8 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.models.family_data import data_of
-from likelihoodlab.report.comparison import Record, comparison_of, records_of
+from likelihoodlab.report.advice import Record
+from likelihoodlab.report.comparison import comparison_of, records_of
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
@@ -128,7 +129,7 @@ def _verdict(point: PointEstimate) -> xr.Dataset:
 def _uncertainty_groups(point: PointEstimate, records: Sequence[Record], ci_prob: float) -> _Bundle:
     point.layout.require_unused([*point.layout.names, "method_name"])
     errors, limits = {}, {}
-    for result, source, own_errors, own_limits in records:
+    for result, source, own_errors, own_limits, _ in records:
         name = source if isinstance(result, Bootstrap) else own_errors.methods[0]
         errors[name] = result.layout.dataset(own_errors.values)
         name = ", ".join(dict.fromkeys(own_limits.methods))

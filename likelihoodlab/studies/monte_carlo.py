@@ -26,6 +26,7 @@ from likelihoodlab.uncertainty.intervals import (
     requests_for,
     tail_areas,
 )
+from likelihoodlab.uncertainty.linear_model import residual_freedom
 from likelihoodlab.uncertainty.resampling import bootstrap_intervals as resampled
 from likelihoodlab.uncertainty.resampling.bootstrap import run_plan
 from likelihoodlab.uncertainty.resampling.plan import Plan
@@ -44,6 +45,7 @@ def monte_carlo(
     interval_draws: int = 999,
     true_values: Mapping[str, Any] | None = None,
     targets: Mapping[str, float] | None = None,
+    var_names: str | Iterable[str] | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
     executor: Any = None,
@@ -64,8 +66,9 @@ def monte_carlo(
         "mle" for maximum likelihood in the true model, a model object for maximum likelihood in
         that, any of `ll.estimators`, or a function. A dict gives them names.
     intervals : list of str
-        Methods as for `summary`, each used on the estimators to which it applies. Bootstrap and
-        calibrated intervals take `interval_draws` refits for every sample.
+        Methods as for `summary`, each used on the estimators to which it applies, or "default" for
+        whichever `interval` would choose. Bootstrap and calibrated intervals
+        take `interval_draws` refits for every sample.
     draws, interval_draws : int
         The number of simulated samples, and of refits for each simulated interval.
     ci_prob : float
@@ -74,6 +77,8 @@ def monte_carlo(
         The truth for a PyMC model.
     targets : dict, optional
         True values by estimator label, where another target is meant or none can be worked out.
+    var_names : str or list of str, optional
+        The quantities whose intervals are wanted, which saves time. The others' are NaN.
     random_seed : int or Generator, optional
     progressbar : bool
         Whether to show progress if the work takes more than a second.
@@ -101,7 +106,7 @@ def monte_carlo(
     executor = check_executor(executor)
     methods = [intervals] if isinstance(intervals, str) else list(intervals)
     for method in methods:
-        check_choice("intervals", method, ALL_METHODS)
+        check_choice("intervals", method, ("default", *ALL_METHODS))
     designs = designs_of(model, n, true_values)
     chosen = estimators_of(estimators)
     check_memory(f"A sample of {designs[-1].n:,} rows", 200.0 * designs[-1].n)
@@ -119,9 +124,18 @@ def monte_carlo(
     for name in check_names("targets", targets or {}, labels):
         if not isinstance(target := (targets or {})[name], Real):
             raise ModelError(f"`targets[{name!r}]` must be a number, not {target!r}.")
+    wanted = (
+        None
+        if var_names is None
+        else [var_names]
+        if isinstance(var_names, str)
+        else list(var_names)
+    )
+    known = [name for one in examples[0] for name in (*one.layout.shapes, *one.layout.labels)]
+    check_names("var_names", wanted or (), known)
     cells = draws * len(designs) * len(labels)
     check_memory(f"A study of {draws:,} draws", cells * (200.0 + 50 * len(methods)))
-    request = Request(tail_areas(ci_prob), draws=interval_draws, seed=seed)
+    request = Request(tail_areas(ci_prob), draws=interval_draws, seed=seed, singly=True)
     for method in set(methods) - set(resampled.METHODS):
         if not any(_requests(example, method, request) for example in examples[0]):
             raise ModelError(
@@ -131,12 +145,12 @@ def monte_carlo(
     sizes = [
         [e.likelihood.rows.size if isinstance(e, Fit) else None for e in some] for some in examples
     ]
-    slow = bool({"calibrated", *resampled.METHODS} & set(methods))
+    slow = bool({"default", "calibrated", *resampled.METHODS} & set(methods))
     tasks = []
     for i, design in enumerate(designs):
         step = 64 if slow else int(np.clip(_ENTRIES_AT_ONCE // design.n, 2, 2000))
         tasks += [(i, range(first, min(first + step, draws))) for first in range(0, draws, step)]
-    job = _Job(estimators_by_size, sizes, methods, request)
+    job = _Job(estimators_by_size, sizes, methods, request, wanted)
     outcomes = list(
         run_all(job, tasks, description="Monte Carlo", progressbar=progressbar, executor=executor)
     )
@@ -193,12 +207,19 @@ def _labels(chosen: dict[Any, Any] | list[Any], examples: Sequence[PointEstimate
     return labels
 
 
+def _is_among(label: str, names: list[str] | None) -> bool:
+    return names is None or label in names or label.partition("[")[0] in names
+
+
 def _requests(result: PointEstimate, method: str, request: Request) -> list[Request]:
     if method == "exact" and not (
-        isinstance(result, Fit) and result.likelihood.theory.exact_limits(0.5, 0.5)
+        isinstance(result, Fit)
+        and (
+            result.likelihood.theory.exact_limits(0.5, 0.5) or residual_freedom(result) is not None
+        )
     ):
         return []
-    return requests_for(result, [method], request)
+    return requests_for(result, [None if method == "default" else method], request)
 
 
 class _Job(SentOnce):
@@ -208,8 +229,10 @@ class _Job(SentOnce):
         sizes: list[list[Any]],
         methods: list[str],
         request: Request,
+        wanted: list[str] | None,
     ) -> None:
-        super().__init__(estimators_by_size, sizes, methods, request)
+        super().__init__(estimators_by_size, sizes, methods, request, wanted)
+        self._wanted = wanted
         self._estimators = estimators_by_size
         self._sizes = sizes
         self._methods = methods
@@ -237,10 +260,13 @@ class _Job(SentOnce):
         request = self._request._replace(seed=self._request.seed ^ 1)
         boot = None
         limits = np.full((*result.values.shape, len(self._methods), 2), np.nan)
-        for j, method in enumerate(self._methods):
+        labels = np.array(result.layout.labels)
+        which = np.flatnonzero([_is_among(label, self._wanted) for label in labels])
+        result = result.select(labels[which].tolist()) if 0 < len(which) < len(labels) else result
+        for j, method in enumerate(self._methods if which.size else ()):
             if method in resampled.METHODS:
                 boot = boot or run_plan(result, Plan("nonparametric", request.draws, request.seed))
-                limits[:, :, j] = limits_of(boot, request._replace(method=method)).values
+                limits[:, which, j] = limits_of(boot, request._replace(method=method)).values
             for own in _requests(result, method, request):
-                limits[:, :, j] = limits_of(result, own).values
+                limits[:, which, j] = limits_of(result, own).values
         return limits

@@ -13,9 +13,11 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.cluster_jackknife import FEWEST_CLUSTERS, TOO_FEW, jackknife_factor
 from likelihoodlab.uncertainty.information import (
     FROM_SCORES,
     INFORMATIONS,
+    ROBUST,
     covariance_factor,
     default_information,
 )
@@ -36,6 +38,15 @@ _REMEDIES = dict.fromkeys(
     [Diagnosis.KINK, Diagnosis.BETWEEN_KINKS], "Use the expected information, or bootstrap."
 )
 
+_LOST_IN_A_REFIT = (
+    "{}: no jackknife error, because without one of the clusters or rows it is undetermined or on "
+    'an edge of its range. The "sandwich" gives one, which may be too small.'
+)
+_LOST_TO_ROUNDING = (
+    "{}: no error, because the derivatives of this log density are lost to rounding at the "
+    "estimate. Use a bootstrap, or reparametrise the model."
+)
+_MOST_REFITS = 500
 # In standard errors, and as a share of a variance.
 _NEGLIGIBLE_STEP, _MOST_VARIANCE_ERROR = 1e-5, 2e-3
 
@@ -46,6 +57,10 @@ class CovarianceFactor(NamedTuple):
     factor: Array
     method: str
     notes: list[str]
+    # The degrees of freedom of each series, where a t distribution applies.
+    freedom: Array | None = None
+    # For a fit, the same factor for the coordinates.
+    basis: Array | None = None
 
     @property
     def matrix(self) -> Array:
@@ -53,20 +68,22 @@ class CovarianceFactor(NamedTuple):
 
     @property
     def errors(self) -> Uncertainty:
-        return Uncertainty.by(self.method, np.linalg.norm(self.factor, axis=2), self.notes)
+        errors = Uncertainty.by(self.method, np.linalg.norm(self.factor, axis=2), self.notes)
+        return errors._replace(freedom=self.freedom)
 
 
 @np.errstate(all="ignore")
 def asymptotic_covariance(
     fit: Fit, method: str | None = None, clusters: Any = None
 ) -> CovarianceFactor:
-    method = method or ("sandwich" if clusters is not None else default_information(fit))
-    check_choice("method", method, INFORMATIONS)
-    if clusters is not None and method != "sandwich":
-        raise ModelError('`clusters` applies only to `method="sandwich"`. Leave one of them out.')
-    if method in ("sandwich", "opg"):
+    check_choice("method", method or "observed", INFORMATIONS)
+    if clusters is not None and method not in (None, *ROBUST):
+        raise ModelError('`clusters` applies only to "jackknife" and "sandwich". Leave it out.')
+    method = method or ("jackknife" if clusters is not None else default_information(fit))
+    if method in (*ROBUST, "opg"):
         require_separate_rows(fit, f"The {method} covariance")
     codes = None if clusters is None else row_labels(fit, clusters, "clusters")
+    units = fit.likelihood.n_units if codes is None else count_groups(fit, codes)
 
     solution, space = fit.solution, fit.problem.space
     # With a whole-number parameter, curvature would treat it as known and understate the rest.
@@ -76,14 +93,20 @@ def asymptotic_covariance(
     if method in FROM_SCORES:
         withheld = ~Diagnosis.is_asymptotically_normal(diagnoses)
     factor = np.full((*diagnoses.shape, space.size), np.nan)
-    spoilt = np.zeros(diagnoses.shape, bool)
+    spoilt, lost = np.zeros((2, *diagnoses.shape), bool)
+    bases = np.full((len(factor), space.size, space.size), np.nan)
     if (which := np.flatnonzero(worst == Diagnosis.REGULAR)).size:
         part = fit.take(which)
-        basis, flat = covariance_factor(part, method, codes)
+        # With very many clusters the jackknife is slow, and the sandwich is as good.
+        is_refitted = method == "jackknife" and (codes is None or codes.max() < _MOST_REFITS)
+        basis, flat = covariance_factor(part, "sandwich" if method in ROBUST else method, codes)
         slopes = gradients(part.quantities, part.solution.finite_x, np.linalg.norm(basis, axis=2))
-        factor[which] = slopes @ basis
-        if method not in FROM_SCORES:
+        if is_refitted:
+            basis, is_lost = jackknife_factor(part, codes)
+            lost[which] = is_lost @ part.quantities.depends_on(part.typical_x).T
+        elif method not in FROM_SCORES:
             spoilt[which] = _is_lost_to_rounding(part, basis, slopes)
+        factor[which], bases[which] = slopes @ basis, basis
         # A combination of unidentified parameters is identified if no flat direction moves it.
         level = np.all(
             np.abs(slopes @ flat) <= tol.ROUGH_RANK * (np.abs(slopes) @ np.abs(flat)), axis=2
@@ -94,24 +117,22 @@ def asymptotic_covariance(
     notes = reasons(
         fit.layout, diagnoses, withheld, f"error from the {method} information", _REMEDIES
     )
-    if codes is not None and (alone := ~withheld & (count_groups(fit, codes) < 2)[:, None]).any():
-        notes.append(f"{named(fit.layout, alone)}: no error, because there is one cluster.")
-        withheld |= alone
-    if (irregular := ~withheld & fit.has_infinite_information[:, None]).any():
-        notes.append(f"{named(fit.layout, irregular)}: no error. {INFINITE_INFORMATION}")
-        withheld |= irregular
-    if (spoilt := ~withheld & spoilt).any():
-        notes.append(
-            f"{named(fit.layout, spoilt)}: no error, because the derivatives of this log density "
-            "are lost to rounding at the estimate. Use a bootstrap, or reparametrise the model."
-        )
-        withheld |= spoilt
-    if (still := ~withheld & ~(np.linalg.norm(factor, axis=2) > 0)).any():
-        notes.append(
-            f"{named(fit.layout, still)}: no error, because it has no slope at the estimate."
-        )
-    factor[withheld | still] = np.nan
-    return CovarianceFactor(factor, method, notes)
+    clusters_seen = units[:, None] if codes is not None else np.inf
+    causes = {
+        "{}: no error, because there is one cluster.": clusters_seen < 2,
+        TOO_FEW: (clusters_seen < FEWEST_CLUSTERS) & (method == "jackknife"),
+        f"{{}}: no error. {INFINITE_INFORMATION}": fit.has_infinite_information[:, None],
+        _LOST_IN_A_REFIT: lost,
+        _LOST_TO_ROUNDING: spoilt,
+        "{}: no error, because it has no slope at the estimate.": ~finite(factor).any(axis=2),
+    }
+    for sentence, applies in causes.items():
+        if (affected := ~withheld & applies).any():
+            notes.append(sentence.format(named(fit.layout, affected)))
+            withheld |= affected
+    factor[withheld | np.isnan(factor).any(axis=2)] = np.nan
+    freedom = units - 1 if method == "jackknife" and codes is not None else None
+    return CovarianceFactor(factor, method, notes, freedom, bases)
 
 
 def _is_lost_to_rounding(fit: Fit, basis: Array, slopes: Array) -> Array:

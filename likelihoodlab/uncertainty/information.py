@@ -13,7 +13,9 @@ from likelihoodlab.solvers import Diagnosis, free_directions, whiten
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.units import sum_by_group
 
-INFORMATIONS = ("observed", "expected", "opg", "sandwich")
+INFORMATIONS = ("observed", "expected", "opg", "sandwich", "jackknife")
+# These hold if the model is wrong, and can allow for clusters.
+ROBUST = ("sandwich", "jackknife")
 # These need no second derivative, and so hold at a corner.
 FROM_SCORES = ("expected", "opg")
 # The Monte Carlo error allowed in a simulated information. An error's is half of this.

@@ -1,11 +1,10 @@
 """`interval`: choose a method, or take the user's, for every kind of result."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, check_probability, resolve_seed
@@ -17,38 +16,27 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.execution import check_draws
-from likelihoodlab.solvers import Diagnosis, Space
+from likelihoodlab.uncertainty.default_intervals import default_limits, exact_limits
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
-from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES, profile_limits
-from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
+from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
+from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.resampling.bootstrap_intervals import METHODS as OF_BOOTSTRAPS
 from likelihoodlab.uncertainty.resampling.bootstrap_intervals import bootstrap_limits
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
-from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES, errors_of
+from likelihoodlab.uncertainty.resampling.schemes import batches_of
+from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES
 from likelihoodlab.uncertainty.transformed_intervals import limits_through_parameters
+from likelihoodlab.uncertainty.units import Codes
+from likelihoodlab.uncertainty.wald_intervals import wald_limits
 
-OF_FITS = ("wald", "profile", "calibrated", "exact")
-ALL_METHODS = (*OF_FITS, *INFORMATIONS, *OF_ESTIMATES, *OF_BOOTSTRAPS)
-# Below these numbers for each parameter, the chi-squared cut-off of a profile is too small.
-_FEW_ROWS, _FEW_EVENTS = 50, 10
-# Rows times squared parameters beyond which calibration takes minutes, and is not the default.
-_DEAREST_DEFAULT = 1e6
-
-
-class Request(NamedTuple):
-    """What is asked of an interval."""
-
-    # The chance of missing the truth below the interval, and above it.
-    tails: Array
-    method: str | None = None
-    covariance: str | None = None
-    clusters: Any = None
-    scale: str | None = None
-    draws: int = 1999
-    seed: int = 0
-    progressbar: bool = False
+OF_FITS = ("wald", "profile", "rstar", "calibrated", "exact")
+ALL_METHODS = tuple(dict.fromkeys((*OF_FITS, *INFORMATIONS, *OF_ESTIMATES, *OF_BOOTSTRAPS)))
+# With this many clusters, the replicates themselves give an interval that holds its level.
+_MANY_CLUSTERS = 50
 
 
 def requests_for(result: Result, names: Iterable[str | None], base: Request) -> list[Request]:
@@ -108,11 +96,12 @@ def interval(
     ----------
     result : Fit, Estimate, Bootstrap or Jackknife
     method : str, optional
-        For a fit: "exact", "calibrated", "profile" or "wald". The default is the first that
-        applies, with calibration only for small or irregular samples. For a bootstrap: "bca" (the
-        default for smooth estimates), "percentile", "basic", "normal" or "studentized". For an
-        estimate or a jackknife: "wald". A method of `standard_error`, such as "sandwich", stands
-        for the Wald interval from it.
+        For a fit: "exact", "rstar", "calibrated", "profile" or "wald". The default is exact where
+        it can be, r* in small samples, calibrated in irregular ones, and else the profile. For a
+        bootstrap: "bca" (the default for smooth estimates), "percentile", "basic", "normal" or
+        "studentized". With blocks or few clusters, the default is a jackknife with t quantiles.
+        For an estimate or a jackknife: "wald". A method of `standard_error`, such as "sandwich",
+        stands for the Wald interval from it.
     ci_prob : float
         The confidence level.
     alternative : str or (float, float)
@@ -122,7 +111,8 @@ def interval(
     covariance, clusters : optional
         For Wald intervals: the `method` and `clusters` of `standard_error`.
     scale : {"natural", "unconstrained"}
-        Form a Wald interval on the log or logit scale, so that it stays within range.
+        Form a Wald interval on the log or logit scale, so that it stays within range. That is the
+        default for the cluster jackknife.
     draws, random_seed : int
         For calibration. The default seed is fixed, so the same call gives the same answer.
     progressbar : bool
@@ -135,6 +125,7 @@ def interval(
     References
     ----------
     Venzon and Moolgavkar (1988), Applied Statistics 37, 87, for profile intervals.
+    Skovgaard (1996), Bernoulli 2, 145, for r*.
     DiCiccio, Martin and Stern (2001), Canadian Journal of Statistics 29, 67, for calibration.
     Efron and Tibshirani (1993), An Introduction to the Bootstrap.
 
@@ -170,14 +161,17 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
                 raise ModelError(f'`{name}` applies only to `method="wald"`. Leave it out.')
             method = "wald"
     if isinstance(result, Bootstrap):
+        if method is None and (codes := _few_large_units(result)) is not None:
+            own = request._replace(covariance="jackknife", clusters=Codes(codes))
+            return wald_limits(result.source, own)
         return bootstrap_limits(result, method, request.tails)
     if not isinstance(result, Fit):
         check_choice("method", method or "wald", ["wald"])
-        return _wald(result, request)
+        return wald_limits(result, request)
     if method is not None:
         check_choice("method", method, OF_FITS + INFORMATIONS)
     if method == "wald":
-        return _wald(result, request)
+        return wald_limits(result, request)
     return limits_through_parameters(
         result,
         request.tails,
@@ -192,94 +186,20 @@ def _from_likelihood(fit: Fit, request: Request) -> Uncertainty:
         )
     if request.method == "profile":
         return profile_limits(fit, request.tails, request.progressbar)
-    return _exact(fit, request.tails) if request.method == "exact" else _by_default(fit, request)
+    if request.method == "rstar":
+        found = modified_limits(fit, request.tails, request.singly or not fit.layout.series.ndim)
+        return found.uncertainty._replace(notes=found.uncertainty.notes + doubts(fit, found))
+    if request.method == "exact":
+        return exact_limits(fit, request.tails)
+    return default_limits(fit, request)
 
 
-@np.errstate(all="ignore")
-def _wald(result: Result, request: Request) -> Uncertainty:
-    check_choice("scale", request.scale or "natural", ["natural", "unconstrained"])
-    errors = errors_of(result, request.covariance, request.clusters)
-    source = result.point
-    z, name = stats.norm.isf(request.tails), errors.methods[0]
-    if isinstance(result, Estimate) and name != "jackknife":
-        freedom = result.estimator.degrees_of_freedom(result.present.sum(axis=1))
-        z = stats.t.isf(request.tails, freedom[:, None, None])
-    values = source.values
-    widths = SIDES * z * errors.values[:, :, None]
-    limits = values[:, :, None] + widths
-    if request.scale == "unconstrained":
-        space = Space(*source.limits.T, np.zeros(values.shape[1], bool))  # type: ignore[call-arg]
-        x, name = space.coordinates(values), f"{name}, unconstrained"
-        limits = np.moveaxis(space.natural(x + np.moveaxis(widths, 2, 0) / space.slope(x)), 0, 2)
-    limits = np.where((request.tails == 0) & ~np.isnan(limits), source.limits, limits)
-    return Uncertainty.by(f"wald ({name})", limits, errors.notes)
-
-
-def _exact_where_known(fit: Fit, tails: Array) -> tuple[Array, Array]:
-    known = fit.likelihood.theory.exact_limits(*tails)
-    limits = np.full((*fit.values.shape, 2), np.nan)
-    for name in known.keys() & fit.layout.slices.keys():
-        limits[:, fit.layout.slices[name].start] = known[name]
-    limits = np.where(tails == 0, np.where(np.isnan(limits), fit.limits, limits), limits)
-    limits[~fit.solution.has_maximum] = np.nan
-    return limits, np.isin(fit.layout.labels, list(known))
-
-
-def _exact(fit: Fit, tails: Array) -> Uncertainty:
-    limits, is_known = _exact_where_known(fit, tails)
-    if not is_known.any():
-        raise ModelError(
-            f"No exact interval is known for {named(fit.layout, ~is_known[None])} with this model "
-            'and data. Use `method="calibrated"`, which is close to exact.'
-        )
-    limits[:, ~is_known] = np.nan
-    missing = np.isnan(limits).any(axis=2)
-    notes = [f"{named(fit.layout, missing)}: no exact interval is known."] if missing.any() else []
-    return Uncertainty.by("exact", limits, notes)
-
-
-def _by_default(fit: Fit, request: Request) -> Uncertainty:
-    limits, is_known = _exact_where_known(fit, request.tails)
-    if is_known.all():
-        return _exact(fit, request.tails)
-    rest = [label for label, known in zip(fit.layout.labels, is_known, strict=True) if not known]
-    method, notes = _likelihood_method(fit)
-    found = _from_likelihood(
-        fit.select(rest) if is_known.any() else fit, request._replace(method=method)
-    )
-    mc_error = None if found.mc_error is None else np.zeros(limits.shape)
-    limits[:, ~is_known] = found.values
-    if mc_error is not None:
-        mc_error[:, ~is_known] = found.mc_error
-    return Uncertainty(
-        limits, ["exact" if known else method for known in is_known], found.notes + notes, mc_error
-    )
-
-
-def _likelihood_method(fit: Fit) -> tuple[str, list[str]]:
-    likelihood, size = fit.likelihood, fit.n_parameters
-    if fit.layout.series.ndim or not fit.solution.has_maximum[0]:
-        return "profile", []
-    events = n = likelihood.observed.sample_size[0]
-    if likelihood.observed.is_discrete:
-        kinds = np.unique(likelihood.observed.brackets()[1][0], return_inverse=True)[1]
-        events = (
-            likelihood.observed.weights.sum()
-            - np.bincount(kinds, likelihood.observed.weights[0]).max()
-        )
-    few = n < _FEW_ROWS * size or events < _FEW_EVENTS * size
-    irregular = (
-        fit.solution.has(Diagnosis.BOUND, Diagnosis.CONSTRAINT)[0]
-        or fit.has_infinite_information[0]
-    )
-    if not (few or irregular) or likelihood.predictive.why_not_simulated:
-        return "profile", []
-    searches_integers = (
-        likelihood.parameters.space.integer.any() and likelihood.theory.closed_form() is None
-    )
-    if searches_integers or likelihood.objective.cost * size**2 > _DEAREST_DEFAULT:
-        return "profile", [
-            "Profile intervals can be too short for a sample like this, but calibrating this model "
-            'is slow. Ask for it with `method="calibrated"`.'
-        ]
-    return "calibrated", []
+def _few_large_units(boot: Bootstrap) -> Array | None:
+    """Each row's cluster or batch, if the replicates would give too short an interval."""
+    plan, source = boot.plan, boot.source
+    if plan.strata is not None or not source.is_smooth[source.has_estimate].any():
+        return None
+    if plan.method == "block":
+        return batches_of(source.unit_weights.any(axis=0), plan.block_length)
+    is_few = plan.clusters is not None and len(np.unique(plan.clusters)) < _MANY_CLUSTERS
+    return plan.clusters if is_few else None

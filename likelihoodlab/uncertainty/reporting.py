@@ -36,6 +36,8 @@ class Uncertainty(NamedTuple):
     notes: list[str]
     # The Monte Carlo error of each value, for those that are simulated.
     mc_error: Array | None = None
+    # For errors that rest on few clusters or rows: the degrees of freedom of each series.
+    freedom: Array | None = None
 
     @classmethod
     def by(
@@ -46,6 +48,15 @@ class Uncertainty(NamedTuple):
     def of_entry(self, k: int) -> "Uncertainty":
         mc_error = None if self.mc_error is None else self.mc_error[:, [k]]
         return Uncertainty(self.values[:, [k]], [self.methods[k]], [], mc_error)
+
+    def updated(self, entries: Array, other: "Uncertainty") -> "Uncertainty":
+        """The same, with another's figures for some of the entries."""
+        values, methods, mc_error = self.values.copy(), np.array(self.methods, object), None
+        values[:, entries], methods[entries] = other.values, other.methods
+        if other.mc_error is not None:
+            mc_error = np.zeros(values.shape)
+            mc_error[:, entries] = other.mc_error
+        return Uncertainty(values, methods.tolist(), self.notes + other.notes, mc_error)
 
     def labelled(self, layout: Layout, **attrs: Any) -> xr.Dataset:
         """What the user gets. Any notes are also raised as one warning."""

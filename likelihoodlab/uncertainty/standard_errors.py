@@ -19,6 +19,7 @@ from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.textbook import textbook_errors
+from likelihoodlab.uncertainty.units import row_labels
 
 OF_ESTIMATES = ("textbook", "normal_theory", "jackknife")
 
@@ -41,12 +42,13 @@ def standard_error(
     result : Fit, Estimate, Bootstrap or Jackknife
     method : str, optional
         For a fit: the "observed" (the default) or "expected" Fisher information (the default at a
-        corner), the outer product of the rows' scores, "opg", or the "sandwich", which stays valid
-        if the model is wrong. For an estimate: "textbook" (the default), "normal_theory", which
+        corner), the outer product of the rows' scores, "opg", or the "sandwich" or "jackknife",
+        which stay valid if the model is wrong.
+        For an estimate: "textbook" (the default), "normal_theory", which
         assumes normal data, or "jackknife". A bootstrap or a jackknife takes none.
     clusters : array-like, optional
-        A label for each row, for a sandwich that allows any dependence within a cluster. It has no
-        small-sample factor, and needs some tens of clusters.
+        A label for each row, to allow any dependence within a cluster. The default is then the
+        "jackknife". The "sandwich" has no small-sample factor, and needs some tens of clusters.
     var_names : str or list of str, optional
         Variables, any deterministics, or single entries such as "beta[age]".
 
@@ -93,13 +95,29 @@ def _method_for_estimate(method: str | None, clusters: Any) -> str:
 
 def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Uncertainty:
     if (method := _method_for_estimate(method, clusters)) == "jackknife":
-        return jackknife(result, clusters=clusters).errors
+        if not result.layout.series.ndim:
+            return jackknife(result, clusters=clusters).errors
+        return _jackknife_of_each(result, clusters)
     index = np.where(result.present, np.arange(result.present.shape[1]), -1)
     errors = textbook_errors(result, index, assume_normal=method == "normal_theory")
     if not (missing := np.isnan(errors)).any():
         return Uncertainty.by(method, errors)
     note = f"{named(result.layout, missing)}: theory gives no error here. Use a bootstrap."
     return Uncertainty.by(method, errors, [note])
+
+
+def _jackknife_of_each(result: Estimate, clusters: Any) -> Uncertainty:
+    codes = None if clusters is None else row_labels(result, clusters, "clusters")
+    errors, freedom, notes = (
+        np.full(result.values.shape, np.nan),
+        np.full(len(result.values), np.inf),
+        [],
+    )
+    for i in np.flatnonzero(result.has_estimate).tolist():
+        found = Jackknife.of(result.take([i]), codes).errors
+        errors[i], notes = found.values[0], notes + found.notes
+        freedom[i] = np.inf if found.freedom is None else found.freedom[0]
+    return Uncertainty.by("jackknife", errors, notes)._replace(freedom=freedom)
 
 
 @for_each_chunk

@@ -1,7 +1,7 @@
 """The rows of a fit or an estimate, as resampling and the sandwich see them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,8 +77,16 @@ def require_order(result: PointEstimate, argument: str) -> None:
         )
 
 
+class Codes(NamedTuple):
+    """What `row_labels` has made already, to be passed where labels are expected."""
+
+    codes: Array
+
+
 def row_labels(result: PointEstimate, labels: Any, argument: str) -> Array:
     """A code for each row, from labels for the user's rows, missing ones included."""
+    if isinstance(labels, Codes):
+        return labels.codes
     require_order(result, f"`{argument}`")
     size = result.unit_weights.shape[1]
     used = result.unit_weights.any(axis=0)

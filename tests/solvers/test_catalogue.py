@@ -7,13 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
+from likelihoodlab.effort import counting
 from likelihoodlab.solvers import Derivatives, Diagnosis, Problem, Space, WarmStart, whiten
 from likelihoodlab.solvers.diagnosing.verdict import solve
 from likelihoodlab.solvers.optimising.bfgs import bfgs
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.refitting.surrogate import Surrogate
 from likelihoodlab.solvers.searching.multistart import search
-from likelihoodlab.solvers.work import counting
 
 
 @dataclass

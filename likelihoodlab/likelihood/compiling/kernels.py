@@ -16,12 +16,12 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.effort import record, spend
 from likelihoodlab.likelihood.compiling.finite_differences import differentiate
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import Mode
 from likelihoodlab.solvers import Data, Derivatives
 from likelihoodlab.solvers.problem import is_shared, pick
-from likelihoodlab.solvers.work import record
 
 # (x, data, constants, mode) -> the term of each unit, and in one mode a bound on its error
 TermFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
@@ -31,6 +31,8 @@ _ENTRIES_PER_CALL = 2**15
 _ENTRIES_PER_ROW = 4
 _MOST_LANES = 128
 _CALLS_UNDER_WAY = 2
+# The effort of a call with the solver's work around it, of one problem in it, and of one entry.
+_CALL_EFFORT, _LANE_EFFORT, _ENTRY_EFFORT = 300.0, 3.0, 0.012
 # Up to these numbers of entries, a kernel for one data set is compiled without optimisation.
 _LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**14}
 UNIT_ROUNDOFF = np.finfo(float).eps / 2
@@ -198,6 +200,7 @@ class Kernels:
         count = len(arguments[0])
         per_lane = tuple(not is_shared(array) for array in data)
         entries = self._entries * max(width, 1)
+        spend(count * (_LANE_EFFORT + _ENTRY_EFFORT * entries), _CALL_EFFORT)
         draft = self._is_draft(kernel.__name__, entries, arguments[-1], data)
         lanes = int(np.clip(_ENTRIES_PER_CALL // (8 if draft else 1) // entries, 1, _MOST_LANES))
         key = (kernel.__name__, draft, per_lane)

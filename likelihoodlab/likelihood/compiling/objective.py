@@ -22,6 +22,7 @@ from likelihoodlab.likelihood.compiling.structure import (
     with_data_as_inputs,
 )
 from likelihoodlab.likelihood.graphs import over_batch, sources_of
+from likelihoodlab.likelihood.linearity import normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
@@ -101,6 +102,11 @@ class Objective(SentOnce):
         # A censored model object has no observed variable, and its values are its first covariate.
         arrays = self.graph.data[: max(len(self.graph.observed), 1)]
         return [i for i, array in enumerate(arrays) if array.dtype == float]
+
+    @cached_property
+    def linear_effects(self) -> Array | None:
+        """The coordinates of the coefficients of a normal linear model, and else None."""
+        return None if self.effects is not None else normal_linear_effects(self.graph)
 
     @cached_property
     def constraints(self) -> CompiledConstraints:

@@ -6,9 +6,9 @@ from likelihoodlab.likelihood.integrating import quadrature
 from likelihoodlab.likelihood.integrating.elimination import LARGEST_DENSE, DenseBlockError
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
-from likelihoodlab.likelihood.integrating.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, latent_names
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
+from likelihoodlab.likelihood.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
 

@@ -20,8 +20,8 @@ from likelihoodlab.likelihood.integrating.laplace import (
     Tilt,
     restricted_adjustment,
 )
-from likelihoodlab.likelihood.integrating.linearity import fixed_effects
 from likelihoodlab.likelihood.integrating.marginal import NEWTON_STEPS, MarginalObjective
+from likelihoodlab.likelihood.linearity import fixed_effects
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.streams import stream
 
@@ -59,7 +59,7 @@ class LaplaceObjective(MarginalObjective):
         self.method += f", corrected by {' and '.join(corrections)}" if corrections else ""
         terms, hessian = len(groups.unit_of_term), groups.hessian
         step = _SECOND_DERIVATIVE * terms * len(hessian.targets) + hessian.plan.cost
-        self.cost = step * (1 if is_exact else NEWTON_STEPS) + draws * terms
+        self.cost = step * (1 if is_exact else NEWTON_STEPS) + (1 + draws) * terms
 
     def with_draws(self, draws: int) -> "LaplaceObjective":
         return LaplaceObjective(self.graph, self.row_dim, self.rows, False, False, draws)

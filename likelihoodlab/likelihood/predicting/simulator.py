@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.tensor as pt
 from pymc.exceptions import TruncationError
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.effort import spend
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import Interpreter, dependants, over_batch
 from likelihoodlab.likelihood.predicting.censoring import draw_limits
@@ -18,6 +20,8 @@ from likelihoodlab.solvers import Data
 
 # Draws are sought within this multiple of the data's size, from a CDF that is this accurate.
 _FARTHEST, _CDF_ERROR = 1e9, 1e-4
+# The effort of one draw, and of each step of a loop within it.
+_DRAW_EFFORT, _STEP_EFFORT = 150.0, 30.0
 _TOO_REMOTE = (
     "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
     'tail of its distribution. Resample rows, or use `method="profile"` for intervals.'
@@ -53,6 +57,9 @@ class Simulator:
         self._prepare = Interpreter(given, fixed)
         self._draw = Interpreter([*fixed, *generators], draws)
         self._n_generators = len(generators)
+        has_loop = any(v.owner and isinstance(v.owner.op, HasInnerGraph) for v in random)
+        arrays = (*graph.data, *(one.example for one in graph.latents))
+        self._series_length = has_loop * max(map(np.size, arrays), default=0)
         self.obstacle = self._find_obstacle()
 
     def draw(
@@ -66,6 +73,7 @@ class Simulator:
         ]
         fixed = self._prepare(*values, *uncensored)
         drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
+        spend(count * (_DRAW_EFFORT + self._series_length * _STEP_EFFORT))
         for i in range(count):
             generators = rng.spawn(self._n_generators)
             try:

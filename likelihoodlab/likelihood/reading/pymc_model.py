@@ -212,15 +212,15 @@ class _Reader:
             one = replace(one, is_hard_to_draw=False) if self.latents else one
             for side, bound in bounds_set_by_outcomes(draw, data):
                 stand_in = pt.tensor(dtype="float64", shape=bound.shape)
-                graphs = [self.terms[name], one.draw, one.log_cdf]
-                self.terms[name], new_draw, log_cdf = with_bound_replaced(graphs, bound, stand_in)
-                one = replace(one, draw=new_draw, log_cdf=log_cdf)
+                graphs = [self.terms[name], one.draw, one.log_cdf, *one.censoring]
+                self.terms[name], new, log_cdf, *ends = with_bound_replaced(graphs, bound, stand_in)
+                one = replace(one, draw=new, log_cdf=log_cdf, censoring=ends)
                 self.point[stand_in] = bound
                 self.covariates.append(Covariate(stand_in, bound, (len(self.observed), side)))
             self.observed.append(one)
 
     def _series(self, deterministics: Mapping[str, Variable]) -> dict[str, int]:
-        found = {}
+        found: dict[str, int] = {}
         for one in (one for one in self.latents if is_process(self.model[one.name])):
             axis = max(one.value.ndim - max(self.model[one.name].owner.op.ndim_supp, 1), 0)
             followers = (k for k, g in deterministics.items() if sources_of(g, [one.input]))

@@ -10,8 +10,8 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, decompose, diagonal_of, finite
+from likelihoodlab.effort import record
 from likelihoodlab.solvers.problem import Problem
-from likelihoodlab.solvers.work import record
 
 # The loss, beyond the noise, that a last step may cause.
 _HARMLESS_LOSS = 1e-15

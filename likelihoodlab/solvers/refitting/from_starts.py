@@ -4,6 +4,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, diagonal_of, subset
+from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, is_much_narrower
 from likelihoodlab.solvers.optimising.bfgs import bfgs
@@ -14,7 +15,6 @@ from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.searching.starts import scatter
 from likelihoodlab.solvers.solution import Diagnosis, Solution
-from likelihoodlab.solvers.work import record
 
 # A quick refit is trusted only while its variances stay within this multiple of the original's,
 # and while each bounded coordinate has a last step and a whole move that are shorter than these.

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, subset
+from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.unbounded_edges import SPIKE_GAIN, peak_gain, profile_to_edges
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
 from likelihoodlab.solvers.problem import Problem
@@ -20,7 +21,6 @@ from likelihoodlab.solvers.searching.starts import (
     sweep,
 )
 from likelihoodlab.solvers.solution import Diagnosis, Solution
-from likelihoodlab.solvers.work import record
 
 # The cost of an evaluation, times squared parameters, that a round of starts may take.
 _BUDGET = 2e7

@@ -4,6 +4,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, join
+from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
 from likelihoodlab.solvers.diagnosing.spurious import is_spurious
 from likelihoodlab.solvers.diagnosing.unbounded_edges import is_dominated
@@ -11,7 +12,6 @@ from likelihoodlab.solvers.optimising.newton import Ascent, newton
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.solution import Diagnosis, Solution
-from likelihoodlab.solvers.work import record
 
 # The most end points that are diagnosed. After half of them, only converged ones are.
 _MOST_DIAGNOSED = 12

@@ -1,32 +1,41 @@
 """The likelihood-ratio test."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.stats import chi2, norm
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, resolve_seed
-from likelihoodlab.arrays import Array
-from likelihoodlab.errors import ModelError
+from likelihoodlab.arrays import Array, finite
+from likelihoodlab.effort import OverBudgetError, counting
+from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.label_switching import Labelling
-from likelihoodlab.estimation.refit import highest_maxima
 from likelihoodlab.execution import check_draws
-from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers import Diagnosis, Solution
-from likelihoodlab.streams import stream
-from likelihoodlab.uncertainty.hypotheses.null import Null
+from likelihoodlab.roots import arithmetic_mean, bisect
+from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values, of_two_fits
 from likelihoodlab.uncertainty.hypotheses.null_distribution import simulate_statistic
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
-from likelihoodlab.uncertainty.same_data import require_same_data
+from likelihoodlab.uncertainty.linear_model import f_p_value
+from likelihoodlab.uncertainty.profiles.modified_root import (
+    LARGEST_ADJUSTMENT,
+    ModifiedRoot,
+    why_no_modified_root,
+)
+from likelihoodlab.uncertainty.regime import BUDGET, Regime
 
-_PILOT_DRAWS = 40
-# A fit has run to a boundary if a bounded coordinate moved this far, in this share of the pilot.
-_TO_BOUNDARY, _PILOT_SHARE = 9.0, 0.1
+_NAME = "Likelihood-ratio test"
+_METHODS = ("exact", "asymptotic", "rstar", "bartlett", "boundary", "bootstrap")
+# Bartlett's factor is a mean, for which this share of the draws will do if all are too slow.
+_FEWER_DRAWS = 0.2
+_TOO_SLOW = (
+    "The p-value is only a rough guide for a sample like this one, but simulating it is slow. Ask "
+    'for that with `method="bootstrap"`.'
+)
 
 
 @np.errstate(all="ignore")
@@ -41,10 +50,12 @@ def lr_test(
 ) -> HypothesisTest:
     """The likelihood-ratio test of given values, or of two nested fits in either order.
 
-    The p-value is "asymptotic", from χ², or from a parametric "bootstrap" under the null. The
-    default is the bootstrap where χ² does not hold: for a null on a boundary, for the number of
-    mixture components, and for any irregular fit. That two fits are nested is up to the caller.
-    Fits to different data are refused.
+    By default the p-value follows the same rule as `interval`. It is exact where it can be, and
+    from χ² in a large sample. In a small one it comes from r* for one value, and from Bartlett's
+    correction for several. One parameter on a boundary gets an equal mixture of two χ²
+    distributions. Any other irregular case, such as the number of components of a mixture, is
+    simulated. Model objects that are known not to be nested are refused, and so are fits to
+    different data. That two PyMC models are nested is up to the caller.
 
     Parameters
     ----------
@@ -52,7 +63,7 @@ def lr_test(
         The fit of one data set.
     null : dict or Fit
         The value of each quantity under the null, or a second fit.
-    method : {"asymptotic", "bootstrap"}, optional
+    method : {"exact", "asymptotic", "rstar", "bartlett", "boundary", "bootstrap"}, optional
     draws : int
         The number of simulated data sets.
     random_seed : int or Generator
@@ -67,6 +78,8 @@ def lr_test(
     References
     ----------
     Wilks (1938), Annals of Mathematical Statistics 9, 60.
+    Rocke (1989), JASA 84, 598, for Bartlett's correction by simulation.
+    Self and Liang (1987), JASA 82, 605, for boundaries.
     McLachlan (1987), Applied Statistics 36, 318, for the bootstrap.
 
     Examples
@@ -77,119 +90,144 @@ def lr_test(
     0.0455
     """
     require_maximum(fit, "`lr_test`")
-    check_choice("method", method or "asymptotic", ["asymptotic", "bootstrap"])
+    check_choice("method", method or "asymptotic", _METHODS)
     check_draws(draws, 19)
-    seed = resolve_seed(random_seed)
-    nested = _two_fits(fit, null) if isinstance(null, Fit) else _given_values(fit, null)
-
-    name = "Likelihood-ratio test"
+    nested = of_two_fits(fit, null) if isinstance(null, Fit) else of_given_values(fit, null)
     statistic = 2 * (nested.larger.log_likelihood - nested.value)
     if statistic < -tol.BETTER:
         raise ModelError(
             "The null fits better than the larger model. Either they are not nested, so use "
             "`compare`, or the larger fit missed its maximum, so give it `initvals` near the null."
         )
-    statistic = max(statistic, 0.0)
-    if np.isinf(statistic):
-        return HypothesisTest.asymptotic(name, statistic, nested.df)
-    if method != "bootstrap":
-        may_simulate = method is None and not nested.null.predictive.why_not_simulated
-        irregular = nested.is_irregular or (may_simulate and nested.runs_to_boundary(seed))
-        if not (irregular and may_simulate):
-            return HypothesisTest.asymptotic(name, statistic, nested.df, NOT_CHI2 * irregular)
-
-    found = simulate_statistic(nested.null, nested.x, nested.deviance, draws, seed, progressbar)
-    # The data get the same effort as each simulation, so that a wider search is no advantage.
-    seen = 2 * (nested.refit_larger(nested.larger.likelihood).value[0] - nested.value)
-    seen = float(np.clip(seen, 0, statistic))
-    return HypothesisTest.simulated(name, statistic, found, nested.df, seen)
+    tests = _Tests(nested, max(statistic, 0.0), draws, resolve_seed(random_seed), progressbar)
+    found = tests.asymptotic() if np.isinf(statistic) else getattr(tests, method or "default")()
+    if found is None:
+        raise ModelError(f'`method="{method}"` does not apply to this null and fit. Leave it out.')
+    return found.signed(nested.held.sign if nested.held else np.nan)
 
 
-class _Nested(NamedTuple):
-    """A null within a larger model."""
+@dataclass(frozen=True)
+class _Tests:
+    """Each way of finding the p-value. One that does not apply gives None."""
 
-    larger: Fit
-    refit_larger: Callable[[Likelihood], Solution]
-    df: int
-    # The likelihood that simulates the null, with the null's maximum and its value.
-    null: Likelihood
-    x: Array
-    value: float
-    # The null's highest value for each of a batch of data sets.
-    refit_null: Callable[[Likelihood], Array]
-    # Whether χ² is known to fail, before anything is simulated.
-    is_irregular: bool
+    nested: Nested
+    statistic: float
+    draws: int
+    seed: int
+    progressbar: bool
 
-    def _under_larger(self, batch: Likelihood) -> Solution:
-        own = self.larger.likelihood
-        batch = batch if self.null is own else own.observed.observing(batch)
-        return self.refit_larger(replace(batch, is_unbounded=own.is_unbounded))
+    def default(self) -> HypothesisTest:
+        nested, regime = self.nested, Regime.of(self.nested.larger)
+        if found := self.exact() or self.boundary():
+            return found
+        if nested.null.predictive.why_not_simulated:
+            found = self.rstar() if regime.is_small[0] and regime.allows_modified_root else None
+            return found or self.asymptotic(NOT_CHI2 * nested.is_irregular)
+        if nested.is_irregular or nested.runs_to_boundary(self.seed):
+            return _within_budget(self.bootstrap) or self.asymptotic(NOT_CHI2)
+        if not regime.is_small[0]:
+            return self.asymptotic()
+        found = self.rstar() if regime.allows_modified_root else None
+        if regime.has_very_few_events[0] or (found and found.note):
+            found = _within_budget(self.bootstrap) or found
+        elif not found:
+            fewer = replace(self, draws=max(int(_FEWER_DRAWS * self.draws), 19))
+            found = _within_budget(self.bartlett) or _within_budget(fewer.bartlett)
+        if found and found.method == "rstar":
+            warn([found.note] if found.note else [])
+        return found or self.asymptotic(_TOO_SLOW)
 
-    def deviance(self, batch: Likelihood, _: np.random.Generator) -> Array:
-        deviance = 2 * (self._under_larger(batch).value - self.refit_null(batch))
-        return np.where(np.isfinite(deviance), np.maximum(deviance, 0), np.nan)
+    def _outcome(self, method: str, p_value: Any, **rest: Any) -> HypothesisTest:
+        return HypothesisTest(_NAME, self.statistic, float(p_value), self.nested.df, method, **rest)
 
-    def runs_to_boundary(self, seed: int) -> bool:
-        """A smaller model may lie on a boundary of the larger. Then half its samples go there."""
-        if self.null is self.larger.likelihood:
-            return False
-        pilot = self.null.predictive.simulate(self.x, stream("pilot", seed), _PILOT_DRAWS)
-        moved = np.abs(self._under_larger(pilot).finite_x - self.larger.warm_start.x)
-        return bool(
-            np.mean((moved > _TO_BOUNDARY) @ self.larger.problem.space.bounded) > _PILOT_SHARE
+    def asymptotic(self, note: str | None = None) -> HypothesisTest:
+        is_rough = self.nested.is_irregular and np.isfinite(self.statistic)
+        note = NOT_CHI2 * bool(is_rough) if note is None else note
+        return HypothesisTest.asymptotic(_NAME, self.statistic, self.nested.df, note)
+
+    def exact(self) -> HypothesisTest | None:
+        """The F test, or the level at which an exact interval first leaves the null out."""
+        if self.nested.is_linear:
+            return self._outcome(
+                "exact", f_p_value(self.nested.larger, self.statistic, self.nested.df)
+            )
+        held, likelihood = self.nested.held, self.nested.larger.likelihood
+        if held is None or len(held.values) > 1:
+            return None
+        [label] = held.fit.layout.labels
+        name = held.fit.quantities.sole_parameters.get(label, label)
+        if name not in likelihood.theory.exact_limits(0.5, 0.5):
+            return None
+        value = (
+            held.values[0] if name == label else likelihood.parameters.values(self.nested.x)[name]
         )
 
+        def covers(log_level: Array) -> bool:
+            [(lower, upper)] = likelihood.theory.exact_limits(*[np.exp(log_level) / 2] * 2)[name]
+            return not (value < lower or value > upper)
 
-def _two_fits(first: Fit, second: Fit) -> _Nested:
-    require_maximum(second, "`lr_test`")
-    require_same_data([first, second], "`lr_test`")
-    small, large = sorted([first, second], key=lambda fit: fit.n_parameters)
-    if small.n_parameters == large.n_parameters:
-        raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
-    refit_small = _highest_of(small)
-    return _Nested(
-        large,
-        _highest_of(large),
-        df=large.n_parameters - small.n_parameters,
-        null=small.likelihood,
-        x=small.solution.finite_x[0],
-        value=small.log_likelihood,
-        refit_null=lambda batch: refit_small(batch).value,
-        is_irregular=_is_irregular(large) or _has_components(large),
-    )
+        found = bisect(covers, np.log(tol.TINY), 0.0, middle=arithmetic_mean)[1]
+        return self._outcome("exact", np.exp(found))
 
-
-def _given_values(fit: Fit, values: Mapping[str, Any]) -> _Nested:
-    held, effects = Null(fit, values), fit.likelihood.objective.effects
-    if effects is not None and held.fit.quantities.depends_on(fit.typical_x)[:, effects].any():
-        raise ModelError(
-            "`lr_test` cannot test a fixed effect of a REML fit, because holding it changes the "
-            "data that REML uses. Fit with `reml=False`, or use `wald_test`."
+    def boundary(self) -> HypothesisTest | None:
+        if not self.nested.is_simple_boundary:
+            return None
+        df, is_zero = self.nested.df, self.statistic < tol.SAME_HEIGHT
+        fewer = chi2.sf(self.statistic, df - 1) if df > 1 else 0.0
+        return self._outcome(
+            "boundary", 1.0 if is_zero else (fewer + chi2.sf(self.statistic, df)) / 2
         )
-    [x], [value] = held.of_the_data()
-    return _Nested(
-        fit,
-        _highest_of(fit),
-        df=held.df,
-        null=fit.likelihood,
-        x=x,
-        value=value,
-        refit_null=lambda batch: held.maximise(batch, x)[1],
-        is_irregular=held.on_boundary or _is_irregular(fit),
-    )
+
+    def rstar(self) -> HypothesisTest | None:
+        held, fit = self.nested.held, self.nested.larger
+        if held is None or len(held.values) > 1 or held.on_boundary or not fit.is_regular[0]:
+            return None
+        if why_no_modified_root(fit, may_simulate=True):
+            return None
+        modified, first = ModifiedRoot(held.fit, may_simulate=True), np.zeros(1, int)
+        root = np.array([-held.sign * np.sqrt(self.statistic)])
+        points = modified.contour.points(first, first, root, self.nested.x[None])
+        [shift] = modified.adjustment(points, first, first, root)
+        if np.isnan(z := shift - root[0]):
+            return None
+        # Far from the estimate the adjustment may grow in proportion, which does no harm.
+        is_large = abs(shift) > LARGEST_ADJUSTMENT * max(1, abs(root[0]) / 3)
+        note = "The adjustment of r* is large, so the p-value is rough." * bool(is_large)
+        return self._outcome("rstar", 2 * norm.sf(abs(z)), z=float(z), note=note)
+
+    def _simulate(self, statistic: Callable[..., Array]) -> Array:
+        nested = self.nested
+        given = self.draws, self.seed, self.progressbar
+        return simulate_statistic(nested.null, nested.x, statistic, *given)
+
+    def bartlett(self) -> HypothesisTest:
+        """χ² for the statistic over its simulated mean for each degree of freedom."""
+        found, df = self._simulate(self.nested.deviance), self.nested.df
+        found = found[~np.isnan(found)]
+        scaled = self.statistic * df / found.mean()
+        error = chi2.pdf(scaled, df) * scaled * found.std() / found.mean() / np.sqrt(len(found))
+        note = (
+            f"Bartlett's factor, {found.mean() / df:.3g}, is from {len(found)} simulated data sets."
+        )
+        return self._outcome(
+            "bartlett", chi2.sf(scaled, df), mc_error=float(finite(error)), note=note
+        )
+
+    def bootstrap(self) -> HypothesisTest:
+        nested, held = self.nested, self.nested.held
+        # The data get the same effort as each simulation, so that a wider search is no advantage.
+        seen = 2 * (nested.refit_larger(nested.larger.likelihood).value[0] - nested.value)
+        seen = float(np.clip(seen, 0, self.statistic))
+        if held is None or len(held.values) > 1 or nested.is_irregular or not held.sign:
+            found = self._simulate(nested.deviance)
+            return HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, seen)
+        # Each tail gets half of the level, as it does in a calibrated interval.
+        found = held.sign * self._simulate(nested.signed_root)
+        one = HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, np.sqrt(seen))
+        return replace(one, p_value=min(2 * one.p_value, 1.0), mc_error=2 * one.mc_error)
 
 
-def _is_irregular(fit: Fit) -> bool:
-    return bool(
-        not Diagnosis.is_asymptotically_normal(fit.solution.worst)
-        or fit.has_infinite_information[0]
-    )
-
-
-def _has_components(fit: Fit) -> bool:
-    return fit.likelihood.theory.has_components or bool(Labelling(fit).symmetries)
-
-
-def _highest_of(fit: Fit) -> Callable[[Likelihood], Solution]:
-    several = bool(len(fit.other_maxima)) or _has_components(fit)
-    return partial(highest_maxima, x=fit.warm_start.x[0], has_several=several)
+def _within_budget(test: Callable[[], HypothesisTest]) -> HypothesisTest | None:
+    with suppress(OverBudgetError), counting(BUDGET):
+        return test()
+    return None

@@ -9,12 +9,9 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.restriction import Restriction
+from likelihoodlab.estimation.restriction import TOWARDS_LIMIT, Restriction
 from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.likelihood.likelihood import Likelihood
-
-# A null at infinity is held this far out in its coordinate, and one on a bound twice as far.
-_TOWARDS_LIMIT = 18.0
 
 
 class Null:
@@ -37,14 +34,15 @@ class Null:
         lower, upper = self.fit.limits.T
         if not np.all((self.values >= lower) & (self.values <= upper)):
             raise ModelError(f"`null={dict(null)}` lies outside the range that the model allows.")
-        self.on_boundary = bool(np.any((self.values == lower) | (self.values == upper)))
+        self.on_edge = (self.values == lower) | (self.values == upper)
+        self.on_boundary = bool(self.on_edge.any())
         self.warm_start = fit.warm_start
         self.restriction = Restriction(fit, self.fit.layout.labels)
         position = self.restriction.position_of(self.values)
         start_point = self.restriction.position(self.warm_start.x)[0]
         self.target = np.where(
             np.isinf(position),
-            start_point + np.sign(position) * _TOWARDS_LIMIT * (1 + np.isfinite(self.values)),
+            start_point + np.sign(position) * TOWARDS_LIMIT * (1 + np.isfinite(self.values)),
             position,
         )
         # Entries that move together, as all those of a simplex do, count once.
@@ -55,6 +53,13 @@ class Null:
             )
         )
         self.df += int(np.sum(~rates.any(axis=0)))
+
+    @property
+    def sign(self) -> float:
+        """That of the estimate less the null's value, if there is just one."""
+        return (
+            float(np.sign(self.fit.values[0] - self.values)[0]) if len(self.values) == 1 else np.nan
+        )
 
     def of_the_data(self) -> tuple[Array, Array]:
         """The restricted maximum and its value, provided that the model can meet the null."""

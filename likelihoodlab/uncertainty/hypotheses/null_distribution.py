@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from likelihoodlab.arguments import Seed, resolve_seed
-from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.arrays import Array
+from likelihoodlab.effort import with_pilot
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.execution import check_draws, run_all
+from likelihoodlab.execution import check_draws, one_blas_thread, progress
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
@@ -69,6 +70,7 @@ def refitted(
     )
 
 
+@np.errstate(all="ignore")
 def simulate_statistic(
     likelihood: Likelihood,
     x: Array,
@@ -79,12 +81,11 @@ def simulate_statistic(
 ) -> Array:
     """The statistic of each of `draws` data sets simulated at one point."""
     width = likelihood.rows.size if likelihood.observed.is_discrete else int(likelihood.n_obs[0])
-    parts = pieces(draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE, least=2)
-
-    @np.errstate(all="ignore")
-    def work(part: range) -> Array:
-        rng = stream("null distribution", [seed, part.start])
-        return statistic(likelihood.predictive.simulate(x, rng, len(part)), rng)
-
-    outcomes = run_all(work, parts, description="Simulating", progressbar=progressbar)
-    return np.concatenate(list(outcomes))
+    parts = with_pilot(draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE)
+    found = []
+    with progress("Simulating", draws, progressbar) as advance, one_blas_thread():
+        for part in parts:
+            rng = stream("null distribution", [seed, part.start])
+            found.append(statistic(likelihood.predictive.simulate(x, rng, len(part)), rng))
+            advance(len(part))
+    return np.concatenate(found)

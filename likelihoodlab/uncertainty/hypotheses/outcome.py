@@ -1,9 +1,10 @@
 """The outcome of a test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.stats import chi2, norm
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
@@ -28,7 +29,12 @@ class HypothesisTest(Printed):
     df : int or None
         The degrees of freedom, where they are defined.
     method : str
-        "asymptotic", or "bootstrap" for a p-value simulated under the null.
+        "exact", "asymptotic", "rstar", "bartlett", "boundary" for a mixture of chi-squared
+        distributions, "hotelling" for few clusters, or "bootstrap" for a p-value that is
+        simulated under the null.
+    z : float or None
+        For a test of one value, the normal deviate with this p-value. It is positive if the
+        estimate is above that value.
     mc_error : float
         The Monte Carlo error of the p-value.
 
@@ -47,6 +53,7 @@ class HypothesisTest(Printed):
     method: str = "asymptotic"
     mc_error: float = 0.0
     note: str = ""
+    z: float | None = None
 
     @classmethod
     def asymptotic(cls, name: str, statistic: float, df: int, note: str = "") -> "HypothesisTest":
@@ -76,8 +83,17 @@ class HypothesisTest(Printed):
         error = np.sqrt(p_value * (1 - p_value) / max(len(usable), 1))
         return cls(name, float(statistic), float(p_value), df, "bootstrap", float(error), note)
 
+    def signed(self, sign: float) -> "HypothesisTest":
+        """With the z of a test of one value, unless it has that already."""
+        if self.df != 1 or self.z is not None or np.isnan(sign):
+            return self
+        is_root = self.method in ("asymptotic", "boundary")
+        size = np.sqrt(self.statistic) if is_root else norm.isf(self.p_value / 2)
+        return replace(self, z=float(sign * size))
+
     def table(self) -> Table:
-        columns = {"statistic": [self.statistic], "df": [self.df], "p_value": [self.p_value]}
+        columns: dict[str, Any] = {"statistic": [self.statistic], "df": [self.df], "z": [self.z]}
+        columns |= {"p_value": [self.p_value]}
         columns |= {"mc_error": [self.mc_error]} if self.mc_error else {}
         shown = {name: column for name, column in columns.items() if column != [None]}
         return Table(self.name, [self.method], shown, [self.note])

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import decompose
+from likelihoodlab.errors import warn
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import Diagnosis, whiten
@@ -23,8 +25,9 @@ def wald_test(
 ) -> HypothesisTest:
     """Test that some quantities have the given values, from their estimates and covariance.
 
-    The test needs a large sample and a null
-    inside the parameter space, and depends on the scale of the quantities.
+    The test needs a large sample and a null inside the parameter space, and depends on the scale
+    of the quantities. With the cluster jackknife it uses Hotelling's distribution, which is the
+    t test for one value.
 
     Parameters
     ----------
@@ -55,15 +58,24 @@ def wald_test(
     if held.df < len(held.values):
         # Values that are tied to each other could be in conflict.
         held.of_the_data()
-    factor, method, notes = asymptotic_covariance(held.fit, covariance, clusters)
+    factor, method, notes, freedom, _ = asymptotic_covariance(held.fit, covariance, clusters)
     name = f"Wald test ({method})"
     if np.isnan(factor).any():
         return HypothesisTest.asymptotic(name, np.nan, held.df, " ".join(notes))
     errors = np.linalg.norm(factor[0], axis=1)
     misses = (held.fit.values[0] - held.values) / errors
     whitened = np.linalg.lstsq(factor[0] / errors[:, None], misses, rcond=tol.RANK)[0]
-    return HypothesisTest.asymptotic(
-        name, whitened @ whitened, held.df, NOT_CHI2 * held.on_boundary
+    statistic, note = float(whitened @ whitened), NOT_CHI2 * held.on_boundary
+    if freedom is None:
+        return HypothesisTest.asymptotic(name, statistic, held.df, note).signed(held.sign)
+    # Hotelling's distribution allows for a covariance that rests on few clusters.
+    if (rest := freedom[0] - held.df + 1) < 1:
+        note = f"{held.df} values cannot be tested together with {freedom[0] + 1} clusters."
+        return HypothesisTest.asymptotic(name, np.nan, held.df, note)
+    p_value = float(stats.f.sf(statistic * rest / (held.df * freedom[0]), held.df, rest))
+    warn([note] if note else [])
+    return HypothesisTest(name, statistic, p_value, held.df, "hotelling", note=note).signed(
+        held.sign
     )
 
 
@@ -126,4 +138,4 @@ def score_test(
         return HypothesisTest.asymptotic(name, np.nan, held.df, note)
     return HypothesisTest.asymptotic(
         name, np.sum((gradient[0] @ vectors[0])[real[0]] ** 2 / values[real]), held.df
-    )
+    ).signed(held.sign)

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.stats import norm
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.arrays import Array
+from likelihoodlab.effort import with_pilot
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.refit import nearest_maxima
@@ -31,7 +32,7 @@ _ENTRIES_AT_ONCE = 2**20
 _TIE = 1e-4
 # With this share of simulations on one outcome or at an edge, the root deviance is no pivot.
 _POINT_MASS = 0.02
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _LEAST_INVERSIONS = 12, 5
 # Cut-offs this close differ by less than their Monte Carlo error.
 _CLOSED = 0.02
 # A bounded coordinate that has moved this far is on its way to an edge.
@@ -104,7 +105,7 @@ class _Calibration:
     def __init__(self, fit: Fit, tails: Array, draws: int, seed: Sequence[int]) -> None:
         self.fit, self.tails, self.draws, self.seed = fit, tails, draws, seed
         self.profiles = [Profile(fit, label) for label in fit.layout.labels]
-        self.failures = 0.0
+        self.failures, self._inversions = 0.0, 0
 
     @cached_property
     def at_estimate(self) -> tuple[Array, Array]:
@@ -159,7 +160,7 @@ class _Calibration:
             ):
                 return accepted or end
             if value not in seen:
-                seen[value] = -side * self._simulate(end.x[0], [profile])[0][:, 0]
+                seen[value] = -side * self._simulate(end.x[0], [profile], self._left())[0][:, 0]
             roots = seen[value][~np.isnan(seen[value])]
             p_value = (1 + np.sum(roots >= observed - _TIE)) / (len(roots) + 1)
             # At an edge, a one-sided test can reject every value. The two-sided test of Feldman
@@ -189,11 +190,16 @@ class _Calibration:
             )
         return accepted or end
 
-    def _simulate(self, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:
+    def _left(self) -> int:
+        """The least number of simulations still to come: two for each end, less those so far."""
+        self._inversions += 1
+        return max(_LEAST_INVERSIONS - self._inversions, 1)
+
+    def _simulate(self, x: Array, profiles: list[Profile], repeats: int = 1) -> tuple[Array, Array]:
         """Signed root deviances for the values at `x`, and whether each estimate hit an edge."""
         likelihood = self.fit.likelihood
         width, parts = max(likelihood.rows.size, self.fit.n_parameters**2), []
-        for part in pieces(self.draws, width, _ENTRIES_AT_ONCE):
+        for part in with_pilot(self.draws, width, _ENTRIES_AT_ONCE, repeats):
             # The same random numbers at every candidate keep the p-value smooth in it.
             rng = stream("calibration", [*self.seed, part.start])
             parts.append(

@@ -8,6 +8,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.execution import progress
 from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.reporting import Uncertainty, in_pieces, named, reasons
 
@@ -20,15 +21,34 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     exceeded, notes = np.zeros(len(limits), bool), []
     if (which := np.flatnonzero(fit.solution.has_maximum)).size:
         usable, cutoffs = fit.take(which), norm.isf(tails)
+        limits[which] = _of_smooth_functions(usable, tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
-                profile = Profile(usable, label)
-                limits[which, k] = limits_at(profile, np.tile(cutoffs, (len(which), 1)))
-                if len(limits) == 1:
-                    notes += with_other_pieces(profile, label, cutoffs, limits[0, k])
-                exceeded[which] |= profile.exceeded
+                if (rest := np.isnan(limits[which, k]).any(axis=1)).any():
+                    profile = Profile(usable, label)
+                    found = limits_at(profile, np.where(rest[:, None], cutoffs, np.nan))
+                    limits[which[rest], k] = found[rest]
+                    if len(limits) == 1:
+                        notes += with_other_pieces(profile, label, cutoffs, limits[0, k])
+                    exceeded[which] |= profile.exceeded
                 advance(1)
     return Uncertainty.by("profile", limits, notes + explain_gaps(fit, limits, exceeded))
+
+
+def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
+    """The limits that one batch of Newton steps can vouch for, and NaN for the others."""
+    limits = np.full((*fit.values.shape, 2), np.nan)
+    functions = np.flatnonzero(fit.quantities.coordinate < 0)
+    which = np.flatnonzero(fit.is_regular)
+    if not (functions.size and which.size) or len(fit.other_maxima) or fit.problem.is_unbounded:
+        return limits
+    contour, (series, entry, end) = Contour(fit.take(which)), all_ends(len(which), functions, tails)
+    root = (SIDES * norm.isf(tails))[end]
+    points = contour.points(series, entry, root)
+    found = points.found & contour.is_extreme(points.x, entry, root)
+    limits[np.ix_(which, functions)] = fit.limits[functions]
+    limits[which[series], entry, end] = np.where(found, contour.values(points.x, entry), np.nan)
+    return limits
 
 
 def signed_ends(profile: Profile, series: Array, side: Array, cutoff: Array) -> Ends:

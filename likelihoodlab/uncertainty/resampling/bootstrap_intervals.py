@@ -19,8 +19,9 @@ from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance, gradients
 from likelihoodlab.uncertainty.information import covariance_factor, default_information
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
-from likelihoodlab.uncertainty.resampling.jackknife import leave_each_out
+from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.plan import Resampler
+from likelihoodlab.uncertainty.resampling.refits import entries, leave_each_out
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
 from likelihoodlab.uncertainty.textbook import textbook_errors
@@ -160,7 +161,7 @@ def _acceleration(resampler: Resampler) -> Array:
     units = resampler.scheme.units if isinstance(resampler.scheme, Blocks) else resampler.scheme
     if sum(map(len, units.strata)) > _MOST_LEFT_OUT and units.multiples.max() == 1:
         units = _in_random_groups(units)
-    return leave_each_out(resampler.refitter, units).acceleration
+    return Jackknife(result, leave_each_out(resampler.refitter, units), units).acceleration
 
 
 def _in_random_groups(units: Units) -> Units:
@@ -179,6 +180,8 @@ def _in_random_groups(units: Units) -> Units:
 def _errors(resampler: Resampler) -> Array:
     """The standard error of the estimate, and then that of each replicate."""
     result, plan, refitter = resampler.result, resampler.plan, resampler.refitter
+    if plan.method == "block" or plan.clusters is not None:
+        return np.array([_error_by_groups(resampler, one) for one in resampler.groupings()])
     batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
     if isinstance(result, Estimate):
         whole = np.flatnonzero(result.present[0])[None]
@@ -189,6 +192,13 @@ def _errors(resampler: Resampler) -> Array:
         method = "sandwich"
     fits = chain([result], (result.with_batch(batch, refitter.solve(batch)) for batch in batches))
     return np.concatenate([asymptotic_covariance(fit, method).errors.values for fit in fits])
+
+
+def _error_by_groups(resampler: Resampler, groups: Array) -> Array:
+    """The jackknife error of one resample, whose rows' weights are over (cluster or batch, row)."""
+    refitter, count = resampler.refitter, len(groups)
+    refits = refitter.refit(refitter.reweighted(1.0 * (groups.sum(axis=0) - groups)))
+    return entries(resampler.result, refits).std(axis=0) * np.sqrt(count - 1)
 
 
 def _estimate_errors(result: Estimate, index: Array) -> Array:

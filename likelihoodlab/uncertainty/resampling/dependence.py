@@ -12,6 +12,8 @@ from likelihoodlab.estimation.results import PointEstimate
 
 # Autocorrelations this many standard errors from zero are clear, even among many columns.
 _CLEAR = 4.0
+# The share of steps that may go the other way in rows that count as sorted.
+_RESTARTS = 0.1
 
 
 @np.errstate(all="ignore")
@@ -28,7 +30,7 @@ def influences(result: PointEstimate) -> Array:
 
 def serial_correlation(result: PointEstimate) -> float | None:
     """The strongest correlation between neighbouring rows, if it is clearly not chance."""
-    if result.unit_weights.max() > 1 or not result.in_order:
+    if result.unit_weights.max() > 1 or not result.in_order or _is_sorted(result):
         return None
     columns = influences(result)
     products = columns[1:] * columns[:-1]
@@ -38,6 +40,18 @@ def serial_correlation(result: PointEstimate) -> float | None:
     z = np.nan_to_num(products.sum(axis=0) / np.sqrt(np.sum(products**2, axis=0) + tol.TINY))
     j = np.argmax(np.abs(z))
     return float(products[:, j].sum() / np.sum(columns[:, j] ** 2)) if abs(z[j]) > _CLEAR else None
+
+
+def _is_sorted(result: PointEstimate) -> bool:
+    """Whether the outcomes only rise or only fall, apart from a few restarts as at a new group."""
+    if isinstance(result, Fit):
+        observed = result.likelihood.observed
+        y = observed.values[0, observed.weights[0] > 0]
+    else:
+        y = cast(Estimate, result).data[0][result.unit_weights[0] > 0]
+    steps = np.sign(np.diff(y, axis=0))
+    against = min(np.sum(steps > 0), np.sum(steps < 0))
+    return bool(y.size and against <= _RESTARTS * np.count_nonzero(steps))
 
 
 def choose_block_length(result: PointEstimate) -> int:

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Table
 from likelihoodlab.estimation.results import PointEstimate
-from likelihoodlab.execution import run_all
+from likelihoodlab.uncertainty.cluster_jackknife import FEWEST_CLUSTERS, TOO_FEW
 from likelihoodlab.uncertainty.delta_method import CovarianceFactor
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
-from likelihoodlab.uncertainty.resampling.plan import ENTRIES_AT_ONCE
-from likelihoodlab.uncertainty.resampling.refits import Refits, Replicates, refitter_of
+from likelihoodlab.uncertainty.resampling.refits import Replicates, leave_each_out, refitter_of
 from likelihoodlab.uncertainty.resampling.schemes import Units
 from likelihoodlab.uncertainty.units import require_separate_rows, row_groups, row_labels
 
@@ -43,6 +42,13 @@ class Jackknife(Replicates):
     """
 
     units: Units
+
+    @classmethod
+    def of(
+        cls, result: PointEstimate, codes: Array | None, progressbar: bool = False
+    ) -> "Jackknife":
+        units = Units.of(result.unit_weights[0], row_groups(result), codes, None)
+        return cls(result, leave_each_out(refitter_of(result), units, progressbar), units)
 
     @property
     def _left_out(self) -> dict[str, Array]:
@@ -80,15 +86,21 @@ class Jackknife(Replicates):
 
     @property
     def covariance_factor(self) -> CovarianceFactor:
-        counts, sizes, influence, _ = self._moments
-        factor = (influence * np.sqrt(counts / (sizes * np.maximum(sizes - 1, 1)))).T[None]
+        factor = self.units.jackknife_deviations(self.values).T[None]
         withheld = ~self.source.is_smooth | ~np.isfinite(factor).all(axis=2)
         note = (
             "{}: no jackknife error, because the estimate does not change smoothly when a row is "
             "left out. Use a bootstrap."
         )
         notes = [note.format(named(self.layout, withheld))] if withheld.any() else []
-        return CovarianceFactor(np.where(withheld[:, :, None], np.nan, factor), "jackknife", notes)
+        freedom = None
+        if self.units.cluster is not None:
+            freedom = np.array([len(self.values) - 1])
+            if len(self.values) < FEWEST_CLUSTERS:
+                withheld = np.ones_like(withheld)
+                notes = [TOO_FEW.format(named(self.layout, withheld))]
+        factor = np.where(withheld[:, :, None], np.nan, factor)
+        return CovarianceFactor(factor, "jackknife", notes, freedom)
 
     @property
     def errors(self) -> Uncertainty:
@@ -148,24 +160,4 @@ def jackknife(
     if not result.has_estimate[0]:
         raise ModelError(f"There is no estimate to jackknife. {result.message}")
     codes = None if clusters is None else row_labels(result, clusters, "clusters")
-    units = Units.of(result.unit_weights[0], row_groups(result), codes, None)
-    return leave_each_out(refitter_of(result), units, progressbar)
-
-
-def leave_each_out(refitter: Any, units: Units, progressbar: bool = False) -> Jackknife:
-    result = refitter.result
-    left_out = np.concatenate(units.strata)
-    parts = pieces(len(left_out), len(units.counts), ENTRIES_AT_ONCE)
-
-    def work(part: range) -> Refits:
-        some = left_out[part]
-        weights = units.of_rows(
-            units.multiples - (some[:, None] == np.arange(len(units.multiples)))
-        )
-        return refitter.refit(refitter.reweighted(weights))
-
-    refits = refitter.blank(left_out.shape)
-    outcomes = run_all(work, parts, description="Jackknife", progressbar=progressbar)
-    for part, outcome in zip(parts, outcomes, strict=True):
-        refits.put(part, outcome)
-    return Jackknife(result, refits, units)
+    return Jackknife.of(result, codes, progressbar)

@@ -3,28 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
-from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.likelihood import Likelihood, joined
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
-from likelihoodlab.uncertainty.resampling.refits import refitter_of
-from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
+from likelihoodlab.uncertainty.resampling.refits import ENTRIES_AT_ONCE, refitter_of
+from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units, batches_of
 from likelihoodlab.uncertainty.units import count_groups, row_groups
 
 METHODS = ("nonparametric", "parametric", "block", "residual")
 # Each stream of random numbers serves up to this many replicates and entries, however they are
 # grouped for solving.
 _STREAM, _STREAM_ENTRIES = 64, 2**19
-# Rows times replicates that are solved together.
-ENTRIES_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +91,30 @@ class Resampler:
             yield self.refitter.reweighted(np.concatenate(list(parts), dtype=float))
         else:
             yield from (
-                _joined(list(same)) for _, same in groupby(parts, lambda part: part.objective)
+                joined(list(same)) for _, same in groupby(parts, lambda part: part.objective)
             )
+
+    def groupings(self) -> Iterator[Array]:
+        """The data and then each resample, as weights over (cluster or batch, row)."""
+        scheme, counts = self.scheme, self.result.unit_weights[0]
+        firsts = range(0, self.plan.draws, self._stream)
+        streams = (stream("bootstrap", [self.plan.seed, self._number, first]) for first in firsts)
+        if isinstance(scheme, Blocks):
+            orders = chain(
+                [[np.flatnonzero(counts)]], (scheme.indices(r, self._stream) for r in streams)
+            )
+            batch = batches_of(counts[counts > 0] > 0, scheme.length)
+            for order in islice(chain.from_iterable(orders), 1 + self.plan.draws):
+                yield coo_array(
+                    (np.ones(len(order)), (batch, order)), (batch[-1] + 1, len(counts))
+                ).toarray()
+            return
+        members = scheme.of_rows(np.eye(len(scheme.multiples)))
+        members = members[members.any(axis=1)]
+        drawn = chain([[counts]], (scheme.weights(rng, self._stream) for rng in streams))
+        for weights in islice(chain.from_iterable(drawn), 1 + self.plan.draws):
+            times = np.round((members > 0) @ weights / members.sum(axis=1)).astype(int)
+            yield np.repeat(members, times, axis=0)
 
     def _stream_from(self, first: int, stop: int) -> Any:
         """A stream is always drawn whole, so that fewer draws are the first of more."""
@@ -111,20 +132,6 @@ class Resampler:
         if self.plan.method == "parametric":
             return result.likelihood.predictive.simulate(result.solution.finite_x[0], rng, count)
         return _with_resampled_residuals(result, rng, count)
-
-
-def _joined(batches: list[Likelihood]) -> Likelihood:
-    def join(arrays: tuple[Array, ...]) -> Array:
-        if all(len(array) == 1 and np.array_equal(array, arrays[0]) for array in arrays):
-            return arrays[0]
-        pairs = zip(arrays, batches, strict=True)
-        return np.concatenate([np.broadcast_to(a, (len(b), *a.shape[1:])) for a, b in pairs])
-
-    weights, *data = map(join, zip(*((b.weights, *b.data) for b in batches), strict=True))
-    count = sum(map(len, batches))
-    if max(map(len, (weights, *data))) < count:
-        weights = np.repeat(weights, count, axis=0)
-    return replace(batches[0], weights=weights, data=tuple(data))
 
 
 def _with_resampled_residuals(fit: Fit, rng: np.random.Generator, count: int) -> Likelihood:

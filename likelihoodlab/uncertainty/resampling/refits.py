@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.estimation.estimate import apply_to_rows
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
@@ -17,9 +17,13 @@ from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.maximise import maximise_each
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.estimation.results import PointEstimate, Result
+from likelihoodlab.execution import run_all
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution, Status, WarmStart
-from likelihoodlab.uncertainty.resampling.schemes import repeated
+from likelihoodlab.uncertainty.resampling.schemes import Units, repeated
+
+# Rows times replicates that are solved together.
+ENTRIES_AT_ONCE = 2**19
 
 
 class Refits(NamedTuple):
@@ -110,6 +114,24 @@ class EstimateRefitter(NamedTuple):
 
 def refitter_of(result: Any) -> Any:
     return FitRefitter(result) if isinstance(result, Fit) else EstimateRefitter(result)
+
+
+def leave_each_out(refitter: Any, units: Units, progressbar: bool = False) -> Refits:
+    left_out = np.concatenate(units.strata)
+    parts = pieces(len(left_out), len(units.counts), ENTRIES_AT_ONCE)
+
+    def work(part: range) -> Refits:
+        some = left_out[part]
+        weights = units.of_rows(
+            units.multiples - (some[:, None] == np.arange(len(units.multiples)))
+        )
+        return refitter.refit(refitter.reweighted(weights))
+
+    refits = refitter.blank(left_out.shape)
+    outcomes = run_all(work, parts, description="Jackknife", progressbar=progressbar)
+    for part, outcome in zip(parts, outcomes, strict=True):
+        refits.put(part, outcome)
+    return refits
 
 
 @np.errstate(all="ignore")

@@ -8,6 +8,9 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
 from likelihoodlab.execution import check_expansion
 
+# The least and greatest number of batches into which a series is cut.
+_BATCHES = (4, 30)
+
 
 def _tally(index: Array, size: int) -> Array:
     flat = (index + np.arange(len(index))[:, None] * size).ravel()
@@ -64,6 +67,17 @@ class Units:
     def of_rows(self, unit_weights: Array) -> Array:
         return unit_weights if self.cluster is None else unit_weights[:, self.cluster] * self.counts
 
+    @np.errstate(all="ignore")
+    def jackknife_deviations(self, values: Array) -> Array:
+        """From the values with each unit left out, rows whose products sum to the covariance."""
+        parts = np.split(values, np.cumsum([len(units) for units in self.strata])[:-1])
+        found = []
+        for units, part in zip(self.strata, parts, strict=True):
+            counts = self.multiples[units, None]
+            mean = np.sum(counts * part, axis=0) / counts.sum()
+            found.append((part - mean) * np.sqrt(counts * (1 - 1 / counts.sum())))
+        return np.concatenate(found)
+
     def weights(self, rng: np.random.Generator, count: int) -> Array:
         multiples, [first, *others] = self.multiples, self.strata
         if not others and first[-1] == len(first) - 1 and multiples.max() == 1:
@@ -110,3 +124,14 @@ class Blocks:
         """Separate blocks as clusters, for the jackknife."""
         position = np.maximum(np.cumsum(self.counts > 0) - 1, 0)
         return Units.of(self.counts, self.groups, position // self.length, None)
+
+
+def batches_of(used: Array, block_length: int | None = None) -> Array:
+    """A code for each row that cuts a series into a few long runs, which are nearly independent.
+
+    Their number grows as the cube root of the length, as in the method of batch means (Schmeiser
+    1982, Operations Research 30, 556). None is shorter than a block.
+    """
+    n = int(used.sum())
+    count = min(round(np.cbrt(n)) + 1, n // (block_length or 1), _BATCHES[1])
+    return np.maximum(np.cumsum(used) - 1, 0) * min(max(count, _BATCHES[0]), n) // max(n, 1)

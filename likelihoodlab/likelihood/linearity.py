@@ -17,6 +17,7 @@ from likelihoodlab.likelihood.graphs import (
     evaluate,
     is_extremum,
     scalar_op,
+    sources_of,
 )
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
@@ -97,6 +98,33 @@ def fixed_effects(graph: ModelGraph, is_quadratic: bool) -> Array:
         raise ModelError(f"{refusal}, but this one has no fixed effect. Leave it out.")
     slices = Parameters(graph.blocks).slices
     return np.concatenate([np.r_[slices[blocks[variable].name]] for variable in effects])
+
+
+def normal_linear_effects(graph: ModelGraph) -> Array | None:
+    """The coordinates of the coefficients, if this is a linear model with one normal error scale.
+
+    The scale may differ between rows by known factors.
+    """
+    if graph.latents or graph.constraints or len(graph.terms) != 1 or not graph.observed:
+        return None
+    [observed], parameters = graph.observed, Parameters(graph.blocks)
+    if observed.distribution_name != "normal" or observed.censoring or observed.truncation:
+        return None
+    mean, scale = observed.location_and_scale
+    blocks = dict(zip(graph.parameters, graph.blocks, strict=True))
+    effects, scales = sources_of(mean, blocks), sources_of(scale, blocks)
+    if not effects or len(effects) + 1 != len(blocks) or set(scales) != blocks.keys() - {*effects}:
+        return None
+    columns = np.concatenate([np.r_[parameters.slices[blocks[v].name]] for v in effects])
+    is_plain = all(block.elementwise and not block.integer for block in graph.blocks)
+    if not is_plain or len(columns) + 1 != parameters.space.size:
+        return None
+    if parameters.space.bounded[columns].any():
+        return None
+    is_linear = _along_lines(graph, [mean])(effects, 1) and not sources_of(mean, [observed.input])
+    [own], moved = scales, graph.example[scales[0]] + _GENERIC_SHIFT[0]
+    ratio = np.divide(*(evaluate([scale], graph.example | at)[0] for at in ({own: moved}, {})))
+    return columns if is_linear and np.ptp(ratio) < tol.SAME_VALUE else None
 
 
 def _kinks(graph: ModelGraph) -> bool:

@@ -1,0 +1,188 @@
+"""A null within a larger model, from given values or from a second fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.label_switching import Labelling
+from likelihoodlab.estimation.refit import highest_maxima
+from likelihoodlab.estimation.restriction import maxima_on_edges
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.solvers import Diagnosis, Solution, whiten
+from likelihoodlab.streams import stream
+from likelihoodlab.uncertainty.hypotheses.null import Null
+from likelihoodlab.uncertainty.linear_model import is_linear
+from likelihoodlab.uncertainty.same_data import require_same_data
+
+# What the tested parameter may be in a fit that is otherwise regular.
+_ON_THE_WAY = (Diagnosis.REGULAR, Diagnosis.BOUND, Diagnosis.RUNAWAY)
+# An error of this many times a coordinate's size shows that the null leaves it unidentified.
+_UNIDENTIFIED = 100.0
+_PILOT_DRAWS = 40
+# A fit has run to a boundary if a bounded coordinate moved this far, in this share of the pilot.
+_TO_BOUNDARY, _PILOT_SHARE = 9.0, 0.1
+
+
+class Nested(NamedTuple):
+    """A null within a larger model."""
+
+    larger: Fit
+    refit_larger: Callable[[Likelihood], Solution]
+    df: int
+    # The likelihood that simulates the null, with the null's maximum and its value.
+    null: Likelihood
+    x: Array
+    value: float
+    # The null's highest value for each of a batch of data sets.
+    refit_null: Callable[[Likelihood], Array]
+    # Whether χ² is known to fail, before anything is simulated.
+    is_irregular: bool
+    # The values that the null holds, if it is given so.
+    held: Null | None = None
+    # Whether one parameter is on an edge of its range, and all else is regular.
+    is_simple_boundary: bool = False
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the null puts linear constraints on the mean of a normal linear model."""
+        if not self.larger.is_regular[0] or self.larger.likelihood.objective.linear_effects is None:
+            return False
+        if self.held is not None:
+            return bool(is_linear(self.held.fit).all())
+        return self.null.objective.linear_effects is not None
+
+    def _under_larger(self, batch: Likelihood) -> Solution:
+        own = self.larger.likelihood
+        batch = batch if self.null is own else own.observed.observing(batch)
+        return self.refit_larger(replace(batch, is_unbounded=own.is_unbounded))
+
+    def deviance(self, batch: Likelihood, _: np.random.Generator) -> Array:
+        deviance = 2 * (self._under_larger(batch).value - self.refit_null(batch))
+        return np.where(np.isfinite(deviance), np.maximum(deviance, 0), np.nan)
+
+    def signed_root(self, batch: Likelihood, _: np.random.Generator) -> Array:
+        assert self.held is not None
+        free = self._under_larger(batch)
+        shift = self.held.restriction.position(free.finite_x)[:, 0] - self.held.target[0]
+        deviance = 2 * np.maximum(free.value - self.refit_null(batch), 0)
+        return np.where(np.isfinite(deviance), np.sign(shift) * np.sqrt(deviance), np.nan)
+
+    def runs_to_boundary(self, seed: int) -> bool:
+        """A smaller model may lie on a boundary of the larger. Then half its samples go there."""
+        if self.null is self.larger.likelihood:
+            return False
+        pilot = self.null.predictive.simulate(self.x, stream("pilot", seed), _PILOT_DRAWS)
+        moved = np.abs(self._under_larger(pilot).finite_x - self.larger.warm_start.x)
+        return bool(
+            np.mean((moved > _TO_BOUNDARY) @ self.larger.problem.space.bounded) > _PILOT_SHARE
+        )
+
+
+def of_two_fits(first: Fit, second: Fit) -> Nested:
+    require_maximum(second, "`lr_test`")
+    require_same_data([first, second], "`lr_test`")
+    small, large = sorted([first, second], key=lambda fit: fit.n_parameters)
+    if small.n_parameters == large.n_parameters:
+        raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
+    if values := _held_values(small, large):
+        nested = of_given_values(large, values)
+        if abs(nested.value - small.log_likelihood) < tol.DISTINCT:
+            return nested._replace(value=small.log_likelihood)
+    refit_small, df = _highest_of(small), large.n_parameters - small.n_parameters
+    return Nested(
+        large,
+        _highest_of(large),
+        df=df,
+        null=small.likelihood,
+        x=small.solution.finite_x[0],
+        value=small.log_likelihood,
+        refit_null=lambda batch: refit_small(batch).value,
+        is_irregular=_is_irregular(large) or _has_components(large),
+        is_simple_boundary=df == 1 and _lies_on_an_edge(small, large),
+    )
+
+
+def _held_values(small: Fit, large: Fit) -> dict[str, Any]:
+    """The values that turn one model object into another, if they are known."""
+    inner, outer = small.likelihood.model, large.likelihood.model
+    if inner is None or outer is None:
+        return {}
+    if (values := outer.reduced_to(inner)) is None:
+        raise ModelError(
+            f"{inner!r} is not a special case of {outer!r}, so their likelihood ratio has no known "
+            "distribution. Use `compare`."
+        )
+    blocks = large.likelihood.parameters.blocks
+    fits = all(name in blocks and np.shape(v) == blocks[name].shape for name, v in values.items())
+    return values if fits else {}
+
+
+def _lies_on_an_edge(small: Fit, large: Fit) -> bool:
+    """Whether the larger model has the smaller one's height with a parameter at its end."""
+    return any(
+        abs(value - small.log_likelihood) < tol.BETTER and _is_regular_otherwise(large, x, j)
+        for j, x, value in maxima_on_edges(large)
+    )
+
+
+def _is_regular_otherwise(fit: Fit, x: Array, j: int) -> bool:
+    """Whether all coordinates but one are regular in the fit, and identified at the null `x`."""
+    others = np.arange(len(x)) != j
+    diagnoses = fit.solution.diagnosis[0]
+    is_interior = np.all(diagnoses[others] == Diagnosis.REGULAR) and diagnoses[j] in _ON_THE_WAY
+    if not is_interior or fit.has_infinite_information[0]:
+        return False
+    whitening = whiten(fit.problem.holding(~others[None]), x[None])
+    is_determined = (
+        whitening.errors[0] < _UNIDENTIFIED * np.fmax(np.abs(x), 1) ** ~fit.problem.space.bounded
+    )
+    return bool(np.all(whitening.concave | ~whitening.used) and is_determined.all())
+
+
+def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
+    held, effects = Null(fit, values), fit.likelihood.objective.effects
+    if effects is not None and held.fit.quantities.depends_on(fit.typical_x)[:, effects].any():
+        raise ModelError(
+            "`lr_test` cannot test a fixed effect of a REML fit, because holding it changes the "
+            "data that REML uses. Fit with `reml=False`, or use `wald_test`."
+        )
+    [x], [value] = held.of_the_data()
+    edges = held.restriction.coordinate[held.on_edge]
+    return Nested(
+        fit,
+        _highest_of(fit),
+        df=held.df,
+        null=fit.likelihood,
+        x=x,
+        value=value,
+        refit_null=lambda batch: held.maximise(batch, x)[1],
+        is_irregular=held.on_boundary or _is_irregular(fit),
+        held=held,
+        is_simple_boundary=len(edges) == 1
+        and edges[0] >= 0
+        and _is_regular_otherwise(fit, x, edges[0]),
+    )
+
+
+def _is_irregular(fit: Fit) -> bool:
+    return bool(
+        not Diagnosis.is_asymptotically_normal(fit.solution.worst)
+        or fit.has_infinite_information[0]
+    )
+
+
+def _has_components(fit: Fit) -> bool:
+    return fit.likelihood.theory.has_components or bool(Labelling(fit).symmetries)
+
+
+def _highest_of(fit: Fit) -> Callable[[Likelihood], Solution]:
+    several = bool(len(fit.other_maxima)) or _has_components(fit)
+    return partial(highest_maxima, x=fit.warm_start.x[0], has_several=several)

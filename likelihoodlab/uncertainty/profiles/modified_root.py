@@ -1,0 +1,168 @@
+"""Intervals and tests from the modified signed likelihood root, r* = r + log(u / r) / r.
+
+This is the form of Skovgaard (1996, Bernoulli 2, 145). It does not depend on the parametrisation,
+so it serves any smooth function of the parameters.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import norm
+
+from likelihoodlab.arrays import Array, assign, finite, pieces, subset
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.uncertainty.profiles.contour import Contour, Points, all_ends
+from likelihoodlab.uncertainty.profiles.ends import Profile
+from likelihoodlab.uncertainty.profiles.profile_intervals import (
+    SIDES,
+    explain_gaps,
+    signed_ends,
+    with_other_pieces,
+)
+from likelihoodlab.uncertainty.profiles.score_covariances import ScoreCovariances, has_own_scores
+from likelihoodlab.uncertainty.reporting import Uncertainty, named
+
+# Beyond this size the adjustment r* - r is itself inaccurate. It is 1.1 for the sigma of a
+# regression with 5 coefficients and 20 rows, where r* covers 94.9%, and 2 with 10, for 93.7%.
+LARGEST_ADJUSTMENT = 1.5
+# The formula is 0 / 0 at the estimate, so within this root deviance it is interpolated.
+_NEAR_ZERO = 0.2
+# The search for r* = z ends after a change in r this small: with exact covariances, and simulated.
+_SETTLED, _MOST_ROUNDS = (2e-4, 2e-2), 10
+# The range of slopes of r* in r that a secant may take.
+_SLOPES = (0.3, 3.0)
+_SERIES_AT_ONCE = 2**13
+
+
+def why_no_modified_root(fit: Fit, may_simulate: bool) -> str | None:
+    if fit.likelihood.objective.effects is not None:
+        return "a restricted likelihood is not the density of the data"
+    if has_own_scores(fit) or (may_simulate and not fit.likelihood.predictive.why_not_simulated):
+        return None
+    return "the model has too few separate rows, and is not simulated"
+
+
+class ModifiedRoot:
+    """For a fit whose series all have regular maxima."""
+
+    def __init__(self, fit: Fit, may_simulate: bool) -> None:
+        self.contour, self._covariances = Contour(fit), ScoreCovariances(fit, may_simulate)
+
+    def adjustment(self, points: Points, series: Array, entry: Array, root: Array) -> Array:
+        """r* - r at the points that have these root deviances. NaN where it is undefined."""
+        shift = self._formula(points, series, root)
+        if (near := np.flatnonzero(np.abs(root) < _NEAR_ZERO)).size:
+            tasks, ends = np.tile(near, 2), np.repeat([-_NEAR_ZERO, _NEAR_ZERO], len(near))
+            beside = self.contour.points(series[tasks], entry[tasks], ends)
+            below, above = np.split(self._formula(beside, series[tasks], ends), 2)
+            shift[near] = below + (above - below) * (root[near] / _NEAR_ZERO + 1) / 2
+        return shift
+
+    def _formula(self, points: Points, series: Array, root: Array) -> Array:
+        shift, which = np.full(len(root), np.nan), np.flatnonzero(points.found)
+        if not which.size:
+            return shift
+        (x, _, frame, log_determinant), series = subset(points, which), series[which]
+        both, r = self._covariances.with_point(x, series), -root[which]
+        matrix = np.concatenate([both[:, :, :1], both[:, :, 1:] @ frame[:, :, 1:]], axis=2)
+        # In whitened coordinates the observed information has a determinant of one.
+        sign, log_u = np.linalg.slogdet(frame.mT @ finite(matrix))
+        log_u -= np.linalg.slogdet(self._covariances.information[series])[1] + log_determinant / 2
+        is_defined = np.isfinite(matrix).all(axis=(1, 2)) & (sign * r > 0)
+        shift[which] = np.where(is_defined, (log_u - np.log(np.abs(r))) / r, np.nan)
+        return shift
+
+    def ends(self, series: Array, entry: Array, target: Array, shift: Array) -> tuple[Array, Array]:
+        """Where -r* equals its target, by secants from a first `shift`: the values and shifts."""
+        root = target + shift
+        points = self.contour.points(series, entry, root)
+        if not shift.any():
+            points.found[:] &= self.contour.is_extreme(points.x, entry, root)
+        live, last = np.flatnonzero(points.found), np.full((2, len(root)), np.nan)
+        for _ in range(_MOST_ROUNDS):
+            if not live.size:
+                break
+            tasks = series[live], entry[live]
+            miss = root[live] - self.adjustment(subset(points, live), *tasks, root[live])
+            miss -= target[live]
+            slope = np.clip((miss - last[1, live]) / (root[live] - last[0, live]), *_SLOPES)
+            last[:, live] = root[live], miss
+            root[live] -= (step := miss / np.nan_to_num(slope, nan=1.0))
+            centre = self.contour.centre[series[live]]
+            start = centre + (points.x[live] - centre) * (root[live] / last[0, live])[:, None]
+            assign(points, live, self.contour.points(*tasks, root[live], start))
+            is_settled = np.abs(step) < _SETTLED[self._covariances.is_simulated]
+            live = live[points.found[live] & ~is_settled]
+        points.found[live] = False
+        values = self.contour.values(finite(points.x), entry)
+        return np.where(points.found, values, np.nan), np.where(points.found, root - target, np.nan)
+
+
+class ModifiedLimits(NamedTuple):
+    uncertainty: Uncertainty
+    # Over (series, entry): whether r* was found at each closed end, and is small enough to trust.
+    is_trusted: Array
+
+
+@np.errstate(all="ignore")
+def modified_limits(fit: Fit, tails: Array, may_simulate: bool) -> ModifiedLimits:
+    """An end at which r* cannot be worked out gets the other end's adjustment, or else none."""
+    if reason := why_no_modified_root(fit, may_simulate):
+        raise ModelError(f'There is no r* here, because {reason}. Use `method="profile"`.')
+    limits, shifts = np.full((2, *fit.values.shape, 2), np.nan)
+    regular, targets = np.flatnonzero(fit.is_regular), SIDES * norm.isf(tails)
+    width = fit.likelihood.rows.size * fit.n_parameters
+    for part in pieces(len(regular), width, 1 if may_simulate else _SERIES_AT_ONCE):
+        which, modified = regular[part], ModifiedRoot(fit.take(regular[part]), may_simulate)
+        series, entry, end = all_ends(len(which), np.arange(fit.layout.size), tails)
+        at = which[series], entry, end
+        limits[at], shifts[at] = modified.ends(series, entry, targets[end], np.zeros(len(end)))
+        # A profile can level off before the plain cut-off and yet reach the adjusted one.
+        other = shifts[at[0], entry, 1 - end]
+        if (again := np.isnan(limits[at]) & (other * targets[end] < 0)).any():
+            at = tuple(index[again] for index in at)
+            found = modified.ends(series[again], entry[again], targets[end[again]], other[again])
+            limits[at], shifts[at] = found
+    limits = np.where(tails == 0, fit.limits, limits)
+    is_open, exceeded, notes = _carefully(fit, limits, shifts, targets)
+    is_small = (np.abs(shifts) < LARGEST_ADJUSTMENT) | is_open | (tails == 0)
+    is_trusted = is_small.all(axis=2) & np.isfinite(shifts).any(axis=2)
+    limits[~fit.solution.has_maximum] = np.nan
+    notes += explain_gaps(fit, limits, exceeded)
+    return ModifiedLimits(Uncertainty.by("rstar", limits, notes), is_trusted)
+
+
+def _carefully(
+    fit: Fit, limits: Array, shifts: Array, targets: Array
+) -> tuple[Array, Array, list[str]]:
+    """Fill in the missing ends by the profile's own search. Returns those that are never met."""
+    is_open, exceeded, notes = np.zeros(limits.shape, bool), np.zeros(len(limits), bool), []
+    borrowed = np.where(np.isnan(shifts), finite(shifts[:, :, ::-1]), shifts)
+    cutoffs = SIDES * (targets + borrowed)
+    for k, label in enumerate(fit.layout.labels):
+        missing = np.isnan(limits[:, k]) & fit.solution.has_maximum[:, None]
+        which = np.flatnonzero(missing.any(axis=1))
+        is_single = len(limits) == 1 and fit.solution.has_maximum[0]
+        if not (which.size or (is_single and len(fit.other_maxima))):
+            continue
+        profile = Profile(fit if is_single else fit.take(which), label)
+        if which.size:
+            series, end = np.nonzero(missing[which])
+            found = signed_ends(profile, series, SIDES[end], cutoffs[which[series], k, end])
+            at = which[series], k, end
+            limits[at], is_open[at] = found.value, ~found.crossed
+            exceeded[which] |= profile.exceeded
+        if is_single and np.all(cutoffs[0, k] > 0):
+            notes += with_other_pieces(profile, label, cutoffs[0, k], limits[0, k])
+    return is_open, exceeded, notes
+
+
+def doubts(fit: Fit, found: ModifiedLimits) -> list[str]:
+    doubtful = ~found.is_trusted & fit.solution.has_maximum[:, None]
+    if not doubtful.any():
+        return []
+    return [
+        f"{named(fit.layout, doubtful)}: r* is undefined or too large to trust, because the fit or "
+        'the quantity is irregular or the sample is very small. Use `method="calibrated"`.'
+    ]

@@ -1,0 +1,106 @@
+"""The covariances of scores and log-likelihoods at two points, which Skovgaard's r* needs."""
+
+import numpy as np
+
+from likelihoodlab.arrays import Array, finite, pieces
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.likelihood.likelihood import Likelihood, joined
+from likelihoodlab.streams import stream
+
+# Costs of an evaluation times squared parameters. Up to the first, an expectation is worked out.
+# Beyond it there are enough units for their own scores to serve, unless they are few.
+_DEAREST_EXPECTATION, _FEW_UNITS = 1e6, 10
+# Simulated scores may cost this much for each parameter, within these numbers of data sets.
+_SIMULATION_BUDGET, _DATA_SETS = 1e7, (100, 1000)
+# Nodes of less than this mass, in units, are left out.
+_LEAST_MASS = 1e-11
+_ENTRIES_AT_ONCE = 2**21
+
+
+def has_own_scores(fit: Fit) -> bool:
+    """Whether the data have enough independent units for their scores to show the covariances."""
+    rows = fit.likelihood.rows
+    return not rows.why_not_exchangeable() and rows.size > fit.n_parameters
+
+
+def is_simulated(fit: Fit, nodes: list[Likelihood] | None) -> bool:
+    likelihood, size = fit.likelihood, fit.n_parameters
+    if nodes or likelihood.predictive.why_not_simulated or _has_moving_edge(fit):
+        return False
+    return _is_cheap(fit) or not has_own_scores(fit) or likelihood.n_units[0] < _FEW_UNITS * size
+
+
+def _is_cheap(fit: Fit) -> bool:
+    return fit.likelihood.objective.cost * fit.n_parameters**2 <= _DEAREST_EXPECTATION
+
+
+def _has_moving_edge(fit: Fit) -> bool:
+    """New data could then be impossible at the second point, and no covariance would exist."""
+    constraints = fit.likelihood.objective.constraints
+    return bool(np.any(constraints.is_edge & constraints.moves_with_data)) and has_own_scores(fit)
+
+
+def _nodes(fit: Fit, i: int) -> list[Likelihood] | None:
+    if not _is_cheap(fit) or _has_moving_edge(fit):
+        return None
+    rule = fit.likelihood.take([i]).predictive.quadrature(fit.solution.finite_x[i])
+    used = ((part, np.flatnonzero(part.weights.max(axis=1) > _LEAST_MASS)) for part in rule or ())
+    return [part.take(lanes) for part, lanes in used if lanes.size] or None
+
+
+class ScoreCovariances:
+    """Covariances under each estimate, in its whitened coordinates.
+
+    They are sums over the nodes of a quadrature where there is one. Otherwise they come from fixed
+    simulated data sets, or from the data's own units (Severini 1999, Biometrika 86, 235).
+    """
+
+    def __init__(self, fit: Fit, may_simulate: bool) -> None:
+        x, self._factor, batches = fit.solution.finite_x, fit.warm_start.factor, []
+        nodes = [_nodes(fit, i) for i in range(len(x))]
+        self.is_simulated = may_simulate and is_simulated(fit, nodes[0])
+        effort = fit.likelihood.objective.cost * fit.n_parameters
+        count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
+        for i, some in enumerate(nodes):
+            own = fit.likelihood.take([i])
+            if self.is_simulated:
+                some = [own.predictive.simulate(x[i], stream("score covariances"), count)]
+            batches.append(joined(some or [own]))
+        self._lanes = np.array([len(batch) for batch in batches])
+        self._first = np.cumsum(self._lanes) - self._lanes
+        batch, owner = joined(batches), np.repeat(np.arange(len(x)), self._lanes)
+        self._problem = batch.problem
+        self._terms, scores = self._by_unit(np.arange(len(owner)), x[owner], owner)
+        mass = np.broadcast_to(1 / count if self.is_simulated else batch.weights, self._terms.shape)
+        self._counts = (mass > _LEAST_MASS) & np.isfinite(self._terms + scores.sum(axis=2))
+        mass, scores = mass * self._counts, finite(scores)
+        if self.is_simulated:
+            means = np.add.reduceat(mass[:, :, None] * scores, self._first)
+            scores = scores - (means / np.add.reduceat(mass, self._first)[:, :, None])[owner]
+        self._weighted = mass[:, :, None] * scores
+        self.information = np.add.reduceat(self._weighted.mT @ scores, self._first)
+
+    def _by_unit(self, lanes: Array, x: Array, series: Array) -> tuple[Array, Array]:
+        """Terms and whitened scores. A simulated data set counts as a single unit."""
+        problem = self._problem.take(lanes)
+        if self.is_simulated:
+            terms, scores = (part[:, None] for part in problem.gradients(x))
+        else:
+            terms, scores = problem.terms(x), problem.scores(x)
+        return terms, scores @ self._factor[series]
+
+    def with_point(self, x: Array, series: Array) -> Array:
+        """For each task, those of the estimate's scores with the fall to `x` and the scores there.
+
+        The first column is Skovgaard's q, and the others are his S.
+        """
+        found = np.empty((len(x), x.shape[1], 1 + x.shape[1]))
+        for part in pieces(len(x), self._lanes.max() * self._weighted[0].size, _ENTRIES_AT_ONCE):
+            counts = self._lanes[series[part]]
+            task, first = np.repeat(part, counts), np.cumsum(counts) - counts
+            lanes = self._first[series[task]] + np.arange(len(task)) - np.repeat(first, counts)
+            terms, scores = self._by_unit(lanes, x[task], series[task])
+            both = np.concatenate([(self._terms[lanes] - terms)[:, :, None], scores], axis=2)
+            both = np.where(self._counts[lanes, :, None], both, 0.0)
+            found[part] = np.add.reduceat(self._weighted[lanes].mT @ both, first)
+        return found

@@ -1,0 +1,147 @@
+"""r*, and the tests that agree with it, against exact distributions on simulated data."""
+
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.api as sm
+import xarray as xr
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import likelihoodlab as ll
+
+Y = np.array([4.1, 5.2, 6.3, 4.4, 5.9, 5.0, 4.8, 5.5, 3.9, 6.1])
+Z = stats.norm.isf(0.025)
+
+
+def test_normal_sample_has_the_limits_of_the_closed_form():
+    """Barndorff-Nielsen's r* for a normal mean and for its standard deviation."""
+    n, fit = len(Y), ll.fit(ll.Normal(), Y)
+
+    def of_mean(t):
+        r = np.sqrt(n * np.log1p(t**2))
+        return r + np.log(np.sqrt(n) * t / (1 + t**2) / r) / r - Z
+
+    def of_sigma(ratio, side):
+        r = side * np.sqrt(n * (ratio**-2 - 1 + 2 * np.log(ratio)))
+        return r + np.log(np.sqrt(n / 2) * (ratio**-2 - 1) / ratio / r) / r - side * Z
+
+    found = ll.interval(fit, method="rstar")
+    half = Y.std() * optimize.brentq(of_mean, 0.1, 5)
+    assert_allclose(found["mu"], Y.mean() + np.array([-half, half]), rtol=1e-6)
+    ratios = optimize.brentq(of_sigma, 0.3, 0.99, 1), optimize.brentq(of_sigma, 1.1, 5, -1)
+    assert_allclose(found["sigma"] / Y.std(), ratios, rtol=1e-5)
+
+
+def test_curved_function_agrees_with_the_noncentral_t():
+    fit = ll.derive(ll.fit(ll.Normal(), Y), ratio=lambda mu, sigma: mu / sigma)
+    found = ll.interval(fit, var_names="ratio")
+    t = Y.mean() / stats.sem(Y)
+    assert found.attrs["method"] == "rstar"
+    assert_allclose(stats.nct.sf(t, 9, found["ratio"] * np.sqrt(10)), [0.025, 0.975], atol=0.002)
+
+
+def test_interval_at_a_low_level_passes_through_the_estimate():
+    found = ll.interval(ll.fit(ll.Exponential(), Y), method="rstar", ci_prob=0.1)["lam"]
+    assert_allclose(found, stats.gamma.ppf([0.45, 0.55], 10) / Y.sum(), rtol=1e-3)
+
+
+def test_band_of_probabilities_needs_no_seed_and_is_invariant(logistic):
+    fit, design, _ = logistic
+    rows = design[:40]
+    fit = ll.derive(
+        fit, band=lambda beta: special.expit(rows @ beta), logit=lambda beta: rows @ beta
+    )
+    one, other = (
+        ll.interval(fit, method="rstar", var_names=["band", "logit"], random_seed=s) for s in (1, 2)
+    )
+    assert_allclose(special.logit(one["band"]), other["logit"], atol=1e-6)
+
+
+def test_many_short_series_cover():
+    y = xr.DataArray(ll.Gamma(2, 1).simulate((1000, 5), random_seed=0), dims=("site", "year"))
+    found = ll.interval(ll.fit(ll.Gamma(), y, dim="year"), var_names="alpha")["alpha"]
+    assert abs(np.mean((found[:, 0] < 2) & (found[:, 1] > 2)) - 0.95) < 3 * np.sqrt(
+        0.05 * 0.95 / 1000
+    )
+
+
+def test_second_branch_of_a_function_is_not_missed():
+    with pm.Model():
+        pm.Normal("a", pm.Flat("first"), 0.1, observed=[1.0])
+        pm.Normal("b", pm.Flat("second"), 1.0, observed=[0.5])
+        fit = ll.derive(ll.fit(), top=lambda first, second: np.maximum(first, second))
+    assert_allclose(ll.interval(fit, method="profile")["top"][1], 0.5 + Z, rtol=1e-4)
+
+
+def test_exact_tests():
+    y = Y[:5]
+    test = ll.lr_test(ll.fit(ll.Normal(), y), {"mu": 4.3})
+    assert test.method == "exact"
+    assert_allclose(test.p_value, stats.ttest_1samp(y, 4.3).pvalue)
+    assert_allclose(test.z, stats.norm.isf(test.p_value / 2))
+    assert ll.lr_test(ll.fit(ll.Normal(), y), ll.fit(ll.Normal(mu=4.3), y)) == test
+
+
+def test_test_at_the_end_of_the_default_interval_has_its_level():
+    fit = ll.fit(ll.Weibull(), Y)
+    for end, z in zip(ll.interval(fit)["alpha"].values, (Z, -Z), strict=True):
+        assert_allclose(ll.lr_test(fit, {"alpha": end}).z, z, rtol=1e-4)
+
+
+def test_regression_tests_agree_with_t_and_f(rng):
+    design, y = rng.normal(size=(20, 8)), rng.normal(size=20)
+    y += design[:, 0] / 2
+    with pm.Model():
+        pm.Normal("y", design @ pm.Flat("b", shape=8), pm.HalfFlat("sigma"), observed=y)
+        fit = ll.fit()
+    peer = sm.OLS(y, design).fit()
+    found = ll.interval(ll.derive(fit, total=lambda b: b.sum()))
+    assert_allclose(found["b"], peer.conf_int())
+    assert_allclose(found["total"], peer.t_test(np.ones(8)).conf_int()[0])
+    assert found["sigma"].attrs["method"] != "exact"
+    null, exact = {f"b[{k}]": 0 for k in range(4)}, peer.f_test(np.eye(8)[:4]).pvalue
+    assert_allclose(ll.lr_test(fit, null).p_value, exact)
+    corrected = ll.lr_test(fit, null, method="bartlett")
+    assert abs(corrected.p_value - exact) < 4 * corrected.mc_error
+
+
+def test_boundary_gets_half_the_p_value_without_simulation(rng):
+    y = rng.negative_binomial(8, 0.7, 80)
+
+    def fit(extra):
+        with pm.Model():
+            mu = pm.HalfFlat("mu")
+            counts = (
+                pm.NegativeBinomial.dist(mu, pm.HalfFlat("alpha")) if extra else pm.Poisson.dist(mu)
+            )
+            pm.Potential("counts", pm.logp(counts, y))
+            return ll.fit()
+
+    for pair in (
+        (fit(True), fit(False)),
+        (ll.fit(ll.NegativeBinomial(), y), ll.fit(ll.Poisson(), y)),
+    ):
+        test = ll.lr_test(*pair)
+        assert test.method == "boundary"
+        assert_allclose(test.p_value, stats.chi2.sf(test.statistic, 1) / 2)
+
+
+@pytest.mark.parametrize("small", [ll.Exponential(), ll.Gamma(alpha=3), ll.Normal(sigma=1)])
+def test_models_that_are_not_nested_are_refused(small):
+    with pytest.raises(ll.ModelError, match="not a special case of LogNormal"):
+        ll.lr_test(ll.fit(ll.LogNormal(), Y), ll.fit(small, Y))
+
+
+def test_default_that_would_run_away_says_so():
+    fit = ll.fit(ll.Weibull(), ll.Intervals([1.0, 2.5, 3.0], [2.0, 4.0, 6.0]))
+    with pytest.warns(ll.FitWarning, match="calibrating it is slow"):
+        found = ll.interval(fit)
+    assert found["beta"][0] < fit.estimate["beta"] < found["beta"][1]
+
+
+def test_events_of_a_censored_model_are_counted(rng):
+    y = np.minimum(rng.exponential(10, 300), 0.2)
+    with pm.Model():
+        pm.Censored("y", pm.Exponential.dist(pm.HalfFlat("lam")), None, 0.2, observed=y)
+        assert ll.interval(ll.fit()).attrs["method"] != "profile"
