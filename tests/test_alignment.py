@@ -42,8 +42,12 @@ def test_clusters_follow_an_index_or_a_model_coord():
         fits = [ll.fit(), ll.fit(ll.Normal(sigma=1), Y)]
     expected = np.linalg.norm((Y - Y.mean()).groupby(TABLE["site"]).sum()) / 6
     for fit in fits:
-        assert_allclose(ll.standard_error(fit, clusters=MIXED["site"])["mu"], expected)
-        assert_allclose(ll.standard_error(fit, clusters=TABLE["site"].values)["mu"], expected)
+        assert_allclose(
+            ll.standard_error(fit, method="sandwich", clusters=MIXED["site"])["mu"], expected
+        )
+        assert_allclose(
+            ll.standard_error(fit, method="sandwich", clusters=TABLE["site"].values)["mu"], expected
+        )
 
 
 @pytest.mark.parametrize("chunks", [None, 1], ids=["in memory", "lazy"])

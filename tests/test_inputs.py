@@ -82,7 +82,7 @@ def test_bad_data_names_the_cause(model, data, options, message):
         (lambda fit: ll.standard_error(fit, var_names="shape"), "'shape'.*alpha"),
         (lambda fit: ll.interval(fit, ci_prob=95), "ci_prob"),
         (lambda fit: ll.interval(fit, method="bca"), "profile"),
-        (lambda fit: ll.interval(fit, method="exact"), "calibrated"),
+        (lambda fit: ll.interval(fit, method="exact"), "close to exact"),
         (lambda fit: ll.interval(fit, method="profile", scale="unconstrained"), "wald"),
         (lambda fit: ll.bootstrap(fit, draws=0), "draws"),
         (lambda fit: ll.bootstrap(fit, random_seed="a"), "random_seed"),

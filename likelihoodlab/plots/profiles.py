@@ -152,7 +152,7 @@ def _plot_region(fit: Fit, boot: Bootstrap | None, ci_prob: float, ax: Any) -> A
     root = np.sqrt(np.clip(region.values.T, 0, 100 * cutoff))
     panel.contour(x, y, root, [np.sqrt(cutoff)], colors=[style.colour(0)], linewidths=2)
     panel.plot([], [], color=style.colour(0), linewidth=2, label=f"{level} likelihood region")
-    factor, method, _ = asymptotic_covariance(fit)
+    factor, method, *_ = asymptotic_covariance(fit)
     if np.isfinite(factor).all():
         directions, lengths, _ = np.linalg.svd(factor[0], full_matrices=False)
         turn = np.linspace(0, 2 * np.pi, 200)

@@ -113,7 +113,10 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
             raise ModelError(
                 f"`true_values` must give each of {list(likelihood.parameters.blocks)}."
             )
-        source = _placed(likelihood, x[None])
+        derived = model.quantities.derived if isinstance(model, Fit) else {}
+        source = _placed(likelihood, x[None]).adding(
+            {k: one.function for k, one in derived.items()}
+        )
     own = source.likelihood
     if own.observed.rows_are_alike and data_of(own).table.is_complete:
         return [

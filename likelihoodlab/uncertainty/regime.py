@@ -18,8 +18,8 @@ _VERY_FEW_EVENTS = (5, 2)
 # Costs of an evaluation times squared parameters beyond which r* takes more than several seconds:
 # with the scores of the data's own units, and with simulated ones.
 _DEAREST_MODIFIED_ROOT = (3e7, 5e6)
-# The effort that a default may spend on simulation, which is nominally eight seconds.
-BUDGET = 8e6
+# The effort that a default may spend on simulation, which is nominally four seconds.
+BUDGET = 4e6
 
 
 class Regime(NamedTuple):

@@ -47,7 +47,7 @@ def test_each_cell_equals_its_own_fit(grid, fits):
         )
         assert_allclose(many.sel(cell).to_dataarray(), single.to_dataarray(), rtol=1e-5)
         assert many.isel(lat=0, lon=0).to_dataarray().isnull().all()
-    assert ll.interval(fits).attrs["method"] == "profile"
+    assert ll.interval(fits).attrs["method"] == "rstar"
     boot = ll.bootstrap(fits, draws=500, random_seed=0)
     assert boot.replicates["mu"].dims == ("chain", "draw", "lat", "lon")
     expected = ll.standard_error(ll.bootstrap(one, random_seed=0))["mu"]
@@ -156,7 +156,10 @@ def test_series_with_one_cluster_gets_no_error():
     values = xr.DataArray([[1, 3, np.nan, np.nan], [1, 3, 4, 8]], dims=["site", "t"])
     for data in (values, values.chunk(site=1)):
         fits = ll.fit(ll.Normal(sigma=1), data, dim="t", nan_policy="omit")
-        assert_allclose(ll.standard_error(fits, clusters=[0, 0, 1, 1])["mu"], [np.nan, np.sqrt(2)])
+        assert_allclose(
+            ll.standard_error(fits, method="sandwich", clusters=[0, 0, 1, 1])["mu"],
+            [np.nan, np.sqrt(2)],
+        )
         boot = ll.bootstrap(fits, clusters=[0, 0, 1, 1], draws=20, random_seed=0)
         assert np.isnan(ll.standard_error(boot)["mu"]).values.tolist() == [True, False]
 

@@ -36,7 +36,7 @@ def test_counts_and_errors(fit):
     for method in ("observed", "sandwich"):
         assert_allclose(ll.standard_error(fit, method=method)["mu"], MEANS.std() / np.sqrt(12))
     pairs = np.sum((MEANS - MEANS.mean()).reshape(6, 2), axis=1)
-    clustered = ll.standard_error(fit, clusters=GROUP // 2)["mu"]
+    clustered = ll.standard_error(fit, method="sandwich", clusters=GROUP // 2)["mu"]
     assert_allclose(clustered, np.linalg.norm(pairs) / 12)
     with pytest.raises(ll.ModelError, match="divides a group"):
         ll.standard_error(fit, clusters=np.arange(48) % 5)
@@ -65,9 +65,9 @@ def test_variance_against_zero_and_comparison(fit):
     pooled = ll.fit(ll.Normal(), Y)
     statistic = 48 * np.log(Y.var()) - 36 * np.log(WITHIN) - 12 * np.log(4 * MEANS.var())
     for null in (pooled, {"tau": 0}):
-        test = ll.lr_test(fit, null, draws=39)
+        test = ll.lr_test(fit, null)
         assert_allclose(test.statistic, statistic, rtol=1e-6)
-        assert (test.method, test.p_value) == ("bootstrap", 1 / 40)
+        assert_allclose(test.p_value, stats.chi2.sf(statistic, 1) / 2, rtol=1e-4)
     assert ll.compare({"pooled": pooled, "sites": fit}).index[0] == "sites"
 
 

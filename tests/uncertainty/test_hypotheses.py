@@ -42,8 +42,7 @@ def test_nested_fits_in_either_order(rng):
 def test_null_on_the_boundary_is_simulated():
     with pm.Model():
         pm.Normal("y", pm.HalfFlat("mu"), 1, observed=[0.9, 0.2, 1.4, 0.1])
-        test = ll.lr_test(ll.fit(), {"mu": 0}, draws=1999)
-    assert test.method == "bootstrap"
+        test = ll.lr_test(ll.fit(), {"mu": 0}, method="bootstrap", draws=1999)
     assert abs(test.p_value - stats.norm.sf(1.3)) < 4 * test.mc_error
 
 

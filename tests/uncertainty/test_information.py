@@ -20,7 +20,7 @@ def test_every_covariance_matches_statsmodels(logistic):
         ({"method": "opg"}, np.linalg.inv(scores.T @ scores)),
         ({"method": "sandwich"}, model.fit(disp=0, cov_type="HC0").cov_params()),
         (
-            {"clusters": clusters},
+            {"method": "sandwich", "clusters": clusters},
             model.fit(disp=0, cov_type="cluster", cov_kwds=options).cov_params(),
         ),
     ]:

@@ -126,8 +126,7 @@ def test_one_sided_and_unequal_tails(method):
 
 def test_calibration_recovers_the_exact_intervals_of_a_small_regression(line):
     fit, design, y = line
-    peer, limits = sm.OLS(y, design).fit(), ll.interval(fit)
-    assert limits.attrs["method"] == "calibrated"
+    peer, limits = sm.OLS(y, design).fit(), ll.interval(fit, method="calibrated")
     exact = {
         "beta": peer.conf_int(),
         "sigma": np.sqrt(peer.ssr / stats.chi2.isf([0.025, 0.975], 18)),
