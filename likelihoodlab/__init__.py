@@ -21,9 +21,13 @@ from likelihoodlab.models.positive import Exponential, Gamma, LogNormal, Pareto,
 from likelihoodlab.models.wrapped import family
 from likelihoodlab.plots.fits import plot_fit
 from likelihoodlab.plots.latent import plot_latent
+from likelihoodlab.plots.predictions import plot_predictions, plot_return_levels, plot_survival
 from likelihoodlab.plots.profiles import plot_profile
 from likelihoodlab.plots.studies import plot_coverage, plot_study
 from likelihoodlab.plots.uncertainty import plot_bootstrap, plot_uncertainty
+from likelihoodlab.predictions.new_observations import prediction_interval
+from likelihoodlab.predictions.predict import predict
+from likelihoodlab.report.coefficients import coefficient_table, term_tests
 from likelihoodlab.report.tables import compare, summary
 from likelihoodlab.report.tree import to_datatree
 from likelihoodlab.solvers import Status
@@ -85,6 +89,7 @@ __all__ = [
     "VonMises",
     "Weibull",
     "bootstrap",
+    "coefficient_table",
     "compare",
     "covariance",
     "cramer_rao",
@@ -107,9 +112,14 @@ __all__ = [
     "plot_coverage",
     "plot_fit",
     "plot_latent",
+    "plot_predictions",
     "plot_profile",
+    "plot_return_levels",
     "plot_study",
+    "plot_survival",
     "plot_uncertainty",
+    "predict",
+    "prediction_interval",
     "profile",
     "profile_region",
     "residuals",
@@ -117,6 +127,7 @@ __all__ = [
     "score_test",
     "standard_error",
     "summary",
+    "term_tests",
     "to_datatree",
     "wald_test",
 ]

@@ -48,7 +48,7 @@ def like(array: Any, data: xr.DataArray, dim: str, argument: str) -> Any:
     if not isinstance(array, xr.DataArray):
         return in_order(array, labels_of(data, dim), argument)
     axes = {name: data.indexes.get(name, size) for name, size in data.sizes.items()}
-    return _along(array, axes, argument).broadcast_like(data).transpose(*data.dims)
+    return along(array, axes, argument).broadcast_like(data).transpose(*data.dims)
 
 
 def on_axes(array: Any, axes: Mapping[str, Any], argument: str) -> Any:
@@ -61,7 +61,7 @@ def on_axes(array: Any, axes: Mapping[str, Any], argument: str) -> Any:
         array = xr.DataArray(array.to_numpy(), coords, names)
     if not isinstance(array, xr.DataArray):
         return array
-    array = _along(array, axes, argument)
+    array = along(array, axes, argument)
     absent = [name for name in axes if name not in array.dims]
     return array.expand_dims(absent).transpose(*axes).values
 
@@ -77,7 +77,7 @@ def is_label(index: pd.Index | None, coord: Any) -> bool:
     return not index.equals(pd.RangeIndex(len(index))) or bool(np.all(index.isin(coord)))
 
 
-def _along(array: xr.DataArray, axes: Mapping[Any, Any], argument: str) -> xr.DataArray:
+def along(array: xr.DataArray, axes: Mapping[Any, Any], argument: str) -> xr.DataArray:
     for name, size in array.sizes.items():
         if name not in axes:
             raise DataError(

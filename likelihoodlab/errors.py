@@ -18,6 +18,7 @@ _NUMPY = os.path.join(os.path.dirname(np.__file__), "")
 GLOBAL_SETTINGS = threading.RLock()
 # Set where nobody would see a warning, as on a worker.
 MUTED = ContextVar("muted", default=False)
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class ModelError(ValueError):
@@ -64,9 +65,21 @@ def silence() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather what would be raised as a `FitWarning`, for a table that prints it as notes."""
+    token = _COLLECTED.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _COLLECTED.reset(token)
+
+
 def warn(messages: list[str]) -> None:
     """Join the messages into one `FitWarning` that points at the user's own line."""
-    if not messages or MUTED.get():
+    if (collected := _COLLECTED.get()) is not None:
+        collected += messages
+    if not messages or MUTED.get() or collected is not None:
         return
     # Other libraries' decorators stand between our own frames, so the outermost one counts.
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]

@@ -97,6 +97,18 @@ def check_missing(values: NDArray[Any], argument: str, nan_policy: str) -> NDArr
     return missing
 
 
+def sampling_weights(given: NDArray[Any], counts: NDArray[Any], nan_policy: str) -> tuple[Any, Any]:
+    """Weights scaled to a mean of one in each series, and the counts of rows that have one."""
+    given = np.where(counts > 0, given, 0.0)
+    given = np.where(check_missing(given, "weights", nan_policy), 0.0, given)
+    refuse(np.isinf(given), given, "weights", "infinite", "Correct them.")
+    counts = counts * (given != 0)
+    total, size = np.sum(counts * given, 1, keepdims=True), counts.sum(axis=1, keepdims=True)
+    if np.any((total <= 0) & (size > 0)):
+        raise DataError("`weights` must have a positive sum. Check their signs.")
+    return given * size / np.where(total > 0, total, 1.0), counts
+
+
 def split_series(data: Any, dim: str) -> tuple[NDArray[Any], xr.DataArray]:
     """The values over (series, row), and a labelled array that numbers the series."""
     rows_last = with_rows_last(data, dim)

@@ -16,7 +16,7 @@ LAYERS = [
     {"estimators"},
     {"estimation"},
     {"uncertainty"},
-    {"studies"},
+    {"studies", "predictions"},
     {"report"},
     {"plots"},
 ]

@@ -11,8 +11,9 @@ def require(result: Any, kinds: Any, action: str) -> None:
     if isinstance(result, Lazy):
         raise ModelError(f"{action} cannot be lazy. Select some series and fit `data.compute()`.")
     if not isinstance(result, kinds):
-        wanted = " or ".join(_public_kinds(kinds))
-        raise ModelError(f"{action} takes a result of type {wanted}, not {type(result).__name__}.")
+        wanted, found = " or ".join(_public_kinds(kinds)), type(result).__name__
+        advice = " A saved tree serves `summary`, `compare` and the plots." * (found == "DataTree")
+        raise ModelError(f"{action} takes a result of type {wanted}, not {found}.{advice}")
 
 
 def _public_kinds(kind: Any) -> list[str]:
@@ -24,3 +25,12 @@ def require_maximum(fit: Any, action: str) -> None:
     fit.layout.require_one_series(action)
     if not fit.solution.has_maximum[0]:
         raise ModelError(f"{action} needs a fit that has a maximum. {fit.message}")
+
+
+def require_true_likelihood(fit: Any, action: str) -> None:
+    if isinstance(fit, Fit) and fit.likelihood.graph.is_weighted:
+        raise ModelError(
+            f"{action} needs a true likelihood, which a fit with `weights` does not have. Use the "
+            "sandwich, `wald_test` or a bootstrap of rows. For how often a value was seen, give "
+            "`counts` instead."
+        )

@@ -1,28 +1,31 @@
 """`fit`: from a model and data to a checked maximum-likelihood estimate."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arguments import Seed, check_choice, check_names, resolve_seed
+from likelihoodlab.alignment import labels_of
+from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.effort import counting
 from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.approximation import compiling_check, with_error_measured
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
+from likelihoodlab.estimation.origin import Origin
+from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model, with_weights
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.execution import check_memory
 from likelihoodlab.inputs import split_series, with_rows_last
-from likelihoodlab.likelihood.compiling.objective import Objective
-from likelihoodlab.likelihood.integrating.choice import marginal_objective
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.likelihood.reading.pymc_model import read_model
+from likelihoodlab.models import bambi_models
+from likelihoodlab.models.covariates import with_covariates
 from likelihoodlab.models.data_input import aligned, read_observations
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_likelihood import likelihood_of
@@ -33,7 +36,9 @@ from likelihoodlab.solvers import Diagnosis
 class _Options(TypedDict, total=False):
     initvals: Mapping[Any, Any] | None
     nan_policy: str | None
+    covariates: Any
     counts: Any
+    weights: Any
     truncation: tuple[Any, Any] | None
     row_dim: str | None
     potentials: Mapping[str, str] | None
@@ -56,7 +61,9 @@ def fit(
     *,
     initvals: Mapping[Any, Any] | None = None,
     nan_policy: str | None = None,
+    covariates: Any = None,
     counts: Any = None,
+    weights: Any = None,
     truncation: tuple[Any, Any] | None = None,
     dim: str | None = None,
     row_dim: str | None = None,
@@ -74,16 +81,21 @@ def fit(
 
     Parameters
     ----------
-    model : model object or pm.Model
+    model : model object, pm.Model or bambi.Model
         By default, the model of the enclosing `with pm.Model():` block.
     data : array-like, scipy.stats.CensoredData or Intervals
         The observations for a model object. A PyMC model holds its own.
     initvals : dict, optional
         Start values on the user's scale. They add to the search, and are rarely needed.
     nan_policy : {"raise", "omit"}
-        What to do with missing values in `data`. The default is to raise.
+        What to do with missing values in `data`, `covariates` or `weights`. By default, raise.
+    covariates : DataFrame, Dataset or dict, optional
+        The variables of the model's formulas, paired with `data` by label. With `dim`, the coords
+        of `data` can be used too. Never take a formula, which is code, from untrusted input.
     counts : array-like, optional
         How often each value was seen.
+    weights : array-like, optional
+        A sampling or event weight for each row. Errors then come from the sandwich.
     truncation : (lower, upper), optional
         Bounds outside which nothing could have been recorded: None, a number, or one for each row.
     dim : str, optional
@@ -126,79 +138,64 @@ def fit(
     of_pymc: dict[str, Any] = {"row_dim": row_dim, "potentials": potentials, "reml": reml or None}
     of_pymc |= {"parameters": parameters, "latent": latent, "integration": integration}
     if not isinstance(model, Family):
-        model = pymc_model(model)
-        _refuse("a PyMC model", data=data, counts=counts, truncation=truncation, dim=dim)
-        likelihood = pymc_likelihood(model, **of_pymc)
-        if nan_policy == "raise" and any(
-            term.present is not None for term in likelihood.rows.terms
-        ):
+        given = {"data": data, "covariates": covariates, "counts": counts, "truncation": truncation}
+        _refuse("a PyMC or Bambi model", **given, dim=dim)
+        likelihood, origin = _read_pymc(model, of_pymc)
+        if nan_policy == "raise" and any(t.present is not None for t in likelihood.rows.terms):
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
-        return _fit_one(likelihood, initvals, seed, may_correct=integration is None)
+        if weights is not None:
+            likelihood = with_weights(likelihood, weights, nan_policy or "raise", row_dim)
+        return _fit_one(likelihood, origin, initvals, seed, may_correct=integration is None)
 
     _refuse("a model object", **of_pymc)
     if data is None:
         raise DataError(f"`data` is missing. Call `ll.fit(ll.{model.name}(), data)`.")
-    options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy or "raise"}
+    if any(isinstance(value, pt.TensorVariable) for value in model.given.values()):
+        raise ModelError("This model object holds PyMC variables. Fit their model instead.")
+    labelled, nan_policy = (
+        data.lower if isinstance(data, Intervals) else data,
+        nan_policy or "raise",
+    )
+    model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy)
+    options = {"counts": counts, "weights": weights, "truncation": truncation}
+    options |= {"nan_policy": nan_policy, "designs": designs}
     if dim is None:
-        observed = read_observations(model, data, **options)
-        return _fit_one(likelihood_of(model, observed), initvals, seed, observed.labels)
+        has_labels = frame is not None and labels_of(covariates) is not None
+        labels = frame.index if frame is not None and has_labels else None
+        observed = read_observations(model, data, labels=labels, **options)
+        origin = Origin(str(getattr(labelled, "name", None) or "y"), frame)
+        return _fit_one(likelihood_of(model, observed), origin, initvals, seed, observed.labels)
     _refuse("many series, which take their starts from their data", initvals=initvals)
     if is_chunked(data):
         # Chunks are cut by position, so the labels have to agree first.
-        model, data, counts, truncation, _ = aligned(model, data, counts, truncation, dim)
-        options |= {"counts": counts, "truncation": truncation, "seed": seed}
+        found = aligned(model, data, (counts, weights), truncation, dim)
+        model, data, (counts, weights), truncation, _ = found
+        options |= {"counts": counts, "weights": weights, "truncation": truncation, "seed": seed}
         return Lazy.over(_fit_series, model, data, dim, options)
-    labelled = data.lower if isinstance(data, Intervals) else data
     check_memory("Fitting these series at once", 60.0 * with_rows_last(labelled, dim).size)
     series = split_series(labelled, dim)[1]
     return _checked(_fit_series(model, data, series, dim=dim, seed=seed, **options))
 
 
-def pymc_model(model: Any) -> pm.Model:
-    if isinstance(model, type) and issubclass(model, Family):
-        raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
-    model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if not isinstance(model, pm.Model):
-        raise ModelError(
-            "`model` must be a model object such as `ll.Normal()` or a `pm.Model`, or be left out "
-            f"inside `with pm.Model():`. It is {type(model).__name__}."
-        )
-    return model
-
-
-def pymc_likelihood(
-    model: pm.Model,
-    *,
-    row_dim: str | None = None,
-    potentials: Mapping[str, str] | None = None,
-    parameters: Iterable[str] | None = None,
-    latent: Iterable[str] | None = None,
-    integration: str | None = None,
-    reml: bool | None = None,
-) -> Likelihood:
-    def free_variables(argument: str, given: Any) -> Collection[str]:
-        given = [given] if isinstance(given, str) or hasattr(given, "owner") else given or ()
-        names = [getattr(one, "name", one) for one in given]
-        return check_names(argument, names, [rv.name for rv in model.free_RVs])
-
-    parameters, latent = free_variables("parameters", parameters), free_variables("latent", latent)
-    if both := sorted({*parameters} & {*latent}):
-        raise ModelError(f"`parameters` and `latent` both name {both}. Choose one.")
-    check_choice("integration", "laplace" if integration is None else integration, ["laplace"])
-    if reml not in (None, False, True):
-        raise ModelError(f"`reml` must be True or False, not {reml!r}.")
-    graph = read_model(model, potentials, latent=latent, parameters=parameters)
-    if graph.latents or reml:
-        objective: Objective = marginal_objective(graph, row_dim, bool(integration), bool(reml))
-    else:
-        objective = Objective(graph, row_dim)
-    size = objective.space.size
-    check_memory(f"A fit of {size} parameters", 40.0 * size * (objective.rows.size + 20 * size))
-    return Likelihood.of(objective)
+def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]:
+    if not bambi_models.is_bambi(model):
+        model = pymc_model(model)
+        return pymc_likelihood(model, **options), Origin.of_pymc(model)
+    _refuse(
+        "a Bambi model, whose formula says that",
+        **{k: options[k] for k in ("latent", "parameters")},
+    )
+    bambi = bambi_models.rebuilt(model)
+    inner, labels = bambi.backend.model, bambi.data.index
+    is_whole = len(labels) == len(inner.coords[bambi_models.ROW_DIM])
+    coords = {bambi_models.ROW_DIM: labels} if is_whole else {}
+    likelihood = pymc_likelihood(inner, **options | bambi_models.roles(inner), coords=coords)
+    return likelihood, Origin.of_pymc(inner, bambi)
 
 
 def _fit_one(
     likelihood: Likelihood,
+    origin: Origin,
     initvals: Any,
     seed: int,
     labels: pd.Index | None = None,
@@ -211,7 +208,7 @@ def _fit_one(
             _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
         likelihood, solution, error = with_error_measured(likelihood, solution, may_correct)
-    quantities = Quantities.of(likelihood, rows=labels)
+    quantities = replace(Quantities.of(likelihood, rows=labels), origin=origin)
     found = solution, others, equivalents, passed_over
     return _checked(Fit(likelihood, quantities, *found, work, error))
 

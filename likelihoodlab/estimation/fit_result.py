@@ -21,6 +21,8 @@ from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
+from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.regression import Regression
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart
 
 
@@ -39,7 +41,7 @@ class Fit(PointEstimate):
     message : str
         The verdict in words.
     distribution : Family
-        For a model object, that object with every parameter given.
+        For a model object, that object with every parameter given, by row if it has a formula.
     log_likelihood, aic, bic : float
         BIC counts a time series at its length. It is NaN for one observation, or for a likelihood
         of scalar potentials, which hide their number.
@@ -205,9 +207,10 @@ class Fit(PointEstimate):
             raise ModelError("Only a fit of a model object has a `distribution`.")
         if not self.solution.has_maximum[0]:
             raise ModelError(f"This fit has no distribution. {self.message}")
-        return self.likelihood.model.at(
-            **self.likelihood.parameters.values(self.solution.finite_x[0])
-        )
+        model, table = self.likelihood.model, data_of(self.likelihood).table
+        designs = {k: v[0, : table.length] for k, v in table.by_row.items() if v.ndim == 3}
+        values = self.likelihood.parameters.values(self.solution.finite_x[0])
+        return model.at(**designs, **values).by_row
 
     @property
     def statuses(self) -> Array:
@@ -244,7 +247,8 @@ class Fit(PointEstimate):
         return self.likelihood.parameters.space.size
 
     def _criterion(self, penalty: Any) -> Any:
-        value = np.where(self.solution.has_maximum, self.solution.value, np.nan)
+        is_known = self.solution.has_maximum & (not self.likelihood.graph.is_weighted)
+        value = np.where(is_known, self.solution.value, np.nan)
         return self.layout.per_series(penalty * self.n_parameters - 2 * value)
 
     @property
@@ -256,18 +260,33 @@ class Fit(PointEstimate):
         n = self.likelihood.observed.sample_size
         return self._criterion(np.log(np.where(n > 1, n, np.nan)))
 
+    @property
+    def _facts(self) -> str:
+        size = self.likelihood.observed.sample_size[0]
+        rows = "One row" if self.n_obs == 1 else f"{self.n_obs} rows"
+        rows = f"{size:.0f} observations" if size > self.n_obs else rows
+        if self.likelihood.graph.is_weighted:
+            return f"{rows}, weighted log-likelihood {self.log_likelihood:.4f}"
+        criteria = f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
+        return f"{rows}, log-likelihood {self.log_likelihood:.4f}, {criteria}"
+
+    @property
+    def _links(self) -> list[str]:
+        model = self.likelihood.model
+        predictors = model.predictors.values() if isinstance(model, Regression) else ()
+        return [f"{model.name}: {one.description}." for one in predictors]
+
     def table(self) -> Table:
         title = f"Maximum-likelihood fit: {self.status}"
         if self.layout.series.ndim:
             return Table.of_series(
-                "Maximum-likelihood fits", self.layout, self.values, self.message
+                "Maximum-likelihood fits",
+                self.layout,
+                self.values,
+                " ".join([*self._links, self.message]),
             )
-        rows = "One row" if self.n_obs == 1 else f"{self.n_obs} rows"
-        facts = (
-            f"{rows}, log-likelihood {self.log_likelihood:.4f}, "
-            f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
-        )
-        notes = [facts]
+        notes = [*dict.fromkeys(self.layout.descriptions.get(k, "") for k in self.layout.shapes)]
+        notes += [self._facts, *self._links]
         objective = self.likelihood.objective
         if isinstance(objective, MarginalObjective) and self.latent:
             count = objective.rows.n_groups

@@ -3,7 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -13,6 +13,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import spend
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.labelled import Axes, Labelled
 
 Code = TypeVar("Code")
 # A function that has not changed gives the same value to within this relative error.
@@ -33,13 +34,33 @@ def frozen(code: Code) -> Code:
         return code
 
 
+class Computed:
+    """A quantity that is worked out from others, for a batch of their values."""
+
+    arguments: Any
+    shape: Any
+    # The labels along its dims, where they are known, and the range of its entries.
+    axes: Any = None
+    limits: Any = (-np.inf, np.inf)
+
+    def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        raise NotImplementedError
+
+    @property
+    def latent_factor(self) -> Array | None:
+        """F over (entry, column), if the latent variables' own uncertainty adds F Fᵀ to its."""
+        return None
+
+
 @dataclass(frozen=True, eq=False)
-class Derived:
+class Derived(Computed):
     name: str
     function: Callable[..., Any]
     # The arguments of its first call, and the result.
     example: Mapping[str, Array]
     first_result: Array
+    axes: Axes | None = None
+    argument_axes: Mapping[str, Axes] = field(default_factory=dict)
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -56,6 +77,7 @@ class Derived:
         function: Callable[..., Any],
         known: Iterable[str],
         example: Callable[[str], Array],
+        axes_of: Callable[[str], Axes] = lambda _: {},
     ) -> "Derived":
         """Check a function against the `known` names, and find its shape from their `example`."""
         known = list(known)
@@ -75,11 +97,20 @@ class Derived:
                     f"Name its arguments after some of {known}."
                 )
         given = {argument: np.array([example(argument)]) for argument in arguments}
+        labels = {argument: axes_of(argument) for argument in arguments}
         with np.errstate(all="ignore"):
-            result = np.array(function(**{k: value[0].copy() for k, value in given.items()}))
+            found = function(**{k: Labelled.of(v[0].copy(), labels[k]) for k, v in given.items()})
+        result = np.array(found)
         if result.dtype.kind not in "biuf":
             raise ModelError(f"`{name}` must return real numbers, not {result.dtype} values.")
-        return cls(name, function, given, result)
+        return cls(
+            name,
+            function,
+            given,
+            result,
+            found.axes if isinstance(found, Labelled) else None,
+            labels,
+        )
 
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
@@ -97,10 +128,14 @@ class Derived:
             return results
         return np.array([self._one(given, i) for i in range(count)]).reshape(count, *self.shape)
 
+    def _called(self, given: Mapping[str, Array]) -> Array:
+        labelled = {k: Labelled.of(v.copy(), self.argument_axes.get(k)) for k, v in given.items()}
+        return np.asarray(self.function(**labelled), float)
+
     def _one(self, given: Mapping[str, Array], i: int) -> Array:
         spend(_CALL_EFFORT)
         try:
-            return np.asarray(self.function(**{k: v[i].copy() for k, v in given.items()}), float)
+            return self._called({name: value[i] for name, value in given.items()})
         except (ArithmeticError, ValueError):
             # The functions of `math` raise where NumPy's return NaN.
             return np.full(self.shape, np.nan)
@@ -108,8 +143,7 @@ class Derived:
     def _at_once(self, given: Mapping[str, Array], count: int) -> Array | None:
         """All results from one call, if the function proves to work entry by entry."""
         try:
-            moved = {name: np.moveaxis(value, 0, -1).copy() for name, value in given.items()}
-            results = np.asarray(self.function(**moved), float)
+            results = self._called({k: np.moveaxis(value, 0, -1) for k, value in given.items()})
         except (ArithmeticError, IndexError, TypeError, ValueError):
             return None
         if results.shape != (count,):

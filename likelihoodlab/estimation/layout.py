@@ -14,6 +14,8 @@ from likelihoodlab.alignment import on_axes
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 
+_MOST_SHOWN = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -25,6 +27,9 @@ class Layout:
     series: xr.DataArray = field(default_factory=lambda: xr.DataArray(0))
     # The labels of the data's rows, if they came with any.
     rows: pd.Index | None = None
+    # For a dim that runs over new rows, their covariates. For a variable, what it stands for.
+    covariates: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    descriptions: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, dataset: xr.Dataset, series: Iterable[str] = ()) -> "Layout":
@@ -50,6 +55,19 @@ class Layout:
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> "Layout":
         return replace(self, shapes=dict(shapes))
 
+    def adding(self, name: str, shape: tuple[int, ...], axes: Mapping[Any, Any] | None) -> "Layout":
+        """With one more variable. A dim that has other labels here gets a name of its own."""
+        dims, coords = [], dict(self.coords)
+        for dim, labels in (axes or {}).items():
+            is_same = dim in self.coords and np.array_equal(plain_labels(self.coords[dim]), labels)
+            is_other = dim in self.coords and not is_same
+            dims.append(
+                None if labels is None or "_dim_" in dim else f"{name}_{dim}" if is_other else dim
+            )
+            coords |= {dims[-1]: labels} if dims[-1] else {}
+        shapes = {**self.shapes, name: shape}
+        return replace(self, shapes=shapes, dims={**self.dims, name: tuple(dims)}, coords=coords)
+
     def axes(self, name: str, shape: tuple[int, ...] | None = None) -> dict[str, Any]:
         """The labels along each dim of one variable."""
         shape = self.shapes[name] if shape is None else shape
@@ -70,8 +88,28 @@ class Layout:
 
     def labels_of(self, name: str, shape: tuple[int, ...] | None = None) -> list[str]:
         """A name for each entry of one variable, such as `beta[age]`."""
-        axes = self.axes(name, shape).values()
+        axes = [self._described(*pair) for pair in self.axes(name, shape).items()]
         return [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*axes)]
+
+    def _described(self, dim: str, labels: Any) -> Any:
+        """A new row goes by its label and its first few covariates."""
+        if dim not in self.covariates or not self.covariates[dim].shape[1]:
+            return labels
+        return self._descriptions[dim]
+
+    @cached_property
+    def _descriptions(self) -> dict[str, list[str]]:
+        def text(column: pd.Series) -> list[str]:
+            form = "{}={:.6g}" if column.dtype.kind == "f" else "{}={}"
+            return [form.format(column.name, value) for value in column]
+
+        found = {}
+        for dim, frame in self.covariates.items():
+            rows = zip(*(text(frame[name]) for name in frame.columns[:_MOST_SHOWN]), strict=True)
+            found[dim] = [
+                f"{k}: {', '.join(row)}" for k, row in zip(frame.index, rows, strict=False)
+            ]
+        return found
 
     @cached_property
     def labels(self) -> list[str]:
@@ -122,8 +160,13 @@ class Layout:
             values = entries.take(np.r_[part], axis=-1 - len(after))
             shape = (*map(len, before.values()), *self.series.shape, *self.shapes[name])
             dims = (*before, *self.series.dims, *own, *after)
-            variables[name] = dims, values.reshape((*shape, *map(len, after.values())))
+            about = {"description": self.descriptions[name]} if name in self.descriptions else {}
+            variables[name] = dims, values.reshape((*shape, *map(len, after.values()))), about
             coords |= own
+        for dim in self.covariates.keys() & coords.keys():
+            columns = self.covariates[dim].items()
+            free = ((k, v) for k, v in columns if k not in coords and k not in variables)
+            coords |= {name: (dim, plain_labels(column.to_numpy())) for name, column in free}
         return xr.Dataset(variables, coords, attrs)
 
     def labelling(self, arrays: Mapping[str, Array], dims: Mapping[str, Any]) -> xr.Dataset:

@@ -73,6 +73,8 @@ class Lazy(Documented):
             def cut(value: Any) -> Any:
                 if isinstance(value, tuple):
                     return tuple(map(cut, value))
+                if isinstance(value, dict):
+                    return {name: cut(part) for name, part in value.items()}
                 labelled = isinstance(value, xr.DataArray)
                 return value.isel(part, missing_dims="ignore") if labelled else value
 

@@ -16,6 +16,10 @@ from likelihoodlab.estimation.layout import Layout
 _WIDTH = 88
 _MOST_ROWS = 40
 _LARGEST_WHOLE = 1e15
+# With more places than this before or after the point, a number is shown with an exponent.
+_MOST_PLACES = 8
+# The columns that are often the same in every row.
+_SETTINGS = ("ci_prob", "method", "status", "mc_error")
 
 
 class Table(NamedTuple):
@@ -73,25 +77,48 @@ class Noted(pd.DataFrame):
         table.attrs["notes"] = list(notes)
         return table
 
-    @property
-    def _shown(self) -> pd.DataFrame:
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        """The table as text, and its notes. A column that never changes is stated once."""
         shown = pd.DataFrame(self).copy()
         for name in self.select_dtypes(float):
-            digits = np.full(len(self), 3 if name.endswith(("mc_error", "efficiency")) else 6)
-            if name in ("estimate", "lower", "upper") and "se" in self:
-                # Enough digits to show the error, however large the value is beside it.
-                error = self["se"].fillna((self["upper"] - self["lower"]) / 4).values
-                with np.errstate(all="ignore"):
-                    needed = np.nan_to_num(np.log10(np.abs(self[name].values / error)))
-                digits = np.clip(needed + 3, 6, 16).astype(int)
-            shown[name] = [number(*pair) for pair in zip(self[name], digits, strict=True)]
-        return shown
+            digits = 3 if name.endswith(("mc_error", "efficiency", "p_value")) else 6
+            shown[name] = [number(value, digits) for value in self[name]]
+        if {"se", "lower", "upper"} <= {*self}:
+            errors = self["se"].fillna((self["upper"] - self["lower"]) / 4)
+            # A positive quantity with a skewed interval still shows the digits of its lower end.
+            errors = errors.clip(upper=self["lower"].where(self["lower"] > 0, np.inf))
+            # All the rows of one quantity have the same digits.
+            errors = errors.where(errors > 0).groupby(level="variable").transform("min")
+            for name in {"estimate", "se", "lower", "upper"} & {*self}:
+                shown[name] = [to_error(*pair) for pair in zip(self[name], errors, strict=True)]
+        constant = [k for k in _SETTINGS if k in self and len(self) > 1 and shown[k].nunique() == 1]
+        constant += [
+            k for k in ("se", "p_value") if k in self and self[k].isna().all() and "lower" in self
+        ]
+        facts = [
+            f"{k} is {shown[k].iloc[0]}" for k in constant if shown[k].iloc[0] not in ("0", "nan")
+        ]
+        notes = [f"In every row, {', '.join(facts)}."] if facts else []
+        return shown.drop(columns=constant), notes + self.attrs.get("notes", [])
 
     def __repr__(self) -> str:
-        return as_text("", self._shown.to_string(max_rows=200), self.attrs.get("notes", []))
+        shown, notes = self._shown()
+        return as_text("", shown.to_string(max_rows=200), notes)
 
     def _repr_html_(self) -> str:
-        return as_html("", self._shown.to_html(max_rows=200), self.attrs.get("notes", []))
+        shown, notes = self._shown()
+        return as_html("", shown.to_html(max_rows=200), notes)
+
+
+def to_error(value: float, error: float) -> str:
+    """The value, to the place of the second digit of its error."""
+    if not np.isfinite([value, error]).all():
+        return number(value)
+    places = 1 - int(np.floor(np.log10(error)))
+    if -_MOST_PLACES < places < _MOST_PLACES:
+        return f"{round(value, places) + 0.0:.{max(places, 0)}f}"
+    size = int(np.floor(np.log10(abs(value)))) if value else -places
+    return f"{value:.{np.clip(size + places, 0, 16)}e}"
 
 
 def number(value: float, digits: int = 6) -> str:

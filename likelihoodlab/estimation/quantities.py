@@ -7,12 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.functions import Derived
+from likelihoodlab.estimation.functions import Computed, Derived
 from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.estimation.origin import Origin
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution
@@ -26,9 +28,10 @@ class Quantities:
 
     likelihood: Likelihood
     layout: Layout
-    derived: Mapping[str, Derived] = field(default_factory=dict)
+    derived: Mapping[str, Computed] = field(default_factory=dict)
     # Single entries that were chosen by label, such as "beta[age]": their variable and position.
     entries: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
     def of(cls, likelihood: Likelihood, **labels: Any) -> "Quantities":
@@ -72,16 +75,50 @@ class Quantities:
             raise ModelError(f"`{argument}` is empty. Choose from {self.known}.")
         return replace(self, layout=self.layout.with_shapes(shapes), entries=entries)
 
-    def adding(self, functions: Mapping[str, Callable[..., Any]], x: Array) -> "Quantities":
+    def adding(self, functions: Mapping[str, Any], x: Array) -> "Quantities":
         """More quantities, each of which may use those before it. `x` is a typical point."""
         grown = self
         for name, function in functions.items():
-            values = _Values(grown, x[None])
-            function = _given_the_distribution(function, self.likelihood)
-            derived = Derived.of(name, function, grown.known, lambda k, v=values: v[k][0])  # type: ignore[misc]
-            layout = grown.layout.with_shapes({**grown.layout.shapes, name: derived.shape})
+            derived = (
+                function if isinstance(function, Computed) else grown._derive(name, function, x)
+            )
+            layout = grown.layout.adding(name, derived.shape, derived.axes)
             grown = replace(grown, layout=layout, derived={**grown.derived, name: derived})
         return grown
+
+    def _derive(self, name: str, function: Callable[..., Any], x: Array) -> Derived:
+        def axes_of(argument: str) -> dict[str, pd.Index]:
+            axes = self.layout.axes(argument, self._shape(argument))
+            return {dim: pd.Index(labels) for dim, labels in axes.items()}
+
+        values, function = (
+            _Values(self, x[None]),
+            _given_the_distribution(function, self.likelihood),
+        )
+        derived = Derived.of(name, function, self.known, lambda k: values[k][0], axes_of)
+        for other in (k for k in derived.arguments if k in self.derived):
+            if self.derived[other].latent_factor is not None:
+                raise ModelError(
+                    f"`{name}` uses {other!r}, a prediction for known groups, whose uncertainty "
+                    "`derive` cannot carry. Give the whole function to `predict`."
+                )
+        return derived
+
+    @cached_property
+    def latent_factor(self) -> Array | None:
+        """That of `Computed` for the chosen entries, or None if none of them has one."""
+        names = [self.entries.get(name, (name,))[0] for name in self.layout.shapes]
+        factors = {k: self.derived[k].latent_factor for k in names if k in self.derived}
+        if not (widths := {f.shape[1] for f in factors.values() if f is not None}):
+            return None
+
+        def padded(name: str) -> Array:
+            found = np.zeros((max(widths), int(np.prod(self._shape(name)))))
+            if (factor := factors.get(name)) is not None:
+                found[: factor.shape[1]] = factor.T
+            return found
+
+        return self._gather(padded).T
 
     def __call__(self, x: Array) -> Array:
         """The chosen entries at a batch of points, over (point, entry)."""
@@ -124,8 +161,16 @@ class Quantities:
     @cached_property
     def limits(self) -> Array:
         """The known range of each entry, over (entry, end)."""
-        lower = self._of_blocks(lambda block: block.limits()[0], -np.inf)
-        return np.stack([lower, self._of_blocks(lambda block: block.limits()[1], np.inf)], axis=-1)
+        blocks = self.likelihood.parameters.blocks
+
+        def ends(name: str) -> Array:
+            own = self.derived.get(name, Computed).limits
+            pair = blocks[name].limits() if name in blocks else own
+            return np.array(
+                [np.broadcast_to(end, self._shape(name)).ravel() for end in pair], float
+            )
+
+        return self._gather(ends).T
 
     def _parameters_of(self, name: str) -> set[str]:
         """The parameters that a variable is written in terms of."""
@@ -196,6 +241,8 @@ def _given_the_distribution(function: Any, likelihood: Likelihood) -> Any:
     model = likelihood.model
     if "distribution" not in signature.parameters:
         return function
+    if model.coords:
+        raise ModelError("With a formula, `distribution` differs between rows. Use `predict`.")
 
     def of_parameters(**values: Array) -> Any:
         own = {name: value for name, value in values.items() if name in signature.parameters}

@@ -102,6 +102,11 @@ def snapshot(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) 
     return [copy_of(output) for output in outputs]
 
 
+def with_values(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Variable]:
+    """A snapshot in which these variables are constants."""
+    return snapshot(outputs, {v: pt.constant(np.asarray(a, v.dtype)) for v, a in values.items()})
+
+
 def _frozen(leaf: Variable) -> Variable:
     if isinstance(leaf.type, SparseTensorType):
         matrix = leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from scipy import special, stats
 
 from likelihoodlab import tolerances as tol
@@ -41,7 +42,8 @@ class Uniform(Family):
         super().__post_init__()
         if self.width is not None and self.upper is not None:
             raise ModelError("`Uniform` takes `upper` or `width`, not both. Leave one out.")
-        if not self.free and np.any(self._top <= self.lower):
+        is_known = not self.free and not isinstance(self._top - self.lower, pt.TensorVariable)
+        if is_known and np.any(self._top <= self.lower):
             raise ModelError(f"`upper` must lie above `lower`, unlike in {self!r}.")
 
     @property

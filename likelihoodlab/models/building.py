@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.models.observations import Observations
+from likelihoodlab.models.observations import WEIGHTS, Observations
 
 
 def column_name(column: str) -> str:
@@ -31,14 +31,14 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
     if not family.free:
         raise ModelError(f"{family!r} has nothing to estimate. Leave out at least one parameter.")
     y = np.asarray(observed.columns["y"][0], float)
-    with pm.Model(model=None) as model:
+    with pm.Model(coords=family.coords, model=None) as model:
         values = {
             name: family.ranges[name].flat_prior(name, starts.get(name)) for name in family.free
         }
         values |= {
             name: pm.Data(name, np.array(value[0], float)) for name, value in observed.given.items()
         }
-        family = family.at(**values)
+        family = family.at(**{name: value for name, value in values.items() if name != WEIGHTS})
         if observed.is_complete:
             model.register_rv(change_dist_size(family.dist(), y.shape), "y", observed=y)
             return model

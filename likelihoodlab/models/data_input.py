@@ -1,5 +1,6 @@
 """Read a user's data for a model object, and refuse what the model cannot have produced."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,10 +17,12 @@ from likelihoodlab.inputs import (
     as_numbers,
     check_missing,
     refuse,
+    sampling_weights,
     split_series,
     with_rows_last,
 )
 from likelihoodlab.models.observations import (
+    WEIGHTS,
     Intervals,
     Observations,
     censored_columns,
@@ -29,6 +32,8 @@ from likelihoodlab.models.ranges import COUNT
 
 # Beyond these sizes, the powers of the data that a fit needs overflow or underflow.
 _SMALLEST, _LARGEST = 1e-90, 1e150
+# The dim along which a design has its columns.
+COLUMN = "design column"
 
 
 def read_observations(
@@ -39,10 +44,14 @@ def read_observations(
     truncation: Any = None,
     nan_policy: str = "raise",
     dim: str | None = None,
+    weights: Any = None,
+    designs: Mapping[str, Any] | None = None,
+    labels: pd.Index | None = None,
 ) -> Observations:
     """Check the data against the model. Among many series, an unusable one gets no weight."""
-    model, data, counts, truncation, labels = aligned(model, data, counts, truncation, dim)
-    lower, upper, keeps_order = _read_bounds(data, dim)
+    found = aligned(model, data, (counts, weights), truncation, dim, labels)
+    model, data, (counts, sampling), truncation, labels = found
+    lower, upper, keeps_order = read_bounds(data, dim)
     if not lower.size:
         raise DataError("`data` is empty. Check the selection that produced it.")
 
@@ -63,6 +72,16 @@ def read_observations(
     given = model.given.items()
     varying = {k: by_row(v, k) for k, v in given if np.ndim(v) and not model.ranges[k].simplex}
     shared = {name: np.asarray(value)[None] for name, value in given if name not in varying}
+    first = data.lower if isinstance(data, Intervals) else data
+    for name, design in _designs_by_series(designs or {}, first, dim).items():
+        is_known = ~np.isnan(design[..., :1])
+        weights = weights * is_known[..., 0]
+        # A row that is left out still has to be a number.
+        varying[name] = np.where(is_known, design, design[is_known[..., 0]][:1].sum(axis=0))
+    if sampling is not None:
+        varying[WEIGHTS], weights = sampling_weights(
+            by_row(sampling, "weights"), weights, nan_policy
+        )
     columns = {"lower": lower, "upper": upper}
     if truncation is not None:
         for name, bound, side in zip(("floor", "ceiling"), truncation, (-1, 1), strict=True):
@@ -79,7 +98,8 @@ def read_observations(
     largest = np.max(np.abs(lower), where=np.isfinite(lower), initial=0) if dim is None else 1
     if largest > _LARGEST or 0 < largest < _SMALLEST:
         raise DataError(f"`data` reach {largest:.0e} in size, where squares fail. Change the unit.")
-    needed = max(sum(max(model.ranges[name].simplex - 1, 1) for name in model.free), 1)
+    ranges = (model.ranges[name] for name in model.free)
+    needed = max(sum(len(model.coords.get(r.dim, ())) or max(r.simplex - 1, 1) for r in ranges), 1)
     if dim is None and weights.sum() < needed:
         raise DataError(
             f"`data` has too few rows: {weights.sum():.0f} usable, where {model!r} needs at least "
@@ -90,15 +110,24 @@ def read_observations(
 
 
 def aligned(
-    model: Any, data: Any, counts: Any, truncation: Any, dim: str | None
+    model: Any,
+    data: Any,
+    multiples: tuple[Any, Any],
+    truncation: Any,
+    dim: str | None,
+    labels: pd.Index | None = None,
 ) -> tuple[Any, Any, Any, Any, pd.Index | None]:
-    """The first four arguments with all their rows in one order, and the labels of those rows."""
+    """The first four arguments with all their rows in one order, and the labels of those rows.
+
+    `multiples` are the counts and the weights. Any `labels` are those of the covariates.
+    """
     if truncation is not None and not (
         isinstance(truncation, tuple | list) and len(truncation) == 2
     ):
         raise ModelError("`truncation` must be a pair (lower, upper), with None for no bound.")
     ends = list(data) if isinstance(data, Intervals) else [data]
-    others = {"upper": ends[-1], "counts": counts, **model.given}
+    others = {"upper": ends[-1], "counts": multiples[0], "weights": multiples[1], **model.given}
+    others |= {} if labels is None else {"covariates": pd.Series(0, labels)}
     others |= {f"truncation[{i}]": bound for i, bound in enumerate(truncation or ())}
     labels = common_labels(ends[0], others, dim)
     if dim is not None:
@@ -112,13 +141,13 @@ def aligned(
     return (
         model.at(**{name: align(value, name) for name, value in model.given.items()}),
         Intervals(ends[0], align(ends[1], "upper")) if isinstance(data, Intervals) else data,
-        align(counts, "counts"),
+        (align(multiples[0], "counts"), align(multiples[1], "weights")),
         truncation and tuple(align(bound, "truncation") for bound in truncation),
         labels,
     )
 
 
-def _read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
+def read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
     if isinstance(data, CensoredData):
         # SciPy gives no public access to the parts.
         exact = data._uncensored
@@ -219,3 +248,16 @@ def _tidied(model: Any, read: Observations) -> Observations:
     if np.any(lower < upper):
         kept |= censored_columns(model, lower, upper, kept)
     return replace(read, columns=kept)
+
+
+def _designs_by_series(designs: Mapping[str, Any], data: Any, dim: str | None) -> dict[str, Array]:
+    """Each design over (series, row, column), where one series may stand for all."""
+
+    def stacked(design: Any) -> Array:
+        if dim is None or design.ndim == 2:
+            return np.asarray(design)[None]
+        rows_last = with_rows_last(data, dim)
+        whole = design.broadcast_like(rows_last).transpose(*rows_last.dims, COLUMN).values
+        return whole.reshape(-1, *whole.shape[-2:])
+
+    return {name: stacked(design) for name, design in designs.items()}

@@ -33,12 +33,17 @@ class Poisson(Family):
     mu: Any = parameter(NON_NEGATIVE)
     support = COUNT
     has_one_maximum = True
+    concave_predictor = "mu"
 
     def dist(self) -> Any:
         return pm.Poisson.dist(self.mu)
 
     def scipy(self) -> tuple[Any, ...]:
         return stats.poisson, self.mu
+
+    def mean(self) -> Any:
+        self.require_given()
+        return np.asarray(self.mu, float)[()]
 
     def start(self, sample: Sample) -> Values:
         return {"mu": (sample.total + 0.5) / sample.size}
@@ -107,6 +112,7 @@ class Binomial(Family):
     p: Any = parameter(PROBABILITY)
     support = COUNT
     has_one_maximum = True
+    concave_predictor = "p"
     special_cases: ClassVar = {"Poisson": {}, "Bernoulli": {}}
 
     def dist(self) -> Any:
@@ -206,12 +212,17 @@ class Bernoulli(Family):
     p: Any = parameter(PROBABILITY)
     support = Range(0, 1, closed=True, whole=True)
     has_one_maximum = True
+    concave_predictor = "p"
 
     def dist(self) -> Any:
         return pm.Bernoulli.dist(self.p)
 
     def scipy(self) -> tuple[Any, ...]:
         return stats.bernoulli, self.p
+
+    def mean(self) -> Any:
+        self.require_given()
+        return np.asarray(self.p, float)[()]
 
     def start(self, sample: Sample) -> Values:
         return Binomial(k=1).start(sample)

@@ -31,6 +31,7 @@ class Gumbel(Family):
     mu: Any = parameter()
     beta: Any = parameter(POSITIVE)
     has_one_maximum = True
+    concave_predictor = "mu"
     narrowing = "beta", -1
 
     def dist(self) -> Any:

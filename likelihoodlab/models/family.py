@@ -9,6 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size, convert_dims, shape_from_dims
+from pymc.pytensorf import convert_observed_data
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_count, resolve_seed
@@ -46,7 +48,8 @@ class Family:
     """The base of all model objects. docs/architecture.md shows how to add a family.
 
     A parameter that is given is fixed, as a number or one number for each row. One that is left
-    out is estimated. With every parameter given, the object is a distribution.
+    out is estimated, and so is one with a formula such as `"~ age + sex"`. With every parameter
+    given, the object is a distribution. Inside a PyMC model, they may be that model's variables.
 
     Examples
     --------
@@ -69,6 +72,8 @@ class Family:
     # The parameter that narrows the density to a point, and the way in which it does: -1 or 1.
     narrowing: ClassVar[tuple[str, int] | None] = None
 
+    # The parameter whose formula leaves a single maximum, as in a generalised linear model.
+    concave_predictor: ClassVar[str | None] = None
     # The other families that it holds, by name, with any values that give each. None if unknown.
     special_cases: ClassVar[Mapping[str, Values] | None] = {}
 
@@ -76,12 +81,16 @@ class Family:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
     def __post_init__(self) -> None:
-        for name, value in self.given.items():
+        for name, value in self.stated.items():
             object.__setattr__(self, name, self.ranges[name].check(name, value))
 
     def __repr__(self) -> str:
-        shown = (f"{k}={v:.6g}" if np.ndim(v) == 0 else f"{k}=[...]" for k, v in self.given.items())
-        return f"{self.name}({', '.join(shown)})"
+        def shown(value: Any) -> str:
+            if isinstance(value, str | pt.TensorVariable):
+                return repr(value)
+            return "[...]" if np.ndim(value) else f"{value:.6g}"
+
+        return f"{self.name}({', '.join(f'{k}={shown(v)}' for k, v in self.stated.items())})"
 
     @property
     def name(self) -> str:
@@ -97,9 +106,28 @@ class Family:
         return {f.name: f.metadata["range"] for f in fields(self) if f.metadata}  # type: ignore[arg-type]
 
     @property
-    def given(self) -> Values:
+    def stated(self) -> Values:
+        """The values and formulas that the user wrote."""
         values = {name: getattr(self, name) for name in self.ranges}
         return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def given(self) -> Values:
+        return {name: value for name, value in self.stated.items() if not isinstance(value, str)}
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {name: value for name, value in self.stated.items() if isinstance(value, str)}
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        """The labels along the dims of any vectors of coefficients."""
+        return {}
+
+    @property
+    def by_row(self) -> "Family":
+        """The same distribution, with plain values in the place of any formulas."""
+        return self
 
     @property
     def free(self) -> list[str]:
@@ -123,6 +151,7 @@ class Family:
                 np.array_equal(given[k], v) if k in given else if_free for k, v in values.items()
             )
 
+        other = getattr(other, "inner", other)
         if self.special_cases is None or other.special_cases is None:
             return {}
         if self.kind == other.kind:
@@ -294,18 +323,44 @@ class Family:
             )
         return {k: float(v.item()) for k, v in {"n": observed.sample.size, **found}.items()}
 
+    def variable(self, name: str, *, observed: Any = None, dims: Any = None, **options: Any) -> Any:
+        """Add this distribution to the enclosing PyMC model, as `pm.Normal(name, ...)` would.
+
+        Its parameters may be that model's variables. `dist()` gives the form that `pm.Censored`
+        and `pm.Mixture` take.
+        """
+        self.require_given()
+        model, dims = pm.modelcontext(None), convert_dims(dims)
+        shape = options.pop("shape", None)
+        if observed is not None:
+            observed = convert_observed_data(observed)
+            shape = tuple(observed.shape)
+        elif dims is not None:
+            shape = shape_from_dims(dims, model)
+        rv = self.dist() if shape is None else change_dist_size(self.dist(), shape)
+        return model.register_rv(rv, name, observed=observed, dims=dims, **options)
+
     def to_pymc(
-        self, data: Any, *, counts: Any = None, truncation: Any = None, nan_policy: str = "raise"
+        self,
+        data: Any,
+        *,
+        covariates: Any = None,
+        counts: Any = None,
+        truncation: Any = None,
+        nan_policy: str = "raise",
     ) -> pm.Model:
         """The same likelihood as a `pm.Model` with flat priors, and start values from the data."""
-        observed = read_observations(
-            self, data, counts=counts, truncation=truncation, nan_policy=nan_policy
-        ).expanded()
+        # A regression is itself a family, so its module has to be imported after this one.
+        from likelihoodlab.models.covariates import with_covariates
+
+        model, designs, _ = with_covariates(self, data, covariates, None, nan_policy)
+        options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy}
+        observed = read_observations(model, data, designs=designs, **options).expanded()
         with np.errstate(all="ignore"):
-            starts = observed.bind(self).starts(observed.sample)
-        start = {name: np.squeeze(starts[0][name]) for name in self.free} if starts else {}
-        usable = {k: v for k, v in start.items() if self.ranges[k].holds(v).all()}
-        return build_model(self, observed, usable)
+            starts = observed.bind(model).starts(observed.sample)
+        start = {name: np.squeeze(starts[0][name]) for name in model.free} if starts else {}
+        usable = {k: v for k, v in start.items() if model.ranges[k].holds(v).all()}
+        return build_model(model, observed, usable)
 
 
 def unless_given(given: Any, estimate: Any) -> Any:

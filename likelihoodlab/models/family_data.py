@@ -113,7 +113,8 @@ class FamilyData(ObservedData):
         )
 
     def covariates(self) -> Iterator[Array]:
-        return (column[0] for column in self.table.by_row.values())
+        arrays = (array[0].reshape(array.shape[1], -1) for array in self.table.by_row.values())
+        return (column for array in arrays for column in array.T if np.ptp(column))
 
     @property
     def rows_are_alike(self) -> bool:

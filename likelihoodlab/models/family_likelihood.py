@@ -14,7 +14,7 @@ from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_data import FamilyData
 from likelihoodlab.models.family_predictive import FamilyPredictive
 from likelihoodlab.models.family_theory import FamilyTheory
-from likelihoodlab.models.observations import Observations
+from likelihoodlab.models.observations import WEIGHTS, Observations
 
 # This spares building the PyMC model again, which takes far longer than a small fit.
 _OBJECTIVES = BoundedCache[Objective](128)
@@ -39,7 +39,8 @@ def likelihood_of(model: Family, observed: Observations, size: int | None = None
         arrays = (*map(column_name, padded.columns), *padded.given)
         # Complete data are an observed variable, which is an input in any case.
         variable = arrays[1:] if padded.is_complete else arrays
-        return Objective(read_model(build_model(model, padded, {}), None, variable))
+        graph = read_model(build_model(model, padded, {}), None, variable)
+        return Objective(graph.weighted_by(WEIGHTS))
 
     objective = _OBJECTIVES.get((model.kind, names, censored_sides(observed), size), build)
     arrays = (*padded.columns.values(), *padded.given.values())

@@ -39,7 +39,7 @@ class FamilyPredictive(Predictive):
         self.table, self.model = self.observed.table, likelihood.model
 
     @property
-    def why_not_simulated(self) -> str | None:
+    def _obstacle(self) -> str | None:
         return None
 
     def _simulate(

@@ -36,8 +36,8 @@ class FamilyTheory(Theory):
 
     def _coordinates(self, values: Mapping[str, Any]) -> Array:
         named = {k: v for k, v in values.items() if k in self.parameters.blocks}
-        scalars = {k: np.squeeze(v, -1) if np.ndim(v) == 2 else v for k, v in named.items()}
-        count = max([len(self.likelihood), *(len(v) for v in named.values() if np.ndim(v) == 2)])
+        scalars = {k: np.squeeze(v, -1) if np.ndim(v) >= 2 else v for k, v in named.items()}
+        count = max([len(self.likelihood), *(len(v) for v in named.values() if np.ndim(v) >= 2)])
         return self.parameters.coordinates(scalars, (count,))
 
     @np.errstate(all="ignore")
@@ -50,7 +50,7 @@ class FamilyTheory(Theory):
 
     @property
     def has_one_maximum(self) -> bool:
-        return self.model.has_one_maximum and self.table.is_complete
+        return self.model.has_one_maximum and self.table.is_plain
 
     @property
     def has_corner(self) -> bool:
@@ -75,7 +75,7 @@ class FamilyTheory(Theory):
     def closed_form(self, held: Mapping[str, Array] | None = None) -> Solution | None:
         held = {name: value[:, None] for name, value in (held or {}).items()}
         model = self.table.bind(self.model).at(**held)
-        if not self.table.is_complete:
+        if not self.table.is_plain:
             return None
         found = model.closed_form(self.table.sample) if model.free else {}
         if found is None:

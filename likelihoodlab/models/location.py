@@ -30,6 +30,7 @@ class Normal(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     has_one_maximum = True
+    concave_predictor = "mu"
     narrowing = "sigma", -1
 
     def dist(self) -> Any:
@@ -135,6 +136,7 @@ class Logistic(Family):
     mu: Any = parameter()
     s: Any = parameter(POSITIVE)
     has_one_maximum = True
+    concave_predictor = "mu"
     narrowing = "s", -1
 
     def dist(self) -> Any:

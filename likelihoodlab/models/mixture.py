@@ -53,7 +53,8 @@ class Mixture(Family):
             object.__setattr__(self, "w", self.ranges["w"].check("w", self.w))
 
     def __repr__(self) -> str:
-        weights = "" if self.w is None else f", w={np.round(self.w, 6).tolist()}"
+        shown = np.round(self.w, 6).tolist() if isinstance(self.w, np.ndarray) else self.w
+        weights = "" if self.w is None else f", w={shown!r}"
         return f"Mixture({list(self.components)}{weights})"
 
     @property
@@ -80,8 +81,8 @@ class Mixture(Family):
         return {"w": Range(0, 1, simplex=len(self.components))} | self._numbered(lambda p: p.ranges)
 
     @property
-    def given(self) -> Values:
-        return ({} if self.w is None else {"w": self.w}) | self._numbered(lambda part: part.given)
+    def stated(self) -> Values:
+        return ({} if self.w is None else {"w": self.w}) | self._numbered(lambda part: part.stated)
 
     def at(self, **values: Any) -> Self:
         other = copy(self)
@@ -107,7 +108,7 @@ class Mixture(Family):
         return list(zip(self.w, self.components, strict=True))
 
     def dist(self) -> Any:
-        return pm.Mixture.dist(self.w, [part.dist() for part in self.components])
+        return pm.Mixture.dist(pt.as_tensor(self.w).T, [part.dist() for part in self.components])
 
     def _graph(self, method: str, value: Any) -> Any:
         parts = [getattr(part, method)(value) for part in self.components]
@@ -169,9 +170,9 @@ class Mixture(Family):
         a, b = self.components[i], self.components[j]
         return (
             a.kind == b.kind
-            and a.free == b.free
+            and (a.free, a.formulas) == (b.free, b.formulas)
             and all(np.array_equal(value, b.given[name]) for name, value in a.given.items())
-            and (self.w is None or self.w[i] == self.w[j])
+            and ("w" not in self.given or self.w[i] == self.w[j])
         )
 
     def _pairs_alike(self) -> list[tuple[int, int]]:

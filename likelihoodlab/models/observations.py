@@ -11,6 +11,9 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.execution import check_expansion
 from likelihoodlab.models.sample import Sample
 
+# The name of sampling weights among the values by row.
+WEIGHTS = "y_weights"
+
 
 class Intervals(NamedTuple):
     """Observations that are known only to lie between two bounds, kept in their order.
@@ -52,7 +55,9 @@ class Observations:
 
     @property
     def sample(self) -> Sample:
-        return Sample(np.asarray(self.columns["y"], float), self.weights)
+        return Sample(
+            np.asarray(self.columns["y"], float), self.weights * np.abs(self.by_row.get(WEIGHTS, 1))
+        )
 
     @property
     def given(self) -> dict[str, Array]:
@@ -63,12 +68,18 @@ class Observations:
         return len(self.columns) == 1
 
     @property
+    def is_plain(self) -> bool:
+        """Whether a family's theory applies, as it does to complete rows of no negative weight."""
+        return self.is_complete and not np.any(self.by_row.get(WEIGHTS, np.ones(1)) < 0)
+
+    @property
     def is_truncated(self) -> bool:
         return "floor" in self.columns or "ceiling" in self.columns
 
     def bind(self, model: Any) -> Any:
         """The model, with its fixed parameters lined up with the rows."""
-        return model.at(**self.by_row, **{name: value[0] for name, value in self.shared.items()})
+        by_row = {name: value for name, value in self.by_row.items() if name != WEIGHTS}
+        return model.at(**by_row, **{name: value[0] for name, value in self.shared.items()})
 
     def rows(self, index: Array, weights: Array) -> Self:
         """The rows at these positions, under new weights."""

@@ -33,6 +33,7 @@ class Exponential(Family):
     lam: Any = parameter(POSITIVE)
     support = NON_NEGATIVE
     has_one_maximum = True
+    concave_predictor = "lam"
 
     def dist(self) -> Any:
         return pm.Exponential.dist(self.lam)
@@ -67,6 +68,7 @@ class Gamma(Family):
     beta: Any = parameter(POSITIVE)
     support = POSITIVE
     has_one_maximum = True
+    concave_predictor = "beta"
     narrowing = "alpha", 1
     special_cases: ClassVar = {"Exponential": {"alpha": 1.0}}
 
@@ -124,6 +126,7 @@ class Weibull(Family):
     beta: Any = parameter(POSITIVE)
     support = POSITIVE
     has_one_maximum = True
+    concave_predictor = "beta"
     narrowing = "alpha", 1
     special_cases: ClassVar = {"Exponential": {"alpha": 1.0}}
 
@@ -160,6 +163,7 @@ class LogNormal(Family):
     sigma: Any = parameter(POSITIVE)
     support = POSITIVE
     has_one_maximum = True
+    concave_predictor = "mu"
     narrowing = "sigma", -1
 
     @property

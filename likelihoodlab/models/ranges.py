@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
@@ -28,6 +29,8 @@ class Range:
     circular: bool = False
     # The number of weights, for a vector that sums to one.
     simplex: int = 0
+    # The dim of a vector of coefficients.
+    dim: str = ""
 
     def __str__(self) -> str:
         kind = "whole numbers" if self.whole else "numbers"
@@ -45,11 +48,19 @@ class Range:
         return inside & (values == np.round(values)) if self.whole else inside
 
     def check(self, name: str, value: Any) -> Any:
-        """A copy in double precision, which keeps any labels of its rows."""
+        """A copy in double precision, with any labels of its rows. Formulas and tensors stay."""
+        if isinstance(value, pt.TensorVariable):
+            return value
+        if isinstance(value, str) and "~" in value:
+            if self.whole or not value.lstrip().startswith("~"):
+                cause = "it is a whole number" if self.whole else "that must begin with the ~"
+                raise ModelError(f"`{name}` cannot have the formula {value!r}, because {cause}.")
+            return value
         try:
             values = as_numbers(value, name)
         except DataError as error:
-            raise ModelError(f"{error} Leave `{name}` out to estimate it.") from None
+            remedy = f'Leave `{name}` out to estimate it, or give a formula such as "~ x".'
+            raise ModelError(f"{error} {remedy}") from None
         if not (inside := self.holds(values)).all():
             raise ModelError(
                 f"`{name}` takes {self}, not {values[~inside].flat[0]:g}. "
@@ -68,6 +79,8 @@ class Range:
         return values[()]
 
     def flat_prior(self, name: str, start: Any = None) -> Any:
+        if self.dim:
+            return pm.Flat(name, dims=self.dim, initval=start if start is None else np.ravel(start))
         if self.simplex:
             return pm.Dirichlet(name, np.ones(self.simplex), initval=start)
         if self.whole:

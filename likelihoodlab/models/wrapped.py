@@ -102,7 +102,7 @@ class Wrapped(Family):
         return dict(self.allowed)
 
     @property
-    def given(self) -> Values:
+    def stated(self) -> Values:
         return {
             name: self.values[name] for name in self.ranges if self.values.get(name) is not None
         }

@@ -1,5 +1,6 @@
 """Plots of the data against the fitted model."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from likelihoodlab.arguments import Seed, check_probability, resolve_seed
-from likelihoodlab.estimation.checks import require
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.plots import style
+from likelihoodlab.predictions.predict import fitted_distribution
 from likelihoodlab.uncertainty.fitted_distribution import Fitted
 from likelihoodlab.uncertainty.residuals import normal_residuals
 
@@ -48,6 +51,7 @@ def plot_fit(
     4
     """
     require(fit, Fit, "`plot_fit`")
+    require_true_likelihood(fit, "`plot_fit`")
     fit.layout.require_one_series("`plot_fit`")
     check_probability("ci_prob", ci_prob)
     check_draws(draws, 19)
@@ -59,7 +63,7 @@ def plot_fit(
     positions, ordered, envelope = fitted.order_statistics(ci_prob, draws)
     axes = style.panels(ax, 4, columns=2, size=(4.2, 3.4))
     if fitted.rows_are_alike:
-        name = style.plain(next(iter(fit.likelihood.observed.arrays())))
+        name = style.plain(fit.quantities.origin.response)
         _draw_density(axes[0], fitted)
         _draw_cdf(axes[1], fitted, ci_prob)
         for panel in axes[:2]:
@@ -67,7 +71,7 @@ def plot_fit(
             if fitted.bulk:
                 _show_bulk(panel, fitted, fitted.bulk)
         scale = fitted.quantile
-        quantities = ("fitted quantile", "observed quantile")
+        quantities = (f"fitted quantile of {name}", f"observed {name}")
     else:
         _draw_residuals(axes[:2], fitted)
         scale = ndtri
@@ -200,8 +204,25 @@ def _draw_steps(ax: Any, fitted: Fitted, ci_prob: float) -> None:
         )
 
 
+def _centres(fitted: Fitted) -> tuple[str, Any]:
+    """The fitted mean of each observation, or its median where it has no mean, and their name."""
+    kind, centres = "fitted mean", None
+    with suppress(ModelError):
+        distribution = fitted_distribution(fitted.fit)
+        with suppress(ModelError):
+            centres = distribution.mean()
+        if centres is None or not np.isfinite(centres).all():
+            kind, centres = "fitted median", distribution.quantile(0.5)
+    if np.shape(centres) != fitted.counts.shape:
+        kind, centres = "simulated mean", fitted.simulated_means()
+    if centres is None or not np.ptp(centres) > 0:
+        return "", None
+    name = style.plain(fitted.fit.quantities.origin.response)
+    return f"{kind} of {name}", np.repeat(centres, fitted.counts.astype(int))
+
+
 def _draw_residuals(axes: Any, fitted: Fitted) -> None:
-    residuals, centres = normal_residuals(fitted.fit, fitted.seed)[0], fitted.centres()
+    residuals, (label, centres) = normal_residuals(fitted.fit, fitted.seed)[0], _centres(fitted)
     if centres is None:
         style.bars(
             axes[0],
@@ -213,7 +234,7 @@ def _draw_residuals(axes: Any, fitted: Fitted) -> None:
         )
         axes[0].set(xlabel="quantile residual", ylabel="density")
     for panel, x, name in zip(
-        axes, (centres, np.arange(len(residuals))), ("fitted value", "row"), strict=True
+        axes, (centres, np.arange(len(residuals))), (label, "row"), strict=True
     ):
         if x is not None:
             panel.plot(x, residuals, ".", color=style.colour(0), markersize=4)

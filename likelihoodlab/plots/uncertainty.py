@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import norm
@@ -15,6 +16,9 @@ from likelihoodlab.plots import style
 from likelihoodlab.report.saved import comparison_for, read_group
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 
+# A vector of this many entries gets one panel, which is at most this many inches tall.
+_LONG_VECTOR, _TALLEST, _MOST_LABELS = 4, 12.0, 70
+
 
 def plot_uncertainty(
     *results: Any,
@@ -25,7 +29,7 @@ def plot_uncertainty(
 ) -> Any:
     """Every method's interval for each quantity, side by side. An arrow marks an infinite end.
 
-    Each quantity gets a panel.
+    Each quantity gets a panel, and the entries of a long vector share one as a forest plot.
 
     Parameters
     ----------
@@ -51,19 +55,28 @@ def plot_uncertainty(
     names = _method_names(table)
     order = list(dict.fromkeys(names))
     variables = list(dict.fromkeys(table["variable"].values))
-    axes = style.panels(ax, len(variables), size=(3.6, 1.1 + 0.36 * len(order)))
-    for panel, variable in zip(axes, variables, strict=True):
+    wholes = pd.Series(variables).groupby([v.partition("[")[0] for v in variables], sort=False)
+    forests = {str(name): list(some) for name, some in wholes if len(some) >= _LONG_VECTOR}
+    variables = [v for v in variables if v.partition("[")[0] not in forests]
+    height = 1.1 + 0.36 * len(order)
+    rows = max(map(len, forests.values()), default=0) * (0.1 + 0.07 * len(order))
+    size = (5.5, max(height, min(1.3 + rows, _TALLEST))) if forests else (3.6, height)
+    axes = style.panels(ax, len(forests) + len(variables), size=size)
+    for panel, (name, entries) in zip(axes, forests.items(), strict=False):
+        _draw_forest(panel, table.assign_coords(name=("entry", names)), name, entries, order)
+    for panel, variable in zip(axes[len(forests) :], variables, strict=True):
         own = np.flatnonzero(table["variable"].values == variable)
         estimate, lower, upper = (table[key].values[own] for key in ("estimate", "lower", "upper"))
         open_ended = np.isinf([*lower, *upper]).any()
         left, right = style.span([*estimate, *lower, *upper], 0.5 if open_ended else 0.08)
         for i, centre, ends in zip(own, estimate, zip(lower, upper, strict=True), strict=True):
             y = order.index(names[i])
-            _draw_interval(panel, y, centre, ends, (left, right))
+            _draw_interval(panel, y, centre, ends, (left, right), y)
         leftmost = (
             panel.get_subplotspec() is None
             or panel.get_subplotspec().is_first_col()
             or ax is not None
+            or bool(forests)
         )
         panel.set_yticks(range(len(order)), [style.plain(name) * leftmost for name in order])
         panel.set(xlim=(left, right), ylim=(len(order) - 0.5, -0.5), xlabel=style.plain(variable))
@@ -77,6 +90,41 @@ def plot_uncertainty(
     return axes
 
 
+def _draw_forest(
+    ax: Any, table: xr.Dataset, name: str, entries: list[str], order: list[str]
+) -> None:
+    rows = table.to_dataframe().query("variable in @entries")
+    view = style.span(rows[["estimate", "lower", "upper"]].to_numpy().ravel())
+    for row in rows.itertuples():
+        k = order.index(row.name)
+        y = entries.index(row.variable) + 0.7 * ((k + 0.5) / len(order) - 0.5)
+        _draw_interval(ax, y, row.estimate, (row.lower, row.upper), view, k, size=0.55)
+    for method in dict.fromkeys(rows["name"]):
+        k = order.index(method)
+        ax.plot(
+            [],
+            [],
+            color=style.colour(k),
+            marker=style.MARKERS[k % 8],
+            ms=4,
+            label=style.plain(method),
+        )
+    if view[0] < 0 < view[1]:
+        ax.axvline(0, color=style.ink(), linewidth=0.6, zorder=0)
+    labels = [style.plain(entry.partition("[")[2][:-1]) for entry in entries]
+    step = 1 + len(labels) // _MOST_LABELS
+    ax.set_yticks(range(0, len(labels), step), labels[::step], fontsize="small")
+    ax.set(xlim=view, ylim=(len(entries) - 0.5, -0.5), xlabel=style.plain(name))
+    ax.set_title(f"{style.percent(table.attrs['ci_prob'])} intervals", fontsize="medium")
+    ax.legend(
+        fontsize="small",
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.55 / ax.figure.get_figheight() - 0.03),
+        ncols=2,
+        frameon=False,
+    )
+
+
 def _single(table: xr.Dataset) -> xr.Dataset:
     if table["estimate"].ndim > 1:
         raise ModelError("This plot is for a single data set. Map `interval(fit)` with xarray.")
@@ -85,12 +133,17 @@ def _single(table: xr.Dataset) -> xr.Dataset:
 
 def _method_names(table: xr.Dataset) -> list[str]:
     sources = [str(source).replace("nonparametric ", "") for source in table["source"].values]
-    methods = [str(m).replace("bca", "BCa").replace("wald", "Wald") for m in table["method"].values]
+    methods = [
+        str(m).replace("bca", "BCa").replace("wald", "Wald").replace("rstar", "r*")
+        for m in table["method"].values
+    ]
     return [m if s == "likelihood" else f"{m}, {s}" for m, s in zip(methods, sources, strict=True)]
 
 
-def _draw_interval(ax: Any, y: int, estimate: float, ends: Any, view: tuple[float, float]) -> None:
-    colour = style.colour(y)
+def _draw_interval(
+    ax: Any, y: float, estimate: float, ends: Any, view: Any, method: int, size: float = 1.0
+) -> None:
+    colour = style.colour(method)
     if np.isnan(ends).any():
         ax.annotate(
             "no interval",
@@ -102,17 +155,19 @@ def _draw_interval(ax: Any, y: int, estimate: float, ends: Any, view: tuple[floa
             style="italic",
         )
     else:
-        ax.plot(np.clip(ends, *view), [y, y], color=colour, linewidth=2, solid_capstyle="butt")
+        ax.plot(
+            np.clip(ends, *view), [y, y], color=colour, linewidth=2 * size, solid_capstyle="butt"
+        )
         for end, arrow in zip(ends, "<>", strict=True):
             ax.plot(
                 np.clip(end, *view),
                 y,
                 marker=arrow if np.isinf(end) else "|",
                 color=colour,
-                markersize=8,
+                markersize=8 * size,
                 clip_on=False,
             )
-    ax.plot(estimate, y, marker="o", color=colour)
+    ax.plot(estimate, y, marker=style.MARKERS[method % 8], markersize=6 * size, color=colour)
 
 
 def plot_bootstrap(

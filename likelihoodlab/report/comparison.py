@@ -53,7 +53,8 @@ def records_of(
     for result, source in zip(_selected(results, var_names), _sources(results), strict=True):
         if result is None:
             continue
-        usual = ["wald", None] if isinstance(result, Fit) else [None]
+        is_plain = isinstance(result, Fit) and not result.likelihood.graph.is_weighted
+        usual = ["wald", None] if is_plain else [None]
         usual += ["jackknife"] * (clusters is not None)
         for request in requests_for(result, names, base) or requests_for(result, usual, base):
             if request.covariance in ROBUST:

@@ -8,12 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from likelihoodlab.arguments import check_choice
-from likelihoodlab.errors import ModelError, warn
+from likelihoodlab.errors import DataError, ModelError, warn
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.printing import Noted
-from likelihoodlab.report.saved import comparison_for, read_study
+from likelihoodlab.report.saved import comparison_for, read_study, saved_fits
+from likelihoodlab.report.tree import observed_group, verdict_group
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.same_data import require_same_data
@@ -40,7 +41,7 @@ def summary(
         interval from it. A result to which none applies keeps its defaults: Wald and the best
         method for a fit, and the best one for any other.
     ci_prob : float
-        The level, 0.95 by default.
+        The level, 0.95 by default. A saved tree gives its bootstrap intervals at any level.
     var_names : str or list of str, optional
         Variables, deterministics, or single entries such as "beta[age]".
     clusters : array-like, optional
@@ -74,7 +75,9 @@ def summary(
     return Noted.of(frame[columns], table.attrs["notes"].splitlines())
 
 
-def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") -> pd.DataFrame:
+def compare(
+    fits: Mapping[str, Any] | Iterable[Any] | xr.DataTree, *, criterion: str = "aic"
+) -> pd.DataFrame:
     """Rank fits to the same data by "aic", "aicc" or "bic". Lower is better.
 
     Each criterion comes with its difference from the best and its weight. A fit with no maximum
@@ -83,7 +86,7 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
     Parameters
     ----------
     fits : list or dict of Fit
-        A dict gives them names.
+        A dict gives them names. A saved tree stands for the fits that it holds.
     criterion : {"aic", "aicc", "bic"}
         The column to sort by.
 
@@ -105,18 +108,29 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
     """
     check_choice("criterion", criterion, ["aic", "aicc", "bic"])
     named = _named(fits)
-    require_same_data(list(named.values()), "`compare`")
+    entries = list(named.values())
+    live = [one for one in entries if isinstance(one, Fit)]
+    require_same_data(live, "`compare`")
+    groups = [
+        (verdict_group(one), observed_group(one)) if isinstance(one, Fit) else one
+        for one in entries
+    ]
+    if len(live) < len(entries):
+        _require_same_saved_data(groups)
+    verdicts = pd.DataFrame([{k: v.item() for k, v in verdict.items()} for verdict, _ in groups])
+    aic, bic, height = (verdicts[name].to_numpy() for name in ("aic", "bic", "log_likelihood"))
+    # The criteria hold the number of parameters and the sample size, which format 1 does not save.
+    k = np.round(aic / 2 + height)
+    k[[isinstance(one, Fit) for one in entries]] = [fit.n_parameters for fit in live]
+    n = np.round(np.exp((bic + 2 * height) / k))
     frame = pd.DataFrame(
         {
-            "status": [str(fit.status) for fit in named.values()],
-            "n_parameters": [fit.n_parameters for fit in named.values()],
-            "log_likelihood": [fit.log_likelihood for fit in named.values()],
+            "status": verdicts["status"].to_numpy(),
+            "n_parameters": k if np.isnan(k).any() else k.astype(int),
+            "log_likelihood": height,
         },
         index=pd.Index(named, name="model"),
     )
-    aic, bic = np.array([(fit.aic, fit.bic) for fit in named.values()]).T
-    n = np.array([fit.likelihood.observed.sample_size[0] for fit in named.values()])
-    k = frame["n_parameters"].to_numpy()
     aicc = aic + 2 * k * (k + 1) / np.where(n > k + 1, n - k - 1, np.nan)
     for name, values in (("aic", aic), ("aicc", aicc), ("bic", bic)):
         frame[name] = values
@@ -124,16 +138,18 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
         odds = np.exp(-frame[f"delta_{name}"] / 2)
         frame[f"weight_{name}"] = odds / odds.sum()
     notes = []
-    if not np.all(n > 1):
+    if np.any(np.isfinite(aic) & ~(n > 1)):
         notes.append(
             "AICc and BIC need the sample size. Write the log density with one entry for each "
             "observation."
         )
-    if odd := [
-        str(name) for name, fit in named.items() if not Diagnosis.is_interior(fit.solution.worst)
-    ]:
+    is_odd = ~np.isin(frame["status"], ["ok", "local"])
+    is_odd[[isinstance(one, Fit) for one in entries]] = [
+        not Diagnosis.is_interior(fit.solution.worst) for fit in live
+    ]
+    if odd := list(map(str, frame.index[is_odd])):
         notes.append(f"The penalties assume an ordinary maximum, unlike that of {listing(odd)}.")
-    observed = [fit.likelihood for fit in named.values() if fit.likelihood.graph.observed]
+    observed = [fit.likelihood for fit in live if fit.likelihood.graph.observed]
     if len({likelihood.observed.is_discrete for likelihood in observed}) > 1:
         notes.append(
             "Probabilities of counts are being ranked against densities, which is only rough."
@@ -142,14 +158,44 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, criterion: str = "aic") 
     return Noted.of(frame.sort_values(criterion, kind="stable"), notes)
 
 
-def _named(fits: Any) -> dict[str, Fit]:
+def _named(fits: Any) -> dict[str, Any]:
+    """Each fit, or its saved verdict and observations."""
+    fits = [fits] if isinstance(fits, xr.DataTree) else fits
     if isinstance(fits, Fit) or not (fits := fits if isinstance(fits, Mapping) else list(fits)):
         raise ModelError("`compare` takes a list of fits, or a dict from names to fits.")
-    for fit in fits.values() if isinstance(fits, Mapping) else fits:
-        require(fit, Fit, "`compare`")
-        fit.layout.require_one_series("`compare`")
-    if isinstance(fits, Mapping):
-        return dict(fits)
-    names = [str(fit.likelihood.model or "model") for fit in fits]
-    unique = [name if names.count(name) == 1 else f"{name} {i}" for i, name in enumerate(names)]
-    return dict(zip(unique, fits, strict=True))
+    found: list[tuple[Any, Any]] = []
+    for key, fit in fits.items() if isinstance(fits, Mapping) else ((None, one) for one in fits):
+        if isinstance(fit, xr.DataTree):
+            if not (saved := saved_fits(fit)) or saved[0][0]["aic"].ndim:
+                raise ModelError("`compare` needs trees that hold fits, each of a single data set.")
+            found += [
+                (one[0].attrs.get("model", "model") if key is None else key, one) for one in saved
+            ]
+        else:
+            require(fit, Fit, "`compare`")
+            fit.layout.require_one_series("`compare`")
+            found.append((str(fit.likelihood.model or "model") if key is None else key, fit))
+    names = [name for name, _ in found]
+    return {k if names.count(k) == 1 else f"{k} {i}": fit for i, (k, fit) in enumerate(found)}
+
+
+def _require_same_saved_data(groups: list[tuple[xr.Dataset, xr.Dataset]]) -> None:
+    if any(verdict.attrs.get("criterion") == "reml" for verdict, _ in groups):
+        raise ModelError(
+            "A saved REML fit cannot be compared. Compare the fits before saving them."
+        )
+
+    def table(observed: xr.Dataset) -> pd.Series:
+        if "counts" in observed:
+            names = [
+                k for k in ("y", "y_lower", "y_upper", "y_floor", "y_ceiling") if k in observed
+            ]
+            frame = observed[[*names, "counts"]].to_dataframe()
+        else:
+            values = np.concatenate([[], *(one.values.ravel() for one in observed.values())])
+            names, frame = ["y"], pd.DataFrame({"y": values, "counts": 1.0})
+        return frame.groupby(names)["counts"].sum()
+
+    first, *others = (table(observed) for _, observed in groups)
+    if not all(first.equals(other) for other in others):
+        raise DataError("`compare` needs fits to the same data, but the saved observations differ.")

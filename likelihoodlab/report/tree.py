@@ -22,6 +22,7 @@ from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.latent_values import latent_values
+from likelihoodlab.uncertainty.resampling.bootstrap_intervals import acceleration_of
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.standard_errors import covariance_of
@@ -102,19 +103,22 @@ def _estimate_bundles(records: Sequence[Record], ci_prob: float) -> Iterator[_Bu
         point = max(own, key=lambda record: record.result.layout.size).result.point
         yield {
             "estimate": point.estimate,
-            "fit": _verdict(point),
+            "fit": verdict_group(point),
             **_uncertainty_groups(point, own, ci_prob),
             **_data_groups(point),
         }
     for result, source, *_ in {id(record.result): record for record in records}.values():
         if isinstance(result, Bootstrap):
             replicates = result.replicates.assign_attrs(source=source)
-            yield {"bootstrap": replicates, "sample_stats": result.status.to_dataset()}
+            bundle = {"bootstrap": replicates, "sample_stats": result.status.to_dataset()}
+            if any(one.result is result and "bca" in one.limits.methods for one in records):
+                bundle["acceleration"] = result.layout.dataset(acceleration_of(result))
+            yield bundle
         if isinstance(result, Jackknife):
             yield {"jackknife": result.replicates}
 
 
-def _verdict(point: PointEstimate) -> xr.Dataset:
+def verdict_group(point: PointEstimate) -> xr.Dataset:
     facts = {"status": point.statuses, "n_obs": point.n_obs}
     if isinstance(point, Fit):
         facts |= {"log_likelihood": point.log_likelihood, "aic": point.aic, "bic": point.bic}
@@ -123,7 +127,11 @@ def _verdict(point: PointEstimate) -> xr.Dataset:
     labelled = {
         k: series.copy(data=np.reshape(np.asarray(v), series.shape)) for k, v in facts.items()
     }
-    return xr.Dataset(labelled, attrs={"message": point.message})
+    attrs = {"message": point.message}
+    if isinstance(point, Fit):
+        attrs["model"] = str(point.likelihood.model or "model")
+        attrs |= {} if point.likelihood.objective.effects is None else {"criterion": "reml"}
+    return xr.Dataset(labelled, attrs=attrs)
 
 
 def _uncertainty_groups(point: PointEstimate, records: Sequence[Record], ci_prob: float) -> _Bundle:
@@ -150,22 +158,27 @@ def _data_groups(point: PointEstimate) -> _Bundle:
     if isinstance(point, Estimate):
         return {"observed_data": point.layout.labelling({"y": point.data}, {})}
     assert isinstance(point, Fit)
-    likelihood, solution = point.likelihood, point.solution
-    observed, dims = likelihood.observed.arrays(), dict(likelihood.graph.dims)
-    if likelihood.model is not None:
-        observed |= {"counts": likelihood.weights[:, : likelihood.observed.n_given]}
-        observed |= data_of(likelihood).fixed_by_row
-        dims = dict.fromkeys(observed, ("y_dim_0",))
+    solution = point.solution
     rows = np.where(solution.has_maximum[:, None], point.problem.terms(solution.finite_x), np.nan)
     return {
         "log_likelihood": by_row(point, rows),
-        "observed_data": point.layout.labelling(observed, dims),
+        "observed_data": observed_group(point),
         **(
             {"latent_values": latent_values(point)}
             if point.latent and point.has_estimate[0]
             else {}
         ),
     }
+
+
+def observed_group(fit: Fit) -> xr.Dataset:
+    likelihood = fit.likelihood
+    observed, dims = likelihood.observed.arrays(), dict(likelihood.graph.dims)
+    if likelihood.model is not None:
+        observed |= {"counts": likelihood.weights[:, : likelihood.observed.n_given]}
+        observed |= data_of(likelihood).fixed_by_row
+        dims = dict.fromkeys(observed, ("y_dim_0",))
+    return fit.layout.labelling(observed, dims)
 
 
 def _by_method(datasets: dict[str, xr.Dataset]) -> xr.Dataset:

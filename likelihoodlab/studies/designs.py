@@ -12,9 +12,9 @@ from likelihoodlab.arguments import check_count
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
-from likelihoodlab.estimation.fit import pymc_likelihood, pymc_model
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import coordinates_of
+from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.symmetry import least_costly, on_coordinates
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -44,7 +44,7 @@ class Design:
         assert self.model is not None
         truth = self.with_model(self.model)
         derived = {} if self.source is None else self.source.quantities.derived
-        return truth.adding({name: one.function for name, one in derived.items()})
+        return truth.adding(derived)
 
     def with_model(self, model: Family) -> Fit:
         """`at_truth` for a model object of the same family as the distribution."""
@@ -114,9 +114,7 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
                 f"`true_values` must give each of {list(likelihood.parameters.blocks)}."
             )
         derived = model.quantities.derived if isinstance(model, Fit) else {}
-        source = _placed(likelihood, x[None]).adding(
-            {k: one.function for k, one in derived.items()}
-        )
+        source = _placed(likelihood, x[None]).adding(derived)
     own = source.likelihood
     if own.observed.rows_are_alike and data_of(own).table.is_complete:
         return [

@@ -94,7 +94,7 @@ class StudyEstimator:
         assert self.model is not None
         result = _fit_each(self.model, drawn, series, size, self._start, with_values)
         derived = self.design.at_truth.quantities.derived if self.method == "mle" else {}
-        return result.adding({name: one.function for name, one in derived.items()})
+        return result.adding(derived)
 
     @cached_property
     def _own_truth(self) -> Fit | None:

@@ -9,6 +9,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION
 from likelihoodlab.estimation.quantities import Quantities
@@ -80,6 +81,8 @@ def asymptotic_covariance(
     if clusters is not None and method not in (None, *ROBUST):
         raise ModelError('`clusters` applies only to "jackknife" and "sandwich". Leave it out.')
     method = method or ("jackknife" if clusters is not None else default_information(fit))
+    if method not in ROBUST:
+        require_true_likelihood(fit, f"The {method} information")
     if method in (*ROBUST, "opg"):
         require_separate_rows(fit, f"The {method} covariance")
     codes = None if clusters is None else row_labels(fit, clusters, "clusters")
@@ -117,6 +120,8 @@ def asymptotic_covariance(
     notes = reasons(
         fit.layout, diagnoses, withheld, f"error from the {method} information", _REMEDIES
     )
+    if (own := fit.quantities.latent_factor) is not None:
+        factor = np.concatenate([factor, own[None]], axis=2)
     clusters_seen = units[:, None] if codes is not None else np.inf
     causes = {
         "{}: no error, because there is one cluster.": clusters_seen < 2,

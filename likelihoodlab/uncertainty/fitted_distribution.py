@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -112,21 +113,9 @@ class Fitted:
         if not self.is_censored.any():
             values, kinds = np.unique(self.values, return_inverse=True)
             return values, np.bincount(kinds, self.counts) / self.counts.sum()
-        points = np.unique(self.upper)
-        first = np.where(
-            self.is_censored,
-            np.searchsorted(points, self.lower, "right"),
-            np.searchsorted(points, self.upper),
+        return _turnbull(
+            np.where(self.is_censored, self.lower, self.upper), self.upper, self.counts
         )
-        last = np.searchsorted(points, self.upper, "right")
-        size = len(points) + 1
-        mass = np.full(len(points), 1 / len(points))
-        for _ in range(2000):
-            below = np.append(0, np.cumsum(mass))
-            share = self.counts / (below[last] - below[first]) / self.counts.sum()
-            changes = np.bincount(first, share, size) - np.bincount(last, share, size)
-            mass = mass * np.cumsum(changes)[:-1]
-        return points, mass
 
     @np.errstate(all="ignore")
     def band(self, x: Array, ci_prob: float) -> Array | None:
@@ -147,20 +136,47 @@ class Fitted:
             return None
         return np.clip([below - half, below + half], 0, 1)
 
-    def centres(self) -> Array | None:
-        """The fitted location of each observation, or else its simulated mean."""
-        likelihood, observed = self.likelihood, self.likelihood.graph.observed
-        if observed and all(one.location_and_scale for one in observed):
-            pairs = zip(likelihood.predictive.location_and_scale(self.x[0]), observed, strict=True)
-            centres = np.concatenate(
-                [np.broadcast_to(at, one.data.shape).ravel() for (at, _), one in pairs]
-            )
-        elif likelihood.predictive.why_not_simulated or self.counts.max() > 1 or not observed:
+    def simulated_means(self) -> Array | None:
+        """For a distribution whose mean has no formula here."""
+        likelihood = self.likelihood
+        if likelihood.predictive.why_not_simulated or not likelihood.graph.observed:
             return None
-        else:
-            draws = likelihood.predictive.simulate(
-                self.x[0], stream("fitted values", self.seed), 400
-            )
-            centres = draws.observed.values.mean(axis=0)
-        centres = np.repeat(centres[self._used], self.counts.astype(int))
-        return centres if np.ptp(centres) > 0 else None
+        draws = likelihood.predictive.simulate(self.x[0], stream("fitted values", self.seed), 2000)
+        return draws.observed.values.mean(axis=0)[self._used]
+
+
+def _turnbull(lower: Array, upper: Array, counts: Array) -> tuple[Array, Array]:
+    """The self-consistent masses at the upper ends. Equal ends are an exact value."""
+    points = np.unique(upper)
+    first = np.where(
+        lower < upper, np.searchsorted(points, lower, "right"), np.searchsorted(points, upper)
+    )
+    last, size = np.searchsorted(points, upper, "right"), len(points) + 1
+    mass = np.full(len(points), 1 / len(points))
+    for _ in range(2000):
+        below = np.append(0, np.cumsum(mass))
+        share = counts / (below[last] - below[first]) / counts.sum()
+        changes = np.bincount(first, share, size) - np.bincount(last, share, size)
+        mass = mass * np.cumsum(changes)[:-1]
+    return points, mass
+
+
+def empirical_survival(recorded: Array, counts: Array) -> tuple[Array, Array]:
+    """Where it drops and to what, from `ObservedData.recorded`.
+
+    This is the estimate of Kaplan and Meier, with late entry, or else that of Turnbull.
+    """
+    lower, upper, entry, ceiling = recorded.T
+    is_right = np.all((lower == upper) | np.isposinf(upper))
+    if np.isfinite(ceiling).any() or (np.isfinite(entry).any() and not is_right):
+        raise ModelError(
+            "No empirical survival curve is known for this truncation. Use `plot_fit`."
+        )
+    if not is_right:
+        points, mass = _turnbull(lower, upper, counts)
+        return points[np.isfinite(points)], 1 - np.cumsum(mass)[np.isfinite(points)]
+    times, kinds = np.unique(lower, return_inverse=True)
+    leaving, events = np.bincount(kinds, counts), np.bincount(kinds, counts * (lower == upper))
+    entering = np.bincount(np.searchsorted(times, entry, "right"), counts, len(times) + 1)[:-1]
+    at_risk = np.cumsum(entering) - (np.cumsum(leaving) - leaving)
+    return times, np.cumprod(1 - events / np.maximum(at_risk, leaving))

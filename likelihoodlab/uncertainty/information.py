@@ -26,6 +26,8 @@ _LEAST_INFORMATION, _FLAT_RATIO = 1e-9, 300.0
 
 
 def default_information(fit: Fit) -> str:
+    if fit.likelihood.graph.is_weighted:
+        return "sandwich"
     # With no data, as when a lazy result is laid out, only theory can tell.
     expected = fit.likelihood.theory.has_corner and not fit.solution.has_maximum.any()
     if not (expected or fit.solution.has(Diagnosis.KINK, Diagnosis.BETWEEN_KINKS).any()):

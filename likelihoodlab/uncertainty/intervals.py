@@ -10,7 +10,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, check_probability, resolve_seed
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
@@ -28,6 +28,7 @@ from likelihoodlab.uncertainty.resampling.bootstrap_intervals import bootstrap_l
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.resampling.schemes import batches_of
+from likelihoodlab.uncertainty.simultaneous import simultaneous_tails
 from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES
 from likelihoodlab.uncertainty.transformed_intervals import limits_through_parameters
 from likelihoodlab.uncertainty.units import Codes
@@ -82,6 +83,7 @@ def interval(
     covariance: str | None = None,
     clusters: Any = None,
     scale: str | None = None,
+    simultaneous: bool = False,
     draws: int = 1999,
     random_seed: Seed = 0,
     progressbar: bool = True,
@@ -113,6 +115,9 @@ def interval(
     scale : {"natural", "unconstrained"}
         Form a Wald interval on the log or logit scale, so that it stays within range. That is the
         default for the cluster jackknife.
+    simultaneous : bool
+        Widen the intervals so that all of them hold together with probability `ci_prob`, as a band
+        around a whole curve does.
     draws, random_seed : int
         For calibration. The default seed is fixed, so the same call gives the same answer.
     progressbar : bool
@@ -126,6 +131,7 @@ def interval(
     ----------
     Venzon and Moolgavkar (1988), Applied Statistics 37, 87, for profile intervals.
     Skovgaard (1996), Bernoulli 2, 145, for r*.
+    Montiel Olea and Plagborg-Møller (2019), J. Appl. Econometrics 34, 1, for simultaneous bands.
     DiCiccio, Martin and Stern (2001), Canadian Journal of Statistics 29, 67, for calibration.
     Efron and Tibshirani (1993), An Introduction to the Bootstrap.
 
@@ -142,8 +148,11 @@ def interval(
     seed = resolve_seed(random_seed)
     request = Request(tails, method, covariance, clusters, scale, draws, seed, progressbar)
     result = result.select(var_names)
-    uncertainty = limits_of(result, request)
     attrs: dict[str, Any] = {"ci_prob": ci_prob, "tails": tails}
+    if simultaneous:
+        request = request._replace(tails=simultaneous_tails(result, request))
+        attrs["pointwise_tails"] = request.tails
+    uncertainty = limits_of(result, request)
     if "calibrated" in uncertainty.methods:
         attrs |= {"draws": draws, "random_seed": seed}
     return uncertainty.labelled(result.layout, **attrs)
@@ -172,6 +181,15 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
         check_choice("method", method, OF_FITS + INFORMATIONS)
     if method == "wald":
         return wald_limits(result, request)
+    is_of_groups = result.quantities.latent_factor is not None
+    if method is None and (is_of_groups or result.likelihood.graph.is_weighted):
+        return wald_limits(result, request, unconstrained=True)
+    require_true_likelihood(result, f'`method="{method}"`')
+    if is_of_groups:
+        raise ModelError(
+            f'`method="{method}"` would leave out the uncertainty of the groups\' own effects. '
+            'Leave `method` out, or predict with `groups="typical"` or `"average"`.'
+        )
     return limits_through_parameters(
         result,
         request.tails,

@@ -8,6 +8,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 
 # The columns of `ObservedData.recorded` that must agree, and what to do if they do not.
@@ -24,6 +25,8 @@ _CHECKS = (
 
 def require_same_data(fits: Sequence[Fit], action: str) -> None:
     """The order of the rows, and whether they are tabulated, make no difference."""
+    for fit in fits:
+        require_true_likelihood(fit, action)
     for i, other in enumerate(fits[1:], start=2):
         pair = fits[0], other
         _require_same_fixed_effects(pair, action)

@@ -21,7 +21,8 @@ _WAY_OUT = np.linspace(0, 1, 7)
 
 
 @np.errstate(all="ignore")
-def wald_limits(result: Result, request: Request) -> Uncertainty:
+def wald_limits(result: Result, request: Request, unconstrained: bool = False) -> Uncertainty:
+    """With clusters, or if `unconstrained`, that is the default scale."""
     check_choice("scale", request.scale or "natural", ["natural", "unconstrained"])
     source, covariance = result.point, None
     if isinstance(result, Fit):
@@ -30,12 +31,12 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
         covariance.errors if covariance else errors_of(result, request.covariance, request.clusters)
     )
     name, freedom, notes = errors.methods[0], errors.freedom, list(errors.notes)
-    is_clustered = freedom is not None and isinstance(source, Fit)
+    unconstrained |= freedom is not None and isinstance(source, Fit)
     if isinstance(result, Estimate) and name != "jackknife":
         freedom = result.estimator.degrees_of_freedom(result.present.sum(axis=1))
     z = stats.t.isf(request.tails, np.reshape(np.inf if freedom is None else freedom, (-1, 1, 1)))
     limits = source.values[:, :, None] + SIDES * z * errors.values[:, :, None]
-    if request.scale == "unconstrained" or (request.scale is None and is_clustered):
+    if request.scale == "unconstrained" or (request.scale is None and unconstrained):
         found = _unconstrained(result, errors.values, finite(SIDES * z), covariance)
         if (
             failed := np.isnan(found).any(axis=2) & ~np.isnan(errors.values)
@@ -77,6 +78,8 @@ def _along_the_gradient(fit: Fit, covariance: CovarianceFactor, z: Array, entrie
     For a function of one linear predictor, that is the interval on the scale of its link.
     """
     factor = covariance.factor[:, entries]
+    if fit.quantities.latent_factor is not None:
+        return np.full((*factor.shape[:2], 2), np.nan)
     moves = factor / np.linalg.norm(factor, axis=2, keepdims=True) @ np.asarray(covariance.basis).mT
     shares = (z[..., None] * _WAY_OUT).reshape(-1, 1, 2 * len(_WAY_OUT), 1)
     points = finite(fit.solution.finite_x[:, None, None] + shares * moves[:, :, None])

@@ -55,12 +55,15 @@ class Objective(SentOnce):
     @cached_property
     def kernels(self) -> Kernels:
         def build(program: Program) -> Kernels:
-            terms = partial(_row_densities, program, self.parameters, self.rows)
+            terms = partial(_row_densities, program, self.parameters, self.rows, graph.weights_at)
             size, bounded = self.rows.size, self.space.bounded
             return Kernels(terms, program.constants, size, bounded, program.largest_array)
 
         graph = self.graph
-        outputs, key = [*graph.densities, *graph.constraints], (graph.terms, self.rows.axes)
+        outputs, key = (
+            [*graph.densities, *graph.constraints],
+            (graph.terms, self.rows.axes, graph.weights_at),
+        )
         kernels, data = self._compile(graph.inputs, outputs, len(graph.parameters), build, *key)
         return kernels.with_data(data)
 
@@ -95,7 +98,7 @@ class Objective(SentOnce):
     def is_bounded(self) -> bool:
         observed = self.graph.observed
         counts = [one for one in observed if one.input.dtype != "float64"]
-        return len(counts) == len(self.graph.terms)
+        return len(counts) == len(self.graph.terms) and not self.graph.is_weighted
 
     @property
     def responses(self) -> list[int]:
@@ -106,7 +109,8 @@ class Objective(SentOnce):
     @cached_property
     def linear_effects(self) -> Array | None:
         """The coordinates of the coefficients of a normal linear model, and else None."""
-        return None if self.effects is not None else normal_linear_effects(self.graph)
+        is_plain = self.effects is None and not self.graph.is_weighted
+        return normal_linear_effects(self.graph) if is_plain else None
 
     @cached_property
     def constraints(self) -> CompiledConstraints:
@@ -143,6 +147,7 @@ def _row_densities(
     program: Program,
     parameters: Parameters,
     rows: Rows,
+    weights_at: int | None,
     x: Any,
     data: Any,
     constants: Any,
@@ -152,10 +157,13 @@ def _row_densities(
     count, own = len(rows.terms), len(program.constants)
     inputs = [*parameters.traced(x), *data, *constants[own:]]
     outputs, errors = program.run(inputs, constants[:own], mode)
-    densities = rows.gather(outputs)
+    densities, weights = rows.gather(outputs), 1.0 if weights_at is None else data[weights_at]
+    if weights_at is not None:
+        # A negative weight does not make an impossible row a likely one.
+        densities = jnp.where(jnp.isfinite(densities), weights * densities, densities)
     for constraint in outputs[count:]:
         densities = jnp.where(jnp.all(constraint == 0), densities, -jnp.inf)
-    return densities, rows.gather(errors) if mode == "with_errors" else None
+    return densities, jnp.abs(weights) * rows.gather(errors) if mode == "with_errors" else None
 
 
 def _spread(array: Array, count: int) -> Array:

@@ -48,7 +48,7 @@ class SparseHessian(NamedTuple):
         plan, slot = plan_elimination(neighbours, group), position_in_group(group)
         side, pairs = int(slot.max(initial=-1)) + 1, np.zeros((0, 2), int)
         if is_sparse and widths.max() * (widths.max() + 1) / 2 < side:
-            colour = _greedy_colours(neighbours)
+            colour = greedy_colours(neighbours)
             pairs = np.transpose(np.triu_indices(colour.max() + 1))
         if min(len(pairs) or side, side) * len(widths) > _MOST_DERIVATIVES:
             raise DenseBlockError(side)
@@ -96,7 +96,7 @@ def components(pattern: Any) -> tuple[Array, Array]:
     return np.where(of_term <= of_entry.max(initial=-1), of_term, -1), of_entry
 
 
-def _greedy_colours(neighbours: Any) -> Array:
+def greedy_colours(neighbours: Any) -> Array:
     colour = np.full(neighbours.shape[0], -1)
     for entry, others in enumerate(np.split(neighbours.indices, neighbours.indptr[1:-1])):
         taken = set(colour[others].tolist())

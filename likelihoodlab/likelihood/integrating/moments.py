@@ -1,6 +1,7 @@
 """The variances of functions of the latent variables, from the curvature at their mode."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.dependence import TooDenseError, dependence
-from likelihoodlab.likelihood.graphs import evaluate, snapshot
+from likelihoodlab.likelihood.graphs import evaluate, with_values
 from likelihoodlab.likelihood.integrating.cholesky import Factor
 from likelihoodlab.likelihood.integrating.elimination import DenseBlockError
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian
@@ -30,8 +31,7 @@ def conditional_variances(
     A penalty e (f - f̂)² / 2 raises the log determinant of the curvature by e times the variance of
     f. So one gradient gives all the variances, and no dense inverse is formed.
     """
-    constants = {v: v.type.make_constant(np.asarray(a, v.dtype)) for v, a in fixed.items()}
-    outputs = snapshot([*terms, *functions], constants)
+    outputs = with_values([*terms, *functions], fixed)
     try:
         hessian = SparseHessian.of(dependence(outputs, list(modes), modes))
     except (TooDenseError, DenseBlockError):
@@ -40,15 +40,12 @@ def conditional_variances(
             "error to be worked out. Ask for the latent variables themselves."
         ) from None
     program = Program(list(modes), outputs, len(modes))
-    ends = np.cumsum([mode.size for mode in modes.values()])
     found = [np.ravel(one) for one in evaluate(outputs, modes)]
     n_terms, centre = sum(map(len, found[: len(terms)])), np.concatenate(found[len(terms) :])
 
     def log_determinant(penalties: Any, v: Any, hessian: SparseHessian, constants: Any) -> Any:
         def penalised(v: Any) -> Any:
-            parts = zip(jnp.split(v, ends), modes.values(), strict=False)
-            found = program([part.reshape(mode.shape) for part, mode in parts], constants)
-            own, values = jnp.split(jnp.concatenate([a.ravel() for a in found]), [n_terms])
+            own, values = jnp.split(_end_to_end(program, modes, constants, v), [n_terms])
             return jnp.concatenate([own, -penalties * (values - centre) ** 2 / 2])
 
         factor = Factor.of(hessian.plan, hessian.curvature(penalised, v))
@@ -58,3 +55,33 @@ def conditional_variances(
     with double_precision():
         slopes = jax.jit(jax.grad(log_determinant))(0.0 * centre, v, hessian, program.constants)
         return np.maximum(np.asarray(slopes), 0.0)
+
+
+def conditional_factor(
+    terms: Sequence[Variable],
+    modes: dict[Variable, Array],
+    fixed: dict[Variable, Any],
+    which: Array,
+) -> Array:
+    """A square F such that F Fᵀ is the covariance of some of the latent entries."""
+    outputs = with_values(terms, fixed)
+    hessian = SparseHessian.of(dependence(outputs, list(modes), modes))
+    program = Program(list(modes), outputs, len(modes))
+    v = np.concatenate([mode.ravel() for mode in modes.values()])
+
+    def whitened(v: Any, axes: Any, hessian: SparseHessian, constants: Any) -> Any:
+        curvature = hessian.curvature(partial(_end_to_end, program, modes, constants), v)
+        return Factor.of(hessian.plan, curvature).whiten(axes)
+
+    with double_precision():
+        axes = 1.0 * (np.arange(len(v))[:, None] == which)
+        return np.linalg.qr(
+            np.asarray(jax.jit(whitened)(v, axes, hessian, program.constants)), "r"
+        ).T
+
+
+def _end_to_end(program: Program, modes: dict[Variable, Array], constants: Any, v: Any) -> Any:
+    ends = np.cumsum([mode.size for mode in modes.values()])
+    parts = zip(jnp.split(v, ends), modes.values(), strict=False)
+    found = program([part.reshape(mode.shape) for part, mode in parts], constants)
+    return jnp.concatenate([output.ravel() for output in found])

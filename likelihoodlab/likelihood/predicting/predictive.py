@@ -24,6 +24,10 @@ class Predictive:
 
     @property
     def why_not_simulated(self) -> str | None:
+        return "its rows have `weights`" if self.likelihood.graph.is_weighted else self._obstacle
+
+    @property
+    def _obstacle(self) -> str | None:
         return self.objective.simulator.obstacle
 
     def simulate(self, x: Array, rng: np.random.Generator, count: int) -> "Likelihood":

@@ -1,6 +1,6 @@
 """The structure of a model: its parameters, observations and data, and the graphs between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytensor.graph.basic import Variable
@@ -83,6 +83,18 @@ class ModelGraph:
     series: dict[str, int]
     dims: dict[str, tuple[str | None, ...]]
     coords: dict[str, Any]
+    # The position in `data` of any sampling weights, which multiply the rows' log densities.
+    weights_at: int | None = None
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights_at is not None
+
+    def weighted_by(self, name: str) -> "ModelGraph":
+        """With the covariate of this name as its weights, if it has one."""
+        names = [covariate.input.name for covariate in self.covariates]
+        position = len(self.observed) + names.index(name) if name in names else None
+        return replace(self, weights_at=position)
 
     @property
     def inputs(self) -> list[Variable]:

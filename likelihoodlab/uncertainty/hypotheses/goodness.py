@@ -9,7 +9,7 @@ import numpy as np
 from likelihoodlab.arguments import Seed, check_choice
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.uncertainty.hypotheses.null_distribution import (
@@ -79,6 +79,7 @@ def goodness_of_fit(
     True
     """
     require_maximum(fit, "`goodness_of_fit`")
+    require_true_likelihood(fit, "`goodness_of_fit`")
     likelihood = fit.likelihood
     binned = likelihood.observed.is_binned
     statistic = statistic or ("smooth" if not rows_are_alike(fit) else "chi2" if binned else "ad")

@@ -5,7 +5,7 @@ import numpy as np
 from likelihoodlab.arguments import Seed
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import whiten
@@ -50,6 +50,7 @@ def information_matrix_test(
     True
     """
     require_maximum(fit, "`information_matrix_test`")
+    require_true_likelihood(fit, "`information_matrix_test`")
     require_separate_rows(fit, "`information_matrix_test`")
     if fit.solution.diagnosis.any():
         raise ModelError(f"The information-matrix test needs a smooth maximum. {fit.message}")

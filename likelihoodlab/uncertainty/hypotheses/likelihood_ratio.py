@@ -13,7 +13,7 @@ from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.effort import OverBudgetError, counting
 from likelihoodlab.errors import ModelError, warn
-from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.roots import arithmetic_mean, bisect
@@ -90,6 +90,7 @@ def lr_test(
     0.0455
     """
     require_maximum(fit, "`lr_test`")
+    require_true_likelihood(fit, "`lr_test`")
     check_choice("method", method or "asymptotic", _METHODS)
     check_draws(draws, 19)
     nested = of_two_fits(fit, null) if isinstance(null, Fit) else of_given_values(fit, null)

@@ -94,7 +94,8 @@ def of_two_fits(first: Fit, second: Fit) -> Nested:
         raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
     if values := _held_values(small, large):
         nested = of_given_values(large, values)
-        if abs(nested.value - small.log_likelihood) < tol.DISTINCT:
+        is_same = nested.df == large.n_parameters - small.n_parameters
+        if is_same and abs(nested.value - small.log_likelihood) < tol.DISTINCT:
             return nested._replace(value=small.log_likelihood)
     refit_small, df = _highest_of(small), large.n_parameters - small.n_parameters
     return Nested(
@@ -120,8 +121,9 @@ def _held_values(small: Fit, large: Fit) -> dict[str, Any]:
             f"{inner!r} is not a special case of {outer!r}, so their likelihood ratio has no known "
             "distribution. Use `compare`."
         )
-    blocks = large.likelihood.parameters.blocks
-    fits = all(name in blocks and np.shape(v) == blocks[name].shape for name, v in values.items())
+    own = large.quantities.select(large.likelihood.parameters.blocks).layout
+    shapes = dict.fromkeys(own.labels, ()) | own.shapes
+    fits = all(np.shape(value) == shapes.get(name) for name, value in values.items())
     return values if fits else {}
 
 

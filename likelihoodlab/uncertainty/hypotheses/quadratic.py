@@ -10,7 +10,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import decompose
 from likelihoodlab.errors import warn
-from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import Diagnosis, whiten
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
@@ -112,6 +112,7 @@ def score_test(
     4.0
     """
     require_maximum(fit, "`score_test`")
+    require_true_likelihood(fit, "`score_test`")
     method = covariance or (
         default_information(fit) if fit.likelihood.predictive.why_not_simulated else "expected"
     )

@@ -10,7 +10,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_count, check_probability
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, warn
-from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.execution import check_memory
@@ -135,6 +135,7 @@ def profile_region(
 
 def _checked(fit: Fit, var_names: str | Iterable[str] | None, points: int, ci_prob: float) -> Fit:
     require(fit, Fit, "A profile")
+    require_true_likelihood(fit, "A profile")
     fit.layout.require_one_series("A profile curve")
     check_count("points", points, 3)
     check_memory(f"`points={points}`", 200.0 * points * fit.n_parameters**2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, finite, subset
+from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.uncertainty.profiles.end_search import EndSearch
@@ -32,6 +33,7 @@ class Profile:
     """The profile of one entry of a fit, in each of its series."""
 
     def __init__(self, fit: Fit, label: str) -> None:
+        require_true_likelihood(fit, "A profile")
         self.fit, self.warm_start, self.space = fit, fit.warm_start, fit.problem.space
         self.restriction = Restriction(fit, [label])
         # The series in which the profile has risen above the fit.

@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
 from likelihoodlab.errors import DataError, ModelError, warn
-from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
@@ -134,7 +134,14 @@ def _plan(
             '`method="residual"` would ignore the latent variables. Resample groups with the '
             'default method, or use `method="parametric"`.'
         )
-    if plan.resamples_rows:
+    if isinstance(result, Fit) and result.quantities.latent_factor is not None:
+        raise ModelError(
+            "Replicates would leave out the uncertainty of the groups' own effects. Use "
+            '`interval`, or predict with `groups="typical"` or `"average"`.'
+        )
+    if not plan.resamples_rows:
+        require_true_likelihood(result, f'`method="{plan.method}"`')
+    else:
         require_separate_rows(result, f'`method="{plan.method}"`')
     if plan.method in ("block", "residual") and result.unit_weights.max() > 1:
         raise ModelError(f'`method="{plan.method}"` needs single rows, not a frequency table.')

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -52,7 +53,7 @@ def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Uncer
     check_choice("method", method, METHODS)
     withheld, notes = boot.withheld(f"{method} interval", holds_at_constraint=method == "basic")
     levels = np.array([tails[0], 1 - tails[1]])
-    rule = _RULES[method](boot, levels)
+    rule = _rule(boot, method, levels)
     draws = np.arange(boot.plan.draws)
     with silence():
         limits, mc_error = rule(draws), None
@@ -87,42 +88,49 @@ def quantiles(values: Array, levels: Array) -> Array:
     return np.where(np.isnan(position), np.nan, between)
 
 
-def _percentile(boot: Bootstrap, levels: Array) -> _Rule:
-    return lambda some: quantiles(boot.values[some], levels)
+class Draws(NamedTuple):
+    """All that most intervals need, so that saved replicates can give them too."""
 
+    # Over (draw, series, entry), and the others over (series, entry).
+    values: Array
+    estimate: Array
+    acceleration: Array
+    # The share of the replicates' spread within which one equals the estimate.
+    tolerance: float = tol.REFIT / 3
 
-def _basic(boot: Bootstrap, levels: Array) -> _Rule:
-    return lambda some: (
-        2 * boot.source.values[:, :, None] - quantiles(boot.values[some], 1 - levels)
-    )
+    def percentile(self, levels: Array) -> Array:
+        return quantiles(self.values, levels)
 
+    def basic(self, levels: Array) -> Array:
+        return 2 * self.estimate[:, :, None] - quantiles(self.values, 1 - levels)
 
-def _normal(boot: Bootstrap, levels: Array) -> _Rule:
-    def rule(some: Array) -> Array:
-        centre = 2 * boot.source.values - np.nanmean(boot.values[some], axis=0)
-        error = np.nanstd(boot.values[some], axis=0, ddof=1)
+    def normal(self, levels: Array) -> Array:
+        centre = 2 * self.estimate - np.nanmean(self.values, axis=0)
+        error = np.nanstd(self.values, axis=0, ddof=1)
         return centre[..., None] + error[..., None] * ndtri(levels)
 
-    return rule
-
-
-def _bca(boot: Bootstrap, levels: Array) -> _Rule:
-    estimate = boot.source.values
-    acceleration = _per_series(boot, _acceleration, estimate.shape)[..., None]
-    # A refit that equals the estimate is found only to the solver's tolerance.
-    width = np.diff(quantiles(boot.values, np.array([0.16, 0.84])))[..., 0]
-    slack = finite(width) * (tol.REFIT / 3 if isinstance(boot.source, Fit) else tol.ROUNDING)
-    below = (
-        1 - np.sign(np.where(np.abs(boot.values - estimate) <= slack, 0, boot.values - estimate))
-    ) / 2
-
-    def rule(some: Array) -> Array:
-        bias = ndtri(np.nanmean(below[some], axis=0))[..., None]
+    def bca(self, levels: Array) -> Array:
+        width = np.diff(quantiles(self.values, np.array([0.16, 0.84])))[..., 0]
+        gaps = self.values - self.estimate
+        below = (1 - np.sign(np.where(np.abs(gaps) <= finite(width) * self.tolerance, 0, gaps))) / 2
+        bias = ndtri(np.nanmean(below, axis=0))[..., None]
         shifted = bias + ndtri(levels)
-        adjusted = ndtr(bias + shifted / np.maximum(1 - acceleration * shifted, 0))
-        return quantiles(boot.values[some], np.where(np.isfinite(bias), adjusted, np.nan))
+        adjusted = ndtr(bias + shifted / np.maximum(1 - self.acceleration[..., None] * shifted, 0))
+        return quantiles(self.values, np.where(np.isfinite(bias), adjusted, np.nan))
 
-    return rule
+
+def acceleration_of(boot: Bootstrap) -> Array:
+    return _per_series(boot, _acceleration, boot.source.values.shape)
+
+
+def _rule(boot: Bootstrap, method: str, levels: Array) -> _Rule:
+    if method == "studentized":
+        return _studentized(boot, levels)
+    estimate = boot.source.values
+    draws = Draws(boot.values, estimate, acceleration_of(boot) if method == "bca" else 0 * estimate)
+    # A refit that equals the estimate is found only to the solver's tolerance.
+    draws = draws if isinstance(boot.source, Fit) else draws._replace(tolerance=tol.ROUNDING)
+    return lambda some: getattr(draws._replace(values=boot.values[some]), method)(levels)
 
 
 def _studentized(boot: Bootstrap, levels: Array) -> _Rule:
@@ -131,9 +139,6 @@ def _studentized(boot: Bootstrap, levels: Array) -> _Rule:
     pivots = (boot.values - estimate) / errors[1:]
     scale = np.where(np.isnan(pivots).mean(axis=0) < 0.1, errors[0], np.nan)
     return lambda some: estimate[..., None] - scale[..., None] * quantiles(pivots[some], 1 - levels)
-
-
-_RULES = dict(zip(METHODS, (_percentile, _basic, _normal, _bca, _studentized), strict=True))
 
 
 def _per_series(

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 import likelihoodlab as ll
-from likelihoodlab.estimation.fit import pymc_likelihood
+from likelihoodlab.estimation.pymc_input import pymc_likelihood
 
 GROUP = np.repeat(np.arange(8), 4)
 Y = np.random.default_rng(0).normal(np.random.default_rng(1).normal(5, 2, 8)[GROUP])

@@ -1,0 +1,95 @@
+"""The likelihood of a PyMC model, under the options that `fit` was given."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from likelihoodlab.alignment import in_order, is_label, labels_of
+from likelihoodlab.arguments import check_choice, check_names
+from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.execution import check_memory
+from likelihoodlab.inputs import as_column, sampling_weights
+from likelihoodlab.likelihood.compiling.objective import Objective
+from likelihoodlab.likelihood.integrating.choice import marginal_objective
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.reading.model_graph import Covariate
+from likelihoodlab.likelihood.reading.pymc_model import read_model
+from likelihoodlab.models.bambi_models import refuse_centred
+from likelihoodlab.models.family import Family
+
+
+def pymc_model(model: Any) -> pm.Model:
+    if isinstance(model, type) and issubclass(model, Family):
+        raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if not isinstance(model, pm.Model):
+        raise ModelError(
+            "`model` must be a model object such as `ll.Normal()` or a `pm.Model`, or be left out "
+            f"inside `with pm.Model():`. It is {type(model).__name__}."
+        )
+    refuse_centred(model)
+    return model
+
+
+def pymc_likelihood(
+    model: pm.Model,
+    *,
+    row_dim: str | None = None,
+    potentials: Mapping[str, str] | None = None,
+    parameters: Iterable[str] | None = None,
+    latent: Iterable[str] | None = None,
+    integration: str | None = None,
+    reml: bool | None = None,
+    coords: Mapping[str, Any] | None = None,
+) -> Likelihood:
+    def free_variables(argument: str, given: Any) -> Collection[str]:
+        given = [given] if isinstance(given, str) or hasattr(given, "owner") else given or ()
+        names = [getattr(one, "name", one) for one in given]
+        return check_names(argument, names, [rv.name for rv in model.free_RVs])
+
+    parameters, latent = free_variables("parameters", parameters), free_variables("latent", latent)
+    if both := sorted({*parameters} & {*latent}):
+        raise ModelError(f"`parameters` and `latent` both name {both}. Choose one.")
+    check_choice("integration", "laplace" if integration is None else integration, ["laplace"])
+    if reml not in (None, False, True):
+        raise ModelError(f"`reml` must be True or False, not {reml!r}.")
+    graph = read_model(model, potentials, latent=latent, parameters=parameters)
+    graph = replace(graph, coords={**graph.coords, **(coords or {})})
+    if graph.latents or reml:
+        objective: Objective = marginal_objective(graph, row_dim, bool(integration), bool(reml))
+    else:
+        objective = Objective(graph, row_dim)
+    size = objective.space.size
+    check_memory(f"A fit of {size} parameters", 40.0 * size * (objective.rows.size + 20 * size))
+    return Likelihood.of(objective)
+
+
+def with_weights(
+    likelihood: Likelihood, weights: Any, nan_policy: str, row_dim: str | None
+) -> Likelihood:
+    """The same with a sampling weight for each row."""
+    graph, groups = likelihood.graph, likelihood.rows.groups
+    if graph.latents or likelihood.objective.effects is not None or len(groups) > 1:
+        raise ModelError(
+            "`weights` needs a model with one set of independent rows, no latent variables and no "
+            "REML. Give the observed variables one dim, or leave `weights` out."
+        )
+    [group] = groups
+    coord = pd.Index(list(graph.coords[group.dim])) if group.dim in graph.coords else None
+    weights = (
+        in_order(weights, coord, "weights") if is_label(labels_of(weights), coord) else weights
+    )
+    if len(column := as_column(weights, "weights")) != group.length:
+        raise DataError(
+            f"`weights` has {len(column)} values. Give one for each of {group.length} rows."
+        )
+    [scaled], counts = sampling_weights(
+        column[None, group.positions], likelihood.weights, nan_policy
+    )
+    covariate = Covariate(pt.tensor("weights", dtype="float64", shape=scaled.shape), scaled)
+    graph = replace(graph, covariates=[*graph.covariates, covariate]).weighted_by("weights")
+    return replace(Likelihood.of(Objective(graph, row_dim)), weights=counts)

@@ -1,0 +1,171 @@
+"""A model object whose parameters follow formulas. It stands in for that object in a fit."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.models.family import Family, Values
+from likelihoodlab.models.formulas import Predictor
+from likelihoodlab.models.ranges import Range
+from likelihoodlab.models.sample import Sample
+
+
+def coefficient_name(parameter: str) -> str:
+    return f"{parameter}_coef"
+
+
+def design_name(parameter: str) -> str:
+    return f"{parameter}_design"
+
+
+class Regression(Family):
+    """In place of a parameter `beta`, it has coefficients `beta_coef` and data `beta_design`."""
+
+    inner: Family
+    predictors: Mapping[str, Predictor]
+    # The coefficients and designs that have been given, by those names.
+    values: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        """`inner` has checked its own values."""
+
+    def __repr__(self) -> str:
+        return repr(self.inner)
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    @property
+    def kind(self) -> Any:
+        return self.inner.kind, tuple((k, *one.labels) for k, one in self.predictors.items())
+
+    @property
+    def support(self) -> Range:  # type: ignore[override]
+        return self.inner.support
+
+    @property
+    def has_components(self) -> bool:  # type: ignore[override]
+        return self.inner.has_components
+
+    @property
+    def has_one_maximum(self) -> bool:  # type: ignore[override]
+        is_smooth = not any(self.inner.ranges[name].whole for name in self.inner.free)
+        return is_smooth and set(self.predictors) == {self.inner.concave_predictor}
+
+    @property
+    def corner(self) -> str | None:  # type: ignore[override]
+        return self.inner.corner and self._own_name(self.inner.corner)
+
+    def _own_name(self, name: str) -> str:
+        return coefficient_name(name) if name in self.predictors else name
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {
+            self._own_name(k): Range(dim=f"{k}_term") if k in self.predictors else allowed
+            for k, allowed in self.inner.ranges.items()
+        }
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        return {f"{name}_term": one.labels for name, one in self.predictors.items()}
+
+    @property
+    def stated(self) -> Values:
+        names = map(coefficient_name, self.predictors)
+        return self.inner.given | {name: self.values[name] for name in names if name in self.values}
+
+    def at(self, **values: Any) -> Self:
+        own = {name(k) for k in self.predictors for name in (coefficient_name, design_name)}
+        inner = self.inner.at(**{name: v for name, v in values.items() if name not in own})
+        kept = {name: value for name, value in values.items() if name in own}
+        return replace(self, inner=inner, values={**self.values, **kept})
+
+    @property
+    def by_row(self) -> Family:
+        """The plain model object, with each formula worked out for the rows of its design."""
+        found = {
+            name: one.value(self.values[design_name(name)], self.values[coefficient_name(name)])
+            for name, one in self.predictors.items()
+        }
+        return self.inner.at(**found)
+
+    def reduced_to(self, other: Family) -> Values | None:
+        if (found := self.inner.reduced_to(other)) is None:
+            return None
+        kept = {name: one.labels for name, one in getattr(other, "predictors", {}).items()}
+        return found | {
+            f"{coefficient_name(name)}[{label}]": 0.0
+            for name, one in self.predictors.items()
+            for label in one.labels
+            if label not in kept.get(name, ["Intercept"])
+        }
+
+    def dist(self) -> Any:
+        return self.by_row.dist()
+
+    def graph_logp(self, value: Any) -> Any:
+        return self.by_row.graph_logp(value)
+
+    def graph_logcdf(self, value: Any) -> Any:
+        return self.by_row.graph_logcdf(value)
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self.by_row.graph_logsf(value)
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        return self.by_row.evaluate(method, *first, **options)
+
+    def limits(self) -> tuple[Any, Any]:
+        return self._without_formulas.limits()
+
+    def prepare(self, y: Array) -> Array:
+        return self.inner.prepare(y)
+
+    @property
+    def _without_formulas(self) -> Family:
+        return self.inner.at(**dict.fromkeys(self.predictors))
+
+    def starts(self, sample: Sample) -> list[Values]:
+        """The family's own, with every coefficient zero but the intercept."""
+        return [
+            {
+                self._own_name(k): self.predictors[k].start(self.values[design_name(k)], value)
+                if k in self.predictors
+                else value
+                for k, value in start.items()
+            }
+            for start in self._without_formulas.starts(sample)
+        ]
+
+    @property
+    def collapsing(self) -> dict[str, int]:
+        found = self._without_formulas.collapsing
+        return {name: way for name, way in found.items() if name not in self.predictors}
+
+    @property
+    def has_finite_information(self) -> Any:
+        return self.by_row.has_finite_information
+
+    def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], Values]]:
+        if not any(one.allowed.simplex for one in self.predictors.values()):
+            yield from (partial(self._relabelled, swap) for swap in self.inner.relabellings())
+
+    def _relabelled(self, swap: Callable[..., Values], values: Mapping[str, Array]) -> Values:
+        swapped = swap({name: values[self._own_name(name)] for name in self.inner.free})
+        return {self._own_name(name): value for name, value in swapped.items()}
+
+    def disorder(self, values: Mapping[str, Array]) -> Array:
+        """That of the components at the mean of the covariates."""
+        if next(self.relabellings(), None) is None:
+            return np.array(0)
+        centred = {
+            name: one.value(one.centre[None], values[coefficient_name(name)].T[:, :, None])[:, 0]
+            for name, one in self.predictors.items()
+        }
+        return self.inner.disorder({**values, **centred})

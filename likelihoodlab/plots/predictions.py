@@ -1,0 +1,311 @@
+"""Plots of what a model predicts, over the data: fitted curves, return levels and survival."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from scipy import stats
+
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.models.covariates import as_frame
+from likelihoodlab.models.family import Family
+from likelihoodlab.plots import style
+from likelihoodlab.plots.fitted_rows import FittedRows, levels_of, settings
+from likelihoodlab.predictions.predict import fitted_distribution, predict
+from likelihoodlab.uncertainty.fitted_distribution import empirical_survival
+from likelihoodlab.uncertainty.intervals import interval
+
+_POINTS = 40
+_SIZE = (6.0, 4.0)
+
+
+def plot_predictions(
+    fit: Fit,
+    x: str | None = None,
+    *,
+    by: str | None = None,
+    quantity: Callable[..., Any] | str | None = None,
+    ci_prob: float = 0.95,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """The data against one covariate, with the fitted curve and its confidence band.
+
+    Other covariates are held at their median, or at their commonest level. In a hierarchical model
+    the curve is that of a typical group, unless `by` names the groups.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set, as for `predict`.
+    x, by : str, optional
+        The covariate along the axis, by default the first one, and one that gives each of its
+        levels a curve.
+    quantity : callable or str, optional
+        What to draw, as a function for `predict`. The default is the mean, or for a binomial model
+        the probability.
+    ci_prob : float
+        The level of the band.
+    ax : matplotlib axes, optional
+        Where to draw. By default a figure is made.
+    **options : optional
+        For `interval`, such as `simultaneous=True`.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> fit = ll.fit(ll.Normal(mu="~ x"), [1.0, 2.1, 2.9, 4.2], covariates={"x": [1, 2, 3, 4]})
+    >>> ll.plot_predictions(fit)[0].get_xlabel()
+    'x'
+    """
+    rows = FittedRows(fit, "`plot_predictions`", by)
+    choices = [name for name in rows.frame if name != by and name not in rows.groups]
+    if not choices:
+        raise ModelError("`plot_predictions` needs a model with a covariate. Use `plot_fit`.")
+    x = x or choices[0]
+    check_choice("x", x, choices)
+    column, trials = rows.frame[x], _trials(fitted_distribution(fit) if quantity is None else None)
+    is_numeric = column.dtype.kind in "iuf" and column.nunique() > 2
+    ticks = None if is_numeric else levels_of(column)
+    grids = [
+        rows.along(members, x, ticks or np.linspace(*_range(column[members]), _POINTS))
+        for members in rows.members.values()
+    ]
+    function = quantity or (_mean if trials is None else _probability)
+    curves = _curves(fit, grids, function, ci_prob, options)
+    [panel] = axes = style.panels(ax, 1, size=_SIZE)
+    y = rows.y if trials is None else rows.y / trials
+    for i, ((label, members), grid, curve) in enumerate(
+        zip(rows.members.items(), grids, curves, strict=True)
+    ):
+        colour, at = style.colour(i), column[members]
+        if ticks is None:
+            _draw_band(panel, grid[x], curve, i, label)
+        else:
+            shift = 0.6 * ((i + 0.5) / len(grids) - 0.5)
+            at = pd.Index(ticks).get_indexer(at) + shift - 0.05
+            reach = np.abs(curve[1:] - curve[0])
+            panel.errorbar(
+                np.arange(len(ticks)) + shift,
+                curve[0],
+                reach,
+                fmt=style.MARKERS[i],
+                color=colour,
+                capsize=3,
+                label=label,
+            )
+            panel.set_xticks(range(len(ticks)), [style.plain(tick) for tick in ticks])
+        is_open, look = (
+            rows.is_censored[members],
+            {"color": colour, "alpha": 0.45, "ls": "", "ms": 3.5},
+        )
+        marker = "|" if np.isin(y, [0, 1]).all() else style.MARKERS[i]
+        panel.plot(
+            at[~is_open], y[members][~is_open], marker=marker, mew=0.8 * (marker == "|"), **look
+        )
+        panel.plot(at[is_open], y[members][is_open], marker="+", **look)
+    if rows.is_censored.any():
+        panel.plot([], [], "+", color=style.ink(), label="censored")
+    name = rows.response if trials is None else f"probability of {rows.response}"
+    panel.set(xlabel=style.plain(x), ylabel=style.plain(name))
+    _finish(panel, ci_prob, options, rows.describe(but=x))
+    return axes
+
+
+def plot_return_levels(
+    fit: Fit, new_data: Any = None, *, ci_prob: float = 0.95, ax: Any = None, **options: Any
+) -> Any:
+    """Return levels against the return period, with their band and the ordered data.
+
+    With covariates, the data are carried to the conditions of the curve by way of their quantiles.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set, whose rows are blocks such as years.
+    new_data : DataFrame or dict, optional
+        One row of covariates. The default is the last row that was fitted.
+    ci_prob : float
+        The level of the band.
+    ax : matplotlib axes, optional
+        Where to draw. By default a figure is made.
+    **options : optional
+        For `interval`.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> maxima = ll.Gumbel(4, 0.2).simulate(40, random_seed=1)
+    >>> ll.plot_return_levels(ll.fit(ll.Gumbel(), maxima))[0].get_xscale()
+    'log'
+    """
+    rows = FittedRows(fit, "`plot_return_levels`", None)
+    row = rows.frame.tail(1) if new_data is None else as_frame(new_data, "new_data")
+    if len(row) != 1:
+        raise ModelError(f"`new_data` must be one row, but has {len(row)}. Draw each with `ax=`.")
+    count = rows.counts.sum()
+    periods = np.geomspace(1.1, max(20 * count, 200), _POINTS)
+    grid = row.merge(pd.DataFrame({"return_period": periods}), how="cross")
+    [curve] = _curves(fit, [grid], _return_level, ci_prob, options)
+    [panel] = axes = style.panels(ax, 1, size=_SIZE)
+    _draw_band(panel, periods, curve, 0, "fitted")
+    if not rows.is_censored.any():
+        there = fitted_distribution(fit, grid.head(1))
+        levels = there.evaluate("isf", fitted_distribution(fit).sf(rows.y))
+        # Gringorten's (1963) plotting positions, which suit maxima.
+        shares = (np.arange(count, 0, -1) - 0.44) / (count + 0.12)
+        label = "data, carried to these covariates" if rows.frame.shape[1] else "data"
+        ordered = np.sort(np.repeat(levels, rows.counts))
+        panel.plot(1 / shares, ordered, "o", ms=3, color=style.ink(), label=label)
+    panel.set(
+        xscale="log", xlabel="return period", ylabel=f"return level of {style.plain(rows.response)}"
+    )
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    panel.xaxis.set(
+        major_formatter=FuncFormatter(lambda v, _: f"{v:g}"), minor_formatter=NullFormatter()
+    )
+    _finish(panel, ci_prob, options, settings(row[list(rows.frame)].iloc[0]))
+    return axes
+
+
+def plot_survival(
+    fit: Fit, *, by: str | None = None, ci_prob: float = 0.95, ax: Any = None, **options: Any
+) -> Any:
+    """The fitted survival curve and its band, over the Kaplan-Meier estimate.
+
+    With covariates the curve is the average over the rows of each group, which is what that
+    estimate shows too. Other kinds of censoring get Turnbull's estimate.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit of one data set.
+    by : str, optional
+        A covariate that gives each of its levels a curve.
+    ci_prob : float
+        The level of the band.
+    ax : matplotlib axes, optional
+        Where to draw. By default a figure is made.
+    **options : optional
+        For `interval`.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib axes
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> lives = ll.Weibull(2, 10).simulate(40, random_seed=1)
+    >>> ll.plot_survival(ll.fit(ll.Weibull(), lives))[0].get_ylabel()
+    'probability of survival'
+    """
+    rows = FittedRows(fit, "`plot_survival`", by)
+    times = np.linspace(min(rows.y.min(), 0), rows.y.max(), _POINTS + 1)
+    [panel] = axes = style.panels(ax, 1, size=_SIZE)
+    for i, (label, members) in enumerate(rows.members.items()):
+        grid, shares = rows.distinct(members)
+        curve = _average_survival(fit, grid, shares, times[1:], ci_prob, options)
+        _draw_band(panel, times[1:], curve, i, label or "fitted")
+        at, survival = empirical_survival(
+            rows.recorded[members], rows.counts[members] * rows.weights[members]
+        )
+        end = rows.y[members].max()
+        panel.step(
+            [times[0], *at, end],
+            [1, *survival, survival[-1]],
+            where="post",
+            color=style.colour(i),
+            lw=0.8,
+        )
+        marks = rows.y[members][np.isposinf(rows.recorded[members, 1])]
+        panel.plot(
+            marks,
+            np.append(1, survival)[np.searchsorted(at, marks, "right")],
+            "|",
+            color=style.colour(i),
+            ms=4,
+        )
+    is_right = np.all(
+        (rows.recorded[:, 0] == rows.recorded[:, 1]) | np.isposinf(rows.recorded[:, 1])
+    )
+    panel.plot([], [], color=style.ink(), lw=0.8, label="Kaplan-Meier" if is_right else "Turnbull")
+    panel.set(xlabel=style.plain(rows.response), ylabel="probability of survival", ylim=(0, 1.02))
+    _finish(panel, ci_prob, options, "")
+    return axes
+
+
+def _average_survival(
+    fit: Fit, grid: pd.DataFrame, shares: Array, times: Array, ci_prob: float, options: Any
+) -> Array:
+    def survival(distribution: Any) -> Array:
+        # The first axis is time. Any batch of parameter values stands between it and the rows.
+        batch = np.ndim(distribution.sf(times[0])) - 1
+        return (distribution.sf(times.reshape(-1, *[1] * (batch + 1))) @ shares).T
+
+    found = predict(fit, grid, groups="average" if fit.latent else None, curve=survival)
+    return np.vstack([found.values, interval(found, ci_prob=ci_prob, **options)["curve"].values.T])
+
+
+def _curves(
+    fit: Fit, grids: list[pd.DataFrame], function: Any, ci_prob: float, options: Any
+) -> Any:
+    """For each grid the estimate and its limits, which are found together."""
+    found = predict(fit, pd.concat(grids, ignore_index=True), curve=function)
+    limits = interval(found, ci_prob=ci_prob, **options)["curve"].values
+    return np.split(np.vstack([found.values, limits.T]), len(grids), axis=1)
+
+
+def _mean(distribution: Any) -> Any:
+    return distribution.mean()
+
+
+def _probability(distribution: Any) -> Any:
+    return distribution.mean() / _trials(distribution)
+
+
+def _return_level(distribution: Any, return_period: Array) -> Any:
+    return distribution.return_level(return_period)
+
+
+def _trials(distribution: Any) -> Any:
+    """The number of trials in each row, or None unless the distribution is of that kind."""
+    if distribution is None or not distribution.support.whole:
+        return None
+    if distribution.support.upper == 1:
+        return 1
+    is_plain = type(distribution).scipy is not Family.scipy
+    form = distribution.scipy() if is_plain else [None]
+    return form[1] if form[0] in (stats.binom, stats.betabinom) else None
+
+
+def _range(column: pd.Series) -> tuple[float, float]:
+    return column.min(), column.max()
+
+
+def _draw_band(panel: Any, x: Any, curve: Array, i: int, label: str) -> None:
+    dashes = style.DASHES[i % len(style.DASHES)]
+    panel.plot(x, curve[0], color=style.colour(i), linestyle=dashes, lw=1.8, label=label)
+    panel.fill_between(x, *curve[1:], color=style.colour(i), alpha=0.18, linewidth=0)
+
+
+def _finish(panel: Any, ci_prob: float, options: Any, held: str) -> None:
+    kind = "simultaneous" if options.get("simultaneous") else "pointwise"
+    title = f"{style.percent(ci_prob)} {kind} confidence limits" + f", at {held}" * bool(held)
+    panel.set_title(style.plain(textwrap.fill(title, 80)), fontsize="small", loc="left")
+    if panel.get_legend_handles_labels()[0]:
+        panel.legend(frameon=False, fontsize="small")

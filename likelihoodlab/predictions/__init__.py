@@ -1,0 +1,1 @@
+"""Predictions at new rows of covariates, with their uncertainty."""

@@ -1,0 +1,232 @@
+"""`predict`: functions of a model's distribution at new rows, as quantities of a result."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.effort import spend
+from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.functions import Computed, frozen
+from likelihoodlab.estimation.layout import plain_labels
+from likelihoodlab.estimation.lazy import Lazy, for_each_chunk
+from likelihoodlab.estimation.results import Result
+from likelihoodlab.predictions.pymc_rows import GROUPS, PyMCRows
+from likelihoodlab.predictions.rows import FamilyRows, NewRows
+from likelihoodlab.uncertainty.resampling.refits import Replicates
+
+AnyResult = TypeVar("AnyResult", bound=Result | Lazy)
+_ENTRIES_AT_ONCE = 2**20
+# The effort of one call of a function, and of each number that it works out.
+_CALL_EFFORT, _ENTRY_EFFORT = 200.0, 0.05
+
+
+def predict(
+    result: AnyResult,
+    new_data: Any = None,
+    /,
+    *,
+    groups: str | None = None,
+    **functions: Callable[..., Any] | str,
+) -> AnyResult:
+    """The same result with predictions as its quantities, which get every error and interval.
+
+    The predictions run over the dim `row`, with the covariates as its coords. The parameters are
+    left out of view, but `var_names=` still reaches them. For a new observation itself, use
+    `prediction_interval`.
+
+    Parameters
+    ----------
+    result : Fit, Bootstrap or Jackknife
+        Of a model object, a Bambi model, or a PyMC model whose covariates are `pm.Data`.
+    new_data : DataFrame, Dataset or dict, optional
+        The covariates of each new row, by name. The default is the rows that were fitted.
+    groups : {"known", "typical", "average"}, optional
+        For a hierarchical model: each row's own group, a group whose effects are zero, or the
+        average over all groups. The default is "known" if `new_data` names the groups, and else
+        "typical". Each variable's `attrs["description"]` says which.
+    **functions : callable or str
+        The quantities, by name. The default is `mean`. A function may take `distribution`, the
+        model's parameters or deterministics at the new rows, and covariates. Text stands for the
+        one of that name.
+
+    Returns
+    -------
+    Fit, Bootstrap or Jackknife
+        The same kind as `result`, which is left unchanged.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> site = {"site": ["a", "a", "b", "b"]}
+    >>> fit = ll.fit(ll.Poisson(mu="~ site"), [1, 3, 4, 8], covariates=site)
+    >>> new = ll.predict(fit, {"site": ["b"]}, none=lambda distribution: distribution.pdf(0))
+    >>> new.estimate["none"].values.round(5).tolist()
+    [0.00248]
+    """
+    chosen = {k: f if isinstance(f, str) else frozen(f) for k, f in functions.items()}
+    return _predict(result, new_data, groups, chosen or {"mean": _mean})
+
+
+def _mean(distribution: Any) -> Any:
+    return distribution.mean()
+
+
+@for_each_chunk
+def _predict(result: Any, new_data: Any, groups: str | None, functions: dict[str, Any]) -> Any:
+    require(result, Result, "`predict`")
+    require(fit := result.point, Fit, "`predict`")
+    wanted = {name: _arguments(name, function) for name, function in functions.items()}
+    rows = new_rows(fit, new_data, groups, {name for some in wanted.values() for name in some})
+    # A prediction replaces an earlier one of its name.
+    kept = {
+        k: v
+        for k, v in fit.quantities.derived.items()
+        if k not in functions or not isinstance(v, Prediction)
+    }
+    quantities, dim = replace(fit.quantities, derived=kept), _free_dim(fit)
+    # A deterministic of the fitted rows may give its name to the same one at new rows.
+    own = {*fit.likelihood.parameters.blocks, *kept}
+    if taken := [name for name in functions if name in own]:
+        raise ModelError(f"{taken[0]!r} is already a name in this result. Choose another.")
+    made = {k: Prediction(k, functions[k], wanted[k], rows, fit, dim) for k in functions}
+    if isinstance(result, Replicates) and any(
+        one.latent_factor is not None for one in made.values()
+    ):
+        raise ModelError(
+            "Replicates would leave out the uncertainty of the groups' own effects. Predict from "
+            'the fit, or with `groups="typical"` or `"average"`.'
+        )
+    quantities = quantities.adding(made, fit.typical_x).select(list(made))
+    about = {name: f"The predictions are {rows.description}." for name in made if rows.description}
+    layout = replace(
+        quantities.layout,
+        covariates={**fit.layout.covariates, dim: rows.frame.set_axis(row_labels(rows))},
+        descriptions={**fit.layout.descriptions, **about},
+    )
+    fit = replace(fit, quantities=replace(quantities, layout=layout))
+    return replace(result, source=fit) if isinstance(result, Replicates) else fit
+
+
+def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> NewRows:
+    check_choice("groups", groups or "known", GROUPS)
+    if groups and not fit.latent:
+        raise ModelError("`groups` needs a model with latent variables. Leave it out.")
+    if fit.likelihood.model is None:
+        rows: NewRows = PyMCRows(fit, new_data, groups, wanted)
+    else:
+        rows = FamilyRows(fit, new_data)
+    if not len(rows.frame):
+        raise DataError("`new_data` has no rows. Check the selection that produced it.")
+    if unknown := sorted(wanted - {"distribution", *rows.names}):
+        raise ModelError(
+            f"A prediction uses {unknown[0]!r}, which the model does not have. Choose from "
+            f"{['distribution', *dict.fromkeys(rows.names)]}."
+        )
+    return rows
+
+
+def fitted_distribution(fit: Fit, new_data: Any = None) -> Any:
+    """That of each row at the estimate."""
+    evaluate = new_rows(fit, new_data, None, {"distribution"}).evaluator(["distribution"])
+    return evaluate(fit.likelihood.parameters.values(fit.solution.finite_x), True)["distribution"]
+
+
+def row_labels(rows: NewRows) -> pd.Index:
+    index = rows.frame.index
+    return pd.Index(plain_labels(index)) if index.is_unique else pd.RangeIndex(len(index))
+
+
+def _free_dim(fit: Fit) -> str:
+    taken = {*fit.layout.coords, *fit.layout.series.dims, *fit.layout.series.coords}
+    names = ("row" if k == 1 else f"row_{k}" for k in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
+
+
+def _arguments(name: str, function: Any) -> list[str]:
+    if isinstance(function, str):
+        return [function]
+    if not callable(function):
+        raise ModelError(
+            f"`{name}` must be a function or the name of a quantity, not {function!r}."
+        )
+    arguments = inspect.signature(function).parameters.values()
+    return [one.name for one in arguments if one.default is one.empty]
+
+
+class Prediction(Computed):
+    """A function that proves to work entry by entry gets a whole batch of points in one call."""
+
+    def __init__(
+        self, name: str, function: Any, names: list[str], rows: NewRows, fit: Fit, dim: str
+    ) -> None:
+        self._function, self._names, self._rows = function, names, rows
+        parameters, x = fit.likelihood.parameters, fit.typical_x
+        self.arguments = tuple(parameters.blocks)
+        near = (
+            x
+            + tol.STEP
+            * np.arange(3)[:, None]
+            * parameters.space.magnitude(x)
+            * ~parameters.space.integer
+        )
+        values = parameters.values(near)
+        with np.errstate(all="ignore"):
+            singly = np.array([self._one(values, i) for i in range(3)])
+            self._is_elementwise = self._agrees(values, singly)
+        self.shape = singly.shape[1:]
+        along = [i for i, length in enumerate(self.shape) if length == len(rows.frame)]
+        # An array of a model has its rows first, and one made by broadcasting has them last.
+        row_axis = along[0 if isinstance(function, str) else -1] if along else None
+        self.axes = {
+            dim if i == row_axis else f"{name}_dim_{i}": row_labels(rows) if i == row_axis else None
+            for i in range(len(self.shape))
+        }
+        if function is _mean:
+            support = rows.evaluator(names)(values, True)["distribution"].support
+            self.limits = support.lower, support.upper
+
+    def _apply(self, named: dict[str, Any]) -> Array:
+        function = self._function
+        return np.asarray(
+            named[function] if isinstance(function, str) else function(**named), float
+        )
+
+    def _one(self, values: Mapping[str, Array], i: int) -> Array:
+        spend(_CALL_EFFORT + _ENTRY_EFFORT * self._rows.width)
+        own = {name: values[name][i : i + 1] for name in self.arguments}
+        return self._apply(self._rows.evaluator(self._names)(own, True))
+
+    def _many(self, values: Mapping[str, Array], part: range) -> Array:
+        spend(_ENTRY_EFFORT * self._rows.width * len(part), _CALL_EFFORT)
+        own = {name: values[name][part] for name in self.arguments}
+        return self._apply(self._rows.evaluator(self._names)(own, False))
+
+    def _agrees(self, values: Mapping[str, Array], singly: Array) -> bool:
+        try:
+            found = self._many(values, range(len(singly)))
+        except (ArithmeticError, IndexError, TypeError, ValueError):
+            return False
+        return found.shape == singly.shape and np.allclose(found, singly, tol.ROUNDING, 0, True)
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        if not self._is_elementwise:
+            return np.array([self._one(values, i) for i in range(count)]).reshape(
+                count, *self.shape
+            )
+        parts = pieces(count, self._rows.width, _ENTRIES_AT_ONCE)
+        return np.concatenate([self._many(values, part) for part in parts])
+
+    @cached_property
+    def latent_factor(self) -> Array | None:
+        return self._rows.latent_factor(self._names, self._apply)

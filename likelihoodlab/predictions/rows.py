@@ -1,0 +1,96 @@
+"""New rows of covariates, and what a model says of them at given parameter values."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.inputs import as_column, refuse
+from likelihoodlab.models.covariates import as_frame, require_columns
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.regression import design_name
+
+# From parameter values over (point, ...) to the value of each name. The flag asks for a single
+# point, with no axis for it.
+Evaluator = Callable[[Mapping[str, Array], bool], dict[str, Any]]
+
+
+class NewRows:
+    """`frame` labels the rows. `names` are what a function may take, besides "distribution"."""
+
+    frame: pd.DataFrame
+    names: list[str]
+    # Which groups a prediction is for, in words, and the columns that name them, if there are any.
+    description: str = ""
+    group_columns: Sequence[str] = ()
+    # How many numbers one point takes to work out.
+    width: int
+
+    def evaluator(self, names: Collection[str]) -> Evaluator:
+        raise NotImplementedError
+
+    def latent_factor(
+        self, names: Collection[str], function: Callable[[dict[str, Any]], Array]
+    ) -> Array | None:
+        """See `Computed.latent_factor`. `function` takes the named values of a single point."""
+        return None
+
+
+def require_complete(frame: pd.DataFrame) -> None:
+    for name, column in frame.items():
+        remedy = "Fill them in, or drop those rows."
+        refuse(column.isna().to_numpy(), np.nan, f"new_data[{name!r}]", "missing", remedy)
+
+
+class FamilyRows(NewRows):
+    """For a model object. A parameter that was given by row needs a column of its name."""
+
+    def __init__(self, fit: Fit, new_data: Any) -> None:
+        model, table = fit.likelihood.model, data_of(fit.likelihood).table
+        predictors = getattr(model, "predictors", {})
+        by_row = [name for name in model.ranges if name in table.by_row]
+        frame = _fitted_frame(fit, by_row) if new_data is None else as_frame(new_data, "new_data")
+        needed = [name for one in predictors.values() for name in one.variables]
+        needed = list(dict.fromkeys([*needed, *by_row]))
+        require_columns(needed, frame.columns, "new_data")
+        require_complete(frame[needed])
+        given = {
+            k: model.ranges[k].check(k, as_column(frame[k], f"new_data[{k!r}]")) for k in by_row
+        }
+        given |= {design_name(k): one.design(frame, "new_data") for k, one in predictors.items()}
+        self._model: Family = model.at(**given)
+        self._free, self._columns, self.width = model.free, frame, len(frame)
+        self.frame = frame[needed] if needed else frame
+        plain = getattr(model, "inner", model)
+        self.names = [*plain.ranges, *model.free, *map(str, frame.columns)]
+
+    def evaluator(self, names: Collection[str]) -> Evaluator:
+        def evaluate(values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
+            own = {k: values[k][0] if is_single else _by_point(values[k]) for k in self._free}
+            plain, zeros = self._model.at(**own).by_row, np.zeros(self.width)
+            by_row = {k: v + zeros for k, v in plain.given.items() if not plain.ranges[k].simplex}
+            found = {**own, **plain.given, **by_row, "distribution": plain.at(**by_row)}
+            return {k: found[k] if k in found else self._columns[k].to_numpy() for k in names}
+
+        return evaluate
+
+
+def _by_point(values: Array) -> Array:
+    return np.moveaxis(values, 0, -1)[..., None]
+
+
+def _fitted_frame(fit: Fit, by_row: list[str]) -> pd.DataFrame:
+    if fit.layout.series.ndim:
+        raise ModelError("With many series, `predict` needs `new_data`.")
+    table, frame = data_of(fit.likelihood).table, fit.quantities.origin.frame
+    if frame is None:
+        frame = pd.DataFrame(
+            index=range(table.length) if fit.layout.rows is None else fit.layout.rows
+        )
+    given = {name: table.by_row[name][0, : table.length] for name in by_row}
+    return frame.assign(**given)[table.weights[0, : table.length] > 0]
