@@ -34,7 +34,7 @@ def rebuilt(model: Any) -> Any:
     return other
 
 
-def roles(model: pm.Model) -> dict[str, list[str]]:
+def roles(model: pm.Model) -> dict[str, Any]:
     """Group effects and the weights of a Gaussian process are latent, and nothing else is."""
     found: dict[str, list[str]] = {"latent": [], "parameters": []}
     for rv in model.free_RVs:
@@ -73,7 +73,8 @@ def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
 
 def variables(model: Any) -> tuple[list[str], list[str]]:
     """The columns that predict, and those that only name groups."""
-    common, groups = set(), set()
+    common: set[str] = set()
+    groups: set[str] = set()
     for component in _components(model).values():
         design = component.design
         for term in design.common.terms.values() if design.common else ():

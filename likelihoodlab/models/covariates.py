@@ -64,6 +64,8 @@ def _plain(column: pd.Series) -> Any:
     if kind in ("integer", "boolean") and not column.isna().any():
         return column.to_numpy("int64" if kind == "integer" else bool)
     is_number = kind in ("integer", "boolean", "floating", "mixed-integer-float", "decimal")
+    if kind == "string":
+        return column.to_numpy(object, na_value=None)
     return column.to_numpy(float, na_value=np.nan) if is_number else column.array
 
 
@@ -153,7 +155,7 @@ def _by_row(model: Family, data: Any, covariates: Any, length: int) -> pd.DataFr
 
 def _on_grid(model: Family, data: xr.DataArray, covariates: Any) -> tuple[pd.DataFrame, Any]:
     """The covariates with one row for each point of the dims that they have, and those dims."""
-    dim, given = data.dims[-1], {} if covariates is None else covariates
+    dim, given = str(data.dims[-1]), {} if covariates is None else covariates
     if isinstance(given, xr.DataArray | pd.Series) and given.name is not None:
         given = {given.name: given}
     if not isinstance(given, Mapping | pd.DataFrame):
@@ -165,7 +167,7 @@ def _on_grid(model: Family, data: xr.DataArray, covariates: Any) -> tuple[pd.Dat
         argument, array = f"covariates[{name!r}]", available[name]
         if not isinstance(array, xr.DataArray):
             array = xr.DataArray(
-                np.asarray(in_order(array, labels_of(data, str(dim)), argument)), dims=dim
+                np.asarray(in_order(array, labels_of(data, dim), argument)), dims=dim
             )
         arrays[name] = along(array, axes, argument)
     dims = [d for d in data.dims if d == dim or any(d in array.dims for array in arrays.values())]

@@ -213,7 +213,7 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
             centres = distribution.mean()
         if centres is None or not np.isfinite(centres).all():
             kind, centres = "fitted median", distribution.quantile(0.5)
-    if np.shape(centres) != fitted.counts.shape:
+    if centres is None or np.shape(centres) != fitted.counts.shape:
         kind, centres = "simulated mean", fitted.simulated_means()
     if centres is None or not np.ptp(centres) > 0:
         return "", None

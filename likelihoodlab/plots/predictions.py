@@ -1,6 +1,7 @@
 """Plots of what a model predicts, over the data: fitted curves, return levels and survival."""
 
 import textwrap
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -172,7 +173,7 @@ def plot_return_levels(
         ordered = np.sort(np.repeat(levels, rows.counts))
         panel.plot(1 / shares, ordered, "o", ms=3, color=style.ink(), label=label)
     panel.set(
-        xscale="log", xlabel="return period", ylabel=f"return level of {style.plain(rows.response)}"
+        xscale="log", xlabel="return period", ylabel=f"return level ({style.plain(rows.response)})"
     )
     panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     panel.xaxis.set(
@@ -258,7 +259,11 @@ def _average_survival(
         return (distribution.sf(times.reshape(-1, *[1] * (batch + 1))) @ shares).T
 
     found = predict(fit, grid, groups="average" if fit.latent else None, curve=survival)
-    return np.vstack([found.values, interval(found, ci_prob=ci_prob, **options)["curve"].values.T])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*no slope")
+        limits = interval(found, ci_prob=ci_prob, **options)["curve"].values.T
+    # Outside the support the curve is 0 or 1 whatever the parameters, and has no band.
+    return np.vstack([found.values, limits])
 
 
 def _curves(

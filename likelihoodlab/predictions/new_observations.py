@@ -70,7 +70,7 @@ def prediction_interval(
     >>> import likelihoodlab as ll
     >>> fit = ll.fit(ll.Normal(mu="~ x"), [1.0, 2.1, 2.9, 4.2], covariates={"x": [1, 2, 3, 4]})
     >>> ll.prediction_interval(fit, {"x": [5]})["observation"].values.round(2).tolist()
-    [[4.29, 6.01]]
+    [[4.16, 6.14]]
     """
     require_maximum(fit, "`prediction_interval`")
     check_draws(draws, 19)

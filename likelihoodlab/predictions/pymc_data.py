@@ -48,7 +48,8 @@ def of_bambi(fit: Fit, new_data: Any, groups: str | None) -> Covariates:
     # Any known group will do for a prediction that does not use its effect.
     stand_ins = {} if has_groups else {name: model.data[name].dropna().iloc[0] for name in factors}
     pairs = bambi_models.arrays_at(model, frame.assign(**stand_ins))
-    fitted, new = {}, {}
+    fitted: dict[Variable, Array] = {}
+    new: dict[Variable, Array] = {}
     outputs = [*origin.model.observed_RVs, *origin.model.deterministics]
     for leaf in (leaf for leaf in graph_inputs(outputs) if isinstance(leaf, TensorConstant)):
         for old, array in (pair for pair in pairs if np.array_equal(pair[0], leaf.data)):

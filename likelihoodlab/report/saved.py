@@ -83,7 +83,7 @@ def _at_another_level(tree: xr.DataTree, table: xr.Dataset, ci_prob: Any) -> xr.
     tails, parts = tail_areas(ci_prob), []
     for suffix in _suffixes(tree, "bootstrap"):
         replicates = read_group(tree, f"bootstrap{suffix}").isel(chain=0)
-        series = ["draw", *table["estimate"].dims[:-1]]
+        series = ["draw", *map(str, table["estimate"].dims[:-1])]
         layout, is_own = (
             Layout.of(replicates, series),
             table["source"] == replicates.attrs["source"],

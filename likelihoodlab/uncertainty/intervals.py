@@ -171,8 +171,8 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
             method = "wald"
     if isinstance(result, Bootstrap):
         if method is None and (codes := _few_large_units(result)) is not None:
-            own = request._replace(covariance="jackknife", clusters=Codes(codes))
-            return wald_limits(result.source, own)
+            by_unit = request._replace(covariance="jackknife", clusters=Codes(codes))
+            return wald_limits(result.source, by_unit)
         return bootstrap_limits(result, method, request.tails)
     if not isinstance(result, Fit):
         check_choice("method", method or "wald", ["wald"])

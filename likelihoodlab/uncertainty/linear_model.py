@@ -48,7 +48,7 @@ def t_limits(fit: Fit, tails: Array) -> Array:
         moved = part.quantities(np.concatenate(x[:, None] + factor.mT)).reshape(*x.shape, -1)
         errors = np.linalg.norm(moved - part.values[:, None], axis=1)
         errors *= np.sqrt(part.likelihood.n_obs / freedom)[:, None]
-        t = [-1, 1] * stats.t.isf(tails, np.reshape(freedom, (-1, 1, 1)))
+        t = [-1, 1] * stats.t.isf(tails, np.asarray(freedom).reshape(-1, 1, 1))
         limits[which] = part.values[:, :, None] + t * errors[:, :, None]
     return limits
 

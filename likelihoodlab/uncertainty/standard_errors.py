@@ -108,11 +108,8 @@ def _of_estimate(result: Estimate, method: str | None, clusters: Any) -> Uncerta
 
 def _jackknife_of_each(result: Estimate, clusters: Any) -> Uncertainty:
     codes = None if clusters is None else row_labels(result, clusters, "clusters")
-    errors, freedom, notes = (
-        np.full(result.values.shape, np.nan),
-        np.full(len(result.values), np.inf),
-        [],
-    )
+    errors, freedom = np.full(result.values.shape, np.nan), np.full(len(result.values), np.inf)
+    notes: list[str] = []
     for i in np.flatnonzero(result.has_estimate).tolist():
         found = Jackknife.of(result.take([i]), codes).errors
         errors[i], notes = found.values[0], notes + found.notes

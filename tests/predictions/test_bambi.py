@@ -10,6 +10,8 @@ from scipy import special
 import likelihoodlab as ll
 
 bmb = pytest.importorskip("bambi")
+# Bambi's own use of pandas.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:(bambi|formulae)")
 
 
 def test_intercept_is_that_of_uncentred_predictors(table):
@@ -56,7 +58,7 @@ def test_independent_slopes_agree_with_statsmodels(rng):
     frame = pd.DataFrame({"y": y, "x": x, "group": group})
     fit = ll.fit(bmb.Model("y ~ x + (x|group)", frame))
     peer = smf.mixedlm("y ~ x", frame, groups="group", re_formula="1", vc_formula={"x": "0 + x"})
-    peer = peer.fit(reml=False, gtol=1e-8)
+    peer = peer.fit(reml=False, method="nm", ftol=1e-12, maxiter=2000)
     assert_allclose(fit.log_likelihood, peer.llf, atol=1e-6)
     assert_allclose(ll.predict(fit).estimate["mean"], peer.fittedvalues, rtol=1e-4)
     half = np.diff(ll.prediction_interval(fit, {"x": [2.0]}, draws=99)["observation"]).item() / 2

@@ -164,7 +164,8 @@ class _Tests:
         )
 
         def covers(log_level: Array) -> bool:
-            [(lower, upper)] = likelihood.theory.exact_limits(*[np.exp(log_level) / 2] * 2)[name]
+            tail = float(np.exp(log_level)) / 2
+            [(lower, upper)] = likelihood.theory.exact_limits(tail, tail)[name]
             return not (value < lower or value > upper)
 
         found = bisect(covers, np.log(tol.TINY), 0.0, middle=arithmetic_mean)[1]

@@ -100,19 +100,17 @@ class Resampler:
         firsts = range(0, self.plan.draws, self._stream)
         streams = (stream("bootstrap", [self.plan.seed, self._number, first]) for first in firsts)
         if isinstance(scheme, Blocks):
-            orders = chain(
-                [[np.flatnonzero(counts)]], (scheme.indices(r, self._stream) for r in streams)
-            )
+            orders = (order for rng in streams for order in scheme.indices(rng, self._stream))
             batch = batches_of(counts[counts > 0] > 0, scheme.length)
-            for order in islice(chain.from_iterable(orders), 1 + self.plan.draws):
+            for order in chain([np.flatnonzero(counts)], islice(orders, self.plan.draws)):
                 yield coo_array(
                     (np.ones(len(order)), (batch, order)), (batch[-1] + 1, len(counts))
                 ).toarray()
             return
         members = scheme.of_rows(np.eye(len(scheme.multiples)))
         members = members[members.any(axis=1)]
-        drawn = chain([[counts]], (scheme.weights(rng, self._stream) for rng in streams))
-        for weights in islice(chain.from_iterable(drawn), 1 + self.plan.draws):
+        drawn = (weights for rng in streams for weights in scheme.weights(rng, self._stream))
+        for weights in chain([counts], islice(drawn, self.plan.draws)):
             times = np.round((members > 0) @ weights / members.sum(axis=1)).astype(int)
             yield np.repeat(members, times, axis=0)
 
