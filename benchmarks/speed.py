@@ -19,6 +19,7 @@ import numpy as np
 import peers
 import problems
 import pymc as pm
+import single_fits
 import xarray as xr
 from scipy import stats
 
@@ -177,6 +178,10 @@ def large_bootstrap(n, draws):
     return {"seconds": timed(run)[0], "memory": peak_memory()}
 
 
+def single(case):
+    return against(*case())
+
+
 MINUIT = peers.iminuit, peers.iminuit_with_gradient
 RACES = {
     "Weibull refit": partial(refits, problems.weibull, *MINUIT, peers.scipy_bfgs),
@@ -189,7 +194,7 @@ RACES = {
     "Gamma fit in a study": gamma_study,
     "GEV series": gev_series,
     "First use": first_use,
-}
+} | {name: partial(single, case) for name, case in single_fits.CASES.items()}
 SIZES = {
     "First Weibull fit": partial(first_fit, problems.weibull),
     "First Student t fit": partial(first_fit, problems.student_t),

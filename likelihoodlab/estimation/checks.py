@@ -34,3 +34,11 @@ def require_true_likelihood(fit: Any, action: str) -> None:
             "sandwich, `wald_test` or a bootstrap of rows. For how often a value was seen, give "
             "`counts` instead."
         )
+
+
+def refuse_own_effects(fit: Any) -> None:
+    if isinstance(fit, Fit) and fit.quantities.latent_factor is not None:
+        raise ModelError(
+            "Replicates would leave out the uncertainty of the groups' own effects. Use "
+            '`interval`, or predict with `groups="typical"` or `"average"`.'
+        )

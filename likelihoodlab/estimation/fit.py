@@ -186,9 +186,8 @@ def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]
         **{k: options[k] for k in ("latent", "parameters")},
     )
     bambi = bambi_models.rebuilt(model)
-    inner, labels = bambi.backend.model, bambi.data.index
-    is_whole = len(labels) == len(inner.coords[bambi_models.ROW_DIM])
-    coords = {bambi_models.ROW_DIM: labels} if is_whole else {}
+    inner, labels = bambi.backend.model, bambi_models.fitted_rows(bambi).index
+    coords = {bambi_models.ROW_DIM: labels}
     likelihood = pymc_likelihood(inner, **options | bambi_models.roles(inner), coords=coords)
     return likelihood, Origin.of_pymc(inner, bambi)
 

@@ -24,8 +24,10 @@ from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.violations import is_always
 from likelihoodlab.streams import stream
 
-# The lengths of the random lines along which a density has to be quadratic.
-_LINE_LENGTHS = (1.0, 30.0)
+# The lengths of the random lines along which a density has to be quadratic, and the sizes at
+# which the rows' scales have to be proportional. They cover any units of measurement.
+_LINE_LENGTHS = (1.0, 30.0, 1e4, 1e8, 1e12)
+_SCALE_SIZES = np.geomspace(1e-30, 1e30, 21)
 _GENERIC_SHIFT = (0.1, 0.5)
 
 
@@ -47,13 +49,15 @@ def _along_lines(
                 interpreter(*(at + k * moves.get(v, 0) for v, at in point.items()))
                 for k in range(-1, degree + 1)
             )
-            terms = np.array([np.concatenate([np.ravel(part) for part in some]) for some in found])
-            with np.errstate(invalid="ignore"):
-                rest = np.abs(np.diff(terms, degree + 1, axis=0))
-            if not np.all(
-                np.isfinite(rest) & (rest <= 100 * tol.ROUNDING * (1 + np.abs(terms).max(axis=0)))
-            ):
-                return False
+            for output in zip(*found, strict=True):
+                terms = np.reshape(output, (degree + 2, -1))
+                with np.errstate(invalid="ignore"):
+                    rest = np.abs(np.diff(terms, degree + 1, axis=0))
+                # An entry that is small by cancellation has the rounding error of a typical one.
+                size = np.abs(terms).max(axis=0)
+                allowed = 100 * tol.ROUNDING * (1 + size + np.median(size))
+                if not np.all(np.isfinite(rest) & (rest <= allowed)):
+                    return False
         return True
 
     return is_polynomial
@@ -110,6 +114,8 @@ def normal_linear_effects(graph: ModelGraph) -> Array | None:
     [observed], parameters = graph.observed, Parameters(graph.blocks)
     if observed.distribution_name != "normal" or observed.censoring or observed.truncation:
         return None
+    if observed.data.ndim > 1 and graph.terms[0].present is not None:
+        return None
     mean, scale = observed.location_and_scale
     blocks = dict(zip(graph.parameters, graph.blocks, strict=True))
     effects, scales = sources_of(mean, blocks), sources_of(scale, blocks)
@@ -122,9 +128,20 @@ def normal_linear_effects(graph: ModelGraph) -> Array | None:
     if parameters.space.bounded[columns].any():
         return None
     is_linear = _along_lines(graph, [mean])(effects, 1) and not sources_of(mean, [observed.input])
-    [own], moved = scales, graph.example[scales[0]] + _GENERIC_SHIFT[0]
-    ratio = np.divide(*(evaluate([scale], graph.example | at)[0] for at in ({own: moved}, {})))
-    return columns if is_linear and np.ptp(ratio) < tol.SAME_VALUE else None
+    return columns if is_linear and _keeps_its_proportions(graph, scale, *scales) else None
+
+
+@np.errstate(all="ignore")
+def _keeps_its_proportions(graph: ModelGraph, scale: Variable, parameter: Variable) -> bool:
+    """Whether the parameter moves the scale of every row by the same factor."""
+    interpreter, shape = (
+        Interpreter(list(graph.example), [scale]),
+        np.shape(graph.example[parameter]),
+    )
+    points = (graph.example | {parameter: np.full(shape, size)} for size in _SCALE_SIZES)
+    found = np.log([np.ravel(interpreter(*point.values())[0]) for point in points])
+    found = found[np.isfinite(found).all(axis=1)]
+    return len(found) > 1 and bool(np.ptp(found - found[0], axis=1).max() < tol.SAME_VALUE)
 
 
 def _kinks(graph: ModelGraph) -> bool:

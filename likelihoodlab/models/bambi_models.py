@@ -1,5 +1,6 @@
 """Read a Bambi model. Bambi is optional, and is never imported here."""
 
+import ast
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
@@ -12,7 +13,6 @@ from pytensor.graph.traversal import graph_inputs
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError, silence
-from likelihoodlab.models.covariates import require_columns
 from likelihoodlab.models.formulas import Term
 
 ROW_DIM = "__obs__"
@@ -27,6 +27,11 @@ def rebuilt(model: Any) -> Any:
 
     Bambi samples a centred intercept and scaled group effects, and converts them afterwards.
     """
+    if _response(model).is_weighted:
+        raise ModelError(
+            "Bambi's `weighted(...)` would be taken for a true likelihood, which makes the errors "
+            "wrong. Leave it out of the formula, and pass `weights=` to `ll.fit`."
+        )
     other = copy(model)
     other.center_predictors = other.noncentered = False
     with silence():
@@ -64,6 +69,17 @@ def _components(model: Any) -> dict[str, Any]:
     return model.conditional_parameters if is_new else model.distributional_components
 
 
+def _response(model: Any) -> Any:
+    is_new = hasattr(type(model), "response_term")
+    return model.response_term if is_new else model.response_component.term
+
+
+def fitted_rows(model: Any) -> pd.DataFrame:
+    """The data, less any rows that Bambi dropped for a missing value."""
+    used = {name for part in _components(model).values() for name in part.design.model.var_names}
+    return model.data.dropna(subset=[name for name in model.data if name in used])
+
+
 def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
     for name, component in _components(model).items():
         for term in component.common_terms.values():
@@ -72,7 +88,7 @@ def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
 
 
 def variables(model: Any) -> tuple[list[str], list[str]]:
-    """The columns that predict, and those that only name groups."""
+    """The columns that predict, and those that name groups."""
     common: set[str] = set()
     groups: set[str] = set()
     for component in _components(model).values():
@@ -82,15 +98,14 @@ def variables(model: Any) -> tuple[list[str], list[str]]:
         for term in design.group.terms.values() if design.group else ():
             common, groups = common | term.expr.var_names, groups | term.factor.var_names
     columns = list(model.data.columns)
-    return [c for c in columns if c in common], [c for c in columns if c in groups - common]
+    return [c for c in columns if c in common], [c for c in columns if c in groups]
 
 
-def arrays_at(model: Any, frame: pd.DataFrame) -> list[tuple[Array, Array]]:
+def arrays_at(model: Any, frame: pd.DataFrame, groups: pd.DataFrame) -> list[tuple[Array, Array]]:
     """Each array that Bambi built into the graph, with the one that takes its place at new rows."""
-    needed = [name for some in variables(model) for name in some]
-    require_columns(needed, frame.columns, "new_data")
-    for name in (name for name in needed if not pd.api.types.is_numeric_dtype(model.data[name])):
-        _require_known(name, frame[name], model.data[name])
+    common, factors = variables(model)
+    for name in (name for name in common if not pd.api.types.is_numeric_dtype(model.data[name])):
+        _require_known(name, frame[name], fitted_rows(model)[name])
     pairs = []
     for component in _components(model).values():
         design = component.design
@@ -103,9 +118,9 @@ def arrays_at(model: Any, frame: pd.DataFrame) -> list[tuple[Array, Array]]:
             offsets = (term.term.name for term in component.offset_terms.values())
             pairs += [(design.common[k].ravel(), new[k].ravel()) for k in offsets]
         for term in component.group_specific_terms.values():
-            for name in term.term.factor.var_names & set(needed):
-                _require_known(name, frame[name], model.data[name])
-            index = np.argmax(term.term.factor.eval_new_data(frame), axis=1)
+            for name in term.term.factor.var_names & set(factors):
+                _require_known(name, groups[name], fitted_rows(model)[name])
+            index = np.argmax(term.term.factor.eval_new_data(groups), axis=1)
             predictor = np.asarray(term.term.expr.eval_new_data(frame))
             shape = (len(frame), *np.shape(term.predictor)[1:])
             pairs += [(term.group_index, index), (term.predictor, predictor.reshape(shape))]
@@ -130,10 +145,8 @@ def _require_known(name: str, new: pd.Series, old: pd.Series) -> None:
 def _trials(model: Any, frame: pd.DataFrame) -> Iterator[tuple[Array, Array]]:
     """A binomial response's trials, from their column. Without it, a row is a single trial."""
     if model.family.likelihood.name in ("Binomial", "BetaBinomial", "ZeroInflatedBinomial"):
-        is_new = hasattr(type(model), "response_term")
-        old = np.asarray((model.response_term if is_new else model.response_component.term).data)[
-            :, 1
-        ]
-        names = (name for name in frame.columns if name in model.data)
-        same = [name for name in names if np.array_equal(model.data[name], old)]
-        yield old, frame[same[0]].to_numpy() if same else np.ones(len(frame), int)
+        call: Any = ast.parse(model.formula.main.partition("~")[0].strip(), mode="eval").body
+        trials = call.args[1] if len(call.args) > 1 else call.keywords[-1].value
+        names = {node.id for node in ast.walk(trials) if isinstance(node, ast.Name)}
+        new = frame.eval(ast.unparse(trials)) if names <= set(frame.columns) else 1
+        yield np.asarray(_response(model).data)[:, 1], np.broadcast_to(new, len(frame))

@@ -157,6 +157,9 @@ class Family:
         if self.kind == other.kind:
             rest = {name: value for name, value in other.given.items() if name not in self.given}
             return rest if agrees(other, self.given, False) else None
+        shared = {name: value for name, value in self.given.items() if name in other.ranges}
+        if not agrees(other, shared, False):
+            return None
         forms = [
             k
             for k, values in other.special_cases.items()

@@ -2,8 +2,10 @@
 
 import ast
 import builtins
+import re
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from scipy import special
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import GLOBAL_SETTINGS, DataError, ModelError
 from likelihoodlab.inputs import refuse
@@ -36,7 +39,8 @@ def parse(name: str, formula: str) -> Any:
     try:
         parsed = formulaic.Formula(formula)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
+        is_dot = "__formulaic_variables_available__" in str(error)
+        reason = "list the columns in place of `.`." if is_dot else str(error).splitlines()[0]
         raise ModelError(f"The formula for `{name}` cannot be read: {reason}") from None
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise ModelError(
@@ -58,11 +62,30 @@ def variables_of(name: str, formula: str, available: Any) -> list[str]:
         elif factor.eval_method.value == "python":
             # formulaic's own list leaves out the arguments of splines and other fitted transforms.
             aliases: dict[str, str] = {}
-            nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases))))
+            nodes: list[Any] = list(
+                ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases)))
+            )
+            _refuse_r_syntax(name, nodes)
+            quoted = (n.args[0] for n in nodes if _calls(n, "Q"))
+            found += [str(node.value) for node in quoted if isinstance(node, ast.Constant)]
             called = [node.func for node in nodes if isinstance(node, ast.Call)]
             names = (n.id for n in nodes if isinstance(n, ast.Name) and n not in called)
             found += [aliases.get(k, k) for k in names if k in available or k not in functions]
     return list(dict.fromkeys(found))
+
+
+def _calls(node: ast.AST, function: str) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == function
+
+
+def _refuse_r_syntax(name: str, nodes: list[ast.AST]) -> None:
+    if any(isinstance(node, ast.BitXor) for node in nodes):
+        raise ModelError(
+            f"The formula for `{name}` has `^` inside a function, where it is not a power. Write "
+            "`**`, as in `I(x**2)`."
+        )
+    if any(_calls(node, "factor") for node in nodes):
+        raise ModelError(f"The formula for `{name}` calls `factor`. Write `C(...)` in its place.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +99,33 @@ class Predictor:
     spec: Any
     # The mean row of the design that was fitted.
     centre: Array
+    # The first and last rows that were fitted, as covariates and as rows of the design.
+    examples: pd.DataFrame
+    example_design: Array
 
     @classmethod
     def of(cls, name: str, formula: str, allowed: Range, frame: pd.DataFrame) -> "Predictor":
         """`frame` holds the complete rows, from which levels, knots and means are taken."""
         variables = variables_of(name, formula, frame.columns)
-        spec = _matrix(name, parse(name, formula), frame[variables], "covariates").model_spec
+        parsed = parse(name, formula)
+        # Powers of integers overflow silently. Only the levels of a factor stay integers.
+        levels = " ".join(
+            f.expr for term in parsed for f in term.factors if f.expr.startswith("C(")
+        )
+        numbers = frame[variables].select_dtypes("integer")
+        frame = frame[variables].astype(
+            {k: float for k in numbers if not re.search(rf"\b{re.escape(k)}\b", levels)}
+        )
+        spec = _matrix(name, parsed, frame, "covariates").model_spec
         for term in spec.terms:
             if len(term.factors) > 1 and any(map(_is_offset, term.factors)):
                 raise ModelError(f"The offset in the formula for `{name}` cannot interact.")
-        blank = cls(name, formula, allowed, variables, spec, np.zeros(0))
+        ends, nothing = [0, -1], np.zeros(0)
+        blank = cls(name, formula, allowed, variables, spec, nothing, frame.iloc[ends], nothing)
         if not blank.labels:
             raise ModelError(f"The formula for `{name}` has no coefficient. Give its values.")
-        return cls(name, formula, allowed, variables, spec, blank.design(frame).mean(axis=0))
+        design = blank.design(frame)
+        return replace(blank, centre=design.mean(axis=0), example_design=design[ends])
 
     @property
     def _columns(self) -> dict[Any, list[int]]:
@@ -121,12 +158,26 @@ class Predictor:
         ]
 
     def design(self, frame: pd.DataFrame, argument: str = "covariates") -> Array:
+        columns = {k: _like(fitted, frame[k], argument) for k, fitted in self.examples.items()}
+        frame = pd.DataFrame(columns, pd.RangeIndex(len(frame)))
         matrix = np.asarray(_matrix(self.parameter, self.spec, frame, argument), float)
         for column, label in zip(matrix.T, self.spec.column_names, strict=True):
             remedy = "Correct those rows, or change the transform."
             refuse(~np.isfinite(column), column, argument, f"not finite in {label!r}", remedy)
         own = [i for some in self._columns.values() for i in some]
         return np.column_stack([matrix[:, own], np.delete(matrix, own, axis=1).sum(axis=1)])
+
+    def require_rows_apart(self) -> None:
+        """Refuse a transform that would take its mean or range from the new rows."""
+        with suppress(DataError):
+            alone = [self.design(self.examples.iloc[[i]])[0] for i in range(len(self.examples))]
+            if np.allclose(alone, self.example_design, tol.SAME_VALUE, tol.ROUNDING):
+                return
+        raise ModelError(
+            f"The formula for `{self.parameter}` cannot be used at new rows, because a row's value "
+            "depends on the other rows. Use `center(x)`, `scale(x)` or a fixed number, as in "
+            "`I(year - 1980)`."
+        )
 
     @property
     def description(self) -> str:
@@ -189,6 +240,26 @@ class Predictor:
             constant = np.linalg.pinv(design[..., :-1]).sum(axis=2, keepdims=True)
         coefficients = (linked - self.centre[-1])[:, :, None] * constant.mT
         return coefficients.reshape(len(coefficients), -1, 1)
+
+
+def _like(fitted: pd.Series, new: pd.Series, argument: str) -> Any:
+    """The new values in the type that was fitted, which decides whether they are levels."""
+    if fitted.dtype.kind in "iuf":
+        if pd.api.types.infer_dtype(new.to_numpy()) in ("string", "mixed", "mixed-integer"):
+            raise DataError(f"`{argument}[{new.name!r}]` holds text. Give numbers, as in the fit.")
+        values = new.to_numpy(float)
+        return values.astype(fitted.dtype) if np.all(values % 1 == 0) else values
+    if fitted.dtype.kind == "b" or isinstance(fitted.dtype, pd.CategoricalDtype):
+        levels = [False, True] if fitted.dtype.kind == "b" else fitted.cat.categories.tolist()
+        if unseen := [value for value in new.unique().tolist() if value not in levels]:
+            raise DataError(
+                f"`{argument}[{new.name!r}]` has the level {unseen[0]!r}, which the model was not "
+                f"fitted to. Its levels are {levels}."
+            )
+        return pd.Series(levels, dtype=fitted.dtype).array[
+            new.astype(object).map(levels.index).to_numpy(int)
+        ]
+    return new.astype(object).to_numpy() if fitted.dtype.kind == "O" else new.array
 
 
 def _is_offset(factor: Any) -> bool:

@@ -16,7 +16,7 @@ from likelihoodlab.execution import check_draws
 from likelihoodlab.predictions.predict import new_rows, predict
 from likelihoodlab.predictions.rows import NewRows
 from likelihoodlab.uncertainty.intervals import tail_areas
-from likelihoodlab.uncertainty.linear_model import residual_freedom
+from likelihoodlab.uncertainty.linear_model import residual_freedom, variance_inflation
 from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.resampling.bootstrap import bootstrap
 from likelihoodlab.uncertainty.standard_errors import errors_of
@@ -83,7 +83,7 @@ def prediction_interval(
         "distribution"
     ]
     if (freedom := residual_freedom(fit)) is not None and fit.is_regular[0]:
-        variance = (fitted.variance() + errors_of(means).values[0] ** 2) * fit.n_obs / freedom
+        variance = (fitted.variance() + errors_of(means).values[0] ** 2) * variance_inflation(fit)
         t = [-1, 1] * stats.t.isf(tails, freedom)
         method, limits = "exact", means.values[0, :, None] + t * np.sqrt(variance)[:, None]
     else:

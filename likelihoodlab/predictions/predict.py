@@ -204,12 +204,12 @@ class Prediction(Computed):
     def _one(self, values: Mapping[str, Array], i: int) -> Array:
         spend(_CALL_EFFORT + _ENTRY_EFFORT * self._rows.width)
         own = {name: values[name][i : i + 1] for name in self.arguments}
-        return self._apply(self._rows.evaluator(self._names)(own, True))
+        return self._rows.apply(self._apply, self._names, own, True)
 
     def _many(self, values: Mapping[str, Array], part: range) -> Array:
         spend(_ENTRY_EFFORT * self._rows.width * len(part), _CALL_EFFORT)
         own = {name: values[name][part] for name in self.arguments}
-        return self._apply(self._rows.evaluator(self._names)(own, False))
+        return self._rows.apply(self._apply, self._names, own, False)
 
     def _agrees(self, values: Mapping[str, Array], singly: Array) -> bool:
         try:

@@ -37,17 +37,14 @@ class Covariates(NamedTuple):
 def of_bambi(fit: Fit, new_data: Any, groups: str | None) -> Covariates:
     origin = fit.quantities.origin
     model, (common, factors) = origin.bambi, bambi_models.variables(origin.bambi)
-    frame = (
-        model.data.dropna(subset=common + factors)
-        if new_data is None
-        else as_frame(new_data, "new_data")
-    )
+    frame = bambi_models.fitted_rows(model) if new_data is None else as_frame(new_data, "new_data")
     has_groups = groups == "known" or (groups is None and any(k in frame for k in factors))
-    require_columns(common + factors * has_groups, frame.columns, "new_data")
-    require_complete(shown := frame[common + factors * has_groups])
+    needed = list(dict.fromkeys(common + factors * has_groups))
+    require_columns(needed, frame.columns, "new_data")
+    require_complete(shown := frame[needed])
     # Any known group will do for a prediction that does not use its effect.
-    stand_ins = {} if has_groups else {name: model.data[name].dropna().iloc[0] for name in factors}
-    pairs = bambi_models.arrays_at(model, frame.assign(**stand_ins))
+    stand_ins = {} if has_groups else bambi_models.fitted_rows(model)[factors].iloc[0].to_dict()
+    pairs = bambi_models.arrays_at(model, frame, frame.assign(**stand_ins))
     fitted: dict[Variable, Array] = {}
     new: dict[Variable, Array] = {}
     outputs = [*origin.model.observed_RVs, *origin.model.deterministics]
@@ -56,7 +53,7 @@ def of_bambi(fit: Fit, new_data: Any, groups: str | None) -> Covariates:
             if leaf in new and not np.array_equal(new[leaf], array):
                 raise DataError("Two columns that were equal in the fit differ in `new_data`.")
             fitted[leaf], new[leaf] = np.asarray(old), np.asarray(array)
-    return Covariates(shown, fitted, new, has_groups, [], factors)
+    return Covariates(shown, fitted, new, has_groups, [], [k for k in factors if k not in common])
 
 
 def of_pymc(fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Variable]) -> Covariates:
@@ -69,6 +66,16 @@ def of_pymc(fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Varia
         for k, v in origin.data.items()
         if model[k] in used and len(np.atleast_1d(v)) in lengths and np.ndim(v)
     }
+    for name in origin.data.keys() - by_row.keys() if new_data is not None else ():
+        if (
+            name in new_data
+            and model[name] in used
+            and np.any(np.asarray(new_data[name]) != origin.data[name])
+        ):
+            raise DataError(
+                f"`new_data` changes {name!r}, which is not a covariate because the model has no "
+                "value of it for each row. Give it one in the model, or leave it out."
+            )
     indices = _indices(outputs, model.free_RVs)
     of_groups = [k for k in by_row if indices.get(model[k], set()) & dependants(outputs, latent)]
     given, labels = (by_row, None) if new_data is None else _arrays(fit, new_data, by_row)

@@ -1,6 +1,6 @@
 """New rows for a PyMC or Bambi model: its own graphs, with other covariates in them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from scipy.special import roots_hermitenorm
 from scipy.stats import norm, qmc
 
@@ -201,27 +202,54 @@ class PyMCRows(NewRows):
             )
         return {k: found[k] if k in found else self.frame[k].to_numpy() for k in names}
 
+    def _by_group(
+        self, names: Collection[str], values: Mapping[str, Array], is_single: bool
+    ) -> list[dict[str, Any]]:
+        """The values for each node of the average over groups, or else for the one group."""
+        given = [values[name] for name in self._graph.start]
+        count = len(given[0])
+        if self.groups == "known":
+            return [self._named(names, given + self._modes(values, count), is_single)]
+        nodes: Iterable[Any] = [[one.example for one in self._latents]]
+        if self.groups == "average":
+            nodes = zip(*self._nodes[0], strict=True)
+        spread = ([np.broadcast_to(v, (count, *np.shape(v))) for v in node] for node in nodes)
+        return [self._named(names, given + latent, is_single) for latent in spread]
+
     def evaluator(self, names: Collection[str]) -> Evaluator:
         def evaluate(values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
-            given = [values[name] for name in self._graph.start]
-            count = len(given[0])
-            if self.groups == "known":
-                return self._named(names, given + self._modes(values, count), is_single)
-            is_typical = self.groups != "average"
-            nodes, weights = (
-                ([one.example[None] for one in self._latents], [1.0]) if is_typical else self._nodes
-            )
-            each = [
-                self._named(
-                    names,
-                    given + [np.broadcast_to(v[k], (count, *v.shape[1:])) for v in nodes],
-                    is_single,
-                )
-                for k in range(len(weights))
-            ]
-            return each[0] if is_typical else _averaged(each, list(weights), self._outputs)
+            each = self._by_group(names, values, is_single)
+            if self.groups != "average" or "distribution" not in names:
+                return each[0]
+            parts = [one["distribution"] for one in each]
+            return each[0] | {"distribution": Averaged(parts, list(self._nodes[1]))}
 
         return evaluate
+
+    def apply(
+        self,
+        function: Callable[[dict[str, Any]], Array],
+        names: Collection[str],
+        values: Mapping[str, Array],
+        is_single: bool,
+    ) -> Array:
+        if self.groups != "average" or not self._varying.intersection(names):
+            return super().apply(function, names, values, is_single)
+        if "distribution" in names:
+            raise ModelError(
+                'With `groups="average"`, a function cannot take both `distribution`, which is the '
+                f"population's, and {min(self._varying.intersection(names))!r}, which is a "
+                "group's. Predict them apart."
+            )
+        each = [function(one) for one in self._by_group(names, values, is_single)]
+        return np.tensordot(self._nodes[1], each, 1)
+
+    @cached_property
+    def _varying(self) -> set[str]:
+        """The names whose values differ between groups, apart from "distribution"."""
+        latent = [self._model[one.name] for one in self._latents]
+        own = {k: graphs[0] for k, graphs in self._outputs.items() if k != "distribution"}
+        return {name for name, graph in own.items() if set(latent) & set(ancestors([graph]))}
 
     def latent_factor(
         self, names: Collection[str], function: Callable[[dict[str, Any]], Array]
@@ -257,13 +285,3 @@ class PyMCRows(NewRows):
         # The effects that the rows use come first, so their positions are those of `_touched`.
         modes = {v: modes[v] for v in self._inputs} | modes
         return conditional_factor(graph.joint_terms, modes, fixed, np.unique(self._touched.indices))
-
-
-def _averaged(each: list[dict[str, Any]], weights: list[float], moving: Collection[str]) -> Any:
-    def of(name: str) -> Any:
-        parts = [one[name] for one in each]
-        if name == "distribution":
-            return Averaged(parts, weights)
-        return np.tensordot(weights, parts, 1) if name in moving else parts[0]
-
-    return {name: of(name) for name in each[0]}

@@ -34,6 +34,16 @@ class NewRows:
     def evaluator(self, names: Collection[str]) -> Evaluator:
         raise NotImplementedError
 
+    def apply(
+        self,
+        function: Callable[[dict[str, Any]], Array],
+        names: Collection[str],
+        values: Mapping[str, Array],
+        is_single: bool,
+    ) -> Array:
+        """A function of what the evaluator gives."""
+        return function(self.evaluator(names)(values, is_single))
+
     def latent_factor(
         self, names: Collection[str], function: Callable[[dict[str, Any]], Array]
     ) -> Array | None:
@@ -59,6 +69,8 @@ class FamilyRows(NewRows):
         needed = list(dict.fromkeys([*needed, *by_row]))
         require_columns(needed, frame.columns, "new_data")
         require_complete(frame[needed])
+        for one in predictors.values() if new_data is not None else ():
+            one.require_rows_apart()
         given = {
             k: model.ranges[k].check(k, as_column(frame[k], f"new_data[{k!r}]")) for k in by_row
         }

@@ -10,7 +10,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.uncertainty.linear_model import is_linear, t_limits
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
-from likelihoodlab.uncertainty.profiles.modified_root import modified_limits
+from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
 from likelihoodlab.uncertainty.regime import BUDGET, Regime
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
@@ -19,6 +19,10 @@ from likelihoodlab.uncertainty.request import Request
 _TOO_SLOW = (
     "{}: this interval can be too short for a sample like this one, but calibrating it is slow. "
     'Ask for that with `method="calibrated"`.'
+)
+_NOT_TRUSTED = (
+    "{}: r* is only a rough guide for a sample like this one, and the model cannot be simulated to "
+    "calibrate it."
 )
 
 
@@ -76,7 +80,8 @@ def _only(fit: Fit, entries: Array) -> Fit:
 def _of_many_series(fit: Fit, request: Request) -> Uncertainty:
     regime = Regime.of(fit, singly=False)
     if regime.is_small.all() and regime.allows_modified_root:
-        return modified_limits(fit, request.tails, may_simulate=False).uncertainty
+        found = modified_limits(fit, request.tails, may_simulate=False)
+        return found.uncertainty._replace(notes=found.uncertainty.notes + doubts(fit, found))
     return profile_limits(fit, request.tails, request.progressbar)
 
 
@@ -110,8 +115,9 @@ def _calibrated_within_budget(fit: Fit, request: Request) -> Uncertainty | None:
 
 
 def _with_warning(fit: Fit, limits: Uncertainty, entries: Array) -> Uncertainty:
+    note = _TOO_SLOW
     if fit.likelihood.predictive.why_not_simulated:
-        return limits
-    return limits._replace(
-        notes=[*limits.notes, _TOO_SLOW.format(named(fit.layout, entries[None]))]
-    )
+        if "rstar" not in limits.methods:
+            return limits
+        note = _NOT_TRUSTED
+    return limits._replace(notes=[*limits.notes, note.format(named(fit.layout, entries[None]))])

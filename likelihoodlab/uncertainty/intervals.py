@@ -215,7 +215,7 @@ def _from_likelihood(fit: Fit, request: Request) -> Uncertainty:
 def _few_large_units(boot: Bootstrap) -> Array | None:
     """Each row's cluster or batch, if the replicates would give too short an interval."""
     plan, source = boot.plan, boot.source
-    if plan.strata is not None or not source.is_smooth[source.has_estimate].any():
+    if not source.is_smooth[source.has_estimate].any():
         return None
     if plan.method == "block":
         return batches_of(source.unit_weights.any(axis=0), plan.block_length)

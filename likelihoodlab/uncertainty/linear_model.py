@@ -12,10 +12,21 @@ from likelihoodlab.streams import stream
 _LINE_LENGTHS = np.array([1.0, 3.0, 10.0, 30.0])
 
 
+def n_values(fit: Fit) -> Array:
+    """The number of observed values in each series, of which a row may hold several."""
+    likelihood, data = fit.likelihood, fit.likelihood.graph.observed[0].data
+    return likelihood.n_obs * (data.size // likelihood.rows.size if data.ndim > 1 else 1)
+
+
 def residual_freedom(fit: Fit) -> Array | None:
     """That of each series, if the model is linear with one normal error scale."""
     effects = fit.likelihood.objective.linear_effects
-    return None if effects is None else fit.likelihood.n_obs - len(effects)
+    return None if effects is None else n_values(fit) - len(effects)
+
+
+def variance_inflation(fit: Fit) -> Array:
+    """The unbiased estimate of the error variance over its maximum-likelihood estimate."""
+    return n_values(fit) / np.asarray(residual_freedom(fit))
 
 
 @np.errstate(all="ignore")
@@ -27,15 +38,22 @@ def is_linear(fit: Fit) -> Array:
     found = np.isin(fit.quantities.coordinate, effects)
     if not (which.size and fit.is_function.any()):
         return found
-    first = fit.take(which[:1])
-    [x], [factor] = first.solution.finite_x, first.warm_start.factor
-    moves = _LINE_LENGTHS[:, None] * stream("generic point").normal(size=(4, len(x))) @ factor.T
-    inner = moves * np.isin(np.arange(len(x)), effects)
-    ahead, behind, rescaled = (
-        first.quantities(x + m) - first.values for m in (inner, -inner, moves)
-    )
-    errors = np.abs([ahead + behind, rescaled - ahead]).max(axis=(0, 1))
-    return found | (errors < tol.AS_TYPED * np.abs(ahead).max(axis=0))
+    part = fit.take(which)
+    x, factor = part.solution.finite_x, part.warm_start.factor
+    is_effect, holds = np.isin(np.arange(x.shape[1]), effects), np.ones_like(found)
+    for length, line in zip(
+        _LINE_LENGTHS, stream("generic point").normal(size=(4, x.shape[1])), strict=True
+    ):
+        move = length * factor @ line
+        ahead, behind, rescaled = (
+            part.quantities(x + m) - part.values
+            for m in (move * is_effect, -move * is_effect, move)
+        )
+        errors = np.maximum(np.abs(ahead + behind), np.abs(rescaled - ahead))
+        # A line can happen to leave a quantity nearly unchanged, and rounding then decides.
+        allowed = tol.AS_TYPED * np.abs(ahead) + tol.ROUNDING * np.abs(part.values)
+        holds &= np.all((errors <= allowed) & (ahead != 0), axis=0)
+    return found | holds
 
 
 @np.errstate(all="ignore")
@@ -47,14 +65,22 @@ def t_limits(fit: Fit, tails: Array) -> Array:
         x, factor, freedom = part.solution.finite_x, part.warm_start.factor, residual_freedom(part)
         moved = part.quantities(np.concatenate(x[:, None] + factor.mT)).reshape(*x.shape, -1)
         errors = np.linalg.norm(moved - part.values[:, None], axis=1)
-        errors *= np.sqrt(part.likelihood.n_obs / freedom)[:, None]
+        errors *= np.sqrt(variance_inflation(part))[:, None]
         t = [-1, 1] * stats.t.isf(tails, np.asarray(freedom).reshape(-1, 1, 1))
         limits[which] = part.values[:, :, None] + t * errors[:, :, None]
     return limits
 
 
-def f_p_value(fit: Fit, deviance: float, df: int) -> float:
-    [freedom] = np.asarray(residual_freedom(fit))
-    return float(
-        stats.f.sf(np.expm1(deviance / fit.likelihood.n_obs[0]) * freedom / df, df, freedom)
+def deviance_at_fitted_scale(fit: Fit, x: Array) -> float:
+    """That of the coefficients of `x`, which no bound on the scale can affect."""
+    fitted, effects = fit.solution.finite_x, fit.likelihood.objective.linear_effects
+    is_effect = np.isin(np.arange(len(x)), np.asarray(effects))
+    return 2 * float(
+        fit.solution.value[0] - fit.problem.values(np.where(is_effect, x, fitted))[0][0]
     )
+
+
+def f_p_value(fit: Fit, deviance: float, df: int) -> float:
+    """From the deviance at the fitted scale: n times the relative rise in squared errors."""
+    [freedom], [inflation] = np.asarray(residual_freedom(fit)), variance_inflation(fit)
+    return float(stats.f.sf(deviance / inflation / df, df, freedom))

@@ -217,3 +217,45 @@ def test_derived_quantities_keep_and_use_labels(logistic):
     assert_allclose(fit.estimate["ratio"], beta[1] / np.exp(beta[2]))
     with pytest.raises(ll.ModelError, match="picks 'height'"):
         ll.derive(fit, other=lambda beta: beta["height"])
+
+
+def test_new_rows_take_the_types_that_were_fitted(rng):
+    frame = pd.DataFrame({"k": pd.Categorical([1, 2, 3] * 4), "b": [0.0, 1.0] * 6})
+    y = rng.normal(size=12)
+    fit = ll.fit(ll.Normal(mu="~ k"), y, covariates=frame)
+    assert_allclose(
+        ll.predict(fit, {"k": [1, 2]}).estimate["mean"], [y[::3].mean(), y[1::3].mean()]
+    )
+    with pytest.raises(ll.DataError, match="level 4"):
+        ll.predict(fit, {"k": [4]})
+    fit = ll.fit(ll.Normal(mu="~ C(b)"), y, covariates=frame)
+    assert_allclose(ll.predict(fit, {"b": [True]}).estimate["mean"], y[1::2].mean())
+
+
+def test_formulas_that_would_mislead_are_computed_rightly_or_refused(rng):
+    frame, y = pd.DataFrame({"x": 10**6 * np.arange(1, 13)}), rng.normal(size=12)
+    fit = ll.fit(ll.Normal(mu="~ I(Q('x')**3)"), y, covariates=frame)
+    assert_allclose(fit.estimate["mu_coef"], np.polyfit(frame["x"] ** 3.0, y, 1)[::-1], rtol=1e-6)
+    for formula, remedy in [
+        ("~ I(x^2)", r"\*\*"),
+        ("~ factor(x)", "C"),
+        ("~ .", "list the columns"),
+    ]:
+        with pytest.raises(ll.ModelError, match=remedy):
+            ll.fit(ll.Normal(mu=formula), y, covariates=frame)
+    fit = ll.fit(ll.Normal(mu="~ I(x - x.mean())"), y, covariates=frame)
+    assert_allclose(ll.predict(fit).estimate["mean"].mean(), y.mean())
+    with pytest.raises(ll.ModelError, match="depends on the other rows"):
+        ll.predict(fit, {"x": [5]})
+
+
+def test_only_nested_designs_are_tested(rng):
+    frame, y = pd.DataFrame(rng.normal(size=(30, 3)), columns=[*"abc"]), rng.normal(size=30)
+    fits = {
+        f: ll.fit(ll.Normal(mu=f), y, covariates=frame) for f in ("~ a + b", "~ c", "~ I(a - b)")
+    }
+    with pytest.raises(ll.ModelError, match="not a special case"):
+        ll.lr_test(fits["~ a + b"], fits["~ c"])
+    expected = smf.ols("y ~ a + b", frame.assign(y=y)).fit().f_test("a + b = 0").pvalue
+    assert_allclose(ll.lr_test(fits["~ a + b"], fits["~ I(a - b)"]).p_value, expected, rtol=1e-6)
+    assert ll.StudentT(mu=0).reduced_to(ll.Normal(mu=1)) is None

@@ -63,3 +63,18 @@ def test_independent_slopes_agree_with_statsmodels(rng):
     assert_allclose(ll.predict(fit).estimate["mean"], peer.fittedvalues, rtol=1e-4)
     half = np.diff(ll.prediction_interval(fit, {"x": [2.0]}, draws=99)["observation"]).item() / 2
     assert 1 < half / 1.96 / np.sqrt(peer.scale + peer.cov_re.iloc[0, 0] + 4 * peer.vcomp[0]) < 1.25
+
+
+def test_trials_and_weights_with_dropped_rows(rng):
+    frame = pd.DataFrame({"z": rng.normal(size=30), "n": 20, "s": rng.binomial(20, 0.4, 30)})
+    frame.loc[3, "z"] = np.nan
+    for trials, expected in (("n", 100), ("20", 20)):
+        fit = ll.fit(
+            model := bmb.Model(f"p(s, {trials}) ~ z", frame, family="binomial", dropna=True)
+        )
+        found = ll.predict(fit, {"z": [0.0], "n": [100]}).estimate["mean"]
+        assert_allclose(found, expected * special.expit(fit.estimate["Intercept"]))
+    weighted = ll.fit(model, weights=frame.dropna()["n"])
+    assert_allclose(weighted.estimate["z"], fit.estimate["z"], rtol=1e-6)
+    with pytest.raises(ll.ModelError, match="weights="):
+        ll.fit(bmb.Model("weighted(s, n) ~ 1", frame))

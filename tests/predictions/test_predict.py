@@ -115,7 +115,7 @@ def test_typical_and_average_groups(rng):
     with pm.Model():
         u = pm.Normal("u", 0, pm.HalfFlat("sd"), shape=20)
         logit = pm.Flat("a") + pm.Flat("b") * pm.Data("x", x) + u[pm.Data("group", group)]
-        pm.Bernoulli("y", logit_p=logit, observed=y)
+        pm.Bernoulli("y", logit_p=pm.Deterministic("logit", logit), observed=y)
         fit = ll.fit()
     a, b, sd = (float(fit.estimate[name]) for name in ("a", "b", "sd"))
     typical, average = (ll.predict(fit, {"x": [0.5]}, groups=g) for g in (None, "average"))
@@ -125,6 +125,8 @@ def test_typical_and_average_groups(rng):
         lambda z: special.expit(a + b / 2 + sd * z) * stats.norm.pdf(z), -9, 9
     )
     assert_allclose(average.estimate["mean"], expected[0], rtol=1e-5)
+    own = ll.predict(fit, {"x": [0.5]}, groups="average", p=lambda logit: special.expit(logit))
+    assert_allclose(own.estimate["p"], expected[0], rtol=1e-5)
     lower, upper = ll.interval(average, method="profile")["mean"].values[0]
     assert 0 < lower < expected[0] < upper < 1
 

@@ -145,3 +145,23 @@ def test_events_of_a_censored_model_are_counted(rng):
     with pm.Model():
         pm.Censored("y", pm.Exponential.dist(pm.HalfFlat("lam")), None, 0.2, observed=y)
         assert ll.interval(ll.fit()).attrs["method"] != "profile"
+
+
+def test_exact_inference_counts_entries_and_ignores_a_bound_on_the_scale(rng):
+    y = rng.normal(3, 0.5, size=(4, 3))
+    with pm.Model():
+        pm.Normal("y", pm.Flat("mu"), pm.Uniform("sigma", 0, 1.2), observed=y)
+        fit = ll.fit()
+    expected = stats.ttest_1samp(y.ravel(), 0)
+    assert_allclose(ll.interval(fit, var_names="mu")["mu"], expected.confidence_interval())
+    assert_allclose(ll.lr_test(fit, {"mu": 0}).p_value, expected.pvalue, rtol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e5])
+def test_added_variances_are_no_linear_model_in_any_units(unit):
+    y, errors = unit * np.array([[3, 9, -1, 12, 4, 20, 6, -8], [1, 1.5, 2, 3, 5, 8, 1.2, 6]])
+    with pm.Model():
+        pm.Normal("y", pm.Flat("mu"), (pm.HalfFlat("tau") ** 2 + errors**2) ** 0.5, observed=y)
+        fit = ll.fit()
+    with pytest.raises(ll.ModelError, match="No exact interval"):
+        ll.interval(fit, method="exact")

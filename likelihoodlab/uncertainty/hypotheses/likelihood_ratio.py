@@ -20,7 +20,7 @@ from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values, of_two_fits
 from likelihoodlab.uncertainty.hypotheses.null_distribution import simulate_statistic
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
-from likelihoodlab.uncertainty.linear_model import f_p_value
+from likelihoodlab.uncertainty.linear_model import deviance_at_fitted_scale, f_p_value, n_values
 from likelihoodlab.uncertainty.profiles.modified_root import (
     LARGEST_ADJUSTMENT,
     ModifiedRoot,
@@ -149,9 +149,13 @@ class _Tests:
     def exact(self) -> HypothesisTest | None:
         """The F test, or the level at which an exact interval first leaves the null out."""
         if self.nested.is_linear:
-            return self._outcome(
-                "exact", f_p_value(self.nested.larger, self.statistic, self.nested.df)
-            )
+            fit = self.nested.larger
+            if self.nested.held is None:
+                [n] = n_values(fit)
+                deviance = n * np.expm1(self.statistic / n)
+            else:
+                deviance = deviance_at_fitted_scale(fit, self.nested.x)
+            return self._outcome("exact", f_p_value(fit, deviance, self.nested.df))
         held, likelihood = self.nested.held, self.nested.larger.likelihood
         if held is None or len(held.values) > 1:
             return None

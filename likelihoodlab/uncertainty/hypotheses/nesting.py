@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
@@ -16,6 +17,8 @@ from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.estimation.refit import highest_maxima
 from likelihoodlab.estimation.restriction import maxima_on_edges
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.regression import design_name
 from likelihoodlab.solvers import Diagnosis, Solution, whiten
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.null import Null
@@ -57,7 +60,8 @@ class Nested(NamedTuple):
             return False
         if self.held is not None:
             return bool(is_linear(self.held.fit).all())
-        return self.null.objective.linear_effects is not None
+        is_inside = np.all(np.abs(self.x[self.null.parameters.space.bounded]) < tol.AT_BOUND)
+        return bool(is_inside) and self.null.objective.linear_effects is not None
 
     def _under_larger(self, batch: Likelihood) -> Solution:
         own = self.larger.likelihood
@@ -116,7 +120,7 @@ def _held_values(small: Fit, large: Fit) -> dict[str, Any]:
     inner, outer = small.likelihood.model, large.likelihood.model
     if inner is None or outer is None:
         return {}
-    if (values := outer.reduced_to(inner)) is None:
+    if (values := outer.reduced_to(inner)) is None or not _has_nested_designs(small, large):
         raise ModelError(
             f"{inner!r} is not a special case of {outer!r}, so their likelihood ratio has no known "
             "distribution. Use `compare`."
@@ -125,6 +129,40 @@ def _held_values(small: Fit, large: Fit) -> dict[str, Any]:
     shapes = dict.fromkeys(own.labels, ()) | own.shapes
     fits = all(np.shape(value) == shapes.get(name) for name, value in values.items())
     return values if fits else {}
+
+
+def _has_nested_designs(small: Fit, large: Fit) -> bool:
+    """Whether each of the smaller model's linear predictors is one that the larger can form."""
+    tables = [data_of(fit.likelihood).table for fit in (small, large)]
+    used = [table.weights[0] > 0 for table in tables]
+    values = [table.sample.y[0][rows] for table, rows in zip(tables, used, strict=True)]
+    if not np.array_equal(*values):
+        # The rows are in different orders, so the designs cannot be compared.
+        return True
+    inner, outer = (
+        {
+            name: table.by_row[design_name(name)][0][rows]
+            for name in getattr(fit.likelihood.model, "predictors", {})
+        }
+        for fit, table, rows in zip((small, large), tables, used, strict=True)
+    )
+    constant = np.tile([1.0, 0.0], (len(values[0]), 1))
+    for name in {*inner, *outer} - small.likelihood.model.given.keys():
+        own, other = inner.get(name, constant), outer.get(name, constant)
+        columns = np.column_stack([own[:, :-1], own[:, -1] - other[:, -1]])
+        spanning = other[:, :-1]
+        if not all(_has_parameter(fit.likelihood.model, name) for fit in (small, large)):
+            # Two families may name a parameter differently, and link it with the other sign.
+            columns, spanning = own[:, :-1], np.hstack([constant, *outer.values()])
+        basis = orth(finite(spanning / np.linalg.norm(spanning, axis=0)))
+        rest = np.linalg.norm(columns - basis @ (basis.T @ columns), axis=0)
+        if np.any(rest > tol.AS_TYPED * np.linalg.norm(columns, axis=0)):
+            return False
+    return True
+
+
+def _has_parameter(model: Any, name: str) -> bool:
+    return name in getattr(model, "inner", model).ranges
 
 
 def _lies_on_an_edge(small: Fit, large: Fit) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodlab.arguments import Seed, check_choice, check_count, resolve_seed
 from likelihoodlab.errors import DataError, ModelError, warn
-from likelihoodlab.estimation.checks import require, require_true_likelihood
+from likelihoodlab.estimation.checks import refuse_own_effects, require, require_true_likelihood
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
@@ -134,11 +134,7 @@ def _plan(
             '`method="residual"` would ignore the latent variables. Resample groups with the '
             'default method, or use `method="parametric"`.'
         )
-    if isinstance(result, Fit) and result.quantities.latent_factor is not None:
-        raise ModelError(
-            "Replicates would leave out the uncertainty of the groups' own effects. Use "
-            '`interval`, or predict with `groups="typical"` or `"average"`.'
-        )
+    refuse_own_effects(result)
     if not plan.resamples_rows:
         require_true_likelihood(result, f'`method="{plan.method}"`')
     else:

@@ -47,11 +47,22 @@ def _is_sorted(result: PointEstimate) -> bool:
     if isinstance(result, Fit):
         observed = result.likelihood.observed
         y = observed.values[0, observed.weights[0] > 0]
+        if _has_time_covariate(result, len(y)):
+            return False
     else:
         y = cast(Estimate, result).data[0][result.unit_weights[0] > 0]
     steps = np.sign(np.diff(y, axis=0))
     against = min(np.sum(steps > 0), np.sum(steps < 0))
     return bool(y.size and against <= _RESTARTS * np.count_nonzero(steps))
+
+
+def _has_time_covariate(fit: Fit, length: int) -> bool:
+    """Whether a covariate only rises or only falls. Outcomes that do so too then show a trend."""
+    frame, arrays = fit.quantities.origin.frame, fit.likelihood.objective.constants
+    if frame is not None:
+        arrays = [frame.dropna().select_dtypes("number").to_numpy()]
+    steps = (np.diff(a.reshape(len(a), -1), axis=0) for a in arrays if len(a) >= length and a.size)
+    return any(np.any((step > 0).all(axis=0) | (step < 0).all(axis=0)) for step in steps)
 
 
 def choose_block_length(result: PointEstimate) -> int:

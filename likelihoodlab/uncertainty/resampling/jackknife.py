@@ -9,7 +9,7 @@ import xarray as xr
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.checks import refuse_own_effects, require
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Table
@@ -157,6 +157,7 @@ def jackknife(
     require(result, PointEstimate, "`jackknife`")
     result.layout.require_one_series("`jackknife`")
     require_separate_rows(result, "`jackknife`")
+    refuse_own_effects(result)
     if not result.has_estimate[0]:
         raise ModelError(f"There is no estimate to jackknife. {result.message}")
     codes = None if clusters is None else row_labels(result, clusters, "clusters")
