@@ -21,7 +21,7 @@ from likelihoodlab.estimation.maximise import maximise, maximise_each
 from likelihoodlab.estimation.origin import Origin
 from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model, with_weights
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.execution import check_memory
+from likelihoodlab.execution import check_memory, one_blas_thread
 from likelihoodlab.inputs import split_series, with_rows_last
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models import bambi_models
@@ -201,7 +201,7 @@ def _fit_one(
     may_correct: bool = True,
 ) -> Fit:
     with counting() as work:
-        with compiling_check(likelihood):
+        with compiling_check(likelihood), one_blas_thread():
             solution, others, equivalents, passed_over = maximise(likelihood, initvals, seed)
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
             _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])

@@ -8,15 +8,13 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_names
 from likelihoodlab.arrays import Array, assign, join, pieces
-from likelihoodlab.effort import record
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, with_angles_wrapped
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution
-from likelihoodlab.solvers.refitting.from_starts import solve_from
-from likelihoodlab.solvers.searching.integers import solve_mixed
+from likelihoodlab.solvers.refitting.from_starts import common_maximum, solve_from
 from likelihoodlab.solvers.searching.multistart import Found, search
 from likelihoodlab.streams import stream
 
@@ -31,17 +29,20 @@ _TRIAL_SIZES = (0.1, 1e6)
 @np.errstate(all="ignore")
 def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: int) -> Found:
     """The maximum for a single data set, with all the care that can be taken."""
-    guesses, theory = _guesses(likelihood, initvals), likelihood.theory
 
-    def from_first_guess(*_: Any) -> Solution:
-        if theory.has_one_maximum:
-            record("starts", 1)
-            if (solution := solve_mixed(likelihood.problem, guesses[:1])).has_maximum[0]:
+    def without_search(*_: Any) -> Solution:
+        first, theory = _guesses(likelihood, initvals)[0], likelihood.theory
+        if (starts := theory.sure_starts(first)) is not None:
+            solution = common_maximum(likelihood.problem, starts)
+            if theory.is_settled_by(solution):
                 return solution
-        return Solution.unknown(guesses[:1])
+        return Solution.unknown(first[None])
 
-    if not (solution := refit(likelihood, from_first_guess)).has(Diagnosis.UNKNOWN)[0]:
+    if initvals is not None:
+        coordinates_of(likelihood, initvals, "initvals")
+    if not (solution := refit(likelihood, without_search)).has(Diagnosis.UNKNOWN)[0]:
         return Found.only(solution)
+    guesses = _guesses(likelihood, initvals)
     found = search(likelihood.problem, guesses, likelihood.observed.distinct_numbers(), seed)
     if found is None:
         raise _impossible(likelihood, guesses)

@@ -1,11 +1,14 @@
-"""Find from a model's own density whether it is linear and normal, and whether it is smooth."""
+"""Find from a model's own density whether it is linear and normal, concave, or smooth."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from pytensor import scalar as ps
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.type import RandomType
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
@@ -29,6 +32,7 @@ from likelihoodlab.streams import stream
 _LINE_LENGTHS = (1.0, 30.0, 1e4, 1e8, 1e12)
 _SCALE_SIZES = np.geomspace(1e-30, 1e30, 21)
 _GENERIC_SHIFT = (0.1, 0.5)
+_INVERSE_LINKS = {"bernoulli": ps.Sigmoid, "binomial": ps.Sigmoid, "poisson": ps.Exp}
 
 
 def _along_lines(
@@ -142,6 +146,38 @@ def _keeps_its_proportions(graph: ModelGraph, scale: Variable, parameter: Variab
     found = np.log([np.ravel(interpreter(*point.values())[0]) for point in points])
     found = found[np.isfinite(found).all(axis=1)]
     return len(found) > 1 and bool(np.ptp(found - found[0], axis=1).max() < tol.SAME_VALUE)
+
+
+def is_concave_glm(graph: ModelGraph) -> bool:
+    """Whether this is a logistic or log-linear regression with coefficients that are not bounded.
+
+    Its log-likelihood is smooth and concave (Wedderburn 1976, Biometrika 63, 27).
+    """
+    is_free = all(
+        block.elementwise and not block.integer and np.isinf([block.lower, block.upper]).all()
+        for block in graph.blocks
+    )
+    has_more = graph.latents or graph.constraints or len(graph.terms) != len(graph.observed)
+    if has_more or graph.is_weighted or not is_free:
+        return False
+    predictors = []
+    for one in graph.observed:
+        if one.distribution_name not in _INVERSE_LINKS:
+            return False
+        *others, mean = one.draw.owner.op.dist_params(one.draw.owner)
+        while mean.owner and (
+            isinstance(mean.owner.op, ViewOp | DimShuffle)
+            or isinstance(scalar_op(mean), ps.Identity)
+        ):
+            mean = mean.owner.inputs[0]
+        is_linked = isinstance(scalar_op(mean), _INVERSE_LINKS[one.distribution_name])
+        if not is_linked or any(sources_of(other, graph.parameters) for other in others):
+            return False
+        predictors.append(mean.owner.inputs[0])
+    # The draw of one observed variable may hold the draw of another.
+    if any(isinstance(leaf.type, RandomType) for leaf in graph_inputs(predictors)):
+        return False
+    return _along_lines(graph, predictors)(graph.parameters, 1)
 
 
 def _kinks(graph: ModelGraph) -> bool:

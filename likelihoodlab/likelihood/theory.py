@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.solvers import Solution, edge_exponent
+from likelihoodlab.solvers import Diagnosis, Solution, edge_exponent
 
 if TYPE_CHECKING:
     from likelihoodlab.likelihood.likelihood import Likelihood
@@ -33,7 +33,18 @@ class Theory:
     @property
     def has_one_maximum(self) -> bool:
         """Whether theory rules out a second maximum, so that there is no need to search."""
-        return False
+        objective, space = self.likelihood.objective, self.parameters.space
+        # A scale that may have either sign gives a normal linear model two maxima.
+        is_linear = np.sum(space.lower == 0) == 1 and objective.linear_effects is not None
+        return is_linear or objective.is_concave
+
+    def sure_starts(self, first: Array) -> Array | None:
+        """Starts that may settle a single fit with no search, beginning with the point `first`."""
+        return first[None] if self.has_one_maximum else None
+
+    def is_settled_by(self, solution: Solution) -> bool:
+        """Whether a search could add nothing to the maximum that all those starts lead to."""
+        return bool(np.all(solution.diagnosis == Diagnosis.REGULAR))
 
     @property
     def has_corner(self) -> bool:

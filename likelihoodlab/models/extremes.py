@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.models.family import Family, Values, parameter, unless_given
+from likelihoodlab.models.family import Family, Shape, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.roots import invert
@@ -116,6 +116,7 @@ class GEV(_Shaped):
     5.84
     """
 
+    shape = Shape("xi", -0.4, 0.6, (-0.1, 0.3), ("mu", "sigma", "xi"))
     special_cases: ClassVar = {"Gumbel": {"xi": 0.0}}
 
     def scipy(self) -> tuple[Any, ...]:
@@ -171,6 +172,7 @@ class GeneralizedPareto(_Shaped):
     0.25
     """
 
+    shape = Shape("xi", -0.4, 0.6, (0.5,), ("sigma", "xi"))
     special_cases: ClassVar = {"Exponential": {"xi": 0.0}, "Pareto": {}, "Uniform": {}}
 
     def scipy(self) -> tuple[Any, ...]:

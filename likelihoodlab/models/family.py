@@ -38,6 +38,20 @@ class Irregular(NamedTuple):
     ends: tuple[Array, Array] | None = None
 
 
+class Shape(NamedTuple):
+    """A shape parameter, and the range of estimates within which a search finds nothing more.
+
+    That holds when just the parameters in `estimated` are free, and `starts` agree on the maximum.
+    benchmarks/single_maxima.py checks it against the full search.
+    """
+
+    name: str
+    least: float
+    greatest: float
+    starts: tuple[float, ...]
+    estimated: tuple[str, ...]
+
+
 def parameter(allowed: Range = REAL) -> Any:
     """Declare a parameter of a family. It is estimated unless the user gives it."""
     return field(default=None, metadata={"range": allowed})
@@ -71,7 +85,7 @@ class Family:
     corner: ClassVar[str | None] = None
     # The parameter that narrows the density to a point, and the way in which it does: -1 or 1.
     narrowing: ClassVar[tuple[str, int] | None] = None
-
+    shape: ClassVar[Shape | None] = None
     # The parameter whose formula leaves a single maximum, as in a generalised linear model.
     concave_predictor: ClassVar[str | None] = None
     # The other families that it holds, by name, with any values that give each. None if unknown.

@@ -13,6 +13,9 @@ from likelihoodlab.models.family import Family, Irregular
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.solvers import Diagnosis, Solution
 
+# A spike is out of sight of the maximum while no value holds more than this share of the data.
+_LARGEST_TIE = 0.02
+
 
 class FamilyTheory(Theory):
     def __init__(self, likelihood: Likelihood) -> None:
@@ -51,6 +54,24 @@ class FamilyTheory(Theory):
     @property
     def has_one_maximum(self) -> bool:
         return self.model.has_one_maximum and self.table.is_plain
+
+    def sure_starts(self, first: Array) -> Array | None:
+        shape, table = self.model.shape, self.table
+        if shape is None or not table.is_complete or table.by_row:
+            return super().sure_starts(first)
+        sample, slices = table.sample, self.parameters.slices
+        ties = np.bincount(np.unique(sample.y[0], return_inverse=True)[1], sample.weights[0])
+        if set(slices) != set(shape.estimated) or ties.max() > _LARGEST_TIE * ties.sum():
+            return None
+        [own] = table.bind(self.model).starts(sample)
+        starts = np.concatenate([self._coordinates(own | {shape.name: v}) for v in shape.starts])
+        return np.concatenate([first[None], starts])
+
+    def is_settled_by(self, solution: Solution) -> bool:
+        if self.has_one_maximum or (shape := self.model.shape) is None:
+            return bool(solution.has_maximum[0])
+        value = self.parameters.values(solution.finite_x[0])[shape.name]
+        return super().is_settled_by(solution) and bool(shape.least < value < shape.greatest)
 
     @property
     def has_corner(self) -> bool:

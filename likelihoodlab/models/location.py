@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from scipy import stats
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
+from likelihoodlab.models.family import Family, Irregular, Shape, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.solvers import Diagnosis
@@ -211,6 +211,7 @@ class StudentT(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     narrowing = "sigma", -1
+    shape = Shape("nu", 1.5, np.inf, (1.0, 20.0), ("nu", "mu", "sigma"))
     special_cases: ClassVar = {"Normal": {"nu": np.inf}, "Cauchy": {"nu": 1.0}}
 
     def dist(self) -> Any:

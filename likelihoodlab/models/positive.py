@@ -18,6 +18,8 @@ from likelihoodlab.solvers import Diagnosis
 # For a gamma's shape: the least gap between log mean and mean log that is not mostly rounding, and
 # the relative step of the secant method.
 _LEAST_GAP, _SECANT_STEP = 1e-7, 1e-4
+# For a Weibull's shape: the most steps, and the value beyond which rounding needs more care.
+_MOST_STEPS, _SHARPEST = 20, 1e4
 
 
 class Exponential(Family):
@@ -140,6 +142,23 @@ class Weibull(Family):
         logs = sample.of(np.log(sample.y))
         width = np.where(logs.variance > 0, np.sqrt(6 * logs.variance) / np.pi, 0.1)
         return {"alpha": 1 / width, "beta": np.exp(logs.mean + np.euler_gamma * width)}
+
+    def closed_form(self, sample: Sample) -> Values | None:
+        """Newton's method on the profile equation of the shape (Cohen 1965, Technometrics 7)."""
+        if self.given or len(sample.weights) > 1 or len(sample.y) > 1:
+            # The compiled refits are quicker for a batch.
+            return None
+        logs = sample.of(np.log(sample.y / sample.highest))
+        alpha = self.start(sample)["alpha"]
+        for _ in range(_MOST_STEPS):
+            tilted = logs.weighted(np.exp(alpha * np.minimum(logs.y, 0)))
+            beta = sample.highest * (tilted.size / sample.size) ** (1 / alpha)
+            slope = alpha * (tilted.of(logs.y**2).mean - tilted.mean**2) + 1 / alpha
+            step = (1 / alpha + logs.mean - tilted.mean) / slope
+            if abs(step) < tol.ROUNDING and alpha < _SHARPEST:
+                return {"alpha": alpha, "beta": beta}
+            alpha = alpha * np.exp(np.clip(step, -1, 1))
+        return None
 
     def from_moments(self, sample: Sample) -> Values:
         def log_ratio(width: Any) -> Any:

@@ -110,6 +110,10 @@ class Density(Protocol):
         """Whether the likelihood is known to be bounded, as one of counts is."""
 
     @property
+    def is_concave(self) -> bool:
+        """Whether the log-likelihood is known to be smooth and concave in the coordinates."""
+
+    @property
     def cost(self) -> int:
         """About how many entries of a log density one evaluation works out."""
 

@@ -74,7 +74,7 @@ def test_trials_and_weights_with_dropped_rows(rng):
         )
         found = ll.predict(fit, {"z": [0.0], "n": [100]}).estimate["mean"]
         assert_allclose(found, expected * special.expit(fit.estimate["Intercept"]))
-    weighted = ll.fit(model, weights=frame.dropna()["n"])
-    assert_allclose(weighted.estimate["z"], fit.estimate["z"], rtol=1e-6)
+    again = ll.fit(model, weights=frame.dropna()["n"])
+    assert_allclose(again.estimate["z"], fit.estimate["z"], rtol=1e-6)
     with pytest.raises(ll.ModelError, match="weights="):
         ll.fit(bmb.Model("weighted(s, n) ~ 1", frame))

@@ -23,6 +23,7 @@ class NumpyDensity:
     function: object
     space: Space
     is_bounded: bool = False
+    is_concave: bool = False
     responses, cost = (), 12
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)

@@ -27,14 +27,15 @@ from likelihoodlab.solvers.problem import is_shared, pick
 TermFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
 
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
-_ENTRIES_PER_CALL = 2**15
+# Work on one data set comes in small batches, which would leave most lanes of a wide call idle.
+_ENTRIES_PER_CALL, _FOR_ONE_DATA_SET, _FOR_A_DRAFT = 2**15, 2**13, 2**10
 _ENTRIES_PER_ROW = 4
 _MOST_LANES = 128
 _CALLS_UNDER_WAY = 2
 # The effort of a call with the solver's work around it, of one problem in it, and of one entry.
 _CALL_EFFORT, _LANE_EFFORT, _ENTRY_EFFORT = 300.0, 3.0, 0.012
 # Up to these numbers of entries, a kernel for one data set is compiled without optimisation.
-_LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**14}
+_LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**11}
 UNIT_ROUNDOFF = np.finfo(float).eps / 2
 # JAX has no one exception for a function that it can evaluate but not differentiate.
 _NO_DERIVATIVE = re.compile("differentiat|derivative|jvp|autodiff|transpose", re.IGNORECASE)
@@ -185,9 +186,15 @@ class Kernels:
         scores = jnp.where(weights > 0, scores, 0.0)
         return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
 
-    def _is_draft(self, name: str, entries: int, weights: Array, data: Data) -> bool:
-        """Work on one small data set is over before an optimising compiler would have finished."""
-        return entries <= _LARGEST_DRAFT[name] and all(map(is_shared, (weights, *data)))
+    def _plan(self, name: str, entries: int, weights: Array, data: Data) -> tuple[bool, int]:
+        """Whether to compile without optimisation, and for how many lanes.
+
+        Work on one small data set is over before an optimising compiler would have finished.
+        """
+        is_one = all(map(is_shared, (weights, *data)))
+        draft = is_one and entries <= _LARGEST_DRAFT[name]
+        most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else _ENTRIES_PER_CALL
+        return draft, min(max(most // entries, 1), _MOST_LANES)
 
     def _run(
         self,
@@ -201,8 +208,7 @@ class Kernels:
         per_lane = tuple(not is_shared(array) for array in data)
         entries = self._entries * max(width, 1)
         spend(count * (_LANE_EFFORT + _ENTRY_EFFORT * entries), _CALL_EFFORT)
-        draft = self._is_draft(kernel.__name__, entries, arguments[-1], data)
-        lanes = int(np.clip(_ENTRIES_PER_CALL // (8 if draft else 1) // entries, 1, _MOST_LANES))
+        draft, lanes = self._plan(kernel.__name__, entries, arguments[-1], data)
         key = (kernel.__name__, draft, per_lane)
         if key not in self._compiled:
             data_axes = tuple(0 if own else None for own in per_lane)

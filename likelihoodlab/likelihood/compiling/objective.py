@@ -22,7 +22,7 @@ from likelihoodlab.likelihood.compiling.structure import (
     with_data_as_inputs,
 )
 from likelihoodlab.likelihood.graphs import over_batch, sources_of
-from likelihoodlab.likelihood.linearity import normal_linear_effects
+from likelihoodlab.likelihood.linearity import is_concave_glm, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
@@ -99,6 +99,10 @@ class Objective(SentOnce):
         observed = self.graph.observed
         counts = [one for one in observed if one.input.dtype != "float64"]
         return len(counts) == len(self.graph.terms) and not self.graph.is_weighted
+
+    @cached_property
+    def is_concave(self) -> bool:
+        return is_concave_glm(self.graph)
 
     @property
     def responses(self) -> list[int]:

@@ -16,6 +16,8 @@ _CURVATURE_ERROR, _ASYMMETRY = 0.1, 0.5
 _LONGEST_PROBE = 10.0
 # The range of falls at one standard error, where a quadratic has 0.5, that pass for curvature.
 _PLAUSIBLE_FALL = (0.15, 1.5)
+# The cost of an evaluation times coordinates beyond which a concave model gets fewer probes.
+_DEAREST_PROBES = 1e6
 
 
 def is_regular(problem: Problem, ascent: Ascent) -> Array:
@@ -25,9 +27,15 @@ def is_regular(problem: Problem, ascent: Ascent) -> Array:
     fraction of that takes it far from its quadratic model.
     """
     x, whitening = ascent.x, whiten(problem, ascent.x)
+    axes, is_idle, size = whitening.factor, ~whitening.used, x.shape[1]
+    if problem.density.cost * size > _DEAREST_PROBES and size > 2 and problem.density.is_concave:
+        # A runaway is then the only possible fault, and it spoils any step that includes its axis.
+        signs = np.column_stack([np.ones(size), (-1.0) ** np.arange(size)])
+        axes = axes @ signs / np.sqrt(np.maximum(whitening.used.sum(axis=1), 1))[:, None, None]
+        is_idle = is_idle.all(axis=1, keepdims=True)
 
     def falls(step: Array) -> tuple[Array, Array]:
-        points = x[:, None] + step[:, :, None] * both_ways(whitening.factor)
+        points = x[:, None] + step[:, :, None] * both_ways(axes)
         value, noise = problem.values_around(problem.space.confine(points))
         return (ascent.value[:, None] - value).reshape(len(x), 2, -1).swapaxes(0, 1), noise
 
@@ -42,7 +50,8 @@ def is_regular(problem: Problem, ascent: Ascent) -> Array:
         fall = falls(np.ones_like(step))[0]
         quadratic |= coarse & np.all(fall == np.clip(fall, *_PLAUSIBLE_FALL), axis=0)
     return (
-        np.all(whitening.concave & quadratic | ~whitening.used, axis=1)
+        np.all(whitening.concave | ~whitening.used, axis=1)
+        & np.all(quadratic | is_idle, axis=1)
         & np.all((resolution < 0.5) | ~problem.free(len(x)), axis=1)
         & np.all((tol.SAFETY * noise < predicted) & (step < _LONGEST_PROBE), axis=1)
         & np.isfinite(ascent.value)

@@ -23,6 +23,7 @@ class _PhaseOne:
     kernels: Kernels
     constraints: Constraints
     is_bounded: bool = True
+    is_concave: bool = False
     cost: int = 1
     responses: list[int] = field(default_factory=list)
 

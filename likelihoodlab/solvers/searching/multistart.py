@@ -109,8 +109,10 @@ def _add_rounds(problem: Problem, pool: Pool, data_values: Array, count: int, se
 
 def _choose(problem: Problem, pool: Pool) -> Solution:
     """The highest maximum, or the highest genuine one if the likelihood proves to be unbounded."""
+    if problem.is_unbounded:
+        return pool.best_solution()
     genuine = _with_spikes(problem, pool, pool.best_solution())
-    if not pool.skips_spurious or problem.is_unbounded or genuine.spike.any():
+    if not pool.skips_spurious or genuine.spike.any():
         return genuine
     # No spike is in sight from here. Only one in sight of the highest maximum can disqualify that.
     pool.skips_spurious = False
