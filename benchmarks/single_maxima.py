@@ -14,7 +14,6 @@ RNG, SAMPLES = np.random.default_rng(0), 300
 CASES = [
     (ll.StudentT(), lambda: ll.StudentT(RNG.uniform(1, 6), 0, 1)),
     (ll.GEV(), lambda: ll.GEV(0, 1, RNG.uniform(-0.5, 0.7))),
-    (ll.GeneralizedPareto(mu=0), lambda: ll.GeneralizedPareto(0, 1, RNG.uniform(-0.5, 0.7))),
 ]
 
 

@@ -1,12 +1,11 @@
 """Run long work in pieces, here or on an executor, behind a progress bar."""
 
 import threading
-import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -14,19 +13,17 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 import psutil
-from rich.console import Console
-from rich.progress import Progress
 from threadpoolctl import ThreadpoolController
 
 from likelihoodlab.arguments import check_count
 from likelihoodlab.errors import ModelError
+from likelihoodlab.progress import progress
 
 _GIGABYTE = 1e9
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
-_QUIET_SECONDS = 1.0
 _MOST_SUBMISSIONS = 256
 _RECEIVED: OrderedDict[str, Any] = OrderedDict()
 _MOST_RECEIVED = 32
@@ -121,27 +118,6 @@ def _memory_limit() -> float:
                     file = _CGROUPS / controller / group / _LIMIT_FILES[controller]
                     limits.append(int(file.read_text()))
     return min(limits)
-
-
-@contextmanager
-def progress(description: str, total: int, enabled: bool) -> Iterator[Callable[[int], None]]:
-    """Yields a function that counts finished pieces. Short work shows nothing."""
-    bar = Progress(console=Console(stderr=True), transient=True)
-    task = bar.add_task(description, total=total)
-    began = time.monotonic()
-
-    enabled = enabled and (bar.console.is_terminal or bar.console.is_jupyter)
-
-    def advance(count: int) -> None:
-        bar.advance(task, count)
-        if enabled and not bar.finished and time.monotonic() - began > _QUIET_SECONDS:
-            bar.start()
-
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def run_all(

@@ -8,7 +8,7 @@ from pathlib import Path
 import likelihoodlab as ll
 
 LAYERS = [
-    {"errors", "tolerances", "arrays", "differences", "roots", "streams", "effort"},
+    {"errors", "tolerances", "arrays", "differences", "roots", "streams", "effort", "progress"},
     {"arguments", "inputs", "alignment", "execution"},
     {"solvers"},
     {"likelihood"},

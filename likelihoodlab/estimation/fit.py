@@ -30,6 +30,7 @@ from likelihoodlab.models.data_input import aligned, read_observations
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_likelihood import likelihood_of
 from likelihoodlab.models.observations import Intervals
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis
 
 
@@ -47,6 +48,7 @@ class _Options(TypedDict, total=False):
     integration: str | None
     reml: bool
     random_seed: Seed
+    progressbar: bool
 
 
 @overload
@@ -55,6 +57,7 @@ def fit(model: Family, data: Any, *, dim: str, **options: Unpack[_Options]) -> F
 def fit(
     model: Any = None, data: Any = None, *, dim: None = None, **options: Unpack[_Options]
 ) -> Fit: ...
+@shows_progress("Fitting")
 def fit(
     model: Family | pm.Model | None = None,
     data: Any = None,
@@ -73,6 +76,7 @@ def fit(
     integration: str | None = None,
     reml: bool = False,
     random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> Fit | Lazy:
     """Find the maximum-likelihood estimate, and check what kind of maximum it is.
 
@@ -115,6 +119,8 @@ def fit(
         Restricted maximum likelihood, for a linear model with normal errors.
     random_seed : int or Generator
         Chooses the scattered starts. The default is fixed, so a fit can be repeated.
+    progressbar : bool
+        Whether to show progress if the work takes more than a second.
 
     Returns
     -------

@@ -116,7 +116,7 @@ class GEV(_Shaped):
     5.84
     """
 
-    shape = Shape("xi", -0.4, 0.6, (-0.1, 0.3), ("mu", "sigma", "xi"))
+    shape = Shape("xi", -0.4, 0.6, ("mu", "sigma", "xi"))
     special_cases: ClassVar = {"Gumbel": {"xi": 0.0}}
 
     def scipy(self) -> tuple[Any, ...]:
@@ -137,6 +137,9 @@ class GEV(_Shaped):
     def start(self, sample: Sample) -> Values:
         gumbel = Gumbel().start(sample)
         return {"mu": gumbel["mu"], "sigma": gumbel["beta"], "xi": 0.0}
+
+    def rival_starts(self, sample: Sample) -> list[Values]:
+        return [self.start(sample) | {"xi": xi} for xi in (-0.1, 0.3)]
 
     def from_moments(self, sample: Sample) -> Values:
         def moments(xi: Any) -> tuple[Any, Any, Any]:
@@ -172,7 +175,6 @@ class GeneralizedPareto(_Shaped):
     0.25
     """
 
-    shape = Shape("xi", -0.4, 0.6, (0.5,), ("sigma", "xi"))
     special_cases: ClassVar = {"Exponential": {"xi": 0.0}, "Pareto": {}, "Uniform": {}}
 
     def scipy(self) -> tuple[Any, ...]:

@@ -41,14 +41,13 @@ class Irregular(NamedTuple):
 class Shape(NamedTuple):
     """A shape parameter, and the range of estimates within which a search finds nothing more.
 
-    That holds when just the parameters in `estimated` are free, and `starts` agree on the maximum.
-    benchmarks/single_maxima.py checks it against the full search.
+    That holds when just the parameters in `estimated` are free, and the family's `rival_starts`
+    lead to the same maximum. benchmarks/single_maxima.py checks it against the full search.
     """
 
     name: str
     least: float
     greatest: float
-    starts: tuple[float, ...]
     estimated: tuple[str, ...]
 
 
@@ -202,6 +201,10 @@ class Family:
 
     def starts(self, sample: Sample) -> list[Values]:
         return [self.start(sample)]
+
+    def rival_starts(self, sample: Sample) -> list[Values]:
+        """For a family with a `shape`: starts that would lead to any second maximum."""
+        return []
 
     def closed_form(self, sample: Sample) -> Values | None:
         """The exact estimates from complete data, with NaN where the formula fails."""

@@ -63,9 +63,8 @@ class FamilyTheory(Theory):
         ties = np.bincount(np.unique(sample.y[0], return_inverse=True)[1], sample.weights[0])
         if set(slices) != set(shape.estimated) or ties.max() > _LARGEST_TIE * ties.sum():
             return None
-        [own] = table.bind(self.model).starts(sample)
-        starts = np.concatenate([self._coordinates(own | {shape.name: v}) for v in shape.starts])
-        return np.concatenate([first[None], starts])
+        rivals = table.bind(self.model).rival_starts(sample)
+        return np.concatenate([first[None], *map(self._coordinates, rivals)])
 
     def is_settled_by(self, solution: Solution) -> bool:
         if self.has_one_maximum or (shape := self.model.shape) is None:

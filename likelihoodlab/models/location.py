@@ -211,7 +211,7 @@ class StudentT(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     narrowing = "sigma", -1
-    shape = Shape("nu", 1.5, np.inf, (1.0, 20.0), ("nu", "mu", "sigma"))
+    shape = Shape("nu", 1.5, np.inf, ("nu", "mu", "sigma"))
     special_cases: ClassVar = {"Normal": {"nu": np.inf}, "Cauchy": {"nu": 1.0}}
 
     def dist(self) -> Any:
@@ -246,6 +246,13 @@ class StudentT(Family):
 
     def starts(self, sample: Sample) -> list[Values]:
         return _spread_out(self.start(sample), "mu", sample, scale_is_given=self.sigma is not None)
+
+    def rival_starts(self, sample: Sample) -> list[Values]:
+        """Light tails, and very heavy ones around the shortest stretch with a fifth of the data."""
+        ends = np.hstack([sample.quantile(share) for share in np.linspace(0.01, 0.99, 50)])[0]
+        widths = ends[10:] - ends[:-10]
+        peak = {"mu": ends[np.argmin(widths)] + widths.min() / 2, "sigma": widths.min() / 2}
+        return [self.start(sample) | {"nu": 20.0}, peak | {"nu": 0.5}]
 
     def from_moments(self, sample: Sample) -> Values:
         excess = sample.standard_moment(4) - 3

@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from likelihoodlab.arguments import Seed, check_probability, resolve_seed
@@ -126,7 +125,7 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
             color=style.colour(1),
             label="fitted",
         )
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.locator_params("x", integer=True)
     else:
         edges = style.histogram_edges(
             np.repeat(

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from scipy import stats
 
 from likelihoodlab.arguments import check_choice
@@ -175,10 +174,8 @@ def plot_return_levels(
     panel.set(
         xscale="log", xlabel="return period", ylabel=f"return level ({style.plain(rows.response)})"
     )
-    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    panel.xaxis.set(
-        major_formatter=FuncFormatter(lambda v, _: f"{v:g}"), minor_formatter=NullFormatter()
-    )
+    panel.xaxis.get_major_locator().set_params(subs=(1, 2, 5))
+    panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     _finish(panel, ci_prob, options, settings(row[list(rows.frame)].iloc[0]))
     return axes
 

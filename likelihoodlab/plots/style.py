@@ -1,9 +1,9 @@
 """What all plots share: axes, colours and labels."""
 
 import textwrap
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
 import numpy as np
 
 from likelihoodlab import tolerances as tol
@@ -19,14 +19,20 @@ DASHES = ["-", "--", "-.", ":"]
 _MOST_PANELS = 36
 
 
+def _matplotlib() -> Any:
+    """It is slow to import, and many programs draw nothing."""
+    return import_module("matplotlib")
+
+
 def colour(i: int) -> str:
     """The active style's colour, or a safe one in place of Matplotlib's own defaults."""
+    mpl = _matplotlib()
     cycle = mpl.rcParams["axes.prop_cycle"]
     return _SAFE[i % len(_SAFE)] if cycle == mpl.rcParamsDefault["axes.prop_cycle"] else f"C{i}"
 
 
 def ink() -> str:
-    return mpl.rcParams["text.color"]
+    return _matplotlib().rcParams["text.color"]
 
 
 def plain(label: object) -> str:
@@ -58,9 +64,7 @@ def panels(ax: Any, count: int, *, columns: int = 3, size: tuple[float, float] =
     for spare in axes[count:]:
         spare.remove()
     # A style made for large single panels has type too large for these.
-    scale = max(
-        1.0, mpl.font_manager.FontProperties(size=mpl.rcParams["axes.labelsize"]).get_size() / 11
-    )
+    scale = max(1.0, float(axes[0].xaxis.label.get_fontsize()) / 11)
     axes[0].figure.set_size_inches(np.multiply(figure_size, scale))
     return axes[:count]
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.ticker import MaxNLocator
 from scipy.stats import norm
 
 from likelihoodlab.errors import ModelError
@@ -80,7 +79,7 @@ def plot_uncertainty(
         )
         panel.set_yticks(range(len(order)), [style.plain(name) * leftmost for name in order])
         panel.set(xlim=(left, right), ylim=(len(order) - 0.5, -0.5), xlabel=style.plain(variable))
-        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.locator_params("x", nbins=4)
         status = "".join(f", {s}" for s in dict.fromkeys(table["status"].values[own]) if s != "ok")
         panel.set_title(
             f"{style.percent(table.attrs['ci_prob'])} intervals{status}", fontsize="medium"
@@ -276,4 +275,4 @@ def _draw_replicates(ax: Any, values: Any, row: Any, wald: Any, ci_prob: float) 
     remarks += ["no valid interval"] * bool(np.isnan(row.lower))
     ax.set_title(", ".join(remarks), fontsize="small", loc="right")
     ax.set_xlim(view)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.locator_params("x", nbins=5)

@@ -13,6 +13,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.models import bambi_models
 from likelihoodlab.models.formulas import Term
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import lr_test
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
@@ -26,6 +27,7 @@ from likelihoodlab.uncertainty.standard_errors import errors_of
 _TESTS = {"profile": "asymptotic", "calibrated": "bootstrap"}
 
 
+@shows_progress("Finding intervals")
 def coefficient_table(
     fit: Fit,
     *,
@@ -96,6 +98,7 @@ def coefficient_table(
     return Noted.of(frame, list(dict.fromkeys(verdict + errors.notes + limits.notes + notes)))
 
 
+@shows_progress("Testing")
 def term_tests(fit: Fit, *, method: str | None = None, clusters: Any = None) -> pd.DataFrame:
     """Test each term of a formula that no interaction contains, as R's `drop1` does.
 

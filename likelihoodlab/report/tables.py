@@ -13,6 +13,7 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.printing import Noted
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.report.saved import comparison_for, read_study, saved_fits
 from likelihoodlab.report.tree import observed_group, verdict_group
 from likelihoodlab.solvers import Diagnosis
@@ -20,6 +21,7 @@ from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.same_data import require_same_data
 
 
+@shows_progress("Summarising")
 def summary(
     *results: Any,
     methods: str | Iterable[str] | None = None,

@@ -16,6 +16,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.execution import check_draws
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.default_intervals import default_limits, exact_limits
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
@@ -73,6 +74,7 @@ def tail_areas(ci_prob: float, alternative: Any = "two-sided") -> Array:
 
 
 @for_each_chunk
+@shows_progress("Finding intervals")
 def interval(
     result: Result,
     *,

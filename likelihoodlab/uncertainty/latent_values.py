@@ -16,9 +16,11 @@ from likelihoodlab.likelihood.graphs import evaluate, sources_of
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.integrating.moments import conditional_variances
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
+from likelihoodlab.progress import shows_progress
 
 
 @np.errstate(all="ignore")
+@shows_progress("Finding latent values")
 def latent_values(fit: Fit, *, var_names: str | Iterable[str] | None = None) -> xr.Dataset:
     """The latent variables given the data, with the parameters held at their estimates.
 

@@ -14,6 +14,7 @@ from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.estimation.results import Result
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife, jackknife
@@ -25,6 +26,7 @@ OF_ESTIMATES = ("textbook", "normal_theory", "jackknife")
 
 
 @for_each_chunk
+@shows_progress("Finding errors")
 def standard_error(
     result: Result,
     *,
@@ -118,6 +120,7 @@ def _jackknife_of_each(result: Estimate, clusters: Any) -> Uncertainty:
 
 
 @for_each_chunk
+@shows_progress("Finding errors")
 def covariance(
     result: Result,
     *,

@@ -183,7 +183,7 @@ def test_derive_needs_no_new_resampling(gamma_boot):
 
 
 def test_long_work_shows_progress(gamma_fit, monkeypatch, capsys):
-    monkeypatch.setattr("likelihoodlab.execution._QUIET_SECONDS", 0)
+    monkeypatch.setattr("likelihoodlab.progress._QUIET_SECONDS", 0)
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     ll.bootstrap(gamma_fit, draws=5000, progressbar=False)

@@ -91,8 +91,8 @@ def common_maximum(problem: Problem, starts: Array) -> Solution:
     if problem.density.cost * starts.size > _DEAREST_HESSIAN and problem.density.is_concave:
         # Gradients do most of the climb, since one Hessian costs as much as dozens of them.
         factor = whiten(problem, starts).factor
-        path = bfgs(problem, starts, factor, evaluations=_MOST_STEPS, tolerance=tol.CONVERGED)
-        starts = path.x if path.converged[0] else starts
+        path = bfgs(problem, starts, factor, evaluations=_MOST_STEPS, tolerance=tol.NEGLIGIBLE)
+        starts = path.x
     return solve_mixed(problem, starts)
 
 

@@ -18,6 +18,8 @@ _MOST_DIAGNOSED = 12
 # How far below the best maximum a search may be and still be continued: if it stalled, and if it
 # only ran out of iterations.
 _STALLED_DEFICIT, _UNFINISHED_DEFICIT = 1.0, 10.0
+# The most iterations to finish a search, and one that may only be creeping towards a spike.
+_ITERATIONS = (3000, 200)
 # Units times values of an integer that may be tried one by one.
 _EXHAUSTIVE_BUDGET = 5e6
 # A move in a bounded coordinate that only the way to an edge takes.
@@ -97,6 +99,14 @@ class Pool:
         i = next((i for i in ranked if self.ascents.noise[i] < tol.SWAMPED), ranked[0])
         return self.ascents.x[i], self.ascents.lower_bound[i]
 
+    def _is_creeping(self, i: int) -> bool:
+        """Whether a search is unfinished on a narrow ridge, in a likelihood that has a spike."""
+        is_narrow = self.ascents.conditioning[i] < tol.ILL_CONDITIONED
+        return bool(self.collapsed.any() and is_narrow and not self.ascents.converged[i])
+
+    def leader_is_creeping(self) -> bool:
+        return any(map(self._is_creeping, self._ranked()[:1]))
+
     def first_feasible(self) -> Array:
         """The first end point of finite likelihood. If all collapsed, the start of the first."""
         feasible = np.isfinite(self.ascents.value)
@@ -130,7 +140,10 @@ class Pool:
             # A search that fails on its way up a spike, or in noise, rules out no maximum.
             excused = self.ascents.noise[i] > tol.SWAMPED
             if self._solve(i).has(Diagnosis.UNKNOWN)[0] and (excused or self.collapsed.any()):
-                self._dropped.add(i)
+                self._dropped |= {
+                    i,
+                    *(k for k in self._ranked() if self._is_creeping(i) and self._is_creeping(k)),
+                }
         solutions = self._solutions
         maxima = [s for i, s in solutions.items() if s.has_maximum[0] and i not in self._dropped]
         if solved := [solutions[i] for i in self._ranked() if i in solutions] or maxima:
@@ -156,8 +169,8 @@ class Pool:
     def _solve(self, i: int) -> Solution:
         """Finish and diagnose one search, and put the result in its place."""
         exhaustive = int(np.clip(_EXHAUSTIVE_BUDGET / self.problem.n_units, 200, 2000))
-        start = self.ascents.x[[i]]
-        solution = solve_mixed(self.problem, start, exhaustive=exhaustive, iterations=3000)
+        start, iterations = self.ascents.x[[i]], _ITERATIONS[int(self._is_creeping(i))]
+        solution = solve_mixed(self.problem, start, exhaustive=exhaustive, iterations=iterations)
         self._solutions[i], self.collapsed[i] = solution, solution.has(Diagnosis.COLLAPSED)[0]
         self.ascents.x[i] = solution.finite_x[0]
         self.ascents.value[[i]], self.ascents.noise[[i]] = self.problem.values(solution.finite_x)

@@ -16,6 +16,7 @@ from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values, of_two_fits
 from likelihoodlab.uncertainty.hypotheses.null_distribution import simulate_statistic
@@ -39,6 +40,7 @@ _TOO_SLOW = (
 
 
 @np.errstate(all="ignore")
+@shows_progress("Testing")
 def lr_test(
     fit: Fit,
     null: Fit | Mapping[str, Any],

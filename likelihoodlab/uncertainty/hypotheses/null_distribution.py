@@ -8,8 +8,9 @@ from likelihoodlab.arguments import Seed, resolve_seed
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import with_pilot
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.execution import check_draws, one_blas_thread, progress
+from likelihoodlab.execution import check_draws, one_blas_thread
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.progress import progress
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest

@@ -13,8 +13,8 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.refit import nearest_maxima
 from likelihoodlab.estimation.symmetry import with_angles_wrapped
-from likelihoodlab.execution import progress
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.progress import progress
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile

@@ -14,6 +14,7 @@ from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.execution import check_memory
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
 
@@ -22,6 +23,7 @@ _BEYOND = 0.8
 
 
 @np.errstate(all="ignore")
+@shows_progress("Profiling")
 def profile(
     fit: Fit,
     *,
@@ -82,6 +84,7 @@ def profile(
 
 
 @np.errstate(all="ignore")
+@shows_progress("Profiling")
 def profile_region(
     fit: Fit, *, var_names: Sequence[str], points: int = 31, ci_prob: float = 0.95
 ) -> xr.DataArray:

@@ -6,7 +6,7 @@ from scipy.stats import norm
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.label_switching import Labelling
-from likelihoodlab.execution import progress
+from likelihoodlab.progress import progress
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile

@@ -13,6 +13,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.execution import SentOnce, check_executor, check_memory, run_all
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
 from likelihoodlab.uncertainty.resampling.plan import METHODS, Plan, Resampler
 from likelihoodlab.uncertainty.resampling.refits import Refits, refitter_of
@@ -40,6 +41,7 @@ class _Options(TypedDict, total=False):
 def bootstrap(result: Fit | Estimate, **options: Unpack[_Options]) -> Bootstrap: ...
 @overload
 def bootstrap(result: Lazy, **options: Unpack[_Options]) -> Lazy: ...
+@shows_progress("Bootstrap")
 def bootstrap(
     result: Fit | Estimate | Lazy,
     *,
