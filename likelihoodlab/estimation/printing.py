@@ -17,6 +17,8 @@ _WIDTH = 88
 _MOST_ROWS = 40
 _LARGEST_WHOLE = 1e15
 # With more places than this before or after the point, a number is shown with an exponent.
+# No approximation to a p-value is accurate this far out.
+_LEAST_P_VALUE = 1e-10
 _MOST_PLACES = 8
 # The columns that are often the same in every row.
 _SETTINGS = ("ci_prob", "method", "status", "mc_error")
@@ -83,6 +85,8 @@ class Noted(pd.DataFrame):
         for name in self.select_dtypes(float):
             digits = 3 if name.endswith(("mc_error", "efficiency", "p_value")) else 6
             shown[name] = [number(value, digits) for value in self[name]]
+        if "p_value" in self:
+            shown["p_value"] = [_p_value(value) for value in self["p_value"]]
         if {"se", "lower", "upper"} <= {*self}:
             errors = self["se"].fillna((self["upper"] - self["lower"]) / 4)
             # A positive quantity with a skewed interval still shows the digits of its lower end.
@@ -96,7 +100,9 @@ class Noted(pd.DataFrame):
             k for k in ("se", "p_value") if k in self and self[k].isna().all() and "lower" in self
         ]
         facts = [
-            f"{k} is {shown[k].iloc[0]}" for k in constant if shown[k].iloc[0] not in ("0", "nan")
+            f"{k} is {shown[k].iloc[0]}"
+            for k in constant
+            if shown[k].iloc[0] not in ("0", "nan", "")
         ]
         notes = [f"In every row, {', '.join(facts)}."] if facts else []
         return shown.drop(columns=constant), notes + self.attrs.get("notes", [])
@@ -108,6 +114,12 @@ class Noted(pd.DataFrame):
     def _repr_html_(self) -> str:
         shown, notes = self._shown()
         return as_html("", shown.to_html(max_rows=200), notes)
+
+
+def _p_value(value: float) -> str:
+    if np.isnan(value):
+        return ""
+    return f"<{_LEAST_P_VALUE:g}" if value < _LEAST_P_VALUE else number(value, 3)
 
 
 def to_error(value: float, error: float) -> str:

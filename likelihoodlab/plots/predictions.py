@@ -11,7 +11,7 @@ from scipy import stats
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
-from likelihoodlab.errors import ModelError
+from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.covariates import as_frame
 from likelihoodlab.models.family import Family
@@ -162,7 +162,7 @@ def plot_return_levels(
     grid = row.merge(pd.DataFrame({"return_period": periods}), how="cross")
     [curve] = _curves(fit, [grid], _return_level, ci_prob, options)
     [panel] = axes = style.panels(ax, 1, size=_SIZE)
-    _draw_band(panel, periods, curve, 0, "fitted")
+    _draw_band(panel, periods, curve, 0, "return level")
     if not rows.is_censored.any():
         there = fitted_distribution(fit, grid.head(1))
         levels = there.evaluate("isf", fitted_distribution(fit).sf(rows.y))
@@ -171,9 +171,7 @@ def plot_return_levels(
         label = "data, carried to these covariates" if rows.frame.shape[1] else "data"
         ordered = np.sort(np.repeat(levels, rows.counts))
         panel.plot(1 / shares, ordered, "o", ms=3, color=style.ink(), label=label)
-    panel.set(
-        xscale="log", xlabel="return period", ylabel=f"return level ({style.plain(rows.response)})"
-    )
+    panel.set(xscale="log", xlabel="return period", ylabel=style.plain(rows.response))
     panel.xaxis.get_major_locator().set_params(subs=(1, 2, 5))
     panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     _finish(panel, ci_prob, options, settings(row[list(rows.frame)].iloc[0]))
@@ -256,10 +254,10 @@ def _average_survival(
         return (distribution.sf(times.reshape(-1, *[1] * (batch + 1))) @ shares).T
 
     found = predict(fit, grid, groups="average" if fit.latent else None, curve=survival)
-    with warnings.catch_warnings():
+    with GLOBAL_SETTINGS, warnings.catch_warnings():
+        # Outside the support the curve is 0 or 1 whatever the parameters, and has no band.
         warnings.filterwarnings("ignore", ".*no slope")
         limits = interval(found, ci_prob=ci_prob, **options)["curve"].values.T
-    # Outside the support the curve is 0 or 1 whatever the parameters, and has no band.
     return np.vstack([found.values, limits])
 
 

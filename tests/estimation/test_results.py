@@ -18,13 +18,13 @@ def test_results_show_their_documented_attributes_and_no_others(gamma_fit, gamma
 
 
 def test_diagnostics_name_the_route(gamma_fit, faithful_fit):
-    weibull = ll.fit(ll.Weibull(), [1.0, 2.0, 3.5, 6.0]).diagnostics
+    gumbel = ll.fit(ll.Gumbel(), [1.0, 2.0, 3.5, 6.0]).diagnostics
     assert gamma_fit.diagnostics[:3] == ("closed form", 0, 0)
-    assert (weibull.route, weibull.starts) == ("known starts", 1)
-    assert 1 <= weibull.iterations < 20
+    assert (gumbel.route, gumbel.starts) == ("known starts", 1)
+    assert 1 <= gumbel.iterations < 20
     assert faithful_fit.diagnostics.route == "multistart search"
     assert faithful_fit.diagnostics.starts > 24
-    assert not weibull.finite_differences
+    assert not gumbel.finite_differences
 
 
 def test_diagnostics_hold_the_gradient_and_the_condition_number(line):

@@ -1,0 +1,56 @@
+"""Fits that theory settles with no search, and the nearby ones that it must not."""
+
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import likelihoodlab as ll
+
+
+def logistic(design, y, link=lambda beta: beta):
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=design @ link(pm.Flat("beta", shape=design.shape[1])), observed=y)
+        return ll.fit()
+
+
+@pytest.mark.parametrize("shape", [0.05, 1.5, 300])
+def test_weibull_solves_its_profile_equation(shape, rng):
+    y = 7 * rng.weibull(shape, 40)
+    logs = np.log(y / y.max())
+
+    def score(alpha):
+        return 1 / alpha + logs.mean() - special.softmax(alpha * logs) @ logs
+
+    assert_allclose(ll.fit(ll.Weibull(), y).estimate["alpha"], optimize.brentq(score, 1e-3, 1e4))
+
+
+def test_only_a_linear_predictor_spares_the_search(rng):
+    design, y = rng.normal(size=(60, 2)), rng.integers(2, size=60)
+    fit = logistic(design, y)
+    assert fit.diagnostics.route == "known starts"
+    assert_allclose(fit.estimate["beta"], sm.Logit(y, design).fit(disp=0).params, rtol=1e-7)
+    assert logistic(design, y, pm.math.sinh).diagnostics.route == "multistart search"
+
+
+def test_few_probes_of_a_large_model_still_find_separation(rng, monkeypatch):
+    monkeypatch.setattr("likelihoodlab.solvers.diagnosing.regularity._DEAREST_PROBES", 0)
+    monkeypatch.setattr("likelihoodlab.solvers.refitting.from_starts._DEAREST_HESSIAN", 0)
+    design, y = rng.normal(size=(200, 8)), rng.integers(2, size=200)
+    expected = sm.Logit(y, design).fit(disp=0).params
+    assert_allclose(logistic(design, y).estimate["beta"], expected, rtol=1e-6)
+    design[:, 3] = (np.arange(200) < 10) * y
+    with pytest.warns(ll.FitWarning):
+        assert np.isposinf(logistic(design, y).estimate["beta"]).values.tolist().index(True) == 3
+
+
+def test_student_t_finds_a_tight_cluster(rng):
+    y = rng.standard_t(4, 120)
+    fit = ll.fit(ll.StudentT(), y)
+    assert fit.diagnostics.route == "known starts"
+    assert_allclose(fit.log_likelihood, stats.t.logpdf(y, *stats.t.fit(y)).sum(), atol=1e-5)
+    y[:50] /= 1000
+    narrow = stats.t.fit(y, 0.3, loc=0, scale=1e-3)
+    assert ll.fit(ll.StudentT(), y).log_likelihood > stats.t.logpdf(y, *narrow).sum() - 1e-6
