@@ -29,6 +29,7 @@ assert jax.local_device_count("cpu") >= 4, "and a device for each chain"
 """
 
 
+@pytest.mark.slow
 def test_jax_is_left_as_pymc_expects_it():
     done = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -143,7 +143,10 @@ def fit(
         check_choice("nan_policy", nan_policy, ["raise", "omit"])
     of_pymc: dict[str, Any] = {"row_dim": row_dim, "potentials": potentials, "reml": reml or None}
     of_pymc |= {"parameters": parameters, "latent": latent, "integration": integration}
+    if isinstance(model, type) and issubclass(model, Family):
+        raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
     if not isinstance(model, Family):
+        model = model if bambi_models.is_bambi(model) else pymc_model(model)
         given = {"data": data, "covariates": covariates, "counts": counts, "truncation": truncation}
         _refuse("a PyMC or Bambi model", **given, dim=dim)
         likelihood, origin = _read_pymc(model, of_pymc)
@@ -185,7 +188,6 @@ def fit(
 
 def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]:
     if not bambi_models.is_bambi(model):
-        model = pymc_model(model)
         return pymc_likelihood(model, **options), Origin.of_pymc(model)
     _refuse(
         "a Bambi model, whose formula says that",

@@ -19,12 +19,9 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.reading.model_graph import Covariate
 from likelihoodlab.likelihood.reading.pymc_model import read_model
 from likelihoodlab.models.bambi_models import refuse_centred
-from likelihoodlab.models.family import Family
 
 
 def pymc_model(model: Any) -> pm.Model:
-    if isinstance(model, type) and issubclass(model, Family):
-        raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if not isinstance(model, pm.Model):
         raise ModelError(

@@ -249,7 +249,7 @@ class StudentT(Family):
 
     def rival_starts(self, sample: Sample) -> list[Values]:
         """Light tails, and very heavy ones around the shortest stretch with a fifth of the data."""
-        ends = np.hstack([sample.quantile(share) for share in np.linspace(0.01, 0.99, 50)])[0]
+        ends = np.hstack([sample.quantile(share) for share in (np.arange(50) + 0.5) / 50])[0]
         widths = ends[10:] - ends[:-10]
         peak = {"mu": ends[np.argmin(widths)] + widths.min() / 2, "sigma": widths.min() / 2}
         return [self.start(sample) | {"nu": 20.0}, peak | {"nu": 0.5}]

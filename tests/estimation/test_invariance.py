@@ -58,6 +58,7 @@ def test_pymc_regression_follows_units_and_ignores_order_and_priors(rng):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_verdict_ignores_the_order_and_names_of_parameters(seed):
     rng = np.random.default_rng(seed)
     y = stats.truncnorm.rvs(-0.5, 2, 10, 3, size=60, random_state=rng)

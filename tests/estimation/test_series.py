@@ -108,6 +108,7 @@ def test_forking_executor_is_refused(gamma_fit):
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
+@pytest.mark.slow
 def test_cluster_gives_the_same_results_and_survives_a_death(logistic, servings, tmp_path):
     marker, parent = tmp_path / "died", os.getpid()
 

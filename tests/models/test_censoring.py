@@ -35,6 +35,7 @@ def tightly(function, start, args=(), disp=0):
     ],
     ids=["Gamma", "Weibull", "LogNormal"],
 )
+@pytest.mark.slow
 def test_all_kinds_of_censoring_match_scipy(model, twin, convert, rng):
     data = mixed(rng.gamma(3, 2, 50))
     fit = ll.fit(model, data)
@@ -70,6 +71,7 @@ def test_tail_areas_of_each_family_match_scipy(truth):
     assert_allclose(above, np.log(truth.sf(x)), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_far_tails_keep_their_value():
     data = stats.CensoredData([1.0, 2.0, 3.0], right=[800.0])
     for model, at, expected in [
@@ -113,6 +115,7 @@ def test_simulation_reproduces_the_censoring(table):
     assert abs(np.isinf(upper).mean() - np.mean(lung["died"] == 0)) < 0.02
 
 
+@pytest.mark.slow
 def test_frequency_table_equals_its_expansion():
     values, counts = np.array([0, 1, 2, 3, 5, 9]), np.array([60, 41, 22, 13, 0, 4])
     table = ll.fit(ll.NegativeBinomial(), values, counts=counts)

@@ -97,6 +97,7 @@ def test_old_faithful_needs_no_start(faithful_fit):
     assert faithful_fit.n_parameters == 5
 
 
+@pytest.mark.slow
 def test_mixture_of_unlike_components_beats_the_truth():
     truth = ll.Mixture([ll.Normal(9, 1), ll.Exponential(0.5)], w=[0.3, 0.7])
     y = truth.simulate(300, random_seed=0)
@@ -107,6 +108,7 @@ def test_mixture_of_unlike_components_beats_the_truth():
     assert_allclose(truth.cdf(truth.quantile([0.2, 0.9])), [0.2, 0.9])
 
 
+@pytest.mark.slow
 def test_gev_is_smooth_through_zero_and_never_misses(rng):
     y = stats.genextreme.rvs(-0.1, 800, 30, size=(100, 40), random_state=rng)
     one = ll.fit(ll.GEV(), y[0])

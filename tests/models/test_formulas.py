@@ -100,6 +100,7 @@ def test_bad_formulas_name_the_cause(model, message):
         ll.fit(model(), FRAME["y"], covariates=FRAME.assign(day=pd.Timestamp("2020-01-01")))
 
 
+@pytest.mark.slow
 def test_censored_and_truncated_regression_with_a_spline(rng):
     x = rng.uniform(0, 3, 300)
     y = rng.normal(np.sin(2 * x), 0.5)

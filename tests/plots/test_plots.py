@@ -70,7 +70,7 @@ def test_fit_plots_for_mixtures_censoring_and_regression(faithful_fit, line, tab
     assert all(
         word in words(ll.plot_fit(faithful_fit, draws=19)) for word in ("components", "95% DKW")
     )
-    assert "fitted value" in words(ll.plot_fit(line[0], draws=19))
+    assert "fitted mean of y" in words(ll.plot_fit(line[0], draws=19))
     lung = table("lung")
     data = stats.CensoredData.right_censored(lung["time"], lung["died"] == 0)
     steps = ll.plot_fit(ll.fit(ll.Weibull(), data), draws=19)[1].lines[0]
@@ -87,6 +87,7 @@ def test_studies_draw_from_a_tree():
     assert ll.summary(tree).equals(ll.summary(study))
 
 
+@pytest.mark.slow
 def test_bins_at_the_ends_of_the_support_are_drawn():
     edges, counts = np.linspace(0, 1, 5), np.array([5, 20, 15, 10])
     fit = ll.fit(ll.Beta(), ll.Intervals(edges[:-1], edges[1:]), counts=counts)

@@ -108,6 +108,7 @@ def test_known_group_carries_the_uncertainty_of_its_effect():
         ll.predict(fit, {"group": [6]})
 
 
+@pytest.mark.slow
 def test_typical_and_average_groups(rng):
     group = np.repeat(np.arange(20), 8)
     x = rng.normal(size=160)

@@ -227,6 +227,7 @@ def test_line_through_every_point_has_no_maximum():
         check("no_maximum", sigma=0)
 
 
+@pytest.mark.slow
 def test_growth_that_rounding_cuts_short_is_still_unbounded():
     with pm.Model():
         pm.Gamma("y", pm.HalfFlat("alpha"), pm.HalfFlat("beta"), observed=np.full(6, 2.5))
@@ -239,6 +240,7 @@ def test_maximum_just_inside_a_bound_is_not_on_it():
         check("ok", mu=Y.mean())
 
 
+@pytest.mark.slow
 def test_minimax_line_is_pinched_between_edges(rng):
     x = rng.normal(size=30)
     y, design = 2 + 3 * x + rng.uniform(-1, 1, 30), np.column_stack([x**0, x])
@@ -377,6 +379,7 @@ def test_capture_recapture_of_a_large_population():
         check("ok", N=2000 * 1500 // 13, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_gap_in_a_prior_is_no_part_of_its_support():
     with pm.Model():
         pm.Normal("y", pm.Categorical("k", [0.3, 0, 0.3, 0.4]), 1, observed=[0.9, 1.2, 1.1])
@@ -429,6 +432,7 @@ def test_separation_under_any_link(link):
         assert "separation" in check("no_maximum", rtol=1e-5, untreated=0.3, b=np.inf).message
 
 
+@pytest.mark.slow
 def test_dispersion_that_runs_away_leaves_the_mean_finite():
     x, y = np.repeat([0, 1], 6), np.array([20, 21, 19, 20, 22, 18, 20, 21, 19, 21, 22, 18])
     with pm.Model():
@@ -463,6 +467,7 @@ def test_errors_of_very_concentrated_directions(rng):
     assert_allclose(error, np.sqrt(2 / 40) / y.var(), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_no_wald_errors_where_the_information_is_infinite(rng):
     def shifted(shift, alpha, beta, size):
         return shift + pm.Weibull.dist(alpha, beta, size=size)

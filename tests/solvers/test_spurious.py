@@ -44,6 +44,7 @@ def test_higher_maximum_on_a_pair_is_passed_over_and_mentioned(paired_fit):
     assert "passed over" in paired_fit.message
 
 
+@pytest.mark.slow
 def test_replicates_and_profiles_keep_off_the_pair(paired_fit):
     boot = ll.bootstrap(paired_fit, draws=100, random_seed=0)
     assert boot.replicates[["sigma_0", "sigma_1"]].to_dataarray().min() > 0.1
@@ -74,6 +75,7 @@ def test_real_line_or_cluster_survives(count, centre, width, rng):
     assert_allclose(fit.estimate["sigma_1"], rows.std(), rtol=0.05)
 
 
+@pytest.mark.slow
 def test_censored_weibull_mixture_with_ties_has_an_interior_maximum():
     times, counts = np.array([3.0, 11, 12, 13, 30]), np.array([2, 6, 8, 3, 7])
 

@@ -81,6 +81,7 @@ def test_coverage_at_ten_rows():
     assert abs(sigma["truth_above"] - stats.chi2.cdf(10 / (1 + 1.96 / np.sqrt(20)) ** 2, 9)) < 0.025
 
 
+@pytest.mark.slow
 def test_contaminated_mixture_and_a_wrong_model():
     truth = ll.Mixture([ll.Normal(0, 1), ll.Normal(0, 10)], w=[0.9, 0.1])
     study = ll.monte_carlo(

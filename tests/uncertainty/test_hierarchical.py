@@ -87,11 +87,13 @@ def test_latent_values_residuals_plots_and_the_tree(fit, tmp_path):
     assert panel.get_yticklabels()[0].get_text() == f"\\{SITES[np.argmin(MEANS)]}"
 
 
+@pytest.mark.slow
 def test_study_draws_the_effects_afresh(fit):
     study = ll.monte_carlo(fit, draws=200, random_seed=0).statistics.sel(estimator="mle.mu")
     assert abs(study["variance"] - MEANS.var() / 12) < 4 * study["variance_mc_error"]
 
 
+@pytest.mark.slow
 def test_reml(fit):
     restricted = fit_model(reml=True)
     assert_allclose(restricted.estimate["tau"] ** 2, MEANS.var(ddof=1) - WITHIN / 4, rtol=1e-6)

@@ -46,6 +46,7 @@ def test_null_on_the_boundary_is_simulated():
     assert abs(test.p_value - stats.norm.sf(1.3)) < 4 * test.mc_error
 
 
+@pytest.mark.slow
 def test_one_component_against_two(faithful_fit, table):
     test = ll.lr_test(faithful_fit, ll.fit(ll.Normal(), table("faithful")["waiting"]), draws=19)
     assert (test.method, test.p_value) == ("bootstrap", 1 / 20)
@@ -160,6 +161,7 @@ def test_rounding_does_not_hide_misfit(rng):
     )
 
 
+@pytest.mark.slow
 def test_comparisons_need_the_same_truncation_and_bins(servings, gamma_fit):
     with pytest.raises(ll.DataError, match="truncation"):
         ll.lr_test(gamma_fit, ll.fit(ll.Exponential(), servings, truncation=(5, None)))

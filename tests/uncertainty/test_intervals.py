@@ -135,7 +135,7 @@ def test_calibration_recovers_the_exact_intervals_of_a_small_regression(line):
         assert np.all(
             np.abs(limits[name].values - expected).ravel() < 4 * limits[name].attrs["mc_error"]
         )
-    assert limits.equals(ll.interval(fit))
+    assert limits.equals(ll.interval(fit, method="calibrated"))
 
 
 @pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
@@ -173,6 +173,6 @@ def test_boundary_that_the_data_press_against_keeps_a_width():
         return stats.norm.sf(root) + stats.norm.cdf(-2.9 - mu) - 0.05
 
     # Feldman and Cousins (1998), table X, give 0.44.
-    assert_allclose(
-        ll.interval(fit, draws=4999)["mu"], [0, optimize.brentq(two_sided_p, 0.01, 2)], atol=0.05
-    )
+    limits = ll.interval(fit, method="calibrated", draws=4999)
+    assert_allclose(limits["mu"], [0, optimize.brentq(two_sided_p, 0.01, 2)], atol=0.05)
+    assert ll.interval(fit).attrs["method"] == "calibrated"

@@ -133,6 +133,7 @@ def test_models_that_are_not_nested_are_refused(small):
         ll.lr_test(ll.fit(ll.LogNormal(), Y), ll.fit(small, Y))
 
 
+@pytest.mark.slow
 def test_default_that_would_run_away_says_so():
     fit = ll.fit(ll.Weibull(), ll.Intervals([1.0, 2.5, 3.0], [2.0, 4.0, 6.0]))
     with pytest.warns(ll.FitWarning, match="calibrating it is slow"):

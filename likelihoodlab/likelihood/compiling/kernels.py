@@ -186,15 +186,12 @@ class Kernels:
         scores = jnp.where(weights > 0, scores, 0.0)
         return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
 
-    def _plan(self, name: str, entries: int, weights: Array, data: Data) -> tuple[bool, int]:
-        """Whether to compile without optimisation, and for how many lanes.
+    def _is_for_one_data_set(self, name: str, weights: Array, data: Data) -> bool:
+        return all(map(is_shared, (weights, *data)))
 
-        Work on one small data set is over before an optimising compiler would have finished.
-        """
-        is_one = all(map(is_shared, (weights, *data)))
-        draft = is_one and entries <= _LARGEST_DRAFT[name]
-        most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else _ENTRIES_PER_CALL
-        return draft, min(max(most // entries, 1), _MOST_LANES)
+    def _is_small(self, name: str, entries: int) -> bool:
+        """Work on one small data set is over before an optimising compiler would have finished."""
+        return entries <= _LARGEST_DRAFT[name]
 
     def _run(
         self,
@@ -208,7 +205,10 @@ class Kernels:
         per_lane = tuple(not is_shared(array) for array in data)
         entries = self._entries * max(width, 1)
         spend(count * (_LANE_EFFORT + _ENTRY_EFFORT * entries), _CALL_EFFORT)
-        draft, lanes = self._plan(kernel.__name__, entries, arguments[-1], data)
+        is_one = self._is_for_one_data_set(kernel.__name__, arguments[-1], data)
+        draft = is_one and self._is_small(kernel.__name__, entries)
+        most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else _ENTRIES_PER_CALL
+        lanes = min(max(most // entries, 1), _MOST_LANES)
         key = (kernel.__name__, draft, per_lane)
         if key not in self._compiled:
             data_axes = tuple(0 if own else None for own in per_lane)

@@ -222,9 +222,12 @@ class LaplaceKernels(Kernels):
     def _search(self, constants: Any, data: Any, x: Any, start: Any) -> tuple[Any, ...]:
         return replace(self._conditional, x=x, data=data, constants=constants).find_mode(start)
 
-    def _is_draft(self, name: str, entries: int, weights: Array, data: Data) -> bool:
+    def _is_for_one_data_set(self, name: str, weights: Array, data: Data) -> bool:
         own = data if self._conditional.is_quadratic or name == "_search" else data[:-2]
-        return self._entries <= _LARGEST_DRAFT and all(map(is_shared, (weights, *own)))
+        return all(map(is_shared, (weights, *own)))
+
+    def _is_small(self, name: str, entries: int) -> bool:
+        return self._entries <= _LARGEST_DRAFT
 
     def _run(self, kernel: Any, width: int, arguments: Any, data: Data, keep: Any) -> list[Array]:
         if not self._conditional.is_quadratic:

@@ -30,6 +30,7 @@ def check_exact(fit, log_likelihood):
     assert_allclose(fit.log_likelihood, height, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_crossed_effects_with_reml_and_conditional_errors(rng):
     a, b = rng.integers(60, size=400), rng.integers(15, size=400)
     y = rng.normal(rng.normal(3, 1, 60)[a] + rng.normal(0, 2, 15)[b])
@@ -73,6 +74,7 @@ def local_level(y):
         return ll.fit()
 
 
+@pytest.mark.slow
 def test_random_walk_with_gaps_agrees_with_the_kalman_smoother(rng):
     y = rng.normal(10 + np.cumsum(rng.normal(0, 0.3, 400)))
     y[100:130] = np.nan
@@ -86,11 +88,13 @@ def test_random_walk_with_gaps_agrees_with_the_kalman_smoother(rng):
     assert_allclose(panel.lines[0].get_xydata().T, [1500 + np.arange(400), expected[0]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_walk_that_does_not_move_is_a_boundary():
     with pytest.warns(ll.FitWarning, match="step = 0,"):
         assert local_level(10 + (-1.0) ** np.arange(60)).status == "boundary"
 
 
+@pytest.mark.slow
 def test_latent_gaussian_process(rng):
     x = np.sort(rng.uniform(0, 10, 50))
     y = rng.normal(np.sin(x), 0.3)
@@ -143,6 +147,7 @@ def grid_filter(densities, rho, sigma):
     return total
 
 
+@pytest.mark.slow
 def test_stochastic_volatility_and_the_error_of_laplace(rng):
     y = rng.normal(0, np.exp(signal.lfilter([0.6], [1, -0.8], rng.normal(size=3000)) / 2))
     with pm.Model():
@@ -161,6 +166,7 @@ def test_stochastic_volatility_and_the_error_of_laplace(rng):
     assert_allclose(rough.integration_error, maximum_of(log_likelihood, rough)[0], rtol=0.25)
 
 
+@pytest.mark.slow
 def test_nested_binary_outcomes_are_corrected(rng):
     """Each of 40 families has three children, with three outcomes each."""
     effects = rng.normal(rng.normal(0, 1.5, (40, 1)), 1.5, (40, 3))
@@ -184,6 +190,7 @@ def test_nested_binary_outcomes_are_corrected(rng):
     assert abs(fit.log_likelihood - height) < 0.2
 
 
+@pytest.mark.slow
 def test_several_modes_are_refused(rng):
     with pm.Model(), pytest.raises(ll.ModelError, match="several modes"):
         first = pm.Normal.dist(0.1, 3)
@@ -192,6 +199,7 @@ def test_several_modes_are_refused(rng):
         ll.fit()
 
 
+@pytest.mark.slow
 def test_large_dense_structure_is_refused_with_its_size():
     with (
         pm.Model(),

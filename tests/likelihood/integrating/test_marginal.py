@@ -58,6 +58,7 @@ IDIOMS = {
 
 
 @pytest.mark.parametrize("idiom", IDIOMS)
+@pytest.mark.slow
 def test_every_idiom_gives_the_analysis_of_variance(idiom):
     with pm.Model():
         mean = IDIOMS[idiom](pm.Normal("mu", 0, 1), pm.HalfNormal("tau"))
@@ -67,6 +68,7 @@ def test_every_idiom_gives_the_analysis_of_variance(idiom):
     assert "exact normal formula, in 8 independent groups" in " ".join(repr(fit).split())
 
 
+@pytest.mark.slow
 def test_gamma_rates_give_the_negative_binomial(rng):
     y = rng.poisson(rng.gamma(0.8, 4, 60))
     with pm.Model():
@@ -78,6 +80,7 @@ def test_gamma_rates_give_the_negative_binomial(rng):
     assert_allclose(ll.standard_error(fit)["a"], ll.standard_error(direct)["alpha"], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_beta_probabilities_give_the_beta_binomial(rng):
     n = rng.integers(5, 30, 40)
     y = rng.binomial(n, rng.beta(1.5, 3, 40))
@@ -86,6 +89,7 @@ def test_beta_probabilities_give_the_beta_binomial(rng):
         check(ll.fit(), lambda a, b: stats.betabinom.logpmf(y, n, a, b).sum())
 
 
+@pytest.mark.slow
 def test_student_effects_under_a_probit_link_with_unequal_shuffled_groups(rng):
     group = rng.permutation(np.repeat(np.arange(30), np.arange(30) % 7 + 1))
     y = rng.random(len(group)) < special.ndtr(rng.standard_t(4, 30)[group])
@@ -102,6 +106,7 @@ def test_student_effects_under_a_probit_link_with_unequal_shuffled_groups(rng):
     check(fit, log_likelihood)
 
 
+@pytest.mark.slow
 def test_censored_normal_response():
     y = np.minimum(Y, 6.0)
     with pm.Model():
@@ -119,6 +124,7 @@ def test_censored_normal_response():
     check(fit, log_likelihood)
 
 
+@pytest.mark.slow
 def test_count_with_no_upper_limit(rng):
     y = rng.binomial(rng.poisson(25, (40, 1)), 0.6, (40, 4))
     with pm.Model():
@@ -136,6 +142,7 @@ def test_count_with_no_upper_limit(rng):
     assert_allclose(found, expected[:, found["total_state"]], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_latent_classes(rng):
     y = rng.random((200, 4)) < np.where(rng.random((200, 1)) < 0.4, 0.85, 0.2)
     with pm.Model():
@@ -150,6 +157,7 @@ def test_latent_classes(rng):
     check(fit, log_likelihood)
 
 
+@pytest.mark.slow
 def test_discrete_and_continuous_latent_variables_together(rng):
     group = np.repeat(np.arange(30), 3)
     y = rng.poisson((np.exp(rng.normal(1, 0.6, 30)) * (rng.random(30) < 0.7))[group])
@@ -173,6 +181,7 @@ def test_discrete_and_continuous_latent_variables_together(rng):
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.slow
 def test_missing_covariate(rng):
     x = rng.normal(1, 1, 30)
     y, missing = rng.normal(2 * x), np.arange(30) % 4 == 0
@@ -197,6 +206,7 @@ def slopes_model(y, x):
         return ll.fit()
 
 
+@pytest.mark.slow
 def test_centred_correlated_effects(rng):
     x = np.array([-1.0, 0, 1, 2])
     design = np.column_stack([np.ones(4), x])
@@ -222,6 +232,7 @@ def test_centred_variance_of_zero_is_a_boundary():
     assert_allclose(fit.estimate.to_dataarray(), [y.mean(), 0, y.std()], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_laplace_approximation_on_request(rng):
     y = rng.poisson(np.exp(rng.normal(size=25)))
     with pm.Model():
@@ -238,6 +249,7 @@ def test_laplace_approximation_on_request(rng):
     check(fit, log_likelihood)
 
 
+@pytest.mark.slow
 def test_reml_without_latent_variables_divides_by_the_degrees_of_freedom():
     with pm.Model():
         pm.Normal("y", pm.Flat("means", shape=8)[GROUP], pm.HalfFlat("sigma"), observed=Y)
@@ -271,6 +283,7 @@ def test_chance_agreement_of_two_grids_is_no_maximum():
         ll.fit()
 
 
+@pytest.mark.slow
 def test_states_whose_modes_are_far_apart(rng):
     group = np.repeat(np.arange(60), 3)
     y = rng.normal(rng.normal(3 * (rng.random(60) < 0.4))[group], 0.05)
