@@ -21,6 +21,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.sparse.type import SparseTensorType
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
@@ -129,6 +130,9 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
         return [pt.switch(holds, inputs[0], np.float64(-np.inf))]
     if isinstance(op, CheckAndRaise) and not isinstance(op, TruncationCheck):
         return [inputs[0]]
+    if isinstance(op, Sum) and inputs[0].ndim == 0:
+        # PyMC's `CAR` sums a scalar along an axis, which NumPy refuses to do.
+        return [_as_type_of(node.out, inputs[0])]
     if any(isinstance(x.type, SparseTensorType) for x in inputs):
         return _without_sparse(node, inputs)
     if isinstance(op, OpFromGraph):

@@ -15,6 +15,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.predictions.predict import new_rows, predict
 from likelihoodlab.predictions.rows import NewRows
+from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.intervals import tail_areas
 from likelihoodlab.uncertainty.linear_model import residual_freedom, variance_inflation
 from likelihoodlab.uncertainty.reporting import Uncertainty
@@ -25,6 +26,7 @@ from likelihoodlab.uncertainty.standard_errors import errors_of
 _QUANTILES_EACH, _SETS = 50, 19
 
 
+@shows_progress("Predicting")
 @np.errstate(all="ignore")
 def prediction_interval(
     fit: Fit,
@@ -105,9 +107,10 @@ def _calibrated(fit: Fit, rows: NewRows, fitted: Any, x: Array, tails: Array) ->
     """The fitted quantiles at the levels which the refits' own CDFs give to new observations."""
     x, areas = x[np.isfinite(x).all(axis=1)], []
     # Equal shares of the refits meet interleaved grids of quantiles.
+    count = _QUANTILES_EACH * _SETS
+    quantiles = fitted.quantile((np.arange(count)[:, None] + 0.5) / count)
     for k, some in enumerate(np.array_split(x, _SETS)):
-        grid = (np.arange(_QUANTILES_EACH)[:, None] + (k + 0.5) / _SETS) / _QUANTILES_EACH
-        y = fitted.quantile(grid)[:, None]
+        y = quantiles[k::_SETS, None]
         refits = rows.evaluator(["distribution"])(_values(fit, some), False)["distribution"]
         both = refits.cdf(y), refits.sf(y - fitted.support.whole)
         areas.append(np.reshape(both, (2, -1, len(rows.frame))))
