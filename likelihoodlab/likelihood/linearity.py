@@ -47,7 +47,8 @@ def _along_lines(
     interpreter = Interpreter(list(point), outputs)
 
     def is_polynomial(moving: Sequence[Variable], degree: int) -> bool:
-        for length in _LINE_LENGTHS:
+        # Any short line shows that something is not constant, and a long one may overflow.
+        for length in _LINE_LENGTHS if degree else _LINE_LENGTHS[:2]:
             moves = {v: length * rng.normal(size=np.shape(point[v])) for v in moving}
             found = (
                 interpreter(*(at + k * moves.get(v, 0) for v, at in point.items()))

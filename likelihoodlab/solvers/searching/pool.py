@@ -20,6 +20,8 @@ _MOST_DIAGNOSED = 12
 _STALLED_DEFICIT, _UNFINISHED_DEFICIT = 1.0, 10.0
 # The most iterations to finish a search, and one that may only be creeping towards a spike.
 _ITERATIONS = (3000, 200)
+# The least curvature as a share of the greatest, below which a ridge is narrow.
+_NARROW_RIDGE = 1e-6
 # Units times values of an integer that may be tried one by one.
 _EXHAUSTIVE_BUDGET = 5e6
 # A move in a bounded coordinate that only the way to an edge takes.
@@ -100,9 +102,20 @@ class Pool:
         return self.ascents.x[i], self.ascents.lower_bound[i]
 
     def _is_creeping(self, i: int) -> bool:
-        """Whether a search is unfinished on a narrow ridge, in a likelihood that has a spike."""
-        is_narrow = self.ascents.conditioning[i] < tol.ILL_CONDITIONED
-        return bool(self.collapsed.any() and is_narrow and not self.ascents.converged[i])
+        """Whether a search is unfinished on a narrow ridge that may lead to a spike."""
+        is_narrow = self.ascents.conditioning[i] < _NARROW_RIDGE
+        return bool(
+            is_narrow
+            and not self.ascents.converged[i]
+            and (self.collapsed.any() or self._has_edges_set_by_data)
+        )
+
+    @property
+    def _has_edges_set_by_data(self) -> bool:
+        density = self.problem.density
+        return not density.is_bounded and bool(
+            np.any(density.constraints.is_edge & density.constraints.moves_with_data)
+        )
 
     def leader_is_creeping(self) -> bool:
         return any(map(self._is_creeping, self._ranked()[:1]))
@@ -139,11 +152,13 @@ class Pool:
                 break
             # A search that fails on its way up a spike, or in noise, rules out no maximum.
             excused = self.ascents.noise[i] > tol.SWAMPED
-            if self._solve(i).has(Diagnosis.UNKNOWN)[0] and (excused or self.collapsed.any()):
-                self._dropped |= {
-                    i,
-                    *(k for k in self._ranked() if self._is_creeping(i) and self._is_creeping(k)),
-                }
+            if not self._solve(i).has(Diagnosis.UNKNOWN)[0]:
+                continue
+            if excused or self.collapsed.any():
+                self._dropped.add(i)
+            if self._is_creeping(i):
+                # The others on such a ridge would fail in the same way.
+                self._dropped |= set(filter(self._is_creeping, self._ranked())) - {i}
         solutions = self._solutions
         maxima = [s for i, s in solutions.items() if s.has_maximum[0] and i not in self._dropped]
         if solved := [solutions[i] for i in self._ranked() if i in solutions] or maxima:
