@@ -14,7 +14,7 @@ from scipy import signal
 
 import likelihoodlab as ll
 
-PROBLEMS = 300
+PROBLEMS = 200
 TRUTHS = [
     ll.Normal(3, 2),
     ll.Logistic(0, 1),

@@ -18,10 +18,8 @@ _MOST_DIAGNOSED = 12
 # How far below the best maximum a search may be and still be continued: if it stalled, and if it
 # only ran out of iterations.
 _STALLED_DEFICIT, _UNFINISHED_DEFICIT = 1.0, 10.0
-# The most iterations to finish a search, and one that may only be creeping towards a spike.
-_ITERATIONS = (3000, 200)
-# The least curvature as a share of the greatest, below which a ridge is narrow.
-_NARROW_RIDGE = 1e-6
+# The most iterations to finish a search, and one that may only be creeping up a known spike.
+_ITERATIONS = (3000, 300)
 # Units times values of an integer that may be tried one by one.
 _EXHAUSTIVE_BUDGET = 5e6
 # A move in a bounded coordinate that only the way to an edge takes.
@@ -102,20 +100,9 @@ class Pool:
         return self.ascents.x[i], self.ascents.lower_bound[i]
 
     def _is_creeping(self, i: int) -> bool:
-        """Whether a search is unfinished on a narrow ridge that may lead to a spike."""
-        is_narrow = self.ascents.conditioning[i] < _NARROW_RIDGE
-        return bool(
-            is_narrow
-            and not self.ascents.converged[i]
-            and (self.collapsed.any() or self._has_edges_set_by_data)
-        )
-
-    @property
-    def _has_edges_set_by_data(self) -> bool:
-        density = self.problem.density
-        return not density.is_bounded and bool(
-            np.any(density.constraints.is_edge & density.constraints.moves_with_data)
-        )
+        """Whether a search is unfinished on a narrow ridge, in a likelihood that has a spike."""
+        is_narrow = self.ascents.conditioning[i] < tol.ILL_CONDITIONED
+        return bool(self.collapsed.any() and is_narrow and not self.ascents.converged[i])
 
     def leader_is_creeping(self) -> bool:
         return any(map(self._is_creeping, self._ranked()[:1]))
@@ -157,8 +144,9 @@ class Pool:
             if excused or self.collapsed.any():
                 self._dropped.add(i)
             if self._is_creeping(i):
-                # The others on such a ridge would fail in the same way.
-                self._dropped |= set(filter(self._is_creeping, self._ranked())) - {i}
+                # The other unfinished searches would end on the same ridge.
+                unfinished = ~self.ascents.converged & ~self.ascents.stalled & ~self.collapsed
+                self._dropped |= set(np.flatnonzero(unfinished & ~self.is_maximum).tolist())
         solutions = self._solutions
         maxima = [s for i, s in solutions.items() if s.has_maximum[0] and i not in self._dropped]
         if solved := [solutions[i] for i in self._ranked() if i in solutions] or maxima:
@@ -184,7 +172,7 @@ class Pool:
     def _solve(self, i: int) -> Solution:
         """Finish and diagnose one search, and put the result in its place."""
         exhaustive = int(np.clip(_EXHAUSTIVE_BUDGET / self.problem.n_units, 200, 2000))
-        start, iterations = self.ascents.x[[i]], _ITERATIONS[int(self._is_creeping(i))]
+        start, iterations = self.ascents.x[[i]], _ITERATIONS[int(self.collapsed.any())]
         solution = solve_mixed(self.problem, start, exhaustive=exhaustive, iterations=iterations)
         self._solutions[i], self.collapsed[i] = solution, solution.has(Diagnosis.COLLAPSED)[0]
         self.ascents.x[i] = solution.finite_x[0]
