@@ -34,6 +34,6 @@ def jackknife_factor(fit: Fit, clusters: Array | None) -> tuple[Array, Array]:
         x = np.where(refits["undetermined"], np.nan, refits["x"])
         is_lost[i] = ~np.isfinite(x).all(axis=0)
         deviations = finite(units.jackknife_deviations(x)) * ~is_lost[i]
-        triangle = np.linalg.qr(deviations, "r")
+        triangle = np.asarray(np.linalg.qr(deviations, "r"))
         factor[i, :, : len(triangle)] = triangle.T
     return factor, is_lost

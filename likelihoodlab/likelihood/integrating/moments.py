@@ -75,7 +75,7 @@ def conditional_factor(
 
     with double_precision():
         axes = 1.0 * (np.arange(len(v))[:, None] == which)
-        return np.linalg.qr(
+        triangle: Any = np.linalg.qr(
             np.asarray(jax.jit(whitened)(v, axes, hessian, program.constants)), "r"
         ).T
 

@@ -32,7 +32,7 @@ def is_regular(problem: Problem, ascent: Ascent) -> Array:
         # A runaway is then the only possible fault, and it spoils any step that includes its axis.
         signs = np.column_stack([np.ones(size), (-1.0) ** np.arange(size)])
         axes = axes @ signs / np.sqrt(np.maximum(whitening.used.sum(axis=1), 1))[:, None, None]
-        is_idle = is_idle.all(axis=1, keepdims=True)
+        is_idle = np.asarray(is_idle.all(axis=1, keepdims=True))
 
     def falls(step: Array) -> tuple[Array, Array]:
         points = x[:, None] + step[:, :, None] * both_ways(axes)
