@@ -77,7 +77,8 @@ def conditional_factor(
         axes = 1.0 * (np.arange(len(v))[:, None] == which)
         triangle: Any = np.linalg.qr(
             np.asarray(jax.jit(whitened)(v, axes, hessian, program.constants)), "r"
-        ).T
+        )
+    return triangle.T
 
 
 def _end_to_end(program: Program, modes: dict[Variable, Array], constants: Any, v: Any) -> Any:

@@ -68,7 +68,8 @@ class Contour:
             step, found.frame[live], found.log_determinant[live] = self._step(
                 x, series[live], entry[live], root[live]
             )
-            is_good, length = np.isfinite(step).all(axis=1), np.linalg.norm(step, axis=1)
+            is_good = np.asarray(np.isfinite(step).all(axis=1))
+            length = np.linalg.norm(step, axis=1)
             last_good[live[is_good]] = x[is_good]
             move = (factor[live] @ found.frame[live] @ step[:, :, None])[:, :, 0]
             found.x[live] = np.where(is_good[:, None], x + move, (x + last_good[live]) / 2)
