@@ -91,6 +91,6 @@ ON_BOUND = 50.0
 OVERFLOWING = 100.0
 
 
-def is_higher(value: Any, other: Any, noise: Any, margin: float = 0.0) -> Any:
+def is_higher(value: Any, other: Any, noise: Any, margin: Any = 0.0) -> Any:
     """Whether `value` exceeds `other` by more than `margin` and their error bound `noise`."""
     return value > other + SAFETY * noise + margin

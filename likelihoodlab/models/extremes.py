@@ -15,7 +15,7 @@ from likelihoodlab.roots import invert
 
 # Formulas in xi cancel near zero. Below the first, log(1 + u) / u is a series. Below the second,
 # a third moment is interpolated.
-_SERIES_LIMIT, _NEAR_ZERO = 1e-2, 1e-3
+_SERIES_LIMIT, _NEAR_ZERO = 3e-3, 1e-3
 
 
 class Gumbel(Family):
@@ -93,8 +93,8 @@ class _Shaped(Family):
         """log(1 + xi z) / xi, smooth through xi = 0, and whether it exists."""
         z = (value - self.mu) / self.sigma
         u = self.xi * z
-        series = 0.0
-        for k in range(9, 0, -1):
+        series = 1 / 6
+        for k in range(5, 0, -1):
             series = 1 / k - u * series
         return z * pt.switch(u * u < _SERIES_LIMIT**2, series, pt.log1p(u) / u), u > -1
 

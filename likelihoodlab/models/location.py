@@ -230,13 +230,10 @@ class StudentT(Family):
         near = pt.abs(t) < 1
         half_nu = self.nu / 2
         total = self.nu + t**2
-        area = pt.betainc(
-            pt.switch(near, 0.5, half_nu),
-            pt.switch(near, half_nu, 0.5),
-            pt.switch(near, t**2, self.nu) / total,
-        )
-        tail = pt.switch(near, 1 - area, area) / 2
-        return pt.switch(t < 0, pt.log(tail), pt.log1p(-tail))
+        shapes = pt.switch(near, 0.5, half_nu), pt.switch(near, half_nu, 0.5)
+        log_area = pt.log(pt.betainc(*shapes, pt.switch(near, t**2, self.nu) / total))
+        log_tail = pt.switch(near, pt.log1mexp(log_area), log_area) - np.log(2)
+        return pt.switch(t < 0, log_tail, pt.log1mexp(log_tail))
 
     def graph_logsf(self, value: Any) -> Any:
         return self.at(mu=-self.mu).graph_logcdf(-value)

@@ -61,6 +61,7 @@ class Kernels:
         bounded: Array,
         largest_array: int = 1,
         adjustment: Callable[..., Any] | None = None,
+        relative_cost: float = 1.0,
     ) -> None:
         # A function of (x, data, constants, weights) that is added to the sum, as for REML.
         self._adjustment = adjustment
@@ -68,6 +69,7 @@ class Kernels:
         self._n_units, self._bounded = n_units, bounded
         # A row usually holds a few entries, but that of a time series or a matrix holds them all.
         self._entries = max(n_units, largest_array // _ENTRIES_PER_ROW, 1)
+        self._entry_effort = _ENTRY_EFFORT * relative_cost
         self._compiled: dict[tuple[str, bool, tuple[bool, ...]], Callable[..., Any]] = {}
         self._without_derivative: set[str] = set()
 
@@ -204,7 +206,7 @@ class Kernels:
         count = len(arguments[0])
         per_lane = tuple(not is_shared(array) for array in data)
         entries = self._entries * max(width, 1)
-        spend(count * (_LANE_EFFORT + _ENTRY_EFFORT * entries), _CALL_EFFORT)
+        spend(count * (_LANE_EFFORT + self._entry_effort * entries), _CALL_EFFORT)
         is_one = self._is_for_one_data_set(kernel.__name__, arguments[-1], data)
         draft = is_one and self._is_small(kernel.__name__, entries)
         most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else _ENTRIES_PER_CALL

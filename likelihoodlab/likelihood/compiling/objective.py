@@ -57,7 +57,14 @@ class Objective(SentOnce):
         def build(program: Program) -> Kernels:
             terms = partial(_row_densities, program, self.parameters, self.rows, graph.weights_at)
             size, bounded = self.rows.size, self.space.bounded
-            return Kernels(terms, program.constants, size, bounded, program.largest_array)
+            return Kernels(
+                terms,
+                program.constants,
+                size,
+                bounded,
+                program.largest_array,
+                relative_cost=program.relative_cost,
+            )
 
         graph = self.graph
         outputs, key = (

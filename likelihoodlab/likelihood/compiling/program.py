@@ -29,6 +29,7 @@ from likelihoodlab.likelihood.compiling.jax_runtime import (
 from likelihoodlab.likelihood.compiling.rounding_error import rounding_error
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS, is_special
 from likelihoodlab.likelihood.compiling.speedups import (
+    is_incomplete_function,
     streamlined,
     with_costly_functions_masked,
     with_logs_taken_once,
@@ -40,6 +41,8 @@ from likelihoodlab.likelihood.violations import is_always
 Mode = Literal["exact", "with_errors", "fast"]
 # Constants with more entries are passed as arguments, because XLA is slow to compile them in.
 _LARGEST_INLINE_CONSTANT = 64
+# SciPy computes the incomplete gamma and beta functions, with differences in each of their shapes.
+_COST_OF_A_SHAPE = 25.0
 
 _ALWAYS_FINITE_SLOPE = (
     ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Identity, ps.Second, ps.Cast, ps.Abs, ps.Sign,
@@ -82,6 +85,12 @@ class Program:
         """The most entries in any array that depends on the varying inputs."""
         shapes = (getattr(variable.type, "shape", ()) for variable in self._varying)
         return max(math.prod(length or 1 for length in shape) for shape in shapes)
+
+    @property
+    def relative_cost(self) -> float:
+        """The work for one entry, as a multiple of that of an ordinary density."""
+        nodes = (node for node, _ in self._steps[0] if is_incomplete_function(node.outputs[0]))
+        return 1 + _COST_OF_A_SHAPE * sum(len(node.inputs) - 1 for node in nodes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._source

@@ -1,7 +1,7 @@
 """Special functions in JAX, where its own are missing or slow to compile."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -12,7 +12,13 @@ from pytensor import scalar as ps
 from scipy import special
 
 from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, jax_funcify
-from likelihoodlab.likelihood.compiling.tails import LogGammaTail, LogI0e, log_gamma_tail
+from likelihoodlab.likelihood.compiling.tails import (
+    LogBetaTail,
+    LogGammaTail,
+    LogI0e,
+    log_beta_tail,
+    log_gamma_tail,
+)
 
 # The step of a finite difference in a shape, as a share of the distance over which it matters.
 _SHAPE_STEP = 1e-4
@@ -146,84 +152,94 @@ _gammaln.defjvps(lambda tangent, _, x: tangent * _digamma(x))
 
 
 @np.errstate(all="ignore")
-def _without_repeats(function: Callable[..., Any], arguments: list[Any]) -> Any:
-    """Skip the lanes that only pad a batch, and rows that share their censoring limit."""
-    shape = arguments[0].shape
-    lanes = np.stack(arguments).reshape(len(arguments), *shape[:1] or (1,), -1)
-    is_new = np.append(True, np.any(lanes[:, 1:] != lanes[:, :-1], axis=(0, 2)))
-    entries = lanes[:, is_new].reshape(len(arguments), -1)
-    results = np.empty(entries.shape[1])
-    # Entries that nothing needs have their point at zero. See `speedups`.
-    for which in (entries[-1] == 0, entries[-1] != 0):
-        some = entries[:, which]
-        differs = np.append(True, np.any(some[:, 1:] != some[:, :-1], axis=0))[: some.shape[1]]
-        results[which] = function(*some[:, differs])[np.cumsum(differs) - 1]
+def _without_repeats(function: Callable[..., Any], arguments: Any) -> Any:
+    """Skip the lanes that only pad a batch, and rows that share their censoring limit.
+
+    The function's arguments run along the last axis.
+    """
+    *shape, count = arguments.shape
+    lanes = arguments.reshape(*shape[:1] or (1,), -1)
+    is_new = np.append(True, np.any(lanes[1:] != lanes[:-1], axis=1))
+    entries = (lanes if is_new.all() else lanes[is_new]).reshape(-1, count)
+    # Entries that nothing needs have their point at zero (see `speedups`), where no shape matters.
+    results = np.full(len(entries), function(*np.ones(count - 1), 0.0))
+    needed = np.flatnonzero(entries[:, -1])
+    columns = [column.take(needed) for column in entries.T]
+    differs = np.ones(len(needed), bool)
+    differs[1:] = reduce(np.logical_or, (column[1:] != column[:-1] for column in columns))
+    results[needed] = function(*(column[differs] for column in columns))[np.cumsum(differs) - 1]
     return results.reshape(is_new.sum(), -1)[np.cumsum(is_new) - 1].reshape(shape)
 
 
-def _incomplete(function: Callable[..., Any], density: Callable[..., Any]) -> Callable[..., Any]:
-    """SciPy's function of shapes and a point, with slopes in the shapes by central differences."""
+def _incomplete(function: Callable[..., Any], slope: Callable[..., Any]) -> Callable[..., Any]:
+    """SciPy's function of shapes and a point, with slopes in the shapes by central differences.
 
-    def on_host(*arguments: Any) -> Any:
-        return [_without_repeats(function, list(arguments))]
+    `slope` gives the slope in the point, from the function's value and its arguments.
+    """
 
     @jax.custom_jvp
     def area(*arguments: Any) -> Any:
         result = jax.ShapeDtypeStruct(arguments[0].shape, np.float64)
-        return call_on_host(on_host, [result], *arguments)[0]
-
-    def slope(position: int, arguments: tuple[Any, ...]) -> Any:
-        if position == len(arguments) - 1:
-            return density(*arguments)
-        shape = arguments[position]
-        step = _SHAPE_STEP * jax.lax.stop_gradient(jnp.minimum(shape, jnp.sqrt(shape)))
-        stacked = [
-            jnp.stack([a + step, a - step] if i == position else [a, a])
-            for i, a in enumerate(arguments)
-        ]
-        ahead, behind = area(*stacked)
-        usable = jnp.isfinite(ahead - behind) & (step > 0) & (step < np.inf)
-        return jnp.where(usable, ahead - behind, 0.0) / jnp.where(usable, 2 * step, 1.0)
+        return call_on_host(
+            lambda stacked: [_without_repeats(function, stacked)],
+            [result],
+            jnp.stack(arguments, -1),
+        )[0]
 
     @partial(area.defjvp, symbolic_zeros=True)
     def _(arguments: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        moving = [(i, t) for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
-        return area(*arguments), sum(tangent * slope(i, arguments) for i, tangent in moving)
+        *moving, is_point_moving = (not isinstance(t, SymbolicZero) for t in tangents)
+        # A shape matters over a share of itself that is the spread of the variable's log or logit.
+        shapes = jax.lax.stop_gradient(arguments[:-1])
+        share = _SHAPE_STEP * jnp.minimum(jnp.sqrt(sum(1 / shape for shape in shapes)), 1.0)
+        steps = {i: share * shape for i, shape in enumerate(shapes) if moving[i]}
+        # A call back into Python is slow, so one serves the value and all its differences.
+        shifts = [{}, *({i: side * step} for i, step in steps.items() for side in (1, -1))]
+        value, *beside = area(
+            *(jnp.stack([a + shift.get(i, 0) for shift in shifts]) for i, a in enumerate(arguments))
+        )
+        parts = [tangents[-1] * slope(value, *arguments)] if is_point_moving else []
+        for (i, step), ahead, behind in zip(steps.items(), beside[::2], beside[1::2], strict=True):
+            usable = jnp.isfinite(ahead - behind) & (step > 0) & (step < np.inf)
+            rate = jnp.where(usable, ahead - behind, 0.0) / jnp.where(usable, 2 * step, 1.0)
+            parts.append(tangents[i] * rate)
+        return value, sum(parts)
 
     return lambda *arguments: area(*(a.astype(float) for a in jnp.broadcast_arrays(*arguments)))
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
-    inside = (x > 0) & (x < np.inf)
-    x = jnp.where(inside, x, 1.0)
-    return inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a))
+def _gamma_density(a: Any, x: Any, log_unit: Any = 0.0) -> Any:
+    """Over exp(`log_unit`), so that its ratio to a remote tail area does not underflow."""
+    inside = (x > 0) & (x < np.inf) & jnp.isfinite(log_unit)
+    x, log_unit = jnp.where(inside, x, 1.0), jnp.where(inside, log_unit, 0.0)
+    return inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a) - log_unit)
+
+
+def _beta_density(a: Any, b: Any, x: Any, log_unit: Any = 0.0) -> Any:
+    inside = (x > 0) & (x < 1) & jnp.isfinite(log_unit)
+    x, log_unit = jnp.where(inside, x, 0.5), jnp.where(inside, log_unit, 0.0)
+    scale = _gammaln(a + b) - _gammaln(a) - _gammaln(b) - log_unit
+    return inside * jnp.exp((a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) + scale)
 
 
 @jax_funcify.register(LogGammaTail)
 def _log_gamma_tail(op: LogGammaTail, **_: Any) -> Callable[..., Any]:
-    def hazard(a: Any, x: Any) -> Any:
-        value: Any = function(a, x)
-        inside = (x > 0) & (x < np.inf) & jnp.isfinite(value)
-        x, value = jnp.where(inside, x, 1.0), jnp.where(inside, value, 0.0)
-        size = inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a) - value)
-        return -size if op.upper else size
-
-    function: Any = _incomplete(partial(log_gamma_tail, op.upper), hazard)
-    return function
+    sign = -1 if op.upper else 1
+    return _incomplete(
+        partial(log_gamma_tail, op.upper), lambda value, a, x: sign * _gamma_density(a, x, value)
+    )
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    inside = (x > 0) & (x < 1)
-    x = jnp.where(inside, x, 0.5)
-    scale = _gammaln(a + b) - _gammaln(a) - _gammaln(b)
-    return inside * jnp.exp((a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) + scale)
+@jax_funcify.register(LogBetaTail)
+def _log_beta_tail(op: LogBetaTail, **_: Any) -> Callable[..., Any]:
+    return _incomplete(log_beta_tail, lambda value, a, b, x: _beta_density(a, b, x, value))
 
 
 SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
     # JAX's own lack derivatives in the shapes, and take minutes at extreme ones.
-    ps.GammaInc: _incomplete(special.gammainc, _gamma_density),
-    ps.GammaIncC: _incomplete(special.gammaincc, lambda a, x: -_gamma_density(a, x)),
-    ps.BetaInc: _incomplete(special.betainc, _beta_density),
+    ps.GammaInc: _incomplete(special.gammainc, lambda _, a, x: _gamma_density(a, x)),
+    ps.GammaIncC: _incomplete(special.gammaincc, lambda _, a, x: -_gamma_density(a, x)),
+    ps.BetaInc: _incomplete(special.betainc, lambda _, a, b, x: _beta_density(a, b, x)),
     # One exponential serves each of these and all its derivatives, which stay exact in the tails.
     ps.Softplus: lambda x: _softplus(jnp.asarray(x, float)),
     ps.Sigmoid: lambda x: _sigmoid(jnp.asarray(x, float)),

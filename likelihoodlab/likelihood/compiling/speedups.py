@@ -10,14 +10,14 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Max, Sum
 
-from likelihoodlab.likelihood.compiling.tails import LogGammaTail
+from likelihoodlab.likelihood.compiling.tails import LogBetaTail, LogGammaTail
 from likelihoodlab.likelihood.graphs import dependants, rebuild, scalar_op
 from likelihoodlab.likelihood.violations import is_always
 
 # Stands in for the logarithm of zero under a power, where its slope has to stay finite.
 _HUGE = 1e10
 _MOST_COLUMNS = 4
-_COSTLY = (ps.GammaInc, ps.GammaIncC, ps.BetaInc, LogGammaTail)
+_COSTLY = (ps.GammaInc, ps.GammaIncC, ps.BetaInc, LogBetaTail, LogGammaTail)
 
 
 def streamlined(outputs: Sequence[Variable]) -> list[Variable]:
@@ -51,6 +51,10 @@ def streamlined(outputs: Sequence[Variable]) -> list[Variable]:
     return rebuild(outputs, improve)
 
 
+def is_incomplete_function(x: Variable) -> bool:
+    return x.owner is not None and isinstance(scalar_op(x) or x.owner.op, _COSTLY)
+
+
 def with_costly_functions_masked(
     outputs: Sequence[Variable], varying: Sequence[Variable]
 ) -> list[Variable]:
@@ -59,7 +63,7 @@ def with_costly_functions_masked(
     def masked(branch: Variable, needed: Variable) -> Variable:
         @cache
         def visit(x: Variable) -> Variable:
-            costly = x.owner is not None and isinstance(scalar_op(x) or x.owner.op, _COSTLY)
+            costly = is_incomplete_function(x)
             if not (costly or scalar_op(x)) or x.broadcastable != needed.broadcastable:
                 return x
             inputs = [visit(part) for part in x.owner.inputs]

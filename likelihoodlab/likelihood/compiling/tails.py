@@ -68,6 +68,8 @@ def _with_stable_log(x: Variable) -> Variable | None:
         return size + LogI0e()(size)
     if _is(inner, ps.GammaInc | ps.GammaIncC):
         return LogGammaTail(upper=_is(inner, ps.GammaIncC))(*inner.owner.inputs)
+    if _is(inner, ps.BetaInc):
+        return LogBetaTail()(*inner.owner.inputs)
     return None
 
 
@@ -116,4 +118,32 @@ def log_gamma_tail(upper: bool, a: Any, x: Any) -> Any:
         else:
             fraction = a + (2 * i - 2) - (a + i - 1) * x / (a + (2 * i - 1) + i * x / fraction)
     result[remote] = a * np.log(x) - x - special.gammaln(a) - np.log(fraction)
+    return result
+
+
+class LogBetaTail(Op):
+    """The logarithm of the regularised incomplete beta function, however small that is."""
+
+    __props__ = ()
+
+    def make_node(self, a: Variable, b: Variable, point: Variable) -> Apply:
+        return Apply(self, [a, b, point], [(a + b + point).astype("float64").type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = log_beta_tail(*inputs)
+
+
+@np.errstate(all="ignore")
+def log_beta_tail(a: Any, b: Any, x: Any) -> Any:
+    a, b, x = np.broadcast_arrays(*(np.asarray(argument, float) for argument in (a, b, x)))
+    area = special.betainc(a, b, x)
+    result = np.array(np.log(area))
+    if not (remote := (area < _REMOTE) & (x > 0) & (x < 1)).any():
+        return result
+    a, b, x, fraction = a[remote], b[remote], x[remote], 1.0
+    # The continued fraction is DLMF 8.17.22.
+    for m in range(8, -1, -1):
+        fraction = 1 + (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2)) / fraction
+        fraction = 1 - (a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)) / fraction
+    result[remote] = a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b) - np.log(a * fraction)
     return result

@@ -14,7 +14,7 @@ from likelihoodlab.solvers.problem import Problem
 
 # Successive falls are equal if the least is this share of the greatest: along a line, and along a
 # profile. Each must also exceed a least fall.
-_STEADY_LINE, _STEADY_PROFILE = (0.8, 1e-5), (0.9, 0.2)
+_STEADY_LINE, _STEADY_PROFILE = (0.5, 1e-5), (0.9, 0.2)
 # A point within this many last digits of an edge was stopped there by rounding. It is moved back
 # by these multiples of its distance.
 _PRESSED, _STEPS_BACK = 1e3, np.array([30.0, 1e3, 3e4])

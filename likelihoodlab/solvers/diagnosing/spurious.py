@@ -77,7 +77,9 @@ def _log_width(problem: Problem, x: Array, rows: Array) -> Array:
             y = np.asarray(data[i])
             data[i] = y + side * _DATA_STEP * y.std(axis=tuple(range(1, y.ndim)), keepdims=True)
         curvature = curvature - problem.density.kernels.terms(x, tuple(data))
-    return -np.log(np.max(curvature, axis=1, where=used & np.isfinite(curvature), initial=0)) / 2
+    # No feature counts as wider than the data are, or any curvature would be narrow beside none.
+    known = used & np.isfinite(curvature)
+    return -np.log(np.max(curvature, axis=1, where=known, initial=_DATA_STEP**2)) / 2
 
 
 def _lead_after_deletion(problem: Problem, narrow: Array, broad: Array, weights: Array) -> Array:

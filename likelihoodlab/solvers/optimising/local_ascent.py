@@ -6,6 +6,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.solvers.optimising.newton import Ascent, newton
 from likelihoodlab.solvers.optimising.nonsmooth import ascend_nonsmooth
+from likelihoodlab.solvers.optimising.ridges import newton_with_pattern_moves
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 
@@ -22,7 +23,7 @@ def ascend(
 
     A start of zero likelihood stays where it is.
     """
-    ascent = newton(problem, x, iterations=iterations, tolerance=tolerance)
+    ascent = newton_with_pattern_moves(problem, x, iterations=iterations, tolerance=tolerance)
     pending = np.flatnonzero(ascent.conditioning < tol.ILL_CONDITIONED)
     for _ in range(2):
         if not pending.size:

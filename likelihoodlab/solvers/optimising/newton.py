@@ -28,7 +28,7 @@ _SCALE_DECAY, _MOST_SCALE_LAG = 0.7, 1e3
 # The least curvature for which the first radius is widened.
 _FLATTEST = 1e-30
 _LONGEST_BOUNDED_STEP = 10.0
-# A search that gains next to nothing in this many steps is creeping along a level, curved ridge.
+# A search that needs this many steps is slow. If they gained next to nothing, it has converged.
 _WINDOW = 40
 
 
@@ -50,6 +50,11 @@ class Ascent(NamedTuple):
     def lower_bound(self) -> Array:
         """The value less its error. Points are compared by this, so that noise wins nothing."""
         return self.value - self.noise
+
+    @property
+    def is_unfinished(self) -> Array:
+        """Whether the search only ran out of iterations."""
+        return np.isfinite(self.value) & ~self.converged & ~self.stalled
 
 
 class _Quadratic(NamedTuple):
@@ -111,8 +116,12 @@ def newton(
     *,
     iterations: int,
     tolerance: float = tol.CONVERGED,
+    narrowest: float = 0.0,
 ) -> Ascent:
-    """Ascend from `x` along the columns of `basis`, by default the free coordinates."""
+    """Ascend from `x` along the columns of `basis`, by default the free coordinates.
+
+    A slow search is left unfinished if its conditioning is below `narrowest`.
+    """
     count, space = len(x), problem.space
     x, basis = x.copy(), problem.axes(count) if basis is None else basis
     value, noise = problem.values(x)
@@ -151,12 +160,14 @@ def newton(
         for state, found in ((x, trials), (value, heights), (noise, noises)):
             state[live[accept]] = found[best][accept]
         radius[live] *= np.where(accept, _GROWTH * _LENGTHS[best[1]], _SHRINKAGE)
+        is_left = np.zeros(len(live), bool)
         if iteration % _WINDOW == 0:
-            done |= value[live] - earlier[live] < tol.NEGLIGIBLE
+            is_left = conditioning[live] < narrowest
+            done |= (value[live] - earlier[live] < tol.NEGLIGIBLE) & ~is_left
             earlier = value.copy()
         stuck = ~done & (radius[live] < _LEAST_RADIUS * np.minimum(full, 1.0)) | ~defined
         converged[live], stalled[live] = done & defined, stuck
-        live = live[~done & ~stuck]
+        live = live[~done & ~stuck & ~is_left]
     return Ascent(x, value, noise, converged, stalled, conditioning)
 
 

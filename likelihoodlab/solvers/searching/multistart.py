@@ -102,8 +102,8 @@ def _add_rounds(problem: Problem, pool: Pool, data_values: Array, count: int, se
             around[::2] = scatter(problem, pool.first_feasible()[None], count, key)[0, ::2]
         on_lines = peaks(problem, leader, data_values, count // 2)
         pool.add(np.concatenate([on_lines, around, pool.backed_off(count // 2)]), iterations=80)
-        has_gained = abs(pool.leader()[1] - height) > tol.BETTER and not pool.leader_is_creeping()
-        idle = 0 if has_gained else idle + 1
+        has_gained = abs(pool.leader()[1] - height) > tol.BETTER
+        idle = 0 if has_gained and not pool.leader_may_climb_spike() else idle + 1
         if idle >= (_PATIENCE if pool.has_several_maxima() else 1):
             break
 

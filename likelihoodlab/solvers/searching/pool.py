@@ -9,6 +9,7 @@ from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
 from likelihoodlab.solvers.diagnosing.spurious import is_spurious
 from likelihoodlab.solvers.diagnosing.unbounded_edges import is_dominated
 from likelihoodlab.solvers.optimising.newton import Ascent, newton
+from likelihoodlab.solvers.optimising.ridges import is_on_ridge, newton_with_pattern_moves
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.solution import Diagnosis, Solution
@@ -18,7 +19,9 @@ _MOST_DIAGNOSED = 12
 # How far below the best maximum a search may be and still be continued: if it stalled, and if it
 # only ran out of iterations.
 _STALLED_DEFICIT, _UNFINISHED_DEFICIT = 1.0, 10.0
-# The most iterations to finish a search, and one that may only be creeping up a known spike.
+# A search of up to this many iterations only tries out a start, and follows no ridge.
+_BRIEF = 100
+# The most iterations to finish a search, and one that may only be climbing a known spike.
 _ITERATIONS = (3000, 300)
 # Units times values of an integer that may be tried one by one.
 _EXHAUSTIVE_BUDGET = 5e6
@@ -47,7 +50,8 @@ class Pool:
         if not len(starts):
             return
         record("starts", len(starts))
-        ascent = newton(self.problem, starts, iterations=iterations, tolerance=tol.NEARLY_CONVERGED)
+        method = newton_with_pattern_moves if iterations > _BRIEF else newton
+        ascent = method(self.problem, starts, iterations=iterations, tolerance=tol.NEARLY_CONVERGED)
         self.ascents: Ascent = join([self.ascents, ascent]) if len(self._starts) else ascent
         self._starts = np.concatenate([self._starts, starts])
         self.collapsed = np.append(self.collapsed, has_collapsed(self.problem, ascent))
@@ -83,7 +87,8 @@ class Pool:
         height[list(self._dropped)] = -np.inf
         if self.collapsed.any() and self.is_maximum.any():
             # These are searches that rounding stopped on their way up a spike.
-            height[self.ascents.noise > tol.SWAMPED] = -np.inf
+            is_narrow = self.ascents.conditioning < tol.ILL_CONDITIONED
+            height[self.ascents.noise > np.where(is_narrow, tol.CLEAN, tol.SWAMPED)] = -np.inf
         order = []
         while np.isfinite(top := height.max()):
             noise = min(self.ascents.noise[np.argmax(height)], tol.SWAMPED)
@@ -99,13 +104,13 @@ class Pool:
         i = next((i for i in ranked if self.ascents.noise[i] < tol.SWAMPED), ranked[0])
         return self.ascents.x[i], self.ascents.lower_bound[i]
 
-    def _is_creeping(self, i: int) -> bool:
-        """Whether a search is unfinished on a narrow ridge, in a likelihood that has a spike."""
-        is_narrow = self.ascents.conditioning[i] < tol.ILL_CONDITIONED
-        return bool(self.collapsed.any() and is_narrow and not self.ascents.converged[i])
+    @property
+    def _may_climb_spike(self) -> Array:
+        """The searches that are unfinished on a narrow ridge, in a likelihood that has a spike."""
+        return is_on_ridge(self.ascents) & self.collapsed.any() & ~self.is_maximum
 
-    def leader_is_creeping(self) -> bool:
-        return any(map(self._is_creeping, self._ranked()[:1]))
+    def leader_may_climb_spike(self) -> bool:
+        return bool(self._may_climb_spike[self._ranked()[:1]].any())
 
     def first_feasible(self) -> Array:
         """The first end point of finite likelihood. If all collapsed, the start of the first."""
@@ -139,14 +144,16 @@ class Pool:
                 break
             # A search that fails on its way up a spike, or in noise, rules out no maximum.
             excused = self.ascents.noise[i] > tol.SWAMPED
-            if not self._solve(i).has(Diagnosis.UNKNOWN)[0]:
-                continue
-            if excused or self.collapsed.any():
+            may_climb_spike, solution = self._may_climb_spike, self._solve(i)
+            if solution.has(Diagnosis.UNKNOWN)[0] and (excused or self.collapsed.any()):
                 self._dropped.add(i)
-            if self._is_creeping(i):
-                # The other unfinished searches would end on the same ridge.
-                unfinished = ~self.ascents.converged & ~self.ascents.stalled & ~self.collapsed
-                self._dropped |= set(np.flatnonzero(unfinished & ~self.is_maximum).tolist())
+            # Other searches that are unfinished on the same ridge would end in the same way.
+            if may_climb_spike[i] and not solution.has_maximum[0]:
+                self._dropped |= set(np.flatnonzero(may_climb_spike).tolist())
+            if solution.has(Diagnosis.RUNAWAY)[0]:
+                is_level = np.abs(self.ascents.value - solution.value) < tol.SLIGHT
+                behind = is_on_ridge(self.ascents) & is_level & ~self.is_maximum
+                self._dropped |= set(np.flatnonzero(behind).tolist())
         solutions = self._solutions
         maxima = [s for i, s in solutions.items() if s.has_maximum[0] and i not in self._dropped]
         if solved := [solutions[i] for i in self._ranked() if i in solutions] or maxima:
