@@ -1,5 +1,6 @@
 """One fit to new simulated data, after a first fit of the same model, and a peer's fit of them."""
 
+import compileall
 import subprocess
 import sys
 from functools import partial
@@ -75,6 +76,9 @@ def large_logistic():
 
 
 def script():
+    # Installing a package compiles its bytecode, as for PyMC. An editable install may not.
+    compileall.compile_dir(ll.__path__[0], quiet=1)
+
     def run(code):
         return partial(subprocess.run, [sys.executable, "-W", "ignore", "-c", code], check=True)
 

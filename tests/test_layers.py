@@ -9,6 +9,7 @@ import likelihoodlab as ll
 
 LAYERS = [
     {"errors", "tolerances", "arrays", "differences", "roots", "streams", "effort", "progress"},
+    {"deferred"},
     {"arguments", "inputs", "alignment", "execution"},
     {"solvers"},
     {"likelihood"},

@@ -14,8 +14,9 @@ from likelihoodlab.estimation.refit import refit
 from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, with_angles_wrapped
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution
-from likelihoodlab.solvers.refitting.from_starts import common_maximum, solve_from
+from likelihoodlab.solvers.refitting.from_starts import solve_from
 from likelihoodlab.solvers.searching.multistart import Found, search
+from likelihoodlab.solvers.searching.shortcuts import common_maximum, single_maximum
 from likelihoodlab.streams import stream
 
 # Rows times data sets that are solved together.
@@ -30,23 +31,42 @@ _TRIAL_SIZES = (0.1, 1e6)
 def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: int) -> Found:
     """The maximum for a single data set, with all the care that can be taken."""
 
-    def without_search(*_: Any) -> Solution:
-        first, theory = _guesses(likelihood, initvals)[0], likelihood.theory
-        if (starts := theory.sure_starts(first)) is not None:
-            solution = common_maximum(likelihood.problem, starts)
-            if theory.is_settled_by(solution):
-                return solution
-        return Solution.unknown(first[None])
-
     if initvals is not None:
+        # A mistake in them is reported even if a closed form leaves them unused.
         coordinates_of(likelihood, initvals, "initvals")
-    if not (solution := refit(likelihood, without_search)).has(Diagnosis.UNKNOWN)[0]:
+    if (solution := _by_closed_form(likelihood)) is not None:
         return Found.only(solution)
     guesses = _guesses(likelihood, initvals)
+    if (solution := _without_search(likelihood, guesses[0])) is not None:
+        return Found.only(_in_conventional_form(likelihood, solution))
     found = search(likelihood.problem, guesses, likelihood.observed.distinct_numbers(), seed)
     if found is None:
         raise _impossible(likelihood, guesses)
     return found._replace(solution=_in_conventional_form(likelihood, found.solution))
+
+
+def _by_closed_form(likelihood: Likelihood) -> Solution | None:
+    if (solution := likelihood.theory.closed_form()) is None:
+        return None
+    if solution.has_maximum[0]:
+        x, [weights] = solution.finite_x, likelihood.weights
+        value = likelihood.objective.uncompiled_value(x[0], weights, likelihood.data)
+        # The compiled density is rewritten to hold at extremes where PyMC's own form does not.
+        is_ordinary = np.isfinite(value) and Diagnosis.is_interior(solution.diagnosis).all()
+        solution.value[:] = value if is_ordinary else likelihood.problem.values(x)[0]
+    return None if solution.has(Diagnosis.UNKNOWN)[0] or solution.value[0] == -np.inf else solution
+
+
+def _without_search(likelihood: Likelihood, first: Array) -> Solution | None:
+    """The maximum, if theory or a few starts show that a search could add nothing."""
+    theory, problem = likelihood.theory, likelihood.problem
+    if theory.has_one_maximum:
+        solution = single_maximum(problem, first[None])
+    elif (checks := theory.check_starts()) is not None:
+        solution = common_maximum(problem, np.concatenate([first[None], checks]))
+    else:
+        return None
+    return solution if theory.is_settled_by(solution) else None
 
 
 @np.errstate(all="ignore")

@@ -1,7 +1,9 @@
 """Copy, tidy and evaluate PyTensor graphs without compiling them or touching the user's."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from pytensor.tensor.type import TensorType
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 
 _NARROW_FLOATS = ("float16", "float32")
+_COPIES: ContextVar[dict[Variable, Any]] = ContextVar("copies")
 # A thunk keeps its values in shared storage, and the loops and users' operations that different
 # nodes share keep state of their own. So only one thread runs a node at a time.
 _RUNNING = threading.RLock()
@@ -116,11 +119,28 @@ def _frozen(leaf: Variable) -> Variable:
         is_data = isinstance(leaf, SharedVariable) and hasattr(leaf.type, "dtype")
         return leaf.type.make_constant(leaf.get_value()) if is_data else leaf
     dtype = "float64" if leaf.dtype in _NARROW_FLOATS else leaf.dtype
-    if isinstance(leaf, SharedVariable):
-        return pt.constant(np.array(leaf.get_value(), dtype=dtype))
-    if isinstance(leaf, Constant):
-        return pt.constant(np.array(leaf.data, dtype=dtype))
-    return leaf
+    if not isinstance(leaf, SharedVariable | Constant):
+        return leaf
+    # The user may change an array later, so it is copied, but a copy needs no copying again.
+    copies = _COPIES.get({})
+    if getattr(leaf.tag, "is_copy", False):
+        copies[leaf] = leaf.data
+    elif leaf not in copies:
+        value = leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data
+        copies[leaf] = np.array(value, dtype=dtype)
+    frozen = pt.constant(copies[leaf])
+    frozen.tag.is_copy = True
+    return frozen
+
+
+@contextmanager
+def sharing_copies() -> Iterator[None]:
+    """Within this scope, all snapshots share one copy of each of the user's arrays."""
+    token = _COPIES.set({})
+    try:
+        yield
+    finally:
+        _COPIES.reset(token)
 
 
 def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.graphs import Interpreter

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jnp
 from likelihoodlab.errors import ModelError
 
 

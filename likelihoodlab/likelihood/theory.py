@@ -38,9 +38,9 @@ class Theory:
         is_linear = np.sum(space.lower == 0) == 1 and objective.linear_effects is not None
         return is_linear or objective.is_concave
 
-    def sure_starts(self, first: Array) -> Array | None:
-        """Starts that may settle a single fit with no search, beginning with the point `first`."""
-        return first[None] if self.has_one_maximum else None
+    def check_starts(self) -> Array | None:
+        """Starts for a single fit that would lead to any second maximum, if such are known."""
+        return None
 
     def is_settled_by(self, solution: Solution) -> bool:
         """Whether a search could add nothing to the maximum that all those starts lead to."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special, stats
+from scipy import special
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE, REAL, Range

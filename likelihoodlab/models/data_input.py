@@ -1,5 +1,6 @@
 """Read a user's data for a model object, and refuse what the model cannot have produced."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.stats import CensoredData
 
 from likelihoodlab.alignment import common_labels, in_order, like
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import (
     as_column,
@@ -147,8 +148,13 @@ def aligned(
     )
 
 
+def _is_censored_data(data: Any) -> bool:
+    """Nobody can hold SciPy's class without its module, which is slow to import."""
+    return "scipy.stats" in sys.modules and isinstance(data, stats.CensoredData)
+
+
 def read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
-    if isinstance(data, CensoredData):
+    if _is_censored_data(data):
         # SciPy gives no public access to the parts.
         exact = data._uncensored
         left = data._left

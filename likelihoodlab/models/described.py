@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from pymc.distributions.censored import CensoredRV
 from pytensor.graph.basic import Variable
-from scipy import special, stats
+from scipy import special
 
 from likelihoodlab import tolerances as tol
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import distribution_name
 from likelihoodlab.models.family import Family

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special, stats
+from scipy import special
 
 from likelihoodlab import tolerances as tol
+from likelihoodlab.deferred import stats
 from likelihoodlab.models.family import Family, Shape, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
@@ -138,8 +139,14 @@ class GEV(_Shaped):
         gumbel = Gumbel().start(sample)
         return {"mu": gumbel["mu"], "sigma": gumbel["beta"], "xi": 0.0}
 
-    def rival_starts(self, sample: Sample) -> list[Values]:
-        return [self.start(sample) | {"xi": xi} for xi in (-0.1, 0.3)]
+    def check_starts(self, sample: Sample) -> list[Values]:
+        """A short and a long upper tail, each with a scale at which all the data are possible."""
+        start = self.start(sample)
+        extremes = {-0.1: sample.highest, 0.3: sample.lowest}
+        return [
+            start | {"xi": xi, "sigma": np.fmax(start["sigma"], 1.5 * xi * (start["mu"] - extreme))}
+            for xi, extreme in extremes.items()
+        ]
 
     def from_moments(self, sample: Sample) -> Values:
         def moments(xi: Any) -> tuple[Any, Any, Any]:

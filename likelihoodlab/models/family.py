@@ -41,7 +41,7 @@ class Irregular(NamedTuple):
 class Shape(NamedTuple):
     """A shape parameter, and the range of estimates within which a search finds nothing more.
 
-    That holds when just the parameters in `estimated` are free, and the family's `rival_starts`
+    That holds when just the parameters in `estimated` are free, and the family's `check_starts`
     lead to the same maximum. benchmarks/single_maxima.py checks it against the full search.
     """
 
@@ -202,8 +202,8 @@ class Family:
     def starts(self, sample: Sample) -> list[Values]:
         return [self.start(sample)]
 
-    def rival_starts(self, sample: Sample) -> list[Values]:
-        """For a family with a `shape`: starts that would lead to any second maximum."""
+    def check_starts(self, sample: Sample) -> list[Values]:
+        """For a mixture or a family with a `shape`: starts that would lead to a second maximum."""
         return []
 
     def closed_form(self, sample: Sample) -> Values | None:

@@ -11,10 +11,14 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.theory import Theory
 from likelihoodlab.models.family import Family, Irregular
 from likelihoodlab.models.family_data import data_of
-from likelihoodlab.solvers import Diagnosis, Solution
+from likelihoodlab.models.scan import scan_statistic
+from likelihoodlab.solvers import Diagnosis, Solution, whiten
 
 # A spike is out of sight of the maximum while no value holds more than this share of the data.
 _LARGEST_TIE = 0.02
+# For a mixture to need no search: the largest standard error of a log scale or of a logit weight,
+# and how far its scan statistic may exceed log n. benchmarks/single_maxima.py checks them.
+_LARGEST_RELATIVE_ERROR, _SCAN_MARGIN = 0.15, 6.0
 
 
 class FamilyTheory(Theory):
@@ -55,22 +59,40 @@ class FamilyTheory(Theory):
     def has_one_maximum(self) -> bool:
         return self.model.has_one_maximum and self.table.is_plain
 
-    def sure_starts(self, first: Array) -> Array | None:
-        shape, table = self.model.shape, self.table
-        if shape is None or not table.is_complete or table.by_row:
-            return super().sure_starts(first)
-        sample, slices = table.sample, self.parameters.slices
-        ties = np.bincount(np.unique(sample.y[0], return_inverse=True)[1], sample.weights[0])
-        if set(slices) != set(shape.estimated) or ties.max() > _LARGEST_TIE * ties.sum():
+    def check_starts(self) -> Array | None:
+        model, table = self.model, self.table
+        if not table.is_complete or table.by_row:
             return None
-        rivals = table.bind(self.model).rival_starts(sample)
-        return np.concatenate([first[None], *map(self._coordinates, rivals)])
+        if model.shape is not None and set(self.parameters.slices) != set(model.shape.estimated):
+            return None
+        sample = table.sample
+        ties = np.bincount(np.unique(sample.y[0], return_inverse=True)[1], sample.weights[0])
+        if ties.max() > _LARGEST_TIE * ties.sum():
+            return None
+        starts = table.bind(model).check_starts(sample)
+        return np.concatenate([self._coordinates(start) for start in starts]) if starts else None
 
     def is_settled_by(self, solution: Solution) -> bool:
-        if self.has_one_maximum or (shape := self.model.shape) is None:
+        if self.has_one_maximum:
             return bool(solution.has_maximum[0])
+        if not super().is_settled_by(solution):
+            return False
+        if (shape := self.model.shape) is None:
+            return self._is_clear_mixture(solution.finite_x)
         value = self.parameters.values(solution.finite_x[0])[shape.name]
-        return super().is_settled_by(solution) and bool(shape.least < value < shape.greatest)
+        return bool(shape.least < value < shape.greatest)
+
+    def _is_clear_mixture(self, x: Array) -> bool:
+        """Whether its components are well determined, and leave no clump of data unexplained.
+
+        A higher maximum would then have to have nearly the same density, and so the same values.
+        """
+        [errors], sample = whiten(self.likelihood.problem, x).errors, self.table.sample
+        if np.any(errors[self.parameters.space.bounded] > _LARGEST_RELATIVE_ERROR):
+            return False
+        y = np.repeat(sample.y[0], np.ceil(sample.weights[0]).astype(int))
+        fitted = self.table.bind(self.model).at(**self.parameters.values(x[0]))
+        return scan_statistic(np.ravel(fitted.cdf(y))) < np.log(len(y)) + _SCAN_MARGIN
 
     @property
     def has_corner(self) -> bool:

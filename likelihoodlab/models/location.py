@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import stats
 
 from likelihoodlab import tolerances as tol
+from likelihoodlab.deferred import stats
 from likelihoodlab.models.family import Family, Irregular, Shape, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
@@ -244,7 +244,7 @@ class StudentT(Family):
     def starts(self, sample: Sample) -> list[Values]:
         return _spread_out(self.start(sample), "mu", sample, scale_is_given=self.sigma is not None)
 
-    def rival_starts(self, sample: Sample) -> list[Values]:
+    def check_starts(self, sample: Sample) -> list[Values]:
         """Light tails, and very heavy ones around the shortest stretch with a fifth of the data."""
         ends = np.hstack([sample.quantile(share) for share in (np.arange(50) + 0.5) / 50])[0]
         widths = ends[10:] - ends[:-10]

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special, stats
+from scipy import special
 
 from likelihoodlab import tolerances as tol
+from likelihoodlab.deferred import stats
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.location import Normal
 from likelihoodlab.models.ranges import NON_NEGATIVE, POSITIVE

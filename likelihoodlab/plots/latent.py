@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import norm
 
 from likelihoodlab.arguments import check_names, check_probability
+from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.report.saved import read_group
@@ -104,7 +104,7 @@ def _centres_and_widths(array: xr.DataArray, ci_prob: float) -> xr.DataArray:
     """Both, along a first dim."""
     if "statistic" in array.dims:
         scaled = array.transpose("statistic", ...) * xr.DataArray(
-            [1, norm.isf((1 - ci_prob) / 2)], dims="statistic"
+            [1, stats.norm.isf((1 - ci_prob) / 2)], dims="statistic"
         )
         return scaled.rename(array.name).assign_attrs(
             array.attrs, title=f"Modes, {style.percent(ci_prob)} intervals"

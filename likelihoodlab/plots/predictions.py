@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.covariates import as_frame

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.stats import norm
 
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.layout import Layout
@@ -257,7 +257,7 @@ def _draw_replicates(ax: Any, values: Any, row: Any, wald: Any, ci_prob: float) 
         kind = wald["method"].iloc[0].removeprefix("wald ")
         ax.plot(
             grid,
-            norm.pdf(grid, row.estimate, error),
+            stats.norm.pdf(grid, row.estimate, error),
             color=style.colour(1),
             label=f"asymptotic normal {kind}",
         )

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, resolve_seed
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws

@@ -11,10 +11,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.special import roots_hermitenorm
-from scipy.stats import norm, qmc
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.dependence import dependence
@@ -136,7 +136,7 @@ class PyMCRows(NewRows):
             if one.is_discrete:
                 raise ModelError(f"`predict` cannot go through the discrete latent {one.name!r}.")
             [density] = evaluate([one.density], point)
-            is_normal = np.isclose(density.sum(), norm.logpdf(point[one.input]).sum())
+            is_normal = np.isclose(density.sum(), stats.norm.logpdf(point[one.input]).sum())
             if self.groups != "known" and not is_normal:
                 raise ModelError(
                     f'`groups="{self.groups}"` needs independent normal effects, unlike '
@@ -167,7 +167,9 @@ class PyMCRows(NewRows):
             index = np.indices([len(z)] * size).reshape(size, -1).T
             z, weights = z[index], weights[index].prod(axis=1)
         else:
-            z = norm.ppf(qmc.Sobol(size, rng=stream("groups")).random_base2(_LOG2_POINTS))
+            z = stats.norm.ppf(
+                stats.qmc.Sobol(size, rng=stream("groups")).random_base2(_LOG2_POINTS)
+            )
             z, weights = np.concatenate([z, -z]), np.ones(2 * len(z))
         return self._split(z[:, colour]), weights / weights.sum()
 

@@ -9,6 +9,8 @@ from likelihoodlab.arrays import Array, diagonal_of, finite
 from likelihoodlab.solvers.space import Space
 
 Data = tuple[Any, ...]
+# The cost of an evaluation times coordinates beyond which a problem is large.
+_LARGE = 1e6
 
 
 class Derivatives(NamedTuple):
@@ -68,6 +70,9 @@ class Kernels(Protocol):
         """The sums and their gradients."""
 
     def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives: ...
+
+    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
+        """The same in half the time, with an outer product of zero. It is compiled apart."""
 
     def scores(self, x: Array, weights: Any, data: Data) -> Array:
         """The gradient of each term, over (problem, unit, coordinate)."""
@@ -166,6 +171,11 @@ class Problem:
         return np.asarray(self.weights).sum(axis=1)
 
     @property
+    def is_large_and_concave(self) -> bool:
+        """Whether Hessians and probes are dear, and theory allows fewer of them."""
+        return self.density.cost * self.space.size > _LARGE and self.density.is_concave
+
+    @property
     def unpenalised(self) -> "Problem":
         return replace(self, penalties=())
 
@@ -223,11 +233,11 @@ class Problem:
             gradient = gradient + penalty.derivatives(x, self.axes(len(x)))[0]
         return value, gradient
 
-    def derivatives(self, x: Array, basis: Array) -> Derivatives:
+    def derivatives(self, x: Array, basis: Array, needs_outer: bool = True) -> Derivatives:
         """Derivatives along the columns of `basis`. Those that do not exist are NaN."""
-        gradient, hessian, outer = self.density.kernels.derivatives(
-            x, basis, self.weights, self.data
-        )
+        kernels, skips_outer = self.density.kernels, not needs_outer and self.is_large_and_concave
+        method = kernels.hessians if skips_outer else kernels.derivatives
+        gradient, hessian, outer = method(x, basis, self.weights, self.data)
         for penalty in self.penalties:
             slope, curvature = penalty.derivatives(x, basis)
             gradient, hessian = gradient + slope, hessian + curvature

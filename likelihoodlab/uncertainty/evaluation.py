@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit

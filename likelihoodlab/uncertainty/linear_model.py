@@ -1,10 +1,10 @@
 """Exact inference in a normal linear model, whose deviance is a function of the F statistic."""
 
 import numpy as np
-from scipy import stats
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.streams import stream
 

@@ -1,10 +1,10 @@
 """The pointwise level at which many intervals hold together: the sup-t band."""
 
 import numpy as np
-from scipy.stats import norm, qmc
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.streams import stream
@@ -31,7 +31,9 @@ def simultaneous_tails(result: Result, request: Request) -> Array:
         return rest
     values, vectors = np.linalg.eigh(matrix / errors / errors[:, None])
     factor = (vectors * np.sqrt(np.abs(values)))[:, values > tol.RANK * values.max()]
-    sequence = qmc.Sobol(factor.shape[1], rng=stream("simultaneous")).random_base2(_LOG2_DRAWS)
-    deviates = (some @ factor.T for some in np.split(norm.ppf(sequence), _PIECES))
+    sequence = stats.qmc.Sobol(factor.shape[1], rng=stream("simultaneous")).random_base2(
+        _LOG2_DRAWS
+    )
+    deviates = (some @ factor.T for some in np.split(stats.norm.ppf(sequence), _PIECES))
     largest = np.concatenate([(np.abs(z) if tails.all() else z).max(axis=1) for z in deviates])
-    return np.clip(norm.sf(np.quantile(largest, 1 - tails.sum())), rest, tails)
+    return np.clip(stats.norm.sf(np.quantile(largest, 1 - tails.sum())), rest, tails)

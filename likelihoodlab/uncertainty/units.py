@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.linalg import orth
-from scipy.stats import chi2
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.alignment import in_order, is_label, labels_of
 from likelihoodlab.arrays import Array, finite
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
@@ -49,7 +49,7 @@ def is_split_by_outcome(fit: Fit) -> bool:
     between = sum_by_group(scores[None], codes)[0] / np.sqrt(np.bincount(codes))[:, None]
     share = np.linalg.norm(between, 2) ** 2 if between.size else 0.0
     freedom = (n_terms - 1) * max(scores.shape[1], 1)
-    return bool(share * (n_rows - n_terms) > (1 - share) * chi2.isf(_SPLIT_LEVEL, freedom))
+    return bool(share * (n_rows - n_terms) > (1 - share) * stats.chi2.isf(_SPLIT_LEVEL, freedom))
 
 
 def sum_by_group(values: Array, codes: Array) -> Array:

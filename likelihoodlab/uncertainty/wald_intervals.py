@@ -1,10 +1,10 @@
 """Wald intervals: the estimate plus and minus a multiple of its error, on some scale."""
 
 import numpy as np
-from scipy import stats
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, finite
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit

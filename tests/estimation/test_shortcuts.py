@@ -36,8 +36,7 @@ def test_only_a_linear_predictor_spares_the_search(rng):
 
 
 def test_few_probes_of_a_large_model_still_find_separation(rng, monkeypatch):
-    monkeypatch.setattr("likelihoodlab.solvers.diagnosing.regularity._DEAREST_PROBES", 0)
-    monkeypatch.setattr("likelihoodlab.solvers.refitting.from_starts._DEAREST_HESSIAN", 0)
+    monkeypatch.setattr("likelihoodlab.solvers.problem._LARGE", 0)
     design, y = rng.normal(size=(200, 8)), rng.integers(2, size=200)
     expected = sm.Logit(y, design).fit(disp=0).params
     assert_allclose(logistic(design, y).estimate["beta"], expected, rtol=1e-6)

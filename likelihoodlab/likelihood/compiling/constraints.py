@@ -3,12 +3,11 @@
 from functools import cached_property
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
 from likelihoodlab.likelihood.compiling.kernels import Kernels
 from likelihoodlab.likelihood.compiling.program import Mode, Program

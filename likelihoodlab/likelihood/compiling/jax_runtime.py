@@ -9,9 +9,9 @@ from importlib import import_module
 from importlib.abc import MetaPathFinder
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+
+from likelihoodlab.deferred import jax, jnp
 
 _DISPATCH = "pytensor.link.jax.dispatch"
 # PyMC's JAX samplers need a device for each chain, and run up to four chains by default.
@@ -29,7 +29,7 @@ class _DeferredPrecision(MetaPathFinder):
             jax.config.update("jax_enable_x64", self._enable_x64)
 
 
-def _import_dispatch() -> Any:
+def import_dispatch() -> Any:
     """PyTensor's JAX backend, whose first import sets the precision for the whole process.
 
     That setting is undone here. PyMC's JAX samplers rely on it, so it is made again when they
@@ -42,9 +42,6 @@ def _import_dispatch() -> Any:
     sys.meta_path.insert(0, _DeferredPrecision(jax.enable_x64.get_global()))
     jax.config.update("jax_enable_x64", before)
     return sys.modules.pop(_DISPATCH)
-
-
-jax_funcify = _import_dispatch().jax_funcify
 
 
 @cache

@@ -10,12 +10,11 @@ from copy import copy
 from functools import partial
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.effort import record, spend
 from likelihoodlab.likelihood.compiling.finite_differences import differentiate
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
@@ -29,6 +28,8 @@ TermFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 # Work on one data set comes in small batches, which would leave most lanes of a wide call idle.
 _ENTRIES_PER_CALL, _FOR_ONE_DATA_SET, _FOR_A_DRAFT = 2**15, 2**13, 2**10
+# Refits ask for gradients by the thousand, and a gradient keeps few arrays.
+_ENTRIES_PER_GRADIENT_CALL = 2**17
 _ENTRIES_PER_ROW = 4
 _MOST_LANES = 128
 _CALLS_UNDER_WAY = 2
@@ -102,6 +103,13 @@ class Kernels:
     def derivatives(self, x: Array, basis: Array, weights: Array, data: Data) -> Derivatives:
         """Derivatives of the totals along the columns of `basis`."""
         return Derivatives(*self._second_order(x, basis, weights, data, keep=(0, 1, 2)))
+
+    def hessians(self, x: Array, basis: Array, weights: Array, data: Data) -> Derivatives:
+        """The same with an outer product of zero."""
+        parts = self._differentiated(self._hessians, x.shape[1], (x, basis, weights), data, (0, 1))
+        if parts is None or not all(np.isfinite(part).all() for part in parts):
+            return self.derivatives(x, basis, weights, data)
+        return Derivatives(parts[0], parts[1], np.zeros_like(parts[1]))
 
     def scores(self, x: Array, weights: Array, data: Data) -> Array:
         """The gradient of each term, over (point, unit, coordinate)."""
@@ -188,12 +196,15 @@ class Kernels:
         scores = jnp.where(weights > 0, scores, 0.0)
         return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
 
+    def _hessians(self, *arguments: Any) -> Any:
+        return self._derivatives(*arguments)[:2]
+
     def _is_for_one_data_set(self, name: str, weights: Array, data: Data) -> bool:
         return all(map(is_shared, (weights, *data)))
 
     def _is_small(self, name: str, entries: int) -> bool:
         """Work on one small data set is over before an optimising compiler would have finished."""
-        return entries <= _LARGEST_DRAFT[name]
+        return entries <= _LARGEST_DRAFT.get(name, 0)
 
     def _run(
         self,
@@ -209,7 +220,8 @@ class Kernels:
         spend(count * (_LANE_EFFORT + self._entry_effort * entries), _CALL_EFFORT)
         is_one = self._is_for_one_data_set(kernel.__name__, arguments[-1], data)
         draft = is_one and self._is_small(kernel.__name__, entries)
-        most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else _ENTRIES_PER_CALL
+        in_a_batch = _ENTRIES_PER_GRADIENT_CALL if kernel == self._gradients else _ENTRIES_PER_CALL
+        most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else in_a_batch
         lanes = min(max(most // entries, 1), _MOST_LANES)
         key = (kernel.__name__, draft, per_lane)
         if key not in self._compiled:

@@ -5,13 +5,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
-import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorConstant
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jnp
 from likelihoodlab.execution import SentOnce
 from likelihoodlab.likelihood.compiling.constraints import CompiledConstraints
 from likelihoodlab.likelihood.compiling.kernels import Kernels
@@ -21,7 +21,7 @@ from likelihoodlab.likelihood.compiling.structure import (
     fingerprint,
     with_data_as_inputs,
 )
-from likelihoodlab.likelihood.graphs import over_batch, sources_of
+from likelihoodlab.likelihood.graphs import Interpreter, over_batch, sources_of
 from likelihoodlab.likelihood.linearity import is_concave_glm, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
@@ -135,6 +135,18 @@ class Objective(SentOnce):
         """A `pm.Deterministic` at a batch of values, for the first data set."""
         given = [values[parameter] for parameter in self.parameters.blocks]
         return self.interpret(self.graph.deterministics[name], given, tuple(a[:1] for a in data))
+
+    def uncompiled_value(self, x: Array, weights: Array, data: Data) -> float:
+        """The log-likelihood of a model object at one point, for which compiling would not pay."""
+        values = self.parameters.values(x).values()
+        [densities] = self._densities(*values, *(array[0] for array in data))
+        if self.graph.weights_at is not None:
+            densities = densities * data[self.graph.weights_at][0]
+        return float(densities[weights > 0] @ weights[weights > 0])
+
+    @cached_property
+    def _densities(self) -> Interpreter:
+        return Interpreter(self.graph.inputs, self.graph.densities)
 
     def given_latent(self, x: Array, data: Data) -> list[Array]:
         return []

@@ -8,26 +8,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from pytensor import scalar as ps
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab import tolerances as tol
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.compiling.jax_runtime import (
     call_on_host,
     double_precision,
-    jax_funcify,
 )
 from likelihoodlab.likelihood.compiling.rounding_error import rounding_error
-from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS, is_special
 from likelihoodlab.likelihood.compiling.speedups import (
     is_incomplete_function,
     streamlined,
@@ -59,6 +55,9 @@ class Program:
     def __init__(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], n_varying: int
     ) -> None:
+        # This imports JAX, which has to happen before PyTensor's rewrites would do so.
+        from likelihoodlab.likelihood.compiling.jax_forms import jax_form
+
         self._source = (inputs, outputs, n_varying)
         graph = FunctionGraph(list(inputs), list(outputs), clone=True)
         with np.errstate(all="ignore"), silence(), double_precision():
@@ -70,7 +69,7 @@ class Program:
             )
             self._outputs = exact, with_logs_taken_once(exact, varying)
             self._steps = [
-                [(node, _jax_form(node)) for node in toposort(some)] for some in self._outputs
+                [(node, jax_form(node)) for node in toposort(some)] for some in self._outputs
             ]
         both = [*self._outputs[0], *self._outputs[1]]
         self._varying = dependants(both, varying)
@@ -146,24 +145,6 @@ def _is_large_constant(variable: Variable) -> bool:
         and variable.data.size > _LARGEST_INLINE_CONSTANT
         and variable.data.dtype != bool
     )
-
-
-def _jax_form(node: Apply) -> Callable[..., Any] | None:
-    operation = scalar_op(node.outputs[0])
-    if is_special(operation):
-        return SPECIAL_FUNCTIONS.get(type(operation))
-    if isinstance(node.op, HasInnerGraph) and any(map(_lacks_jax_form, node.op.fgraph.variables)):
-        return None
-    try:
-        return jax_funcify(operation or node.op, node=node)
-    except (NotImplementedError, AttributeError, ImportError):
-        return None
-
-
-def _lacks_jax_form(variable: Variable) -> bool:
-    """Inside a loop PyTensor picks the JAX forms, so a doubtful one sends the loop to Python."""
-    operation = scalar_op(variable)
-    return is_special(operation) and type(operation) not in SPECIAL_FUNCTIONS
 
 
 def _apply(

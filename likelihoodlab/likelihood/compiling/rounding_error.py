@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import jax.numpy as jnp
 from pytensor import scalar as ps
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import Alloc, Join, MakeVector
@@ -19,6 +18,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from likelihoodlab.deferred import jnp
 from likelihoodlab.likelihood.graphs import is_extremum, scalar_op
 
 _CARRY_ERRORS = (

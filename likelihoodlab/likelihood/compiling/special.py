@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from pytensor import scalar as ps
 from scipy import special
 
-from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, jax_funcify
+from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, import_dispatch
 from likelihoodlab.likelihood.compiling.tails import (
     LogBetaTail,
     LogGammaTail,
@@ -19,6 +19,8 @@ from likelihoodlab.likelihood.compiling.tails import (
     log_beta_tail,
     log_gamma_tail,
 )
+
+jax_funcify = import_dispatch().jax_funcify
 
 # The step of a finite difference in a shape, as a share of the distance over which it matters.
 _SHAPE_STEP = 1e-4

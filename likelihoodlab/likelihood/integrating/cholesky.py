@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from likelihoodlab.likelihood.integrating.elimination import Plan
 
@@ -78,7 +77,9 @@ class Factor(NamedTuple):
         sparse, dense = jnp.split(y, [len(self.pivots)])
         if dense.size:
             blocks = dense.reshape(*self.plan.dense.shape, -1)
-            dense = solve_triangular(self.lower, blocks, trans=int(transposed), lower=True)
+            dense = jax.scipy.linalg.solve_triangular(
+                self.lower, blocks, trans=int(transposed), lower=True
+            )
         return jnp.concatenate(
             [sparse / self.pivots[:, None] ** 0.5, dense.reshape(-1, y.shape[1])]
         )
@@ -109,7 +110,7 @@ def _half_log_determinant_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 @jax.custom_jvp
 def _inverse(blocks: Any) -> Any:
     identity = jnp.broadcast_to(jnp.eye(blocks.shape[1]), blocks.shape)
-    return cho_solve((_cholesky(blocks), True), identity)
+    return jax.scipy.linalg.cho_solve((_cholesky(blocks), True), identity)
 
 
 @_inverse.defjvp

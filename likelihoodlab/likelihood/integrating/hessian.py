@@ -9,13 +9,12 @@ entries, Hessian-vector products give one column of every group's Hessian at a t
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.integrating.elimination import (
     DenseBlockError,
     Plan,
@@ -63,6 +62,12 @@ class SparseHessian(NamedTuple):
             column, row = members[:, group], plan.place
         targets = np.where(column < 0, plan.n_stored, plan.stored_at(row, column)).astype(np.int32)
         return cls(plan, colour, pairs, targets, plan.stored_at(plan.place, plan.place))
+
+    def factor(self, curvature: Any) -> Any:
+        """The `cholesky.Factor` of these entries. Its module imports JAX, so it is loaded late."""
+        from likelihoodlab.likelihood.integrating.cholesky import Factor
+
+        return Factor.of(self.plan, curvature)
 
     def curvature(self, terms: Callable[[Any], Any], v: Any) -> Any:
         """Minus the Hessian of the sum of `terms` at `v`, stored as the plan says."""

@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Kernels
 from likelihoodlab.likelihood.compiling.program import Mode
-from likelihoodlab.likelihood.integrating.cholesky import Factor
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian
 from likelihoodlab.likelihood.integrating.joint import (
     BACKTRACKING,
@@ -117,8 +115,8 @@ class Conditional:
     def curvature(self, v: Any) -> Any:
         return self.structure.hessian.curvature(lambda v: self._run(v)[0], v)
 
-    def factor(self, curvature: Any) -> Factor:
-        return Factor.of(self.structure.hessian.plan, curvature)
+    def factor(self, curvature: Any) -> Any:
+        return self.structure.hessian.factor(curvature)
 
     def find_mode(self, start: Any) -> tuple[Any, Any, Any]:
         """Damped Newton steps in all groups: the mode, and each unit's gain left and height.
@@ -204,7 +202,7 @@ class _Search(NamedTuple):
 class Gaussian(NamedTuple):
     mode: Any
     curvature: Any
-    factor: Factor
+    factor: Any
 
 
 class LaplaceKernels(Kernels):

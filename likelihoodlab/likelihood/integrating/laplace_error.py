@@ -8,12 +8,11 @@ weights of importance sampling would degenerate.
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.integrating.laplace import Conditional, Gaussian, LaplaceKernels
 from likelihoodlab.solvers import Data
 from likelihoodlab.streams import stream

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.special import ndtri
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.integrating import laplace_error
 from likelihoodlab.likelihood.integrating.groups import Groups

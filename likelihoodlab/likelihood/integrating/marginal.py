@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.compiling.program import Program

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.graphs import evaluate, with_values
-from likelihoodlab.likelihood.integrating.cholesky import Factor
 from likelihoodlab.likelihood.integrating.elimination import DenseBlockError
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian
 
@@ -48,7 +46,7 @@ def conditional_variances(
             own, values = jnp.split(_end_to_end(program, modes, constants, v), [n_terms])
             return jnp.concatenate([own, -penalties * (values - centre) ** 2 / 2])
 
-        factor = Factor.of(hessian.plan, hessian.curvature(penalised, v))
+        factor = hessian.factor(hessian.curvature(penalised, v))
         return 2 * factor.half_log_determinants.sum()
 
     v = np.concatenate([mode.ravel() for mode in modes.values()])
@@ -71,7 +69,7 @@ def conditional_factor(
 
     def whitened(v: Any, axes: Any, hessian: SparseHessian, constants: Any) -> Any:
         curvature = hessian.curvature(partial(_end_to_end, program, modes, constants), v)
-        return Factor.of(hessian.plan, curvature).whiten(axes)
+        return hessian.factor(curvature).whiten(axes)
 
     with double_precision():
         axes = 1.0 * (np.arange(len(v))[:, None] == which)

@@ -10,12 +10,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Kernels, weighted_total
 from likelihoodlab.likelihood.integrating.joint import JointDensity, find_modes
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiling.kernels import Kernels
 from likelihoodlab.likelihood.integrating import quadrature

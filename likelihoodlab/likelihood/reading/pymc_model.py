@@ -16,7 +16,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, silence
-from likelihoodlab.likelihood.graphs import evaluate, is_flat, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import evaluate, is_flat, sharing_copies, snapshot, sources_of
 from likelihoodlab.likelihood.predicting.censoring import (
     bounds_set_by_outcomes,
     with_bound_replaced,
@@ -44,6 +44,7 @@ from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.likelihood.violations import as_constraint, is_constraint, violations
 
 
+@sharing_copies()
 def read_model(
     model: pm.Model,
     potentials: Mapping[str, str] | None,

@@ -16,8 +16,6 @@ _CURVATURE_ERROR, _ASYMMETRY = 0.1, 0.5
 _LONGEST_PROBE = 10.0
 # The range of falls at one standard error, where a quadratic has 0.5, that pass for curvature.
 _PLAUSIBLE_FALL = (0.15, 1.5)
-# The cost of an evaluation times coordinates beyond which a concave model gets fewer probes.
-_DEAREST_PROBES = 1e6
 
 
 def is_regular(problem: Problem, ascent: Ascent) -> Array:
@@ -28,7 +26,7 @@ def is_regular(problem: Problem, ascent: Ascent) -> Array:
     """
     x, whitening = ascent.x, whiten(problem, ascent.x)
     axes, is_idle, size = whitening.factor, ~whitening.used, x.shape[1]
-    if problem.density.cost * size > _DEAREST_PROBES and size > 2 and problem.density.is_concave:
+    if size > 2 and problem.is_large_and_concave:
         # A runaway is then the only possible fault, and it spoils any step that includes its axis.
         signs = np.column_stack([np.ones(size), (-1.0) ** np.arange(size)])
         axes = axes @ signs / np.sqrt(np.maximum(whitening.used.sum(axis=1), 1))[:, None, None]

@@ -47,7 +47,7 @@ def whiten(
         return positive + outer * finite(found.outer_product)
 
     basis = problem.axes(len(x)) if basis is None else basis
-    gradient, hessian, products = problem.derivatives(x, basis)
+    gradient, hessian, products = problem.derivatives(x, basis, needs_outer=outer > 0)
     diagonal = finite(np.abs(diagonal_of(hessian)) + outer * diagonal_of(products))
     # Each column is first scaled to unit curvature. One that has none is scaled to the size of its
     # coordinate, so that its error comes out as many times that size.

@@ -6,13 +6,11 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, diagonal_of, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
-from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, is_much_narrower
 from likelihoodlab.solvers.optimising.bfgs import bfgs
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
 from likelihoodlab.solvers.optimising.local_ascent import ascend
 from likelihoodlab.solvers.optimising.newton import newton
-from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.searching.starts import scatter
@@ -21,9 +19,7 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # A quick refit is trusted only while its variances stay within this multiple of the original's,
 # and while each bounded coordinate has a last step and a whole move that are shorter than these.
 _MOST_INFLATION, _LONGEST_LAST_STEP, _LONGEST_MOVE = 30.0, 1e-2, 8.0
-_RETRY_STARTS, _MOST_STEPS = 12, 30
-# The cost of an evaluation times coordinates beyond which Hessians are used sparingly.
-_DEAREST_HESSIAN = 1e6
+_RETRY_STARTS = 12
 
 
 def quick_refit(
@@ -73,27 +69,6 @@ def local_maximum(problem: Problem, x: Array, factor: Array | None = None) -> So
         x[rest], value[rest], noise[rest] = ascent.x, ascent.value, ascent.noise
         value[rest[has_collapsed(part, ascent)]] = np.inf
     return Solution.unknown(x)._replace(value=value, noise=noise)
-
-
-def common_maximum(problem: Problem, starts: Array) -> Solution:
-    """The maximum of one problem to which all feasible starts lead, or unknown if they differ."""
-    record("starts", len(starts))
-    if len(starts) > 1:
-        ascent = newton(problem, starts, iterations=_MOST_STEPS)
-        ascent = subset(ascent, np.isfinite(ascent.value))
-        if not (
-            ascent.converged.all() and ascent.value.size and np.ptp(ascent.value) < tol.SAME_HEIGHT
-        ):
-            return Solution.unknown(starts[:1])
-        best = subset(ascent, [np.argmax(ascent.lower_bound)])
-        is_found = is_regular(problem, best)[0]
-        return Solution.at(best.x, best.value, Diagnosis.REGULAR if is_found else Diagnosis.UNKNOWN)
-    if problem.density.cost * starts.size > _DEAREST_HESSIAN and problem.density.is_concave:
-        # Gradients do most of the climb, since one Hessian costs as much as dozens of them.
-        factor = whiten(problem, starts).factor
-        path = bfgs(problem, starts, factor, evaluations=_MOST_STEPS, tolerance=tol.NEGLIGIBLE)
-        starts = path.x
-    return solve_mixed(problem, starts)
 
 
 def solve_from(problem: Problem, starts: Array, seed: int = 0) -> Solution:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import combinations, product
 
 import numpy as np
-from scipy.stats import norm, qmc
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
@@ -148,8 +148,8 @@ def scatter(problem: Problem, x: Array, count: int, seed: Sequence[int]) -> Arra
     space = problem.space
     n_obs = problem.total_weight[:, None, None]
     whitening = whiten(problem, x, outer=1.0)
-    sequence = qmc.Halton(space.size, rng=stream("starts", seed)).random(count)
-    draws = norm.ppf(sequence) * np.resize(_SCATTER_WIDTHS, count)[:, None]
+    sequence = stats.qmc.Halton(space.size, rng=stream("starts", seed)).random(count)
+    draws = stats.norm.ppf(sequence) * np.resize(_SCATTER_WIDTHS, count)[:, None]
     alone = np.where(whitening.diagonal > 0, whitening.diagonal**-0.5, space.magnitude(x))
     # Half follow the correlations, and half ignore them so as to leave a ridge.
     joint, separate = draws @ whitening.factor.mT, draws * alone[:, None, :]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import chi2, norm
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.arrays import Array, finite
+from likelihoodlab.deferred import stats
 from likelihoodlab.effort import OverBudgetError, counting
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
@@ -181,9 +181,9 @@ class _Tests:
         if not self.nested.is_simple_boundary:
             return None
         df, is_zero = self.nested.df, self.statistic < tol.SAME_HEIGHT
-        fewer = chi2.sf(self.statistic, df - 1) if df > 1 else 0.0
+        fewer = stats.chi2.sf(self.statistic, df - 1) if df > 1 else 0.0
         return self._outcome(
-            "boundary", 1.0 if is_zero else (fewer + chi2.sf(self.statistic, df)) / 2
+            "boundary", 1.0 if is_zero else (fewer + stats.chi2.sf(self.statistic, df)) / 2
         )
 
     def rstar(self) -> HypothesisTest | None:
@@ -201,7 +201,7 @@ class _Tests:
         # Far from the estimate the adjustment may grow in proportion, which does no harm.
         is_large = abs(shift) > LARGEST_ADJUSTMENT * max(1, abs(root[0]) / 3)
         note = "The adjustment of r* is large, so the p-value is rough." * bool(is_large)
-        return self._outcome("rstar", 2 * norm.sf(abs(z)), z=float(z), note=note)
+        return self._outcome("rstar", 2 * stats.norm.sf(abs(z)), z=float(z), note=note)
 
     def _simulate(self, statistic: Callable[..., Array]) -> Array:
         nested = self.nested
@@ -213,12 +213,14 @@ class _Tests:
         found, df = self._simulate(self.nested.deviance), self.nested.df
         found = found[~np.isnan(found)]
         scaled = self.statistic * df / found.mean()
-        error = chi2.pdf(scaled, df) * scaled * found.std() / found.mean() / np.sqrt(len(found))
+        error = (
+            stats.chi2.pdf(scaled, df) * scaled * found.std() / found.mean() / np.sqrt(len(found))
+        )
         note = (
             f"Bartlett's factor, {found.mean() / df:.3g}, is from {len(found)} simulated data sets."
         )
         return self._outcome(
-            "bartlett", chi2.sf(scaled, df), mc_error=float(finite(error)), note=note
+            "bartlett", stats.chi2.sf(scaled, df), mc_error=float(finite(error)), note=note
         )
 
     def bootstrap(self) -> HypothesisTest:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import decompose
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit

@@ -9,10 +9,10 @@ from itertools import combinations, islice
 
 import numpy as np
 from scipy.special import eval_hermitenorm, eval_legendre, ndtri
-from scipy.stats import norm, rankdata
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
@@ -70,7 +70,7 @@ class SmoothTest:
         pooled = np.vstack([seen, null])[usable]
         varies = pooled.std(axis=0) > _LEAST_SPREAD * pooled.std(axis=0).max()
         pooled = pooled[:, varies]
-        tail = np.minimum(*(rankdata(side * pooled, "max", axis=0) for side in (-1, 1)))
+        tail = np.minimum(*(stats.rankdata(side * pooled, "max", axis=0) for side in (-1, 1)))
         z = np.abs(pooled - pooled.mean(axis=0)) / pooled.std(axis=0)
         # Among sets with the same least p-value, the one that is furthest out is the most extreme.
         largest = np.where(tail == tail.min(axis=1, keepdims=True), z, 0.0)
@@ -102,7 +102,7 @@ def rows_are_alike(fit: Fit) -> bool:
 
 def _ranks(column: Array) -> Array:
     """Spread evenly between -1 and 1, so that no single row dominates."""
-    return (2 * rankdata(np.round(column / (np.ptp(column) or 1.0), 9)) - 1) / len(column) - 1
+    return (2 * stats.rankdata(np.round(column / (np.ptp(column) or 1.0), 9)) - 1) / len(column) - 1
 
 
 def _polynomials(column: Array) -> list[Array]:
@@ -113,6 +113,10 @@ def _polynomials(column: Array) -> list[Array]:
 def _hermite_mean(order: int, low: Array, high: Array) -> Array:
     """The mean of a Hermite polynomial of a standard normal that lies between two limits."""
     low, high = np.clip([low, high], -_LARGEST_SCORE, _LARGEST_SCORE)
-    ends = [norm.pdf(end) * eval_hermitenorm(order - 1, end) for end in (low, high)]
-    mass = np.where(low > 0, norm.sf(low) - norm.sf(high), norm.cdf(high) - norm.cdf(low))
+    ends = [stats.norm.pdf(end) * eval_hermitenorm(order - 1, end) for end in (low, high)]
+    mass = np.where(
+        low > 0,
+        stats.norm.sf(low) - stats.norm.sf(high),
+        stats.norm.cdf(high) - stats.norm.cdf(low),
+    )
     return np.where(high - low > _POINT, (ends[0] - ends[1]) / mass, eval_hermitenorm(order, high))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
-from scipy.stats import skew
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, finite
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import silence
 from likelihoodlab.estimation.estimate import apply_to_rows
 from likelihoodlab.estimation.estimate_result import Estimate
@@ -162,7 +162,7 @@ def _acceleration(resampler: Resampler) -> Array:
         batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
         scores = np.concatenate([b.problem.gradients(np.tile(x, (len(b), 1)))[1] for b in batches])
         with silence():
-            return skew(scores @ direction.T, nan_policy="omit") / 6
+            return stats.skew(scores @ direction.T, nan_policy="omit") / 6
     units = resampler.scheme.units if isinstance(resampler.scheme, Blocks) else resampler.scheme
     if sum(map(len, units.strata)) > _MOST_LEFT_OUT and units.multiples.max() == 1:
         units = _in_random_groups(units)

@@ -1,0 +1,42 @@
+"""Solve one problem with no search, where its maximum is known or expected to be the only one."""
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, subset
+from likelihoodlab.effort import record
+from likelihoodlab.solvers.diagnosing.regularity import is_regular
+from likelihoodlab.solvers.optimising.bfgs import bfgs
+from likelihoodlab.solvers.optimising.newton import Ascent, newton
+from likelihoodlab.solvers.optimising.whitening import whiten
+from likelihoodlab.solvers.problem import Problem
+from likelihoodlab.solvers.searching.integers import solve_mixed
+from likelihoodlab.solvers.solution import Diagnosis, Solution
+
+_MOST_STEPS = 30
+
+
+def single_maximum(problem: Problem, start: Array) -> Solution:
+    """The maximum that one start leads to, with its diagnosis."""
+    record("starts", 1)
+    if problem.is_large_and_concave:
+        # Gradients do most of the climb, since one Hessian costs as much as dozens of them.
+        factor = whiten(problem, start).factor
+        path = bfgs(problem, start, factor, evaluations=_MOST_STEPS, tolerance=tol.NEARLY_CONVERGED)
+        start = path.x + path.converged * np.einsum("bik,bk->bi", factor, path.step)
+        value, noise = problem.values(start)
+        ascent = Ascent(start, value, noise, path.converged, np.zeros(1, bool), np.ones(1))
+        if path.converged[0] and is_regular(problem, ascent)[0]:
+            return Solution.at(start, value)
+    return solve_mixed(problem, start)
+
+
+def common_maximum(problem: Problem, starts: Array) -> Solution:
+    """The regular maximum to which all the starts lead, or unknown if any leads elsewhere."""
+    record("starts", len(starts))
+    ascent = newton(problem, starts, iterations=_MOST_STEPS)
+    if not (ascent.converged.all() and np.ptp(ascent.value) < tol.SAME_HEIGHT):
+        return Solution.unknown(starts[:1])
+    best = subset(ascent, [np.argmax(ascent.lower_bound)])
+    is_found = is_regular(problem, best)[0]
+    return Solution.at(best.x, best.value, Diagnosis.REGULAR if is_found else Diagnosis.UNKNOWN)
