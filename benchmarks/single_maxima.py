@@ -11,19 +11,36 @@ import numpy as np
 import likelihoodlab as ll
 
 RNG, SAMPLES = np.random.default_rng(0), 300
+NORMALS, UNLIKE = ll.Mixture([ll.Normal(), ll.Normal()]), ll.Mixture([ll.Gamma(), ll.LogNormal()])
+
+
+def two(first, second):
+    share = RNG.uniform(0.15, 0.85)
+    return ll.Mixture([first, second], w=[share, 1 - share])
+
+
+def normals():
+    return two(ll.Normal(0, 1), ll.Normal(RNG.uniform(2.5, 8), RNG.uniform(0.3, 2)))
+
+
+# Each has the model, a source of distributions to draw from, and the sizes of the samples.
 CASES = [
-    (ll.StudentT(), lambda: ll.StudentT(RNG.uniform(1, 6), 0, 1)),
-    (ll.GEV(), lambda: ll.GEV(0, 1, RNG.uniform(-0.5, 0.7))),
+    (ll.StudentT(), lambda: ll.StudentT(RNG.uniform(1, 6), 0, 1), [50, 60, 120]),
+    (ll.GEV(), lambda: ll.GEV(0, 1, RNG.uniform(-0.5, 0.7)), [50, 60, 120]),
+    (NORMALS, normals, [250, 500, 1000]),
+    (UNLIKE, lambda: two(ll.Gamma(6, 3), ll.LogNormal(RNG.uniform(1.5, 3), 0.2)), [500, 1000]),
 ]
 
 
-def awkward(truth):
-    """As drawn, with a second cluster, with a tight one, with an outlier, or rounded."""
-    y, kind = truth.simulate(int(RNG.choice([50, 60, 120])), random_seed=RNG), RNG.integers(5)
+def awkward(truth, sizes):
+    """As drawn, rounded, or with a second cluster, a tight one, a sharp peak or an outlier."""
+    y, kind = truth.simulate(int(RNG.choice(sizes)), random_seed=RNG), RNG.integers(6)
     some = RNG.random(len(y)) < RNG.uniform(0.1, 0.5)
     outlier = np.append(y[1:], y.max() + RNG.uniform(5, 50))
     tight = np.where(some, abs(np.median(y)) + y / RNG.uniform(10, 1000), y)
-    return [y, y + some * RNG.uniform(2, 8), tight, outlier, y.round(2)][kind]
+    few = RNG.random(len(y)) < RNG.uniform(0.005, 0.05)
+    peak = np.where(few, y[0] + abs(y) * 10 ** RNG.uniform(-6, -2), y)
+    return [y, y + some * RNG.uniform(2, 8), tight, peak, outlier, y.round(2)][kind]
 
 
 if __name__ == "__main__":
@@ -31,11 +48,11 @@ if __name__ == "__main__":
     print(
         "| Model | Samples | Search skipped | Other maximum | Other status |\n" + "|---" * 5 + "|"
     )
-    for model, truth in CASES:
+    for model, truth, sizes in CASES:
         counts = np.zeros(3, int)
-        for y in (awkward(truth()) for _ in range(SAMPLES)):
+        for y in (awkward(truth(), sizes) for _ in range(SAMPLES)):
             if (quick := ll.fit(model, y)).diagnostics.route == "known starts":
-                with patch.object(type(model), "shape", None):
+                with patch.object(type(model), "check_starts", lambda *_: []):
                     full = ll.fit(model, y)
                 gap = abs(full.log_likelihood - quick.log_likelihood)
                 counts += [1, gap > 1e-6, full.status != quick.status]

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["jax", "jnp", "stats"]
+__all__ = ["csgraph", "jax", "jnp", "stats"]
 
 
 class _Deferred:
@@ -29,5 +29,7 @@ if TYPE_CHECKING:
     import jax
     import jax.numpy as jnp
     from scipy import stats
+    from scipy.sparse import csgraph
 else:
-    jax, jnp, stats = _Deferred("jax"), _Deferred("jax.numpy"), _Deferred("scipy.stats")
+    jax, jnp = _Deferred("jax"), _Deferred("jax.numpy")
+    stats, csgraph = _Deferred("scipy.stats"), _Deferred("scipy.sparse.csgraph")

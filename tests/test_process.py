@@ -20,8 +20,8 @@ from likelihoodlab.streams import stream
 FRESH_PROCESS = """
 import jax, numpy as np, likelihoodlab as ll
 from scipy import stats
-fit = ll.fit(ll.Exponential(), [0.3, 1.1, 2.9])
-assert abs(fit.log_likelihood - stats.expon.logpdf([0.3, 1.1, 2.9], scale=4.3 / 3).sum()) < 1e-13
+fit = ll.fit(ll.Gumbel(), y := [0.3, 1.1, 2.9])
+assert abs(fit.log_likelihood - stats.gumbel_r.logpdf(y, *stats.gumbel_r.fit(y)).sum()) < 1e-12
 assert not jax.config.jax_enable_x64
 import pymc.sampling.jax
 assert jax.config.jax_enable_x64, "PyMC's JAX samplers expect double precision"
@@ -29,9 +29,19 @@ assert jax.local_device_count("cpu") >= 4, "and a device for each chain"
 """
 
 
+LIGHT_IMPORT = """
+import sys, pymc
+heavy = {"jax", "scipy.stats", "matplotlib"} - sys.modules.keys()
+import likelihoodlab as ll
+print(ll.fit(ll.Normal(), [4.1, 5.2, 6.3]))
+assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+"""
+
+
 @pytest.mark.slow
-def test_jax_is_left_as_pymc_expects_it():
-    done = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True)
+@pytest.mark.parametrize("script", [FRESH_PROCESS, LIGHT_IMPORT], ids=["jax", "imports"])
+def test_a_new_process_is_left_as_pymc_expects_it(script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -39,6 +39,6 @@ def require_true_likelihood(fit: Any, action: str) -> None:
 def refuse_own_effects(fit: Any) -> None:
     if isinstance(fit, Fit) and fit.quantities.latent_factor is not None:
         raise ModelError(
-            "Replicates would leave out the uncertainty of the groups' own effects. Use "
-            '`interval`, or predict with `groups="typical"` or `"average"`.'
+            "Replicates would leave out the uncertainty of the groups' own effects. Predict from "
+            'the fit and use `interval`, or predict with `groups="typical"` or `"average"`.'
         )

@@ -87,6 +87,12 @@ def rebuild(
     return [memo.get(output, output) for output in outputs]
 
 
+class Formula(OpFromGraph):
+    """A subgraph for PyMC's own use. A snapshot has the equivalent `operation` in its place."""
+
+    operation: Elemwise
+
+
 def snapshot(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -> list[Variable]:
     """A copy of the graph in double precision, with its data frozen and its subgraphs inlined.
 
@@ -155,6 +161,8 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
         return [_as_type_of(node.out, inputs[0])]
     if any(isinstance(x.type, SparseTensorType) for x in inputs):
         return _without_sparse(node, inputs)
+    if isinstance(op, Formula):
+        return [op.operation(*inputs)]
     if isinstance(op, OpFromGraph):
         return snapshot(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
     if isinstance(op, Elemwise) and node.outputs[0].dtype in _NARROW_FLOATS:

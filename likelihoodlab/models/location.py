@@ -224,17 +224,6 @@ class StudentT(Family):
     def tail_index(self) -> Any:
         return self.nu
 
-    def graph_logcdf(self, value: Any) -> Any:
-        t = (value - self.mu) / self.sigma
-        # Each form of the incomplete beta function keeps its digits on one side of |t| = 1.
-        near = pt.abs(t) < 1
-        half_nu = self.nu / 2
-        total = self.nu + t**2
-        shapes = pt.switch(near, 0.5, half_nu), pt.switch(near, half_nu, 0.5)
-        log_area = pt.log(pt.betainc(*shapes, pt.switch(near, t**2, self.nu) / total))
-        log_tail = pt.switch(near, pt.log1mexp(log_area), log_area) - np.log(2)
-        return pt.switch(t < 0, log_tail, pt.log1mexp(log_tail))
-
     def graph_logsf(self, value: Any) -> Any:
         return self.at(mu=-self.mu).graph_logcdf(-value)
 

@@ -1,17 +1,17 @@
 """Plots of what a model predicts, over the data: fitted curves, return levels and survival."""
 
 import textwrap
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
-from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
+from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.covariates import as_frame
 from likelihoodlab.models.family import Family
@@ -248,17 +248,21 @@ def plot_survival(
 def _average_survival(
     fit: Fit, grid: pd.DataFrame, shares: Array, times: Array, ci_prob: float, options: Any
 ) -> Array:
-    def survival(distribution: Any) -> Array:
-        # The first axis is time. Any batch of parameter values stands between it and the rows.
-        batch = np.ndim(distribution.sf(times[0])) - 1
-        return (distribution.sf(times.reshape(-1, *[1] * (batch + 1))) @ shares).T
+    def predicted(times: Array) -> Any:
+        def survival(distribution: Any) -> Array:
+            # The first axis is time. Any batch of parameter values stands between it and the rows.
+            batch = np.ndim(distribution.sf(times[0])) - 1
+            return (distribution.sf(times.reshape(-1, *[1] * (batch + 1))) @ shares).T
 
-    found = predict(fit, grid, groups="average" if fit.latent else None, curve=survival)
-    with GLOBAL_SETTINGS, warnings.catch_warnings():
-        # Outside the support the curve is 0 or 1 whatever the parameters, and has no band.
-        warnings.filterwarnings("ignore", ".*no slope")
-        limits = interval(found, ci_prob=ci_prob, **options)["curve"].values.T
-    return np.vstack([found.values, limits])
+        return predict(fit, grid, groups="average" if fit.latent else None, curve=survival)
+
+    found = predicted(times)
+    curves = np.vstack([found.values, np.full((2, len(times)), np.nan)])
+    # Outside the support the curve is 0 or 1 whatever the parameters, and has no band.
+    if (inside := (curves[0] > 0) & (curves[0] < 1 - tol.SAME_VALUE)).any():
+        found = found if inside.all() else predicted(times[inside])
+        curves[1:, inside] = interval(found, ci_prob=ci_prob, **options)["curve"].values.T
+    return curves
 
 
 def _curves(

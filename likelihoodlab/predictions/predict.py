@@ -14,7 +14,7 @@ from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.effort import spend
 from likelihoodlab.errors import DataError, ModelError
-from likelihoodlab.estimation.checks import require
+from likelihoodlab.estimation.checks import refuse_own_effects, require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.functions import Computed, frozen
 from likelihoodlab.estimation.layout import plain_labels
@@ -99,13 +99,6 @@ def _predict(result: Any, new_data: Any, groups: str | None, functions: dict[str
     if taken := [name for name in functions if name in own]:
         raise ModelError(f"{taken[0]!r} is already a name in this result. Choose another.")
     made = {k: Prediction(k, functions[k], wanted[k], rows, fit, dim) for k in functions}
-    if isinstance(result, Replicates) and any(
-        one.latent_factor is not None for one in made.values()
-    ):
-        raise ModelError(
-            "Replicates would leave out the uncertainty of the groups' own effects. Predict from "
-            'the fit, or with `groups="typical"` or `"average"`.'
-        )
     quantities = quantities.adding(made, fit.typical_x).select(list(made))
     about = {name: f"The predictions are {rows.description}." for name in made if rows.description}
     layout = replace(
@@ -114,7 +107,10 @@ def _predict(result: Any, new_data: Any, groups: str | None, functions: dict[str
         descriptions={**fit.layout.descriptions, **about},
     )
     fit = replace(fit, quantities=replace(quantities, layout=layout))
-    return replace(result, source=fit) if isinstance(result, Replicates) else fit
+    if not isinstance(result, Replicates):
+        return fit
+    refuse_own_effects(fit)
+    return replace(result, source=fit)
 
 
 def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> NewRows:

@@ -53,3 +53,22 @@ def test_student_t_finds_a_tight_cluster(rng):
     y[:50] /= 1000
     narrow = stats.t.fit(y, 0.3, loc=0, scale=1e-3)
     assert ll.fit(ll.StudentT(), y).log_likelihood > stats.t.logpdf(y, *narrow).sum() - 1e-6
+
+
+def test_only_a_clear_mixture_spares_the_search(rng):
+    model, y = ll.Mixture([ll.Normal(), ll.Normal()]), rng.normal(np.repeat([5.0, 0], [350, 250]))
+    fit = ll.fit(model, y)
+    assert (fit.diagnostics.route, fit.status) == ("known starts", "local")
+
+    def loss(x):
+        parts = [x[0], 1 - x[0]] * stats.norm.pdf(y[:, None], x[1:3], x[3:])
+        return -np.log(parts.sum(axis=1)).sum()
+
+    expected = optimize.minimize(loss, [0.4, 0, 5, 1, 1], method="Nelder-Mead", tol=1e-7).x
+    found = [
+        fit.estimate["w"][0],
+        *(fit.estimate[k] for k in ("mu_0", "mu_1", "sigma_0", "sigma_1")),
+    ]
+    assert_allclose(found, expected, atol=1e-4)
+    y[:30] = rng.normal(4.5, 1e-7, 30)
+    assert_allclose(ll.fit(model, y).estimate["sigma_1"], y[:30].std(), rtol=1e-3)

@@ -9,12 +9,12 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor import scalar as ps
-from scipy import special
+from scipy import special, stats
 
 import likelihoodlab as ll
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS
-from likelihoodlab.likelihood.compiling.tails import log_gamma_tail
+from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail
 
 
 @pytest.mark.parametrize(
@@ -86,3 +86,11 @@ def test_gamma_tails_beyond_underflow():
     terms = k * np.log(1000) - 1000 - special.gammaln(k + 1)
     assert_allclose(log_gamma_tail(True, 20, 1000), special.logsumexp(terms[:20]), rtol=1e-13)
     assert_allclose(log_gamma_tail(False, 2500, 1000), special.logsumexp(terms[2500:]), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "p"), [(3000, 2500, 0.3), (10**5, 99_990, 0.99), (50, 40, 1e-20)]
+)
+def test_beta_tails_beyond_underflow(n, k, p):
+    expected = special.logsumexp(stats.binom.logpmf(np.arange(k, n + 1), n, p))
+    assert_allclose(log_beta_tail(k, n - k + 1, p), expected, rtol=1e-11)

@@ -1,6 +1,7 @@
 """Censoring, truncation and frequency tables."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
@@ -139,3 +140,24 @@ def test_huge_table_is_never_expanded():
     for method, variance in (("nonparametric", 0.45), ("parametric", 0.5)):
         boot = ll.bootstrap(fit, method=method, random_seed=0)
         assert_allclose(ll.standard_error(boot)["mu"], np.sqrt(variance / 1e12), rtol=0.06)
+
+
+@pytest.mark.slow
+def test_a_censored_t_is_the_same_in_every_form(rng):
+    y = np.fmin(rng.standard_t(3, 40), 1.2)
+    data, at = stats.CensoredData.right_censored(y, y == 1.2), {"nu": 2.5, "mu": 0.3, "sigma": 0.7}
+    truth = stats.t(*at.values())
+    expected = np.where(y == 1.2, truth.logsf(y), truth.logpdf(y)).sum()
+    with pm.Model() as model:
+        whole = pm.StudentT.dist(pm.HalfFlat("nu"), mu=pm.Flat("mu"), sigma=pm.HalfFlat("sigma"))
+        pm.Censored("y", whole, upper=1.2, observed=y)
+    fit = ll.fit(model)
+    assert_allclose(ll.log_likelihood(fit, at=at), expected, rtol=1e-12)
+    assert_allclose(fit.log_likelihood, ll.fit(ll.StudentT(), data).log_likelihood, rtol=1e-10)
+    # PyMC's samplers need the model that we hand over to have a gradient.
+    own, point = (
+        ll.StudentT().to_pymc(data),
+        {"nu_log__": np.log(2.5), "mu": 0.3, "sigma_log__": np.log(0.7)},
+    )
+    assert_allclose(own.compile_logp(jacobian=False, mode="FAST_COMPILE")(point), expected)
+    assert np.isfinite(own.compile_dlogp(mode="FAST_COMPILE")(point)).all()

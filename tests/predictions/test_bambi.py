@@ -78,3 +78,12 @@ def test_trials_and_weights_with_dropped_rows(rng):
     assert_allclose(again.estimate["z"], fit.estimate["z"], rtol=1e-6)
     with pytest.raises(ll.ModelError, match="weights="):
         ll.fit(bmb.Model("weighted(s, n) ~ 1", frame))
+
+
+def test_a_column_can_be_both_predictor_and_group(rng):
+    year = np.repeat(np.arange(10), 5)
+    frame = pd.DataFrame({"y": rng.normal(year + rng.normal(0, 2, 10)[year]), "year": year})
+    fit = ll.fit(bmb.Model("y ~ year + (1|year)", frame))
+    # In a balanced design, the fixed effects are those of least squares.
+    found = ll.predict(fit, {"year": [4, 15]}, groups="typical").estimate["mean"]
+    assert_allclose(found, np.polyval(np.polyfit(year, frame["y"], 1), [4, 15]), rtol=1e-6)

@@ -104,6 +104,10 @@ def test_known_group_carries_the_uncertainty_of_its_effect():
     assert "own group" in ll.interval(found)["value"].attrs["description"]
     with pytest.raises(ll.ModelError, match="own effects"):
         ll.interval(found, method="profile")
+    with pytest.raises(ll.ModelError, match="own effects"):
+        ll.jackknife(found)
+    with pytest.raises(ll.ModelError, match="own effects"):
+        ll.predict(ll.jackknife(fit), {"group": [0]})
     with pytest.raises(ll.DataError, match="level that the model lacks"):
         ll.predict(fit, {"group": [6]})
 
@@ -180,3 +184,12 @@ def test_plots_draw_the_predictions(rng):
     assert len(ll.plot_predictions(fit, "kind", method="wald")[0].get_xticks()) == 2
     assert_allclose(ll.plot_fit(fit, draws=19)[0].lines[0].get_xdata(), fit.distribution.mean())
     assert len(ll.plot_uncertainty(ll.predict(fit), methods="wald")) == 1
+
+
+def test_new_data_cannot_change_a_scalar():
+    with pm.Model():
+        pm.Normal("y", pm.Flat("b") * pm.Data("x", X) * pm.Data("gain", 2.0), 1, observed=Y)
+        fit = ll.fit()
+    assert_allclose(ll.predict(fit, {"x": [3.0], "gain": 2}).estimate["mean"], 3 * X @ Y / (X @ X))
+    with pytest.raises(ll.DataError, match="changes 'gain'"):
+        ll.predict(fit, {"x": [3.0], "gain": 5})

@@ -89,3 +89,16 @@ def test_advice():
     assert "zero" not in notes(fit, var_names="sigma") + notes(
         ll.to_datatree(fit), var_names="sigma"
     )
+
+
+def test_few_clusters_in_strata_get_the_jackknife():
+    boot = ll.bootstrap(ll.fit(ll.Normal(), Y), clusters=CLUSTER, strata=CLUSTER // 4, draws=50)
+    assert_allclose(ll.interval(boot)["mu"], t_interval(MEANS))
+
+
+def test_a_trend_is_not_taken_for_a_sorted_file():
+    time = np.arange(120.0)
+    y = time + 3 * np.sin(time / 6)
+    trend = ll.fit(ll.Normal(mu="~ time"), y, covariates={"time": time})
+    assert "Neighbouring rows" in repr(ll.summary(trend))
+    assert "Neighbouring rows" not in repr(ll.summary(ll.fit(ll.Normal(), y)))

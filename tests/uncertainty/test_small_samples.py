@@ -166,3 +166,23 @@ def test_added_variances_are_no_linear_model_in_any_units(unit):
         fit = ll.fit()
     with pytest.raises(ll.ModelError, match="No exact interval"):
         ll.interval(fit, method="exact")
+
+
+def test_a_function_is_linear_only_if_it_is_so_in_every_series(rng):
+    y = xr.DataArray(rng.normal([[1e3], [0.0]], size=(2, 8)), dims=("series", "row"))
+    fit = ll.fit(ll.Normal(), y, dim="row")
+    fit = ll.derive(fit, double=lambda mu: 2 * mu, size=lambda mu: np.abs(mu))
+    with pytest.warns(ll.FitWarning, match="size.*no exact interval"):
+        found = ll.interval(fit, method="exact")
+    expected = stats.ttest_1samp(2 * y, 0, axis=1).confidence_interval()
+    assert_allclose(found["double"].transpose("ci_bound", ...), expected, rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_large_adjustment_is_doubted(rng):
+    design = rng.normal(size=(12, 8))
+    with pm.Model():
+        pm.Normal("y", design @ pm.Flat("b", shape=8), pm.HalfFlat("s"), observed=design[::-1, 0])
+        fit = ll.fit()
+    with pytest.warns(ll.FitWarning, match="too large to trust"):
+        ll.interval(fit, method="rstar", var_names="s")

@@ -54,6 +54,9 @@ class Kernels:
     entry for all. Where JAX gives no derivative, finite differences stand in.
     """
 
+    # Whether the term function gives the terms themselves, and not their values at a node.
+    has_plain_terms = True
+
     def __init__(
         self,
         function: TermFunction,
@@ -113,6 +116,11 @@ class Kernels:
 
     def scores(self, x: Array, weights: Array, data: Data) -> Array:
         """The gradient of each term, over (point, unit, coordinate)."""
+        # One data set has its Hessians compiled already. A batch may never need them.
+        if self.has_plain_terms and not self._is_for_one_data_set("_scores", weights, data):
+            found = self._differentiated(self._scores, x.shape[1], (x, weights), data, keep=(0,))
+            if found is not None and np.isfinite(found[0]).all():
+                return found[0]
         basis = np.eye(x.shape[1])[None]
         return self._second_order(x, basis, weights, data, keep=(0, 3))[1].swapaxes(1, 2)
 
@@ -195,6 +203,10 @@ class Kernels:
         (gradient, _), (curvature, scores) = jax.vmap(along, 1, (None, 0))(basis)
         scores = jnp.where(weights > 0, scores, 0.0)
         return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
+
+    def _scores(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+        scores = jax.jacfwd(lambda x: self._function(x, data, constants, "exact")[0])(x)
+        return (jnp.where(weights[:, None] > 0, scores, 0.0),)
 
     def _hessians(self, *arguments: Any) -> Any:
         return self._derivatives(*arguments)[:2]

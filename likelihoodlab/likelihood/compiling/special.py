@@ -16,8 +16,10 @@ from likelihoodlab.likelihood.compiling.tails import (
     LogBetaTail,
     LogGammaTail,
     LogI0e,
+    LogTCdf,
     log_beta_tail,
     log_gamma_tail,
+    log_t_cdf,
 )
 
 jax_funcify = import_dispatch().jax_funcify
@@ -173,10 +175,13 @@ def _without_repeats(function: Callable[..., Any], arguments: Any) -> Any:
     return results.reshape(is_new.sum(), -1)[np.cumsum(is_new) - 1].reshape(shape)
 
 
-def _incomplete(function: Callable[..., Any], slope: Callable[..., Any]) -> Callable[..., Any]:
+def _incomplete(
+    function: Callable[..., Any], slope: Callable[..., Any], narrows: bool = True
+) -> Callable[..., Any]:
     """SciPy's function of shapes and a point, with slopes in the shapes by central differences.
 
-    `slope` gives the slope in the point, from the function's value and its arguments.
+    `slope` gives the slope in the point, from the function's value and its arguments. A
+    distribution that `narrows` as its shapes grow needs shorter steps in them.
     """
 
     @jax.custom_jvp
@@ -193,7 +198,8 @@ def _incomplete(function: Callable[..., Any], slope: Callable[..., Any]) -> Call
         *moving, is_point_moving = (not isinstance(t, SymbolicZero) for t in tangents)
         # A shape matters over a share of itself that is the spread of the variable's log or logit.
         shapes = jax.lax.stop_gradient(arguments[:-1])
-        share = _SHAPE_STEP * jnp.minimum(jnp.sqrt(sum(1 / shape for shape in shapes)), 1.0)
+        spread = jnp.sqrt(sum(1 / shape for shape in shapes)) if narrows else 1.0
+        share = _SHAPE_STEP * jnp.minimum(spread, 1.0)
         steps = {i: share * shape for i, shape in enumerate(shapes) if moving[i]}
         # A call back into Python is slow, so one serves the value and all its differences.
         shifts = [{}, *({i: side * step} for i, step in steps.items() for side in (1, -1))]
@@ -235,6 +241,17 @@ def _log_gamma_tail(op: LogGammaTail, **_: Any) -> Callable[..., Any]:
 @jax_funcify.register(LogBetaTail)
 def _log_beta_tail(op: LogBetaTail, **_: Any) -> Callable[..., Any]:
     return _incomplete(log_beta_tail, lambda value, a, b, x: _beta_density(a, b, x, value))
+
+
+@jax_funcify.register(LogTCdf)
+def _log_t_cdf(op: LogTCdf, **_: Any) -> Callable[..., Any]:
+    def slope(value: Any, nu: Any, t: Any) -> Any:
+        inside = jnp.isfinite(t) & jnp.isfinite(value)
+        t, value = jnp.where(inside, t, 0.0), jnp.where(inside, value, 0.0)
+        scale = _gammaln((nu + 1) / 2) - _gammaln(nu / 2) - jnp.log(np.pi * nu) / 2
+        return inside * jnp.exp(scale - (nu + 1) / 2 * jnp.log1p(t * t / nu) - value)
+
+    return _incomplete(log_t_cdf, slope, narrows=False)
 
 
 SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {

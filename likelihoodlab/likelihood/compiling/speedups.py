@@ -10,14 +10,14 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Max, Sum
 
-from likelihoodlab.likelihood.compiling.tails import LogBetaTail, LogGammaTail
+from likelihoodlab.likelihood.compiling.tails import LogBetaTail, LogGammaTail, LogTCdf
 from likelihoodlab.likelihood.graphs import dependants, rebuild, scalar_op
 from likelihoodlab.likelihood.violations import is_always
 
 # Stands in for the logarithm of zero under a power, where its slope has to stay finite.
 _HUGE = 1e10
 _MOST_COLUMNS = 4
-_COSTLY = (ps.GammaInc, ps.GammaIncC, ps.BetaInc, LogBetaTail, LogGammaTail)
+_COSTLY = (ps.GammaInc, ps.GammaIncC, ps.BetaInc, LogBetaTail, LogGammaTail, LogTCdf)
 
 
 def streamlined(outputs: Sequence[Variable]) -> list[Variable]:

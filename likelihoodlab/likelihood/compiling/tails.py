@@ -8,9 +8,10 @@ import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.tensor.elemwise import Elemwise
 from scipy import special
 
-from likelihoodlab.likelihood.graphs import rebuild, scalar_op
+from likelihoodlab.likelihood.graphs import Formula, rebuild, scalar_op
 from likelihoodlab.likelihood.violations import is_always
 
 # Below this a tail area is about to underflow, and its continued fraction converges at once.
@@ -147,3 +148,42 @@ def log_beta_tail(a: Any, b: Any, x: Any) -> Any:
         fraction = 1 - (a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)) / fraction
     result[remote] = a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b) - np.log(a * fraction)
     return result
+
+
+@np.errstate(all="ignore")
+def log_t_cdf(nu: Any, t: Any) -> Any:
+    """The logarithm of the CDF of Student's t, in the two forms of `student_t_logcdf`."""
+    is_near, total = np.abs(t) < 1, nu + t * t
+    shapes = np.where(is_near, 0.5, nu / 2), np.where(is_near, nu / 2, 0.5)
+    log_area = log_beta_tail(*shapes, np.where(is_near, t * t, nu) / total)
+    log_tail = np.where(is_near, np.log(-np.expm1(log_area)), log_area) - np.log(2)
+    return np.where(t < 0, log_tail, np.log1p(-np.exp(log_tail)))
+
+
+class LogTCdf(ps.BinaryScalarOp):
+    """`log_t_cdf` as one operation, which compiles several times as fast as its formula."""
+
+    nfunc_spec = (f"{__name__}.log_t_cdf", 2, 1)
+
+    def make_node(self, nu: Variable, t: Variable) -> Apply:
+        return Apply(self, [nu, t], [ps.float64()])
+
+    def impl(self, nu: Any, t: Any) -> Any:
+        return log_t_cdf(nu, t)[()]
+
+
+class _LogTCdfFormula(Formula):
+    operation = Elemwise(LogTCdf())
+
+
+def student_t_logcdf(nu: Any, t: Any) -> Variable:
+    """A graph that PyMC can differentiate and compile, and that a snapshot turns into `LogTCdf`."""
+    arguments = [pt.as_tensor(argument).astype("float64") for argument in (nu, t)]
+    nu, t = (argument.type() for argument in arguments)
+    # Each form of the incomplete beta function keeps its digits on one side of |t| = 1.
+    is_near = pt.abs(t) < 1
+    shapes = pt.switch(is_near, 0.5, nu / 2), pt.switch(is_near, nu / 2, 0.5)
+    area = pt.betainc(*shapes, pt.switch(is_near, t**2, nu) / (nu + t**2))
+    tail = pt.switch(is_near, 1 - area, area) / 2
+    log_cdf = pt.switch(t < 0, pt.log(tail), pt.log1p(-tail))
+    return _LogTCdfFormula([nu, t], [log_cdf], inline=True)(*arguments)

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import jax, jnp
+from likelihoodlab.deferred import csgraph, jax, jnp
 from likelihoodlab.likelihood.integrating.elimination import (
     DenseBlockError,
     Plan,
@@ -95,7 +94,7 @@ def components(pattern: Any) -> tuple[Array, Array]:
     """The connected group of each term, or -1 if it touches no entry, and that of each entry."""
     count = pattern.shape[1]
     links = sparse.block_array([[sparse.csr_array((count, count)), pattern.T], [pattern, None]])
-    labels = connected_components(links, directed=False)[1]
+    labels = csgraph.connected_components(links, directed=False)[1]
     # Components are numbered in the order of their first members, and the entries come first.
     of_entry, of_term = labels[:count], labels[count:]
     return np.where(of_term <= of_entry.max(initial=-1), of_term, -1), of_entry

@@ -191,6 +191,8 @@ class QuadratureKernels(Kernels):
     variance of the joint score (Louis 1982, JRSS B 44, 226).
     """
 
+    has_plain_terms = False
+
     def __init__(self, joint: JointDensity, rule: Rule, states: Array, *arguments: Any) -> None:
         super().__init__(self._terms_at_nodes, *arguments)
         self._joint, self._rule, self._states = joint, rule, states

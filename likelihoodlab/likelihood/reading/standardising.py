@@ -14,9 +14,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
-from scipy.sparse.csgraph import connected_components
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import csgraph
 from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.graphs import (
     dependants,
@@ -129,7 +129,7 @@ def _missing_constant(
     weights, count = np.reshape(weights, weights.shape[-2:]), weights.shape[-1]
     if name == "car":
         return np.sum(np.log(weights.sum(axis=0) / (2 * np.pi))) / 2
-    if connected_components(weights)[0] > 1:
+    if csgraph.connected_components(weights)[0] > 1:
         raise ModelError(
             f"The regions of the latent {rv.name!r} are not all connected, so its density cannot "
             "be normalised. Give each connected part an ICAR of its own."

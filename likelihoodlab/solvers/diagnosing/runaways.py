@@ -32,8 +32,8 @@ _SECOND_MOVE, _LEAST_MOVE = 0.3, 1e-2
 _LOSS_EXPONENT = 1.7
 # A runaway's standard error grows by at least this factor along the path.
 _ERROR_GROWTH = 2.0
-# One that has moved less than this share of its size may be creeping towards a finite limit.
-_CREEPING = 0.2
+# One that has moved less than this share of its size may be heading for a finite limit.
+_SHORT_MOVE = 0.2
 # An unbounded coordinate is still remote if it is this large, after shrinking by this factor.
 _REMOTE, _REMOTE_SHRINKAGE = 1.0, 30.0
 
@@ -93,7 +93,7 @@ def dragged_along(problem: Problem, ascent: Ascent, flat: Array) -> Array:
 def _has_finite_limit(problem: Problem, ascent: Ascent, moved: Array, runs: Array) -> Array:
     """Which of the coordinates that `moved` little lose height when held well further on."""
     step = np.sign(moved) * problem.space.magnitude(ascent.x)
-    owner, coordinate = np.nonzero(runs & (np.abs(moved) < _CREEPING * np.abs(step)))
+    owner, coordinate = np.nonzero(runs & (np.abs(moved) < _SHORT_MOVE * np.abs(step)))
     falls = np.zeros(runs.shape, bool)
     if owner.size:
         held = np.eye(problem.space.size, dtype=bool)[coordinate]

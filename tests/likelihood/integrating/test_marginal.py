@@ -9,6 +9,7 @@ from scipy import integrate, optimize, special, stats
 
 import likelihoodlab as ll
 from likelihoodlab.estimation.pymc_input import pymc_likelihood
+from likelihoodlab.likelihood.linearity import is_quadratic
 
 GROUP = np.repeat(np.arange(8), 4)
 Y = np.random.default_rng(0).normal(np.random.default_rng(1).normal(5, 2, 8)[GROUP])
@@ -343,3 +344,13 @@ def test_hierarchy_of_potentials_is_refused():
         pm.Potential("effects", pm.logp(pm.Normal.dist(0, pm.HalfFlat("tau")), u))
         pm.Potential("data", pm.logp(pm.Normal.dist(u[GROUP]), Y))
         ll.fit()
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_a_density_is_quadratic_or_not_in_any_units(unit, rng):
+    y, group = unit * rng.normal(size=24), np.arange(24) % 6
+    for observe, expected in ((pm.Normal, True), (pm.Logistic, False)):
+        with pm.Model() as model:
+            u = pm.Normal("u", 0, pm.HalfFlat("sd"), shape=6)
+            observe("y", u[group], unit, observed=y)
+        assert is_quadratic(pymc_likelihood(model).graph) == expected

@@ -1,0 +1,61 @@
+"""Likelihoods that rise along narrow, curved ridges, towards limits that SciPy can fit."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+import likelihoodlab as ll
+
+pytestmark = pytest.mark.slow
+SHARES = (np.arange(30) + 0.5) / 30
+
+
+def fit_with_no_maximum(*arguments, **options):
+    with pytest.warns(ll.FitWarning):
+        fit = ll.fit(*arguments, **options)
+    assert fit.status == "no_maximum"
+    return fit
+
+
+@pytest.mark.parametrize("xi", [-0.4, -0.2])
+def test_truncated_gev_runs_to_the_generalised_pareto(xi):
+    # The power crowds the values towards the threshold, where a finite location would thin them.
+    y = stats.genpareto.ppf(SHARES**1.2, xi, 5)
+    fit, limit = (
+        fit_with_no_maximum(ll.GEV(), y, truncation=(5, None)),
+        stats.genpareto.fit(y, floc=5),
+    )
+    assert fit.estimate["mu"] == -np.inf
+    assert_allclose(fit.estimate["xi"], limit[0], atol=1e-3)
+    assert_allclose(fit.log_likelihood, stats.genpareto.logpdf(y, *limit).sum(), atol=1e-5)
+
+
+def test_gev_with_few_exact_values_collapses():
+    y = np.array([4.1, 4.15, 4.3, 4.8])
+    fit = fit_with_no_maximum(ll.GEV(), stats.CensoredData(y, right=[4.9] * 26))
+    assert fit.log_likelihood == np.inf
+
+
+def test_censored_t_with_light_tails_runs_to_the_normal():
+    data = stats.CensoredData.right_censored(np.fmin(SHARES, 0.8), SHARES > 0.8)
+    fit = fit_with_no_maximum(ll.StudentT(), data)
+    assert fit.estimate["nu"] == np.inf
+    assert_allclose([fit.estimate["mu"], fit.estimate["sigma"]], stats.norm.fit(data), rtol=1e-3)
+
+    # Sixty scales out, the tail area underflows.
+    at = {"nu": 1e4, "mu": 0.2, "sigma": 0.01}
+    height = stats.t.logpdf(60, 1e4)
+    ratio = integrate.quad(lambda t: np.exp(stats.t.logpdf(t, 1e4) - height), 60, 70)[0]
+    found = ll.log_likelihood(fit, at=at, pointwise=True)["y"][-1]
+    assert_allclose(found, height + np.log(ratio), rtol=1e-9)
+
+
+def test_truncated_t_has_no_end_where_the_exponential_fits():
+    y = stats.expon.ppf(SHARES**0.85)
+    with pytest.warns(ll.FitWarning):
+        fit = ll.fit(ll.StudentT(), y, truncation=(0, None))
+    # The exponential is the limit of a remote location, and is within the cut-off.
+    assert fit.log_likelihood - stats.expon.logpdf(y, 0, y.mean()).sum() < 1.9
+    limits = ll.interval(fit, method="profile")
+    assert (limits["mu"][0], limits["sigma"][1]) == (-np.inf, np.inf)
