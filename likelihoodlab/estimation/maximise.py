@@ -25,6 +25,8 @@ _ENTRIES_AT_ONCE = 2**18
 _MOST_SEARCHES = 20
 # The least and greatest distance from the first guess at which impossible data are tried.
 _TRIAL_SIZES = (0.1, 1e6)
+# The rows times the largest number, up to which a log-likelihood is accurate to about 1e-9.
+_MODERATE = 1e6
 
 
 @np.errstate(all="ignore")
@@ -37,7 +39,7 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     if (solution := _by_closed_form(likelihood)) is not None:
         return Found.only(solution)
     guesses = _guesses(likelihood, initvals)
-    if (solution := _without_search(likelihood, guesses[0])) is not None:
+    if (solution := _without_search(likelihood, guesses)) is not None:
         return Found.only(_in_conventional_form(likelihood, solution))
     found = search(likelihood.problem, guesses, likelihood.observed.distinct_numbers(), seed)
     if found is None:
@@ -49,21 +51,32 @@ def _by_closed_form(likelihood: Likelihood) -> Solution | None:
     if (solution := likelihood.theory.closed_form()) is None:
         return None
     if solution.has_maximum[0]:
-        x, [weights] = solution.finite_x, likelihood.weights
-        value = likelihood.objective.uncompiled_value(x[0], weights, likelihood.data)
-        # The compiled density is rewritten to hold at extremes where PyMC's own form does not.
-        is_ordinary = np.isfinite(value) and Diagnosis.is_interior(solution.diagnosis).all()
-        solution.value[:] = value if is_ordinary else likelihood.problem.values(x)[0]
+        solution.value[:] = _height(likelihood, solution)
     return None if solution.has(Diagnosis.UNKNOWN)[0] or solution.value[0] == -np.inf else solution
 
 
-def _without_search(likelihood: Likelihood, first: Array) -> Solution | None:
+def _height(likelihood: Likelihood, solution: Solution) -> float:
+    """The log-likelihood of a closed form, with nothing compiled if its numbers are moderate.
+
+    Large terms cancel in a deviance only if both of its heights have the same rounding errors.
+    """
+    x, [weights] = solution.finite_x, likelihood.weights
+    numbers = (*likelihood.data, *likelihood.parameters.values(x).values())
+    size = weights.sum() * max(float(np.abs(array).max()) for array in numbers)
+    if size < _MODERATE and Diagnosis.is_interior(solution.diagnosis).all():
+        value = likelihood.objective.uncompiled_value(x[0], weights, likelihood.data)
+        if np.isfinite(value):
+            return value
+    return likelihood.problem.values(x)[0][0]
+
+
+def _without_search(likelihood: Likelihood, guesses: Array) -> Solution | None:
     """The maximum, if theory or a few starts show that a search could add nothing."""
     theory, problem = likelihood.theory, likelihood.problem
     if theory.has_one_maximum:
-        solution = single_maximum(problem, first[None])
+        solution = single_maximum(problem, guesses[:1])
     elif (checks := theory.check_starts()) is not None:
-        solution = common_maximum(problem, np.concatenate([first[None], checks]))
+        solution = common_maximum(problem, _distinct(np.concatenate([guesses, checks])))
     else:
         return None
     return solution if theory.is_settled_by(solution) else None
@@ -126,8 +139,11 @@ def _guesses(likelihood: Likelihood, initvals: Mapping[Any, Any] | None) -> Arra
         defaults.insert(
             0, np.select([np.isnan(given), np.isinf(given)], [defaults[0], inside], given)
         )
-    first = np.unique(defaults, axis=0, return_index=True)[1]
-    return np.array(defaults)[np.sort(first)]
+    return _distinct(np.array(defaults))
+
+
+def _distinct(points: Array) -> Array:
+    return points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
 
 
 def coordinates_of(likelihood: Likelihood, values: Mapping[Any, Any], argument: str) -> Array:

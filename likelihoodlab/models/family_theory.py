@@ -88,9 +88,10 @@ class FamilyTheory(Theory):
         A higher maximum would then have to have nearly the same density, and so the same values.
         """
         [errors], sample = whiten(self.likelihood.problem, x).errors, self.table.sample
-        if np.any(errors[self.parameters.space.bounded] > _LARGEST_RELATIVE_ERROR):
+        is_table, bounded = sample.weights.max() > 1, self.parameters.space.bounded
+        if is_table or np.any(errors[bounded] > _LARGEST_RELATIVE_ERROR):
             return False
-        y = np.repeat(sample.y[0], np.ceil(sample.weights[0]).astype(int))
+        y = sample.y[sample.weights > 0]
         fitted = self.table.bind(self.model).at(**self.parameters.values(x[0]))
         return scan_statistic(np.ravel(fitted.cdf(y))) < np.log(len(y)) + _SCAN_MARGIN
 

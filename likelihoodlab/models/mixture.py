@@ -168,8 +168,9 @@ class Mixture(Family):
 
     def check_starts(self, sample: Sample) -> list[Values]:
         is_smooth = all(part.has_one_maximum and part.corner is None for part in self.components)
-        is_plain = not (self.support.whole or self.support.circular) and "w" in self.free
-        return self.starts(sample)[1:] if is_smooth and is_plain else []
+        is_plain = not (self.support.whole or self.support.circular)
+        # Whether a component with a given parameter can collapse is known only to the search.
+        return self.starts(sample) if is_smooth and is_plain and not self.given else []
 
     def _alike(self, i: int, j: int) -> bool:
         a, b = self.components[i], self.components[j]

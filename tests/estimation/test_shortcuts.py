@@ -72,3 +72,10 @@ def test_only_a_clear_mixture_spares_the_search(rng):
     assert_allclose(found, expected, atol=1e-4)
     y[:30] = rng.normal(4.5, 1e-7, 30)
     assert_allclose(ll.fit(model, y).estimate["sigma_1"], y[:30].std(), rtol=1e-3)
+
+
+def test_large_terms_cancel_in_the_deviance_of_a_closed_form(rng):
+    y = rng.poisson(10, 20)
+    test = ll.lr_test(ll.fit(ll.Binomial(k=10**12), y), {"p": 9e-12}, method="asymptotic")
+    expected = 2 * np.sum(stats.poisson.logpmf(y, y.mean()) - stats.poisson.logpmf(y, 9))
+    assert_allclose(test.statistic, expected, atol=1e-3)

@@ -14,7 +14,7 @@ from scipy import special, stats
 import likelihoodlab as ll
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS
-from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail
+from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail, log_t_cdf
 
 
 @pytest.mark.parametrize(
@@ -94,3 +94,10 @@ def test_gamma_tails_beyond_underflow():
 def test_beta_tails_beyond_underflow(n, k, p):
     expected = special.logsumexp(stats.binom.logpmf(np.arange(k, n + 1), n, p))
     assert_allclose(log_beta_tail(k, n - k + 1, p), expected, rtol=1e-11)
+
+
+def test_t_tails_reach_the_normal_and_the_power_law():
+    t = np.array([-200.0, -40, -3, -1e-9, 0, 0.5, 7])
+    assert_allclose(log_t_cdf(1e18, t), special.log_ndtr(t), rtol=1e-10)
+    # With two degrees of freedom, the far tail is 1 / (2 t²).
+    assert_allclose(log_t_cdf(2, -1e120), -np.log(2e240), rtol=1e-14)

@@ -143,8 +143,8 @@ def test_huge_table_is_never_expanded():
 
 
 @pytest.mark.slow
-def test_a_censored_t_is_the_same_in_every_form(rng):
-    y = np.fmin(rng.standard_t(3, 40), 1.2)
+def test_a_censored_t_is_the_same_in_every_form():
+    y = np.fmin(stats.t.ppf((np.arange(40) + 0.5) / 40, 2), 1.2)
     data, at = stats.CensoredData.right_censored(y, y == 1.2), {"nu": 2.5, "mu": 0.3, "sigma": 0.7}
     truth = stats.t(*at.values())
     expected = np.where(y == 1.2, truth.logsf(y), truth.logpdf(y)).sum()

@@ -1,6 +1,7 @@
 """Likelihoods that rise along narrow, curved ridges, towards limits that SciPy can fit."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
@@ -59,3 +60,15 @@ def test_truncated_t_has_no_end_where_the_exponential_fits():
     assert fit.log_likelihood - stats.expon.logpdf(y, 0, y.mean()).sum() < 1.9
     limits = ll.interval(fit, method="profile")
     assert (limits["mu"][0], limits["sigma"][1]) == (-np.inf, np.inf)
+
+
+def test_a_branch_with_no_slope_is_not_a_second_maximum():
+    y = stats.genextreme.ppf(SHARES, -0.05, 4, 0.2)
+    with pm.Model():
+        sigma, xi = pm.HalfFlat("sigma"), pm.Flat("xi")
+        z = (y - pm.Flat("mu")) / sigma
+        h = pm.math.switch(pm.math.eq(xi, 0), z, pm.math.log(1 + xi * z) / xi)
+        pm.Potential("y", -pm.math.log(sigma) - (1 + xi) * h - pm.math.exp(-h))
+        fit = ll.fit()
+    assert_allclose(fit.estimate["xi"], -stats.genextreme.fit(y)[0], atol=1e-3)
+    assert not len(fit.other_maxima)

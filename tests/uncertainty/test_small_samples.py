@@ -169,11 +169,13 @@ def test_added_variances_are_no_linear_model_in_any_units(unit):
 
 
 def test_a_function_is_linear_only_if_it_is_so_in_every_series(rng):
-    y = xr.DataArray(rng.normal([[1e3], [0.0]], size=(2, 8)), dims=("series", "row"))
+    noise = rng.normal(size=8)
+    y = xr.DataArray(noise - noise.mean() + np.array([[1e3], [0.01]]), dims=("series", "row"))
     fit = ll.fit(ll.Normal(), y, dim="row")
     fit = ll.derive(fit, double=lambda mu: 2 * mu, size=lambda mu: np.abs(mu))
-    with pytest.warns(ll.FitWarning, match="size.*no exact interval"):
-        found = ll.interval(fit, method="exact")
+    found = ll.interval(fit)
+    # Student's interval would reach below zero in the second series.
+    assert found["size"].min() >= 0
     expected = stats.ttest_1samp(2 * y, 0, axis=1).confidence_interval()
     assert_allclose(found["double"].transpose("ci_bound", ...), expected, rtol=1e-7)
 

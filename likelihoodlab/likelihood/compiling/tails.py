@@ -152,11 +152,17 @@ def log_beta_tail(a: Any, b: Any, x: Any) -> Any:
 
 @np.errstate(all="ignore")
 def log_t_cdf(nu: Any, t: Any) -> Any:
-    """The logarithm of the CDF of Student's t, in the two forms of `student_t_logcdf`."""
-    is_near, total = np.abs(t) < 1, nu + t * t
-    shapes = np.where(is_near, 0.5, nu / 2), np.where(is_near, nu / 2, 0.5)
-    log_area = log_beta_tail(*shapes, np.where(is_near, t * t, nu) / total)
-    log_tail = np.where(is_near, np.log(-np.expm1(log_area)), log_area) - np.log(2)
+    """The logarithm of the CDF of Student's t, however small that is."""
+    nu, t = np.broadcast_arrays(np.asarray(nu, float), np.asarray(t, float))
+    tail = special.stdtr(nu, -np.abs(t))
+    log_tail = np.array(np.log(tail))
+    if (remote := (tail < _REMOTE) & np.isfinite(t)).any():
+        # The area is the density times a hypergeometric series, by DLMF 8.17.9.
+        half, ratio, series = nu[remote] / 2, nu[remote] / t[remote] ** 2, 1.0
+        for k in range(8, -1, -1):
+            series = 1 - (k + 0.5) / (half + k + 1) * ratio * series
+        kernel = np.log1p(ratio) / 2 - half * np.log1p(1 / ratio)
+        log_tail[remote] = kernel + np.log(series / (2 * half)) - special.betaln(half, 0.5)
     return np.where(t < 0, log_tail, np.log1p(-np.exp(log_tail)))
 
 

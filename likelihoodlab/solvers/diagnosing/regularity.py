@@ -5,7 +5,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, both_ways
 from likelihoodlab.solvers.optimising.newton import Ascent
-from likelihoodlab.solvers.optimising.whitening import whiten
+from likelihoodlab.solvers.optimising.whitening import Whitening, whiten
 from likelihoodlab.solvers.problem import Problem
 
 # The predicted fall of a probe is at least this many times the noise.
@@ -18,13 +18,13 @@ _LONGEST_PROBE = 10.0
 _PLAUSIBLE_FALL = (0.15, 1.5)
 
 
-def is_regular(problem: Problem, ascent: Ascent) -> Array:
+def is_regular(problem: Problem, ascent: Ascent, whitening: Whitening | None = None) -> Array:
     """Whether a short step either way along each whitened axis loses what a quadratic would.
 
     A slope that vanishes on the way to infinity has an enormous standard error, so even a small
     fraction of that takes it far from its quadratic model.
     """
-    x, whitening = ascent.x, whiten(problem, ascent.x)
+    x, whitening = ascent.x, whitening or whiten(problem, ascent.x)
     axes, is_idle, size = whitening.factor, ~whitening.used, x.shape[1]
     if size > 2 and problem.is_large_and_concave:
         # A runaway is then the only possible fault, and it spoils any step that includes its axis.

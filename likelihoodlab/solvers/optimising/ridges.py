@@ -16,6 +16,7 @@ from likelihoodlab.solvers.problem import Problem
 _NARROW = 1e-4
 # The iterations of Newton's method after each pattern move, and those that a move counts as.
 _CORRECTIONS, _ITERATIONS_A_MOVE, _MOST_MOVES = 5, 10, 60
+_LAST_STEPS = 15
 # The moves that are tried side by side, as multiples of the last displacement and of the whole one.
 # The last can zigzag, which cancels in the whole.
 _MULTIPLES = np.array([[0.0, 0.0], [1.0, 0.0], [5.0, 0.0], [25.0, 0.0], [0.0, 0.7], [0.0, 3.0]])
@@ -54,7 +55,12 @@ def _follow_ridge(problem: Problem, x: Array, moves: int, tolerance: float) -> A
         least = np.clip(last_gain[live], tolerance, tol.NEGLIGIBLE)
         has_gained = tol.is_higher(found.value, before.value, found.noise, least)
         last_gain[live] = found.value - before.value
-        found.converged[:] |= ~has_gained & ~found.stalled
+        if (level := np.flatnonzero(~has_gained & found.is_unfinished)).size:
+            # A few more steps tell a level ridge from a kink or an edge, on which they stall.
+            last = newton(
+                part.take(level), found.x[level], iterations=_LAST_STEPS, tolerance=tolerance
+            )
+            assign(found, level, last._replace(converged=~last.stalled))
         pattern[live] = found.x - before.x
         assign(ascent, live, found)
         # Newton's method sees no gain along a direction whose curvature is lost to rounding.

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, subset
+from likelihoodlab.arrays import Array, both_ways, finite, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.unbounded_edges import SPIKE_GAIN, peak_gain, profile_to_edges
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
+from likelihoodlab.solvers.optimising.newton import Ascent
+from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.pool import Pool
 from likelihoodlab.solvers.searching.starts import (
@@ -171,7 +173,19 @@ def _compare_maxima(problem: Problem, pool: Pool, solution: Solution) -> Found:
         diagnosis[differs] = Diagnosis.most_severe(diagnosis[differs], Diagnosis.TIED)
         solution.ends[0] = np.where(differs, [x, other], solution.ends[0])
     close = np.flatnonzero(~same & (deficit < np.maximum(_CLOSE_IN_DEVIATIONS * deviation, _CLOSE)))
+    close = close[~_has_higher_neighbour(problem, subset(ascents, close), x)]
     distinct = close[np.diff(deficit[close], prepend=-np.inf) > tol.SAME_HEIGHT]
     # Where noise blurs the terms, any point would pass for an equivalent one.
     equivalents = ascents.x[same & (ascents.noise < tol.NOISY)]
     return Found(solution, ascents.x[distinct[:_MOST_OTHER_MAXIMA]], equivalents, passed_over)
+
+
+def _has_higher_neighbour(problem: Problem, ascents: Ascent, estimate: Array) -> Array:
+    """Newton's method also stops on a branch with no slope, as for a shape that is exactly zero."""
+    if not len(ascents.x):
+        return np.zeros(0, bool)
+    errors = finite(whiten(problem, estimate[None], outer=1.0).diagonal ** -0.5)
+    steps = tol.STEP * np.minimum(errors, problem.space.magnitude(estimate))
+    moves = both_ways(problem.axes(1) * steps[:, None])
+    heights = np.subtract(*problem.values_around(ascents.x[:, None] + moves)).max(axis=1)
+    return tol.is_higher(heights, ascents.value, ascents.noise, tol.NEGLIGIBLE)

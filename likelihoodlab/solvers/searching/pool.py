@@ -87,8 +87,7 @@ class Pool:
         height[list(self._dropped)] = -np.inf
         if self.collapsed.any() and self.is_maximum.any():
             # These are searches that rounding stopped on their way up a spike.
-            is_narrow = self.ascents.conditioning < tol.ILL_CONDITIONED
-            height[self.ascents.noise > np.where(is_narrow, tol.CLEAN, tol.SWAMPED)] = -np.inf
+            height[self.ascents.noise > tol.SWAMPED] = -np.inf
         order = []
         while np.isfinite(top := height.max()):
             noise = min(self.ascents.noise[np.argmax(height)], tol.SWAMPED)
@@ -107,7 +106,8 @@ class Pool:
     @property
     def _may_climb_spike(self) -> Array:
         """The searches that are unfinished on a narrow ridge, in a likelihood that has a spike."""
-        return is_on_ridge(self.ascents) & self.collapsed.any() & ~self.is_maximum
+        is_narrow = self.ascents.is_unfinished & (self.ascents.conditioning < tol.RANK)
+        return is_narrow & self.collapsed.any() & ~self.is_maximum
 
     def leader_may_climb_spike(self) -> bool:
         return bool(self._may_climb_spike[self._ranked()[:1]].any())
@@ -145,7 +145,10 @@ class Pool:
             # A search that fails on its way up a spike, or in noise, rules out no maximum.
             excused = self.ascents.noise[i] > tol.SWAMPED
             may_climb_spike, solution = self._may_climb_spike, self._solve(i)
-            if solution.has(Diagnosis.UNKNOWN)[0] and (excused or self.collapsed.any()):
+            is_lost = solution.has(Diagnosis.FLAT)[0] and self.ascents.noise[i] > tol.CLEAN
+            if (solution.has(Diagnosis.UNKNOWN)[0] or is_lost) and (
+                excused or self.collapsed.any()
+            ):
                 self._dropped.add(i)
             # Other searches that are unfinished on the same ridge would end in the same way.
             if may_climb_spike[i] and not solution.has_maximum[0]:

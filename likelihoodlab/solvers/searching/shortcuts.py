@@ -24,18 +24,28 @@ def single_maximum(problem: Problem, start: Array) -> Solution:
         factor = whiten(problem, start).factor
         path = bfgs(problem, start, factor, evaluations=_MOST_STEPS, tolerance=tol.NEARLY_CONVERGED)
         start = path.x + path.converged * np.einsum("bik,bk->bi", factor, path.step)
-        value, noise = problem.values(start)
-        ascent = Ascent(start, value, noise, path.converged, np.zeros(1, bool), np.ones(1))
-        if path.converged[0] and is_regular(problem, ascent)[0]:
-            return Solution.at(start, value)
+        if path.converged[0] and (found := _if_regular(problem, start)) is not None:
+            return found
     return solve_mixed(problem, start)
+
+
+def _if_regular(problem: Problem, x: Array) -> Solution | None:
+    """BFGS also stops where curvature has vanished, so the gain is judged by the Hessian at `x`."""
+    (value, noise), whitening = problem.values(x), whiten(problem, x)
+    gain = np.sum((problem.gradients(x)[1] @ whitening.factor[0]) ** 2, axis=1) / 2
+    converged = gain < tol.NEARLY_CONVERGED + noise
+    ascent = Ascent(x, value, noise, converged, ~converged, np.ones(1))
+    is_found = converged[0] and is_regular(problem, ascent, whitening)[0]
+    return Solution.at(x, value) if is_found else None
 
 
 def common_maximum(problem: Problem, starts: Array) -> Solution:
     """The regular maximum to which all the starts lead, or unknown if any leads elsewhere."""
     record("starts", len(starts))
     ascent = newton(problem, starts, iterations=_MOST_STEPS)
-    if not (ascent.converged.all() and np.ptp(ascent.value) < tol.SAME_HEIGHT):
+    # Equal heights are not enough, as two maxima of symmetric data have them.
+    terms = problem.terms(ascent.x)[:, problem.weights[0] > 0]
+    if not (ascent.converged.all() and np.ptp(terms, axis=0).max() < tol.DISTINCT):
         return Solution.unknown(starts[:1])
     best = subset(ascent, [np.argmax(ascent.lower_bound)])
     is_found = is_regular(problem, best)[0]

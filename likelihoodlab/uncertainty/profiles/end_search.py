@@ -22,9 +22,9 @@ _ENDLESS = 1e4
 _CLOSED, _LEAST_SIZE = 1e-8, 1e-40
 # A profile has levelled off once a step gains less than this share of the one before.
 _LEVELLING = 0.3
-# After that, a rise is believed only up to this rounding error. Beyond it, the search also stops at
-# a step that gains less than this share of what is still missing.
-_NOISE_ONCE_LEVEL, _SPENT = 1e-9, 1e-2
+# After that, a rise is believed only up to this rounding error, or this multiple of the one near
+# the estimate. Beyond it, the search stops once a step gains under this share of what is left.
+_NOISE_ONCE_LEVEL, _NOISE_GROWTH, _SPENT = 1e-9, 100.0, 1e-2
 
 
 class EndSearch:
@@ -54,6 +54,8 @@ class EndSearch:
         self.last_rise, self.has_levelled = np.zeros(count), np.zeros(count, bool)
         self.last_side = np.full(count, -1)
         self.is_outer_noisy = np.zeros(count, bool)
+        usual_noise = profile.fit.problem.take(series).values(start_point)[1]
+        self.most_noise = np.maximum(_NOISE_ONCE_LEVEL, _NOISE_GROWTH * usual_noise)
         self.rechecked = np.zeros(count, bool)
         self.origin = profile.position(start_point)
         self.slope = profile.slope(start_point if start is None else start, series)
@@ -107,7 +109,8 @@ class EndSearch:
         miss = root - self.cutoff[i]
         move = position - self.inner[i]
         stuck = lags & (np.abs(root - self.root[i]) < tol.PROFILE_END)
-        usable = noise < np.where(self.has_levelled[i] & (miss > 0), _NOISE_ONCE_LEVEL, tol.NOISY)
+        is_noisy = noise > self.most_noise[i]
+        usable = (noise < tol.NOISY) & ~(is_noisy & self.has_levelled[i] & (miss > 0))
         met = (np.abs(miss) < tol.PROFILE_END) & (not profile.is_integer)
         inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
         # Far out, rounding error hides the profile. If it had levelled off by then, it has no end.
@@ -124,7 +127,7 @@ class EndSearch:
             & (self.last_rise[j] > tol.STEP)
         )
         # No rise would be believed further out, where the rounding error is larger still.
-        is_spent = (gained < _SPENT * -miss[inside]) & (noise[inside] > _NOISE_ONCE_LEVEL)
+        is_spent = (gained < _SPENT * -miss[inside]) & (is_noisy[inside])
         lost[inside] = self.has_levelled[j] & is_spent & is_open & (miss[inside] < -tol.SLIGHT)
         self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
@@ -136,7 +139,7 @@ class EndSearch:
         longest = np.minimum(longest, _LONGEST_BOUNDED_STEP if profile.is_bounded else np.inf)
         self.step[j] = np.fmin(np.where(rise > 0, -miss[inside] / rise, np.inf), longest)
         self.outer[i[outside]] = position[outside]
-        self.is_outer_noisy[i[outside]] = noise[outside] > _NOISE_ONCE_LEVEL
+        self.is_outer_noisy[i[outside]] = is_noisy[outside]
         # A large miss is damped, and the miss of an end that is kept twice in a row is halved.
         softened = np.where(miss > 2, 2 + np.log1p(np.abs(miss - 2)), np.abs(miss))
         for side, moved in enumerate((inside, outside)):

@@ -82,7 +82,7 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
     elif len(fit.other_maxima):
         other_maxima = Labelling(fit).nearest(fit.other_maxima)
         roots = np.sqrt(2 * np.maximum(fit.solution.value - fit.problem.values(other_maxima)[0], 0))
-        for other in other_maxima[roots < cutoffs.min()]:
+        for other in other_maxima[(roots < cutoffs.min()) & ~np.isnan(profile.value(other_maxima))]:
             ends = profile.ends(np.zeros(2, int), SIDES, cutoffs, np.tile(other, (2, 1))).value
             pieces.append(tuple(np.where(np.isnan(ends), profile.value(other[None]), ends)))
     merged: list[list[float]] = []
