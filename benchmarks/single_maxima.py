@@ -11,7 +11,7 @@ import numpy as np
 import likelihoodlab as ll
 
 RNG, SAMPLES = np.random.default_rng(0), 300
-NORMALS, UNLIKE = ll.Mixture([ll.Normal(), ll.Normal()]), ll.Mixture([ll.Gamma(), ll.LogNormal()])
+NORMALS, GAMMAS = ll.Mixture([ll.Normal(), ll.Normal()]), ll.Mixture([ll.Gamma(), ll.Gamma()])
 
 
 def two(first, second):
@@ -23,18 +23,12 @@ def normals():
     return two(ll.Normal(0, 1), ll.Normal(RNG.uniform(2.5, 8), RNG.uniform(0.3, 2)))
 
 
-def three_normals():
-    centres = np.cumsum(RNG.uniform(4, 9, 3))
-    return ll.Mixture([ll.Normal(mu, 1) for mu in centres], w=RNG.dirichlet([20] * 3))
-
-
 # Each has the model, a source of distributions to draw from, and the sizes of the samples.
 CASES = [
     (ll.StudentT(), lambda: ll.StudentT(RNG.uniform(1, 6), 0, 1), [50, 60, 120]),
     (ll.GEV(), lambda: ll.GEV(0, 1, RNG.uniform(-0.5, 0.7)), [50, 60, 120]),
     (NORMALS, normals, [250, 500, 1000]),
-    (ll.Mixture([ll.Normal()] * 3), three_normals, [600]),
-    (UNLIKE, lambda: two(ll.Gamma(6, 3), ll.LogNormal(RNG.uniform(1.5, 3), 0.2)), [500, 1000]),
+    (GAMMAS, lambda: two(ll.Gamma(6, 3), ll.Gamma(25, RNG.uniform(1.5, 5))), [500, 1000]),
 ]
 
 

@@ -41,6 +41,7 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     guesses = _guesses(likelihood, initvals)
     if (solution := _without_search(likelihood, guesses)) is not None:
         return Found.only(_in_conventional_form(likelihood, solution))
+    guesses = np.concatenate([guesses, *likelihood.theory.search_starts()])
     found = search(likelihood.problem, guesses, likelihood.observed.distinct_numbers(), seed)
     if found is None:
         raise _impossible(likelihood, guesses)

@@ -42,6 +42,10 @@ class Theory:
         """Starts for a single fit that would lead to any second maximum, if such are known."""
         return None
 
+    def search_starts(self) -> list[Array]:
+        """Further starts, which only the full search of a single fit tries."""
+        return []
+
     def is_settled_by(self, solution: Solution) -> bool:
         """Whether a search could add nothing to the maximum that all those starts lead to."""
         return bool(np.all(solution.diagnosis == Diagnosis.REGULAR))

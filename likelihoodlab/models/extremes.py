@@ -148,6 +148,12 @@ class GEV(_Shaped):
             for xi, extreme in extremes.items()
         ]
 
+    def search_starts(self, sample: Sample) -> list[Values]:
+        """A small sample can have a second maximum, with a heavy tail and an end just below it."""
+        mu = sample.quantile(np.exp(-1))
+        gap = np.fmax(mu - sample.lowest, sample.spread / sample.size)
+        return [{"mu": mu, "sigma": 1.5 * xi * gap, "xi": xi} for xi in (0.5, 1.2)]
+
     def from_moments(self, sample: Sample) -> Values:
         def moments(xi: Any) -> tuple[Any, Any, Any]:
             one, two, three = (special.gamma(1 - order * xi) for order in (1, 2, 3))

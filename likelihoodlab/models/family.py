@@ -206,6 +206,10 @@ class Family:
         """For a mixture or a family with a `shape`: starts that would lead to a second maximum."""
         return []
 
+    def search_starts(self, sample: Sample) -> list[Values]:
+        """Further starts for the full search, in basins that its scattered starts seldom hit."""
+        return []
+
     def closed_form(self, sample: Sample) -> Values | None:
         """The exact estimates from complete data, with NaN where the formula fails."""
         return None

@@ -72,6 +72,10 @@ class FamilyTheory(Theory):
         starts = table.bind(model).check_starts(sample)
         return np.concatenate([self._coordinates(start) for start in starts]) if starts else None
 
+    def search_starts(self) -> list[Array]:
+        starts = self.table.bind(self.model).search_starts(self.table.sample)
+        return [self._coordinates(start) for start in starts]
+
     def is_settled_by(self, solution: Solution) -> bool:
         if self.has_one_maximum:
             return bool(solution.has_maximum[0])

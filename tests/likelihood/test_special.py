@@ -14,7 +14,12 @@ from scipy import special, stats
 import likelihoodlab as ll
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS
-from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail, log_t_cdf
+from likelihoodlab.likelihood.compiling.tails import (
+    log_beta_tail,
+    log_gamma_tail,
+    log_t_cdf,
+    log_t_density,
+)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +99,14 @@ def test_gamma_tails_beyond_underflow():
 def test_beta_tails_beyond_underflow(n, k, p):
     expected = special.logsumexp(stats.binom.logpmf(np.arange(k, n + 1), n, p))
     assert_allclose(log_beta_tail(k, n - k + 1, p), expected, rtol=1e-11)
+
+
+def test_t_density_keeps_its_digits_up_to_the_normal():
+    t, nu = np.array([-30.0, 0, 0.5, 7]), np.array([[1e-3], [0.5], [1], [7], [60]])
+    assert_allclose(log_t_density(nu, t, np), stats.t.logpdf(t, nu), rtol=1e-13)
+    # Fisher's expansion about the normal has this first term.
+    expected = stats.norm.logpdf(t) + (t**4 - 2 * t**2 - 1) / 4e12
+    assert_allclose(log_t_density(1e12, t, np), expected, rtol=1e-14)
 
 
 def test_t_tails_reach_the_normal_and_the_power_law():

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 
 import likelihoodlab as ll
 
@@ -36,6 +36,38 @@ def test_gev_with_few_exact_values_collapses():
     y = np.array([4.1, 4.15, 4.3, 4.8])
     fit = fit_with_no_maximum(ll.GEV(), stats.CensoredData(y, right=[4.9] * 26))
     assert fit.log_likelihood == np.inf
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        [5.72974, 5.75515, 6.32188, 6.33037, 6.49357, 7.3119, 9.12582],
+        [5.58035, 5.68111, 5.69073, 6.19245, 6.26853, 6.81695, 7.003],
+    ],
+)
+def test_searches_that_rest_on_a_spike_do_not_hide_the_interior_maximum(y):
+    def loss(p):
+        gev = stats.genextreme(-p[2], p[0], p[1])
+        return len(y) * gev.logsf(5.4453) - gev.logpdf(y).sum()
+
+    expected = optimize.minimize(loss, [5.8, 0.35, 0.8], method="Nelder-Mead", tol=1e-7)
+    fit = ll.fit(ll.GEV(), y, truncation=(5.4453, None))
+    assert fit.status == "local"
+    assert_allclose([fit.estimate[name] for name in ("mu", "sigma", "xi")], expected.x, rtol=1e-4)
+
+
+def test_profile_of_a_censored_t_follows_its_normal_limit():
+    y = stats.norm.ppf(SHARES) * (1 - SHARES**2 / 5)
+    data = stats.CensoredData.right_censored(np.fmin(y, 0), y > 0)
+    fit = fit_with_no_maximum(ll.StudentT(), data)
+    upper = float(ll.interval(fit, method="profile")["mu"][1])
+
+    def loss(p):
+        t = stats.t(1 / p[0], upper, p[1])
+        return -t.logpdf(y[y <= 0]).sum() - np.sum(y > 0) * t.logsf(0)
+
+    held = optimize.minimize(loss, [0.2, 1], method="Nelder-Mead", bounds=[(1e-7, 5), (0.1, 9)])
+    assert_allclose(2 * (fit.log_likelihood + held.fun), stats.chi2.isf(0.05, 1), atol=2e-3)
 
 
 def test_censored_t_with_light_tails_runs_to_the_normal():

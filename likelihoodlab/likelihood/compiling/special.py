@@ -20,6 +20,7 @@ from likelihoodlab.likelihood.compiling.tails import (
     log_beta_tail,
     log_gamma_tail,
     log_t_cdf,
+    log_t_density,
 )
 
 jax_funcify = import_dispatch().jax_funcify
@@ -248,8 +249,7 @@ def _log_t_cdf(op: LogTCdf, **_: Any) -> Callable[..., Any]:
     def slope(value: Any, nu: Any, t: Any) -> Any:
         inside = jnp.isfinite(t) & jnp.isfinite(value)
         t, value = jnp.where(inside, t, 0.0), jnp.where(inside, value, 0.0)
-        scale = _gammaln((nu + 1) / 2) - _gammaln(nu / 2) - jnp.log(np.pi * nu) / 2
-        return inside * jnp.exp(scale - (nu + 1) / 2 * jnp.log1p(t * t / nu) - value)
+        return inside * jnp.exp(log_t_density(nu, t, jnp) - value)
 
     return _incomplete(log_t_cdf, slope, narrows=False)
 

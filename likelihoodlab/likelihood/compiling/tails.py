@@ -16,6 +16,10 @@ from likelihoodlab.likelihood.violations import is_always
 
 # Below this a tail area is about to underflow, and its continued fraction converges at once.
 _REMOTE = 1e-200
+# The asymptotic series of log Γ(a + 1/2) - log Γ(a) - log(a) / 2 in odd powers of 1 / a, by DLMF
+# 5.11.8. The recurrence first moves `a` up this far, to where the series has 15 digits.
+_ODD, _SHIFT = np.arange(1, 14, 2), 8
+_GAMMA_RATIO = (0.5**_ODD - 2) * special.bernoulli(14)[_ODD + 1] / (_ODD * (_ODD + 1))
 
 
 def with_exact_tails(outputs: Sequence[Variable]) -> list[Variable]:
@@ -148,6 +152,21 @@ def log_beta_tail(a: Any, b: Any, x: Any) -> Any:
         fraction = 1 - (a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)) / fraction
     result[remote] = a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b) - np.log(a * fraction)
     return result
+
+
+def log_t_density(nu: Any, t: Any, xp: Any) -> Any:
+    """The log density of Student's t, with the functions of PyTensor or JAX as `xp`.
+
+    The usual difference of two log-gamma functions loses all its digits as `nu` grows.
+    """
+    half, series, steps = nu / 2, 0.0, 1.0
+    inverse = 1 / (half + _SHIFT)
+    for coefficient in _GAMMA_RATIO[::-1]:
+        series = series * inverse**2 + coefficient
+    for k in range(_SHIFT):
+        steps = steps * (1 + 0.5 / (half + k))
+    constant = series * inverse - xp.log(steps) + xp.log1p(_SHIFT / half) / 2
+    return constant - np.log(2 * np.pi) / 2 - (half + 0.5) * xp.log1p(t**2 / nu)
 
 
 @np.errstate(all="ignore")

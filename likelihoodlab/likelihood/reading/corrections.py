@@ -11,7 +11,7 @@ from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from pymc.logprob.abstract import _logcdf, _logprob
 
 from likelihoodlab.errors import GLOBAL_SETTINGS
-from likelihoodlab.likelihood.compiling.tails import student_t_logcdf
+from likelihoodlab.likelihood.compiling.tails import log_t_density, student_t_logcdf
 
 
 def _wald_logcdf(
@@ -40,6 +40,15 @@ def _von_mises_logp(
     return check_parameters(pt.switch(on_circle, density - np.log(2 * np.pi), -np.inf), kappa > 0)
 
 
+def _student_t_logp(
+    op: Any, values: Any, rng: Any, size: Any, nu: Any, mu: Any, sigma: Any, **_: Any
+) -> Any:
+    """PyMC's form cancels for many degrees of freedom."""
+    [value] = values
+    density = log_t_density(nu.astype("float64"), (value - mu) / sigma, pt) - pt.log(sigma)
+    return check_parameters(density, nu > 0, sigma > 0)
+
+
 def _student_t_logcdf(
     op: Any, value: Any, rng: Any, size: Any, nu: Any, mu: Any, sigma: Any, **_: Any
 ) -> Any:
@@ -50,6 +59,7 @@ def _student_t_logcdf(
 _CORRECTIONS = [
     (_logcdf, type(pm.StudentT.rv_op), _student_t_logcdf),
     (_logcdf, type(pm.Wald.rv_op), _wald_logcdf),
+    (_logprob, type(pm.StudentT.rv_op), _student_t_logp),
     (_logprob, type(pm.VonMises.rv_op), _von_mises_logp),
 ]
 

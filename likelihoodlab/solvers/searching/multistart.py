@@ -115,7 +115,7 @@ def _choose(problem: Problem, pool: Pool) -> Solution:
     if problem.is_unbounded:
         return pool.best_solution()
     genuine = _with_spikes(problem, pool, pool.best_solution())
-    if not pool.skips_spurious or genuine.spike.any():
+    if not pool.skips_spurious or genuine.spike.any() or np.isposinf(genuine.value[0]):
         return genuine
     # No spike is in sight from here. Only one in sight of the highest maximum can disqualify that.
     pool.skips_spurious = False

@@ -8,13 +8,14 @@ from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
 from likelihoodlab.solvers.diagnosing.spurious import is_spurious
 from likelihoodlab.solvers.diagnosing.unbounded_edges import is_dominated
+from likelihoodlab.solvers.optimising.local_ascent import ascend
 from likelihoodlab.solvers.optimising.newton import Ascent, newton
 from likelihoodlab.solvers.optimising.ridges import is_on_ridge, newton_with_pattern_moves
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.solution import Diagnosis, Solution
 
-# The most end points that are diagnosed. After half of them, only converged ones are.
+# The most end points that are diagnosed. After half of them, the doubtful ones are dropped.
 _MOST_DIAGNOSED = 12
 # How far below the best maximum a search may be and still be continued: if it stalled, and if it
 # only ran out of iterations.
@@ -65,6 +66,7 @@ class Pool:
         found &= np.all(np.abs(self.ascents.x[:, is_share]) < _VANISHED, axis=1)
         for i, solution in self._solutions.items():
             found[i] = solution.has_maximum[0]
+        found[list(self._dropped)] = False
         return found
 
     @property
@@ -138,10 +140,13 @@ class Pool:
         """Finish and diagnose the most promising searches, and return the best of them."""
         for count in range(_MOST_DIAGNOSED):
             self._drop_dominated()
-            if count == _MOST_DIAGNOSED // 2 and self.is_maximum.any():
-                self._dropped |= set(np.flatnonzero(~self.is_maximum).tolist())
+            if count == _MOST_DIAGNOSED // 2:
+                self._drop_doubtful()
             if (i := self._next_to_solve()) is None:
                 break
+            if self._joins_runaway(i):
+                self._dropped.add(i)
+                continue
             # A search that fails on its way up a spike, or in noise, rules out no maximum.
             excused = self.ascents.noise[i] > tol.SWAMPED
             may_climb_spike, solution = self._may_climb_spike, self._solve(i)
@@ -179,6 +184,14 @@ class Pool:
         unfinished = (i for i in ranked if i not in self._solutions and not ascents.converged[i])
         return next((i for i in unfinished if in_reach[i]), None)
 
+    def _joins_runaway(self, i: int) -> bool:
+        """Whether a search on a ridge only goes on to a supremum that has been diagnosed."""
+        suprema = [s.value for s in self._solutions.values() if s.has(Diagnosis.RUNAWAY)[0]]
+        if not suprema or not is_on_ridge(self.ascents)[i]:
+            return False
+        end = ascend(self.problem, self.ascents.x[[i]])
+        return bool(np.any(np.abs(end.value - suprema) < tol.SAME_HEIGHT))
+
     def _solve(self, i: int) -> Solution:
         """Finish and diagnose one search, and put the result in its place."""
         exhaustive = int(np.clip(_EXHAUSTIVE_BUDGET / self.problem.n_units, 200, 2000))
@@ -189,6 +202,18 @@ class Pool:
         self.ascents.value[[i]], self.ascents.noise[[i]] = self.problem.values(solution.finite_x)
         self._spurious = None
         return solution
+
+    def _drop_doubtful(self) -> None:
+        """Keep the diagnoses that are left for the searches most likely to be at a maximum."""
+        kept = self.is_maximum
+        # Rounding also brings searches to rest on their way up a spike, with a singular Hessian.
+        is_clear = self.ascents.conditioning > tol.ILL_CONDITIONED
+        is_clear[list(self._solutions)] = True
+        if self.collapsed.any() and np.any(kept & is_clear):
+            kept &= is_clear
+        if kept.any():
+            self._dropped |= set(np.flatnonzero(~kept).tolist())
+            self._spurious = None
 
     def _drop_dominated(self) -> None:
         """Beside an exact fit of all the data, a lower maximum is no answer."""

@@ -57,12 +57,13 @@ def calibrated_limits(
     notes = []
     usable = fit.take(which) if which.size else None
     profiles = [Profile(usable, label) for label in fit.layout.labels if usable]
-    for k, profile in enumerate(profiles):
-        is_pivot[which, k] = _is_clear_of_its_range(profile, tails)
     with progress("Calibrating", is_pivot.size, progressbar) as advance:
         for i in which.tolist():
             calibration = _Calibration(fit.take([i]), tails, draws, (seed, numbers[i]))
             for k, profile in enumerate(calibration.profiles):
+                # This comes as late as it can, because the first simulation may end the budget.
+                if i == which[0]:
+                    is_pivot[which, k] = _is_clear_of_its_range(profiles[k], tails)
                 found = calibration.pivot_cutoffs(k) if is_pivot[i, k] else None
                 if found is None:
                     is_pivot[i, k] = False

@@ -128,7 +128,9 @@ class EndSearch:
         )
         # No rise would be believed further out, where the rounding error is larger still.
         is_spent = (gained < _SPENT * -miss[inside]) & (is_noisy[inside])
-        lost[inside] = self.has_levelled[j] & is_spent & is_open & (miss[inside] < -tol.SLIGHT)
+        # Within a bracket, the steps also grow short as they close in on a true end.
+        is_short = (~bracketed | (miss < -tol.SLIGHT))[inside]
+        lost[inside] = self.has_levelled[j] & is_spent & is_open & is_short
         self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
         self.x[j] = x[inside]

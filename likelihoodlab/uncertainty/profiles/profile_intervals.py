@@ -83,8 +83,7 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
         other_maxima = Labelling(fit).nearest(fit.other_maxima)
         roots = np.sqrt(2 * np.maximum(fit.solution.value - fit.problem.values(other_maxima)[0], 0))
         for other in other_maxima[(roots < cutoffs.min()) & ~np.isnan(profile.value(other_maxima))]:
-            ends = profile.ends(np.zeros(2, int), SIDES, cutoffs, np.tile(other, (2, 1))).value
-            pieces.append(tuple(np.where(np.isnan(ends), profile.value(other[None]), ends)))
+            pieces.append(_piece_around(profile, other, cutoffs, limits))
     merged: list[list[float]] = []
     for low, high in sorted(pieces):
         if merged and low <= merged[-1][1]:
@@ -93,6 +92,17 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
             merged.append([low, high])
     limits[:] = min(limits[0], merged[0][0]), max(limits[1], merged[-1][1])
     return [in_pieces(label, merged)] if len(merged) > 1 else []
+
+
+def _piece_around(profile: Profile, x: Array, cutoffs: Array, first: Array) -> tuple[float, ...]:
+    """The piece of the confidence set around another maximum, given the ends of the first piece."""
+    ends = np.repeat(profile.value(x[None]), 2)
+    # From within the first piece, nothing is left to find on a side where that piece has no end.
+    is_within = first[0] <= ends[0] <= first[1]
+    if (end := np.flatnonzero(~(is_within & (first == profile.limits)))).size:
+        found = profile.ends(0 * end, SIDES[end], cutoffs[end], np.tile(x, (len(end), 1))).value
+        ends[end] = np.where(np.isnan(found), ends[end], found)
+    return tuple(ends)
 
 
 def explain_gaps(fit: Fit, limits: Array, exceeded: Array) -> list[str]:
