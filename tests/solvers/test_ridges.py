@@ -70,6 +70,18 @@ def test_profile_of_a_censored_t_follows_its_normal_limit():
     assert_allclose(2 * (fit.log_likelihood + held.fun), stats.chi2.isf(0.05, 1), atol=2e-3)
 
 
+def test_profile_of_nu_ends_before_the_spike_at_small_nu():
+    y, limit = np.array([-2.276, -1.134, -0.951, -0.626, -0.3, -0.135]), -0.064
+    fit = fit_with_no_maximum(ll.StudentT(), stats.CensoredData(y, right=[limit] * 9))
+    nu = float(ll.interval(fit, method="profile")["nu"][0])
+
+    def loss(p):
+        return -stats.t.logpdf(y, nu, *p).sum() - 9 * stats.t.logsf(limit, nu, *p)
+
+    held = optimize.minimize(loss, [0, 0.5], method="Nelder-Mead")
+    assert_allclose(2 * (fit.log_likelihood + held.fun), stats.chi2.isf(0.05, 1), atol=2e-3)
+
+
 def test_censored_t_with_light_tails_runs_to_the_normal():
     data = stats.CensoredData.right_censored(np.fmin(SHARES, 0.8), SHARES > 0.8)
     fit = fit_with_no_maximum(ll.StudentT(), data)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # are for a coordinate or function, for a bounded coordinate, and for an integer over its size.
 _FARTHEST, _FARTHEST_BOUNDED, _FARTHEST_INTEGER = 1e9, 40.0, 1e7
 _LONGEST_BOUNDED_STEP = 5.0
+# A long step can pass over the end and onto a spike. So many of those are tried again, shorter.
+_MOST_OVERSHOOTS, _SHORTENING = 3, 0.4
 # A function that has followed its target this many standard errors is taken to have no limit.
 _ENDLESS = 1e4
 # A bracket has closed at this share of a standard error, or of a function's own size. The second
@@ -56,7 +58,7 @@ class EndSearch:
         self.is_outer_noisy = np.zeros(count, bool)
         usual_noise = profile.fit.problem.take(series).values(start_point)[1]
         self.most_noise = np.maximum(_NOISE_ONCE_LEVEL, _NOISE_GROWTH * usual_noise)
-        self.rechecked = np.zeros(count, bool)
+        self.rechecked, self.overshoots = np.zeros(count, bool), np.zeros(count, int)
         self.origin = profile.position(start_point)
         self.slope = profile.slope(start_point if start is None else start, series)
         self.scale = profile.restriction.scale(start_point if start is None else start, series)[
@@ -100,6 +102,11 @@ class EndSearch:
             # The maximum itself may lie far out on a plateau.
             starts.insert(1, profile.warm_start.x[self.series[i]])
         x, root, noise = profile.at(self.series[i], position, starts)
+        has_overshot = np.isnan(root) & np.isinf(noise) & ~bracketed
+        if (again := i[has_overshot & (self.overshoots[i] < _MOST_OVERSHOOTS)]).size:
+            self.overshoots[again] += 1
+            self.step[again] *= _SHORTENING
+            return
         # A penalty cannot hold a function beyond its range, so its actual value is used then.
         rest = profile.position(x)
         lags = np.isfinite(root) & (
@@ -124,7 +131,7 @@ class EndSearch:
         self.has_levelled[j] |= (
             is_open
             & (gained < _LEVELLING * np.minimum(self.last_rise[j], -miss[inside]))
-            & (self.last_rise[j] > tol.STEP)
+            & (self.last_rise[j] > np.minimum(tol.STEP, _SPENT * -miss[inside]))
         )
         # No rise would be believed further out, where the rounding error is larger still.
         is_spent = (gained < _SPENT * -miss[inside]) & (is_noisy[inside])

@@ -56,7 +56,8 @@ class Profile:
     def at(self, series: Array, position: Array, starts: list[Array]) -> tuple[Array, Array, Array]:
         """The restricted maxima, their root deviances, and the rounding error of their values.
 
-        The root deviance is NaN at a point that is better than the fit.
+        The root deviance is NaN at a point that is better than the fit. Its error is infinite if
+        the likelihood collapses there.
         """
         likelihood = self.fit.likelihood.take(series)
         found = self.restriction.maximise(likelihood, series, position[:, None], starts)
@@ -65,7 +66,8 @@ class Profile:
             drop < -tol.BETTER / 2 - found.noise, np.nan, np.sqrt(2 * np.maximum(drop, 0))
         )
         self.exceeded[series[np.isnan(root)]] = True
-        return found.finite_x, root, found.noise / np.fmax(drop, 1)
+        noise = np.where(np.isposinf(found.value), np.inf, found.noise / np.fmax(drop, 1))
+        return found.finite_x, root, noise
 
     def slope(self, x: Array, series: Array) -> Array:
         """How the coordinates move with the position, by the covariance."""
