@@ -89,6 +89,7 @@ def test_padding_depends_only_on_the_number_of_rows(rng):
     assert all(n <= padded_size(n) <= 1.25 * n for n in range(257, 9000))
 
 
+@pytest.mark.slow
 def test_simulation_in_threads_gives_the_same_replicates():
     with pm.Model():
         pm.Gamma("y", 3, pm.HalfFlat("rate"), observed=np.linspace(1, 2, 300))

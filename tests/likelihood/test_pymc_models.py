@@ -265,6 +265,7 @@ def test_printed_fit_says_that_priors_were_ignored(logistic, gamma_fit):
     assert "prior" not in str(gamma_fit)
 
 
+@pytest.mark.slow
 def test_censored_wald_matches_scipy():
     upper = np.array([np.inf, 5.0])
     with pm.Model():

@@ -30,6 +30,7 @@ def test_prior_on_a_circle_has_no_ends():
 
 
 @pytest.mark.parametrize("mu", [0, np.pi])
+@pytest.mark.slow
 def test_study_measures_errors_around_the_circle(mu):
     estimators = ["mle", ll.estimators.CircularMedian(units="radians")]
     study = ll.monte_carlo(ll.VonMises(mu, 4), n=21, estimators=estimators, random_seed=0)

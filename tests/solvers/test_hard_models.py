@@ -45,6 +45,7 @@ def test_shifted_exponential_starts_at_the_smallest_value():
     assert_allclose(errors["lam"], fit.estimate["lam"] / np.sqrt(10), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_uniform_by_centre_and_half_width_touches_two_edges():
     with pm.Model():
         centre, half = pm.Flat("centre"), pm.HalfFlat("half")
@@ -103,6 +104,7 @@ def test_serial_numbers_end_at_the_largest():
         check("boundary", last=600)
 
 
+@pytest.mark.slow
 def test_two_change_points_match_exhaustive_search(rng):
     y = rng.poisson(np.repeat([2, 9, 4], [12, 9, 14]))
 
@@ -252,6 +254,7 @@ def test_minimax_line_is_pinched_between_edges(rng):
         assert "flat" not in check("boundary", beta=exact[:2], half=exact[2]).message
 
 
+@pytest.mark.slow
 def test_threshold_with_no_interior_maximum(rng):
     def shifted(shift, alpha, beta, size):
         return shift + pm.Weibull.dist(alpha, beta, size=size)
@@ -294,6 +297,7 @@ def test_covariance_by_its_cholesky_factor(rng):
         check("ok", mu=y.mean(axis=0), packed=packed)
 
 
+@pytest.mark.slow
 def test_truncated_negative_binomial_has_errors(rng):
     y = rng.negative_binomial(3, 0.4, 150)
     y = y[y > 0]
@@ -364,6 +368,7 @@ def test_gompertz_curve_has_no_spike():
         check("ok", top=top, delay=delay, rate=rate)
 
 
+@pytest.mark.slow
 def test_density_with_a_pole_at_its_moving_end_has_no_maximum():
     y = np.linspace(0.05, 1, 15) ** 0.5
     assert stats.genpareto.logpdf(y, -2, 0, 2 + 1e-14).sum() > 10
@@ -442,6 +447,7 @@ def test_dispersion_that_runs_away_leaves_the_mean_finite():
     assert "separation" not in fit.message
 
 
+@pytest.mark.slow
 def test_weibull_whose_intervals_all_overlap_has_an_infinite_shape():
     with pytest.warns(ll.FitWarning, match="alpha -> inf"):
         fit = ll.fit(ll.Weibull(), ll.Intervals([10, 25, 30], [60, 45, 90]))

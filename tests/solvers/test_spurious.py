@@ -52,6 +52,7 @@ def test_replicates_and_profiles_keep_off_the_pair(paired_fit):
     assert 2 < lower < 3 < upper < 4
 
 
+@pytest.mark.slow
 def test_pymc_mixture_is_treated_alike():
     def fitted(sigma):
         mu = pm.Normal("mu", shape=2)
@@ -68,6 +69,7 @@ def test_pymc_mixture_is_treated_alike():
 @pytest.mark.parametrize(
     ("count", "centre", "width"), [(15, 0.5, 1e-4), (4, 7, 0.05), (3, 30, 0.01)]
 )
+@pytest.mark.slow
 def test_real_line_or_cluster_survives(count, centre, width, rng):
     rows = rng.normal(centre, width, count)
     fit = ll.fit(TWO_NORMALS, np.append(rng.normal(size=120), rows))

@@ -121,6 +121,7 @@ def test_cramer_rao_refuses_what_is_not_regular(model):
         ll.cramer_rao(model, n=10)
 
 
+@pytest.mark.slow
 def test_which_estimators_have_a_variance_follows_from_the_tails():
     def variances(truth, n, estimators):
         study = ll.monte_carlo(truth, n=n, estimators=estimators, draws=200, random_seed=0)
@@ -144,6 +145,7 @@ def test_wrong_model_is_judged_against_its_pseudo_true_value():
         assert_allclose(study.statistics["truth"].item(), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_bound_for_separate_components_and_none_for_infinite_information():
     bound = ll.cramer_rao(ll.Mixture([ll.Normal(0, 1), ll.Normal(25, 1)], w=[0.3, 0.7]), n=100)
     assert_allclose([bound["mu_0"], bound["mu_1"], bound["w"][0]], [1 / 30, 1 / 70, 0.0021])

@@ -86,6 +86,7 @@ def test_tail_probability_in_any_units(scale, offset):
 
 
 @irregular
+@pytest.mark.slow
 def test_profile_of_a_uniform_with_two_free_ends():
     fit = ll.derive(ll.fit(ll.Uniform(), Y), middle=lambda lower, upper: (lower + upper) / 2)
     gap = np.ptp(Y) * np.expm1(CUTOFF / 20)

@@ -163,6 +163,7 @@ def test_profile_of_a_square_takes_the_further_branch():
     assert_allclose(limits["square"], [0, np.max((limits["lam"] - 0.25) ** 2)], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_boundary_that_the_data_press_against_keeps_a_width():
     with pm.Model(), pytest.warns(ll.FitWarning):
         pm.Normal("y", pm.HalfFlat("mu"), 1, observed=[-2.9])

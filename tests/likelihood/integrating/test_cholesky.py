@@ -30,6 +30,7 @@ PATTERNS = {
 
 
 @pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.slow
 def test_factor_agrees_with_the_dense_one(name, rng):
     design = PATTERNS[name](rng).toarray()
     design = np.vstack([design * rng.normal(size=design.shape), np.eye(design.shape[1])])

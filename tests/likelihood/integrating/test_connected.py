@@ -114,6 +114,7 @@ def test_latent_gaussian_process(rng):
 
 
 @pytest.mark.parametrize("kind", ["car", "icar"])
+@pytest.mark.slow
 def test_spatial_fields_are_normalised(kind, rng):
     links = np.eye(30, k=1) + np.eye(30, k=5)
     links += links.T

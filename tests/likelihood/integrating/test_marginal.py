@@ -277,6 +277,7 @@ def test_refusals_name_the_remedy(effect, options, message):
         ll.fit(**options)
 
 
+@pytest.mark.slow
 def test_chance_agreement_of_two_grids_is_no_maximum():
     with pm.Model(), pytest.raises(ll.ModelError, match="cannot be integrated out accurately"):
         u = pm.Normal("u", 0, pm.HalfFlat("tau"), shape=8)
