@@ -155,7 +155,7 @@ def log_beta_tail(a: Any, b: Any, x: Any) -> Any:
 
 
 def log_t_density(nu: Any, t: Any, xp: Any) -> Any:
-    """The log density of Student's t, with the functions of PyTensor or JAX as `xp`.
+    """The log density of Student's t, by an asymptotic series. `xp` is the array library.
 
     The usual difference of two log-gamma functions loses all its digits as `nu` grows.
     """

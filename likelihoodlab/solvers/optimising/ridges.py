@@ -16,6 +16,7 @@ from likelihoodlab.solvers.problem import Problem
 _NARROW = 1e-4
 # The iterations of Newton's method after each pattern move, and those that a move counts as.
 _CORRECTIONS, _ITERATIONS_A_MOVE, _MOST_MOVES = 5, 10, 60
+# The iterations of Newton's method after a move that gained nothing.
 _LAST_STEPS = 15
 # The moves that are tried side by side, as multiples of the last displacement and of the whole one.
 # The last can zigzag, which cancels in the whole.

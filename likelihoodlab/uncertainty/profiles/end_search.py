@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 # are for a coordinate or function, for a bounded coordinate, and for an integer over its size.
 _FARTHEST, _FARTHEST_BOUNDED, _FARTHEST_INTEGER = 1e9, 40.0, 1e7
 _LONGEST_BOUNDED_STEP = 5.0
-# A long step can pass over the end and onto a spike. So many of those are tried again, shorter.
-_MOST_OVERSHOOTS, _SHORTENING = 3, 0.4
+# A long step can pass over the end and onto a spike. It is then shortened by this factor and tried
+# again, up to this many times for each end.
+_SHORTENING, _MOST_OVERSHOOTS = 0.4, 3
 # A function that has followed its target this many standard errors is taken to have no limit.
 _ENDLESS = 1e4
 # A bracket has closed at this share of a standard error, or of a function's own size. The second
@@ -134,10 +135,10 @@ class EndSearch:
             & (self.last_rise[j] > np.minimum(tol.STEP, _SPENT * -miss[inside]))
         )
         # No rise would be believed further out, where the rounding error is larger still.
-        is_spent = (gained < _SPENT * -miss[inside]) & (is_noisy[inside])
+        is_spent = (gained < _SPENT * -miss[inside]) & is_noisy[inside]
         # Within a bracket, the steps also grow short as they close in on a true end.
-        is_short = (~bracketed | (miss < -tol.SLIGHT))[inside]
-        lost[inside] = self.has_levelled[j] & is_spent & is_open & is_short
+        is_closing_in = (bracketed & ~(miss < -tol.SLIGHT))[inside]
+        lost[inside] = self.has_levelled[j] & is_spent & is_open & ~is_closing_in
         self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
         self.x[j] = x[inside]
