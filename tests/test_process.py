@@ -21,7 +21,7 @@ FRESH_PROCESS = """
 import jax, numpy as np, likelihoodlab as ll
 from scipy import stats
 fit = ll.fit(ll.Gumbel(), y := [0.3, 1.1, 2.9])
-assert abs(fit.log_likelihood - stats.gumbel_r.logpdf(y, *stats.gumbel_r.fit(y)).sum()) < 1e-12
+assert abs(fit.log_likelihood - stats.gumbel_r.logpdf(y, *stats.gumbel_r.fit(y)).sum()) < 1e-13
 assert not jax.config.jax_enable_x64
 import pymc.sampling.jax
 assert jax.config.jax_enable_x64, "PyMC's JAX samplers expect double precision"
