@@ -20,6 +20,8 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.progress import progress
 
 _GIGABYTE = 1e9
+# The solvers factorise dense matrices of this side many times, which beyond it would take hours.
+MOST_PARAMETERS = 2000
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -28,6 +30,8 @@ _MOST_SUBMISSIONS = 256
 _RECEIVED: OrderedDict[str, Any] = OrderedDict()
 _MOST_RECEIVED = 32
 _BYTES_PER_DRAW, _BYTES_PER_ROW = 200.0, 100.0
+# A fit keeps several arrays over (unit, parameter), and many more over (parameter, parameter).
+_BYTES_PER_SCORE, _SQUARE_MATRICES = 80.0, 10
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # The file that holds a control group's limit, in version 2 and in version 1.
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
@@ -86,11 +90,22 @@ def check_executor(executor: Any) -> Executor | None:
 
 
 def check_memory(request: str, n_bytes: float) -> None:
-    if n_bytes > (total := _memory_limit()):
+    if n_bytes > (total := min(_memory_limit(), _address_space_left())):
         raise ModelError(
             f"{request} needs about {n_bytes / _GIGABYTE:,.0f} GB of memory, and this process "
             f"may use {total / _GIGABYTE:.3g} GB. Ask for less, or split the work."
         )
+
+
+def check_size(n_parameters: int, n_units: int) -> None:
+    """Refuse a fit before JAX runs out of memory, which it does with an error of its own."""
+    if n_parameters > MOST_PARAMETERS:
+        raise ModelError(
+            f"The model has {n_parameters:,} parameters, and a fit takes {MOST_PARAMETERS:,} at "
+            "most. Merge the levels of a large factor, or make them random effects."
+        )
+    n_bytes = _BYTES_PER_SCORE * n_parameters * (n_units + _SQUARE_MATRICES * n_parameters)
+    check_memory(f"A fit of {n_parameters:,} parameters to {n_units:,} rows", n_bytes)
 
 
 def check_draws(draws: Any, least: int, argument: str = "draws") -> None:
@@ -102,6 +117,15 @@ def check_draws(draws: Any, least: int, argument: str = "draws") -> None:
 def check_expansion(n_rows: float) -> None:
     """For work that needs a row for each observation of a frequency table."""
     check_memory(f"Expanding `counts` into {n_rows:,.0f} rows", _BYTES_PER_ROW * n_rows)
+
+
+def _address_space_left() -> float:
+    """What remains under `ulimit -v`, on a system that has such a limit."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return np.inf
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0]
+    return np.inf if limit == psutil.RLIM_INFINITY else limit - process.memory_info().vms
 
 
 @cache

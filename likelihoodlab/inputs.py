@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
-from pandas.api.types import is_hashable
+from pandas.api.types import is_extension_array_dtype, is_hashable
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import DataError, ModelError
@@ -135,7 +135,8 @@ def as_labels(labels: Any, length: int, argument: str) -> NDArray[Any]:
     """A code from 0 up for the group of each row, and -1 where its label is missing."""
     _refuse_datasets(labels, argument)
     # Read as objects, the labels 1 and "1" stay distinct, and ragged input keeps its length.
-    array = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    is_mixed = isinstance(labels, list | tuple) or is_extension_array_dtype(labels)
+    array = np.asarray(labels, object if is_mixed else None)
     if array.shape == (length, 1):
         array = array[:, 0]
     if array.shape != (length,) or (array.dtype == object and not all(map(is_hashable, array))):

@@ -23,6 +23,7 @@ from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model, wit
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.execution import check_memory, one_blas_thread
 from likelihoodlab.inputs import split_series, with_rows_last
+from likelihoodlab.likelihood.graphs import sharing_copies
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models import bambi_models
 from likelihoodlab.models.covariates import with_covariates
@@ -169,7 +170,7 @@ def fit(
     options = {"counts": counts, "weights": weights, "truncation": truncation}
     options |= {"nan_policy": nan_policy, "designs": designs}
     if dim is None:
-        has_labels = frame is not None and labels_of(covariates) is not None
+        has_labels = labels_of(covariates) is not None
         labels = frame.index if frame is not None and has_labels else None
         observed = read_observations(model, data, labels=labels, **options)
         origin = Origin(str(getattr(labelled, "name", None) or "y"), frame)
@@ -186,6 +187,7 @@ def fit(
     return _checked(_fit_series(model, data, series, dim=dim, seed=seed, **options))
 
 
+@sharing_copies()
 def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]:
     if not bambi_models.is_bambi(model):
         return pymc_likelihood(model, **options), Origin.of_pymc(model)
@@ -196,7 +198,8 @@ def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]
     bambi = bambi_models.rebuilt(model)
     inner, labels = bambi.backend.model, bambi_models.fitted_rows(bambi).index
     coords = {bambi_models.ROW_DIM: labels}
-    likelihood = pymc_likelihood(inner, **options | bambi_models.roles(inner), coords=coords)
+    likelihood = pymc_likelihood(inner, **options | bambi_models.roles(bambi), coords=coords)
+    bambi_models.refuse_bounded_intercept(model, likelihood.graph)
     return likelihood, Origin.of_pymc(inner, bambi)
 
 
@@ -210,14 +213,15 @@ def _fit_one(
 ) -> Fit:
     with counting() as work:
         with compiling_check(likelihood), one_blas_thread():
-            solution, others, equivalents, passed_over = maximise(likelihood, initvals, seed)
+            found = maximise(likelihood, initvals, seed)
+        solution = found.solution
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
             _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
         likelihood, solution, error = with_error_measured(likelihood, solution, may_correct)
     quantities = replace(Quantities.of(likelihood, rows=labels), origin=origin)
-    found = solution, others, equivalents, passed_over
-    return _checked(Fit(likelihood, quantities, *found, work, error))
+    others = found.other_maxima, found.equivalents, found.passed_over
+    return _checked(Fit(likelihood, quantities, solution, *others, work, error, found.is_narrow))
 
 
 def _require_accuracy(error: float) -> None:

@@ -1,20 +1,23 @@
 """The result of a maximum-likelihood fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, subset
+from likelihoodlab.effort import counting
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.approximation import IntegrationError
 from likelihoodlab.estimation.diagnostics import Diagnostics, gradient_and_conditioning
+from likelihoodlab.estimation.identification import Unidentified
+from likelihoodlab.estimation.kept import Kept
 from likelihoodlab.estimation.layout import Layout
-from likelihoodlab.estimation.messages import INFINITE_INFORMATION, explain, listing
+from likelihoodlab.estimation.messages import INFINITE_INFORMATION, NARROW_SEARCH, explain, listing
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.results import PointEstimate
@@ -24,6 +27,11 @@ from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.models.regression import Regression
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart
+
+Value = TypeVar("Value")
+# On the way to a limit, a function has settled if a second step changes it by less than the first
+# of these shares of what the first step did. Above the second share it has no finite limit.
+_SETTLED, _UNSETTLED = 1e-3, 0.3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,8 +51,9 @@ class Fit(PointEstimate):
     distribution : Family
         For a model object, that object with every parameter given, by row if it has a formula.
     log_likelihood, aic, bic : float
-        BIC counts a time series at its length. It is NaN for one observation, or for a likelihood
-        of scalar potentials, which hide their number.
+        The criteria count the parameters that are identified, which for a regression is the rank of
+        its design. BIC counts a time series at its length. It is NaN for one observation, or for a
+        likelihood of scalar potentials, which hide their number.
     n_obs, n_parameters : int
         The number of rows, and of free numbers. A simplex has one fewer than its length.
     latent : list of str
@@ -74,6 +83,9 @@ class Fit(PointEstimate):
     # Counts of what the solvers did.
     work: Mapping[str, int] = field(default_factory=dict)
     integration: IntegrationError = field(default_factory=IntegrationError)
+    # Whether the problem was too large for the search to scatter any starts.
+    is_search_narrow: bool = False
+    kept: Kept = field(default_factory=Kept)
 
     @classmethod
     def of(cls, likelihood: Likelihood, quantities: Quantities, solution: Solution) -> "Fit":
@@ -87,9 +99,18 @@ class Fit(PointEstimate):
     def problem(self) -> Problem:
         return self.likelihood.problem
 
-    @cached_property
+    def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """A result that is the same whichever quantities are reported."""
+        kept = self.kept.of()
+        if key not in kept:
+            # A budget would otherwise be charged only if nothing had asked for this before.
+            with counting():
+                kept[key] = compute()
+        return kept[key]
+
+    @property
     def warm_start(self) -> WarmStart:
-        return WarmStart(self.problem, self.solution)
+        return self.once("warm start", lambda: WarmStart(self.problem, self.solution))
 
     @property
     def typical_x(self) -> Array:
@@ -144,13 +165,77 @@ class Fit(PointEstimate):
         quantities = replace(self.quantities, likelihood=likelihood, layout=layout)
         return Fit.of(likelihood, quantities, solution)
 
-    @cached_property
-    def diagnoses(self) -> Array:
-        return self.quantities.diagnoses(self.solution)
+    def only(self, entries: Array) -> "Fit":
+        """The same, reporting the entries that are marked."""
+        return (
+            self if entries.all() else self.select(np.array(self.layout.labels)[entries].tolist())
+        )
+
+    @property
+    def unidentified(self) -> dict[int, Unidentified]:
+        """By series, for those in which a coordinate is flat or runs away."""
+
+        def find() -> dict[int, Unidentified]:
+            has_any = self.solution.has(Diagnosis.FLAT, Diagnosis.RUNAWAY) & self.has_estimate
+            return {
+                i: Unidentified.of(
+                    self.likelihood.take([i]).problem,
+                    subset(self.solution, [i]),
+                    self.warm_start.x[i],
+                )
+                for i in np.flatnonzero(has_any).tolist()
+            }
+
+        return self.once("unidentified", find)
+
+    @property
+    def rank(self) -> Array:
+        """For each series, the number of parameters less that of the aliased directions."""
+        rank = np.full(len(self.solution.x), self.n_parameters)
+        if self.solution.has(Diagnosis.FLAT).any():
+            for i, found in self.unidentified.items():
+                rank[i] -= found.n_aliased
+        return rank
 
     @cached_property
+    @np.errstate(all="ignore")
+    def _estimability(self) -> tuple[Array, Array]:
+        """The functions that no unidentified direction moves, and those an aliased one moves."""
+        is_level, is_aliased = np.zeros((2, len(self.solution.x), self.layout.size), bool)
+        is_function = ~self.quantities.is_parameter
+        for i, found in self.unidentified.items() if is_function.any() else ():
+            [slopes] = self.quantities.slopes(self.warm_start.x[[i]], found.scale[None])
+            moves = found.moves(slopes)
+            is_aliased[i] = moves[:, : found.n_aliased].any(axis=1)
+            is_known = np.isfinite(slopes).all(axis=1) & slopes.any(axis=1)
+            is_level[i] = ~moves.any(axis=1) & is_known & bool(found.directions.size)
+        return is_level & is_function & ~self.problem.space.integer.any(), is_aliased & is_function
+
+    @property
+    def is_aliased(self) -> Array:
+        """Over (series, entry): the functions that the data leave open, as in an empty cell."""
+        return self._estimability[1]
+
+    @cached_property
+    def diagnoses(self) -> Array:
+        """Over (series, entry). An estimable function is free of those of its flat coordinates."""
+        diagnoses, (is_level, is_aliased) = (
+            self.quantities.diagnoses(self.solution),
+            self._estimability,
+        )
+        if is_level.any():
+            own = self.solution.diagnosis
+            others = np.where(np.isin(own, [Diagnosis.FLAT, Diagnosis.RUNAWAY]), 0, own)
+            spared = self.quantities.diagnoses(self.solution._replace(diagnosis=others))
+            diagnoses = np.where(is_level, spared, diagnoses)
+        return np.where(is_aliased, np.int8(Diagnosis.FLAT), diagnoses)
+
+    @property
     def has_infinite_information(self) -> Array:
         """For each series, whether an ordinary-looking maximum is outside large-sample theory."""
+        return self.once("infinite information", self._find_infinite_information)
+
+    def _find_infinite_information(self) -> Array:
         found = np.zeros(len(self.solution.x), bool)
         if (which := np.flatnonzero(Diagnosis.is_interior(self.solution.worst))).size:
             part = self.likelihood.take(which)
@@ -161,6 +246,12 @@ class Fit(PointEstimate):
     def is_regular(self) -> Array:
         """For each series, whether the likelihood is smooth at an interior maximum."""
         return (self.solution.worst == Diagnosis.REGULAR) & ~self.has_infinite_information
+
+    @property
+    def is_regular_when_identified(self) -> Array:
+        """The same, once any aliased directions are taken out."""
+        others = np.isin(self.solution.diagnosis, [Diagnosis.REGULAR, Diagnosis.FLAT]).all(axis=1)
+        return self.is_regular | (others & (self.rank < self.n_parameters))
 
     @property
     def limits(self) -> Array:
@@ -180,14 +271,11 @@ class Fit(PointEstimate):
     def values(self) -> Array:
         """The estimate, over (series, entry)."""
         values = self.quantities(self.solution.x)
-        # A function such as k p has a limit where its arguments have none.
-        unsettled = (
-            np.isnan(values)
-            & (self.diagnoses == Diagnosis.RUNAWAY)
-            & (self.quantities.coordinate < 0)
-        )
-        if unsettled.any():
-            values = np.where(unsettled, self.quantities(self.solution.finite_x), values)
+        for i in np.flatnonzero(self.solution.has(Diagnosis.RUNAWAY) & self.has_estimate).tolist():
+            # A function such as k p, or a sum of coefficients, has a limit where they have none.
+            if (unsettled := np.isnan(values[i]) & self.is_function).any():
+                values[i, unsettled] = self._limits_on_the_way_out(i)[unsettled]
+        values[self.is_aliased] = np.nan
         # An edge that an observation sets is that observation, to the last digit.
         for i, k in np.argwhere(
             (self.diagnoses == Diagnosis.CONSTRAINT) | (self.diagnoses == Diagnosis.KINK)
@@ -198,6 +286,17 @@ class Fit(PointEstimate):
                 near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
             )
         return values
+
+    @np.errstate(all="ignore")
+    def _limits_on_the_way_out(self, series: int) -> Array:
+        """Each entry's limit along the direction in which the coordinates run away."""
+        interior, x = self.warm_start.x[series], self.solution.finite_x[series]
+        further = self.problem.space.confine(self.unidentified[series].further(x, interior))
+        inner, near, far = self.quantities(np.stack([interior, x, further]))
+        progress = (far - near) / (near - inner)
+        is_endless = (progress > _UNSETTLED) & ~self._estimability[0][series]
+        endless = np.clip(np.sign(far - near) * np.inf, *self.limits.T)
+        return np.select([np.abs(progress) < _SETTLED, is_endless], [far, endless], near)
 
     @property
     def distribution(self) -> Family:
@@ -232,7 +331,8 @@ class Fit(PointEstimate):
             self.quantities, self.solution, self._distinct_equivalents, self.passed_over
         )
         steep = INFINITE_INFORMATION if self.has_infinite_information[0] else ""
-        return " ".join(filter(None, [message, steep, self.integration.message]))
+        narrow = NARROW_SEARCH if self.is_search_narrow and self.has_estimate[0] else ""
+        return " ".join(filter(None, [message, steep, narrow, self.integration.message]))
 
     @property
     def log_likelihood(self) -> Any:
@@ -249,7 +349,7 @@ class Fit(PointEstimate):
     def _criterion(self, penalty: Any) -> Any:
         is_known = self.solution.has_maximum & (not self.likelihood.graph.is_weighted)
         value = np.where(is_known, self.solution.value, np.nan)
-        return self.layout.per_series(penalty * self.n_parameters - 2 * value)
+        return self.layout.per_series(penalty * self.rank - 2 * value)
 
     @property
     def aic(self) -> Any:
@@ -286,7 +386,7 @@ class Fit(PointEstimate):
                 " ".join([*self._links, self.message]),
             )
         notes = [*dict.fromkeys(self.layout.descriptions.get(k, "") for k in self.layout.shapes)]
-        notes += [self._facts, *self._links]
+        notes += [self._facts, *self._links, *self.quantities.origin.notes]
         objective = self.likelihood.objective
         if isinstance(objective, MarginalObjective) and self.latent:
             count = objective.rows.n_groups

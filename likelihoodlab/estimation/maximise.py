@@ -13,9 +13,11 @@ from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, with_angles_wrapped
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.linearity import has_linear_predictors
+from likelihoodlab.likelihood.subsample import subsample
 from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.solvers.refitting.from_starts import solve_from
-from likelihoodlab.solvers.searching.multistart import Found, search
+from likelihoodlab.solvers.searching.multistart import STARTS_A_ROUND, Found, search, starts_a_round
 from likelihoodlab.solvers.searching.shortcuts import common_maximum, single_maximum
 from likelihoodlab.streams import stream
 
@@ -27,6 +29,10 @@ _MOST_SEARCHES = 20
 _TRIAL_SIZES = (0.1, 1e6)
 # The rows times the largest number, up to which a log-likelihood is accurate to about 1e-9.
 _MODERATE = 1e6
+# A problem that affords fewer starts a round than the first is searched on a subsample, which gets
+# at least that many. That is too slow if the subsample itself affords less than the second.
+_FEW_STARTS, _LEAST_AFFORDABLE = 6, 0.5
+_ROWS_PER_PARAMETER = 10
 
 
 @np.errstate(all="ignore")
@@ -42,10 +48,31 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     if (solution := _without_search(likelihood, guesses)) is not None:
         return Found.only(_in_conventional_form(likelihood, solution))
     guesses = np.concatenate([guesses, *likelihood.theory.search_starts()])
-    found = search(likelihood.problem, guesses, likelihood.observed.distinct_numbers(), seed)
+    numbers = likelihood.observed.distinct_numbers()
+    leads = _maxima_of_a_subsample(likelihood, guesses, numbers, seed)
+    found = search(likelihood.problem, guesses, numbers, seed, leads=leads)
     if found is None:
         raise _impossible(likelihood, guesses)
     return found._replace(solution=_in_conventional_form(likelihood, found.solution))
+
+
+def _maxima_of_a_subsample(
+    likelihood: Likelihood, guesses: Array, numbers: Array, seed: int
+) -> Array | None:
+    """The best ones of some of the rows, if all of them together are too many to be searched."""
+    size, graph = likelihood.parameters.space.size, likelihood.graph
+    if starts_a_round(likelihood.objective.cost, size) >= _FEW_STARTS:
+        return None
+    count = int(max(starts_a_round(STARTS_A_ROUND, size), _ROWS_PER_PARAMETER * size))
+    # With its latent variables at zero, a generalised linear model has no second maximum to show.
+    if starts_a_round(count, size) < _LEAST_AFFORDABLE or (
+        graph.latents and has_linear_predictors(graph)
+    ):
+        return None
+    found = search(
+        subsample(likelihood, count).problem, guesses, numbers, seed, least_starts=_FEW_STARTS
+    )
+    return None if found is None else np.concatenate([found.solution.finite_x, found.other_maxima])
 
 
 def _by_closed_form(likelihood: Likelihood) -> Solution | None:

@@ -17,6 +17,10 @@ _NOTICEABLE_DROP = 1.92
 _CERTAIN = 1e-4
 _UNIQUE = "A unique maximum, checked."
 _HIGHEST = "A maximum, checked, and the highest that the search found."
+NARROW_SEARCH = (
+    "The problem is too large for the usual search, so only a few starts were tried. If the model "
+    "may have several maxima, give `initvals` near the one that you expect."
+)
 INFINITE_INFORMATION = (
     "The density falls so steeply at an edge of its support that the Fisher information is "
     "infinite, as for a GEV with xi of -0.5 or less. Wald errors do not hold, so use "

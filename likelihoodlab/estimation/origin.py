@@ -1,33 +1,58 @@
 """What the user handed to `fit`, which predictions and plots go back to."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
+from pytensor.graph.basic import Variable
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.execution import SentOnce
+from likelihoodlab.likelihood.graphs import frozen_leaves
+from likelihoodlab.models import bambi_models
+
+
+class Source(NamedTuple):
+    """A PyMC model as it was at the time of the fit. The user may change the model itself later."""
+
+    variables: dict[str, Variable]
+    free: list[Variable]
+    observed: list[Variable]
+    deterministics: list[Variable]
+    # A constant copy of each array and shared variable, and the value of each `pm.Data` by name.
+    leaves: dict[Variable, Variable]
+    data: dict[str, Array]
+
+    @classmethod
+    def of(cls, model: Any) -> "Source":
+        shared = [one for one in model.data_vars if hasattr(one, "get_value")]
+        leaves = frozen_leaves([*model.observed_RVs, *model.deterministics, *shared])
+        data = {one.name: leaves[one].data for one in shared}
+        free, observed = list(model.free_RVs), list(model.observed_RVs)
+        return cls(dict(model.named_vars), free, observed, list(model.deterministics), leaves, data)
 
 
 class Origin(SentOnce):
     """`frame` holds the covariates of one series, and `response` is the name of its values.
 
-    For a PyMC model, `data` holds the values that its `pm.Data` had at the time of the fit.
+    `notes` say what the estimates mean, and are printed with them.
     """
 
     def __init__(
         self,
         response: str = "y",
         frame: pd.DataFrame | None = None,
-        model: Any = None,
-        data: dict[str, Any] | None = None,
+        source: Any = None,
         bambi: Any = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        super().__init__(response, frame, model, data, bambi)
-        self.response, self.frame = response, frame
-        self.model, self.data, self.bambi = model, data or {}, bambi
+        super().__init__(response, frame, source, bambi, notes)
+        self.response, self.frame, self.notes = response, frame, list(notes)
+        self.source: Source = source
+        self.bambi = bambi
 
     @classmethod
     def of_pymc(cls, model: Any, bambi: Any = None) -> "Origin":
-        shared = (one for one in model.data_vars if hasattr(one, "get_value"))
-        data = {one.name: one.get_value() for one in shared}
         response = model.observed_RVs[0].name if model.observed_RVs else "y"
-        return cls(response, bambi and bambi.data.copy(), model, data, bambi)
+        notes = bambi_models.response_notes(bambi) if bambi else []
+        return cls(response, bambi and bambi.data, Source.of(model), bambi, notes)

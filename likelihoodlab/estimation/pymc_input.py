@@ -11,14 +11,14 @@ import pytensor.tensor as pt
 from likelihoodlab.alignment import in_order, is_label, labels_of
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.errors import DataError, ModelError
-from likelihoodlab.execution import check_memory
+from likelihoodlab.execution import check_size
 from likelihoodlab.inputs import as_column, sampling_weights
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.integrating.choice import marginal_objective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.reading.model_graph import Covariate
 from likelihoodlab.likelihood.reading.pymc_model import read_model
-from likelihoodlab.models.bambi_models import refuse_centred
+from likelihoodlab.models.bambi_models import refuse_inner_model
 
 
 def pymc_model(model: Any) -> pm.Model:
@@ -28,7 +28,7 @@ def pymc_model(model: Any) -> pm.Model:
             "`model` must be a model object such as `ll.Normal()` or a `pm.Model`, or be left out "
             f"inside `with pm.Model():`. It is {type(model).__name__}."
         )
-    refuse_centred(model)
+    refuse_inner_model(model)
     return model
 
 
@@ -60,8 +60,7 @@ def pymc_likelihood(
         objective: Objective = marginal_objective(graph, row_dim, bool(integration), bool(reml))
     else:
         objective = Objective(graph, row_dim)
-    size = objective.space.size
-    check_memory(f"A fit of {size} parameters", 40.0 * size * (objective.rows.size + 20 * size))
+    check_size(objective.space.size, objective.rows.size)
     return Likelihood.of(objective)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.errors import ModelError
@@ -159,6 +160,24 @@ class Quantities:
         )
 
     @cached_property
+    def is_parameter(self) -> Array:
+        """Whether each entry is that of a parameter, and not a function of them."""
+        return self._of_blocks(lambda block: True, False).astype(bool)
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The name of the variable that each entry belongs to."""
+        slices = self.layout.slices.items()
+        return [
+            self.entries.get(k, (k,))[0]
+            for k, part in slices
+            for _ in range(part.stop - part.start)
+        ]
+
+    def size_of(self, name: str) -> int:
+        return int(np.prod(self._shape(name)))
+
+    @cached_property
     def limits(self) -> Array:
         """The known range of each entry, over (entry, end)."""
         blocks = self.likelihood.parameters.blocks
@@ -212,6 +231,24 @@ class Quantities:
         # A function that is level at both may still move anywhere else.
         moved |= ~moved.any(axis=0)
         return np.where(self.coordinate[:, None] >= 0, direct, moved.T)
+
+    def slopes(self, x: Array, scale: Array) -> Array:
+        """The slope of each entry in each coordinate, over (point, entry, coordinate).
+
+        `scale` is a distance in each coordinate over which the entries are nearly linear.
+        """
+        space, size = self.likelihood.parameters.space, x.shape[1]
+        direct = self.coordinate[:, None] == np.arange(size)
+        slopes = direct * np.nan_to_num(space.slope(x))[:, None, :]
+        if (self.coordinate >= 0).all():
+            return slopes
+        scale = np.where(scale > 0, scale, space.magnitude(x))
+        step = tol.STEP * np.where(space.bounded, np.minimum(scale, 1.0), scale)
+        step = np.maximum(step, np.minimum(space.resolution(x) / tol.AS_TYPED, 100 * step))
+        step = (x + step) - x
+        moves = step[:, :, None] * np.eye(size)
+        found = differences.extrapolated(differences.slopes, differences.pointwise(self), x, moves)
+        return np.where(self.coordinate[:, None] >= 0, slopes, found.mT / step[:, None, :])
 
     def diagnoses(self, solution: Solution) -> Array:
         """The most severe diagnosis among each entry's coordinates, over (problem, entry)."""

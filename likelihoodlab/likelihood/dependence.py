@@ -6,6 +6,7 @@ operation that is not known here joins all its entries, so no dependence is ever
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pytensor.graph.traversal import toposort
 from scipy import sparse
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.likelihood.graphs import dependants, evaluate, scalar_op
+from likelihoodlab.likelihood.graphs import dependants, evaluate, kinds_of, scalar_op
 
 _MOST_LINKS = 5e7
 _SHAPES = {"Shape", "Shape_i"}
@@ -73,7 +74,7 @@ class _Tracer:
         self.varying: set[Variable] = set()
 
     def visit(self, node: Apply) -> None:
-        kinds = {kind.__name__ for kind in type(node.op).__mro__}
+        kinds = kinds_of(node.op)
         if kinds & _SHAPES or not (sources := [v for v in node.inputs if v in self.known]):
             return
         for output in node.outputs:
@@ -147,6 +148,9 @@ class _Tracer:
                 node, blank | {i: 1.0 * _positions(value)}, node.outputs.index(output)
             )
             return _picking(moved, np.size(value))
+        if not is_data:
+            # Each of several indices is followed by itself, with the others at their values.
+            indices = [i]
         if len(indices) != 1 or not hasattr(node.inputs[indices[0]].type, "shape"):
             return None
         # An index is itself traced, as in `mu[z]`. Its entry is read off bit by bit, and every
@@ -159,7 +163,9 @@ class _Tracer:
             digits = (
                 2**b * (self._rerun(node, table | {k: index >> b & 1}) != first) for b in bits
             )
-            return _picking(sum(digits, 0 * first), index.size)
+            with suppress(IndexError):
+                return _picking(sum(digits, 0 * first), index.size)
+            return None
         link = _picking(first, np.size(value))
         for choice in range(1, max(np.shape(value))):
             try:

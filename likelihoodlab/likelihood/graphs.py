@@ -20,6 +20,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.sparse.type import SparseTensorType
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import Elemwise
@@ -39,6 +40,11 @@ def scalar_op(variable: Variable) -> Any:
     """The scalar operation that computes this variable element by element, if one does."""
     op = variable.owner.op if variable.owner else None
     return op.scalar_op if isinstance(op, Elemwise) else None
+
+
+def kinds_of(op: object) -> set[str]:
+    """The names of an operation's classes, whose modules differ between releases of PyTensor."""
+    return {kind.__name__ for kind in type(op).__mro__}
 
 
 def distribution_name(rv: Variable) -> str:
@@ -117,6 +123,12 @@ def with_values(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> 
     return snapshot(outputs, {v: pt.constant(np.asarray(a, v.dtype)) for v, a in values.items()})
 
 
+def frozen_leaves(outputs: Sequence[Variable]) -> dict[Variable, Variable]:
+    """A constant copy of each array or shared variable in the graph, which its owner may change."""
+    leaves = (v for v in ancestors(outputs) if isinstance(v, SharedVariable | Constant))
+    return {leaf: copy for leaf in leaves if (copy := _frozen(leaf)) is not leaf}
+
+
 def _frozen(leaf: Variable) -> Variable:
     if isinstance(leaf.type, SparseTensorType):
         matrix = leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data
@@ -142,7 +154,7 @@ def _frozen(leaf: Variable) -> Variable:
 @contextmanager
 def sharing_copies() -> Iterator[None]:
     """Within this scope, all snapshots share one copy of each of the user's arrays."""
-    token = _COPIES.set({})
+    token = _COPIES.set(_COPIES.get({}))
     try:
         yield
     finally:
@@ -177,9 +189,30 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
         return [MakeVector("float64")(*(x.astype("float64") for x in inputs))]
     if isinstance(op, HasInnerGraph) or getattr(op, "itypes", None):
         # These were built for exact types, so give them what they had.
-        pairs = zip(node.inputs, inputs, strict=True)
-        return list(node.clone_with_new_inputs([_as_type_of(*pair) for pair in pairs]).outputs)
+        inputs = [_as_type_of(*pair) for pair in zip(node.inputs, inputs, strict=True)]
+        if isinstance(op, Scan) and _has_checks(op):
+            return loop_with(node, op.inner_inputs, op.inner_outputs, inputs)
+        return list(node.clone_with_new_inputs(inputs).outputs)
     return list(node.clone_with_new_inputs(inputs, strict=False).outputs)
+
+
+def _has_checks(op: HasInnerGraph) -> bool:
+    inner = (node.op for node in toposort(list(op.inner_outputs)))
+    return any(
+        isinstance(one, CheckParameterValue)
+        or (isinstance(one, HasInnerGraph) and _has_checks(one))
+        for one in inner
+    )
+
+
+def loop_with(
+    node: Apply, arguments: Sequence[Variable], results: Sequence[Variable], inputs: Sequence[Any]
+) -> list[Variable]:
+    """The outputs of a loop like that of `node`, whose step is a snapshot of these results."""
+    fresh = {argument: argument.type() for argument in arguments}
+    pairs = zip(node.op.inner_outputs, snapshot(results, fresh), strict=True)
+    step = [_as_type_of(*pair) for pair in pairs]
+    return Scan(list(fresh.values()), step, node.op.info, node.op.mode)(*inputs, return_list=True)
 
 
 def _without_sparse(node: Apply, inputs: list[Variable]) -> list[Variable]:
@@ -273,3 +306,13 @@ def over_batch(
 
 def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Any]:
     return Interpreter(list(values), outputs)(*values.values())
+
+
+def note_shapes(outputs: Sequence[Variable], point: Mapping[Variable, Any]) -> None:
+    """Tag the results of users' own operations with the shapes that they have at a valid point.
+
+    JAX needs them before any value exists, and such an operation may fail at made-up values.
+    """
+    own = [v for v in ancestors(outputs) if v.owner and getattr(v.owner.op, "itypes", None)]
+    for variable, value in zip(own, evaluate(own, point), strict=True):
+        variable.tag.known_shape = np.shape(value)

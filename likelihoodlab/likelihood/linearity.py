@@ -1,6 +1,4 @@
-"""Find from a model's own density whether it is linear and normal, concave, or smooth."""
-
-from collections.abc import Callable, Sequence
+"""Prove from a model's graph whether it is linear and normal, concave, or smooth."""
 
 import numpy as np
 from pytensor import scalar as ps
@@ -10,62 +8,28 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 
-from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
+from likelihoodlab.likelihood.degrees import CONSTANT, degrees, is_polynomial, linear_predictors
 from likelihoodlab.likelihood.graphs import (
-    Interpreter,
     dependants,
-    evaluate,
     is_extremum,
+    kinds_of,
     scalar_op,
     sources_of,
 )
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.violations import is_always
-from likelihoodlab.streams import stream
 
-# The lengths of the random lines along which a density has to be quadratic, and the sizes at
-# which the rows' scales have to be proportional. They cover any units of measurement.
-_LINE_LENGTHS = (1.0, 30.0, 1e4, 1e8, 1e12)
-_SCALE_SIZES = np.geomspace(1e-30, 1e30, 21)
-_GENERIC_SHIFT = (0.1, 0.5)
 _INVERSE_LINKS = {"bernoulli": ps.Sigmoid, "binomial": ps.Sigmoid, "poisson": ps.Exp}
 
 
-def _along_lines(
-    graph: ModelGraph, outputs: Sequence[Variable]
-) -> Callable[[Sequence[Variable], int], bool]:
-    """A test of whether the outputs are polynomials of some degree in some of the inputs."""
-    parameters = Parameters(graph.blocks)
-    rng, space = stream("generic point"), parameters.space
-    start = np.nan_to_num(parameters.coordinates(graph.start), posinf=0, neginf=0)
-    x = np.where(space.integer, start, start + rng.uniform(*_GENERIC_SHIFT, space.size))
-    point = graph.example | dict(zip(graph.parameters, parameters.values(x).values(), strict=True))
-    interpreter = Interpreter(list(point), outputs)
-
-    def is_polynomial(moving: Sequence[Variable], degree: int) -> bool:
-        # Any short line shows that something is not constant, and a long one may overflow.
-        for length in _LINE_LENGTHS if degree else _LINE_LENGTHS[:2]:
-            moves = {v: length * rng.normal(size=np.shape(point[v])) for v in moving}
-            found = (
-                interpreter(*(at + k * moves.get(v, 0) for v, at in point.items()))
-                for k in range(-1, degree + 1)
-            )
-            for output in zip(*found, strict=True):
-                terms = np.reshape(output, (degree + 2, -1))
-                with np.errstate(invalid="ignore"):
-                    rest = np.abs(np.diff(terms, degree + 1, axis=0))
-                # An entry that is small by cancellation has the rounding error of a typical one.
-                size = np.abs(terms).max(axis=0)
-                allowed = 100 * tol.ROUNDING * (1 + size + np.median(size))
-                if not np.all(np.isfinite(rest) & (rest <= allowed)):
-                    return False
-        return True
-
-    return is_polynomial
+# Functions that are monotone for a positive argument, and those of them that are powers.
+_POWERS = (ps.Sqrt, ps.Sqr, ps.Abs, ps.Reciprocal, ps.Identity, ps.Cast)
+_MONOTONE = (*_POWERS, ps.Exp, ps.Log, ps.Log1p, ps.Softplus, ps.Sigmoid, ps.Add, ps.Sub, ps.Neg)
+_RESHAPING = {"DimShuffle", "Alloc", "ViewOp", "SpecifyShape", "Reshape"}
 
 
 def is_quadratic(graph: ModelGraph) -> bool:
@@ -74,29 +38,24 @@ def is_quadratic(graph: ModelGraph) -> bool:
         one.is_discrete for one in graph.latents
     ):
         return False
-    return _along_lines(graph, graph.joint_terms)(graph.latent_inputs, 2)
+    return is_polynomial(graph.joint_terms, graph.latent_inputs, 2)
 
 
 def fixed_effects(graph: ModelGraph, is_quadratic: bool) -> Array:
     """The coordinates that REML integrates over: those of the parameters that move the mean."""
     refusal = "`reml=True` needs a model that is linear in its fixed effects, with normal errors"
-    is_normal = all(one.distribution_name == "normal" for one in graph.observed)
-    if not (is_normal and len(graph.observed) == len(graph.terms) and is_quadratic):
+    means = [one.normal_mean for one in graph.observed if one.normal_mean is not None]
+    if not (len(means) == len(graph.terms) and is_quadratic):
         raise ModelError(f"{refusal} and normal latent variables. Leave it out.")
-    priors = [one.density for one in graph.latents]
-    ahead, behind = (
-        evaluate(priors, graph.example | {one.input: one.example + k for one in graph.latents})
-        for k in (1, -1)
-    )
-    if not all(map(np.allclose, ahead, behind)):
+    # A quadratic log density has its mode at zero just when it has no linear term.
+    if 1 in degrees([one.density for one in graph.latents], graph.latent_inputs):
         raise ModelError(
             f"{refusal}, but a latent variable has a mean of its own. Give it a mean of zero, and "
             "add its mean to that of the observations."
         )
-    mean_is = _along_lines(graph, [one.location_and_scale[0] for one in graph.observed])
     blocks = dict(zip(graph.parameters, graph.blocks, strict=True))
-    effects = [variable for variable in blocks if not mean_is([variable], 0)]
-    if not _along_lines(graph, graph.joint_terms)([*effects, *graph.latent_inputs], 2):
+    effects = [v for v in blocks if degrees(means, [v], zeros=graph.latent_inputs) - CONSTANT]
+    if not is_polynomial(graph.joint_terms, [*effects, *graph.latent_inputs], 2):
         raise ModelError(f"{refusal}, but its mean is not linear in them. Leave it out.")
     for block in (blocks[variable] for variable in effects):
         if not block.elementwise or block.integer or np.isfinite([block.lower, block.upper]).any():
@@ -132,21 +91,32 @@ def normal_linear_effects(graph: ModelGraph) -> Array | None:
         return None
     if parameters.space.bounded[columns].any():
         return None
-    is_linear = _along_lines(graph, [mean])(effects, 1) and not sources_of(mean, [observed.input])
-    return columns if is_linear and _keeps_its_proportions(graph, scale, *scales) else None
+    is_linear = is_polynomial([mean], effects, 1) and not sources_of(mean, [observed.input])
+    return columns if is_linear and _is_common_factor(scale, *scales) else None
 
 
-@np.errstate(all="ignore")
-def _keeps_its_proportions(graph: ModelGraph, scale: Variable, parameter: Variable) -> bool:
-    """Whether the parameter moves the scale of every row by the same factor."""
-    interpreter, shape = (
-        Interpreter(list(graph.example), [scale]),
-        np.shape(graph.example[parameter]),
-    )
-    points = (graph.example | {parameter: np.full(shape, size)} for size in _SCALE_SIZES)
-    found = np.log([np.ravel(interpreter(*point.values())[0]) for point in points])
-    found = found[np.isfinite(found).all(axis=1)]
-    return len(found) > 1 and bool(np.ptp(found - found[0], axis=1).max() < tol.SAME_VALUE)
+def _is_common_factor(scale: Variable, parameter: Variable) -> bool:
+    """Whether the scale of every row is a fixed number times one monotone function of it."""
+    moving = dependants([scale], [parameter])
+
+    def is_factor(x: Variable) -> bool:
+        if x is parameter:
+            return True
+        operation, inputs = scalar_op(x), x.owner.inputs
+        if kinds_of(x.owner.op) & _RESHAPING:
+            return inputs[0] in moving and is_factor(inputs[0])
+        # PyMC multiplies by the sign of a precision, which is positive wherever it is valid.
+        own = [v for v in inputs if v in moving and not isinstance(scalar_op(v), ps.Sign)]
+        if len(own) != 1:
+            return False
+        if isinstance(operation, ps.Pow):
+            other = inputs[1] if own[0] is inputs[0] else inputs[0]
+            is_common = all(other.broadcastable) and (own[0] is inputs[0] or all(x.broadcastable))
+            return is_common and is_factor(own[0])
+        allowed = _MONOTONE if all(x.broadcastable) else _POWERS
+        return isinstance(operation, (ps.Mul, ps.TrueDiv, *allowed)) and is_factor(own[0])
+
+    return is_factor(scale)
 
 
 def is_concave_glm(graph: ModelGraph) -> bool:
@@ -178,7 +148,16 @@ def is_concave_glm(graph: ModelGraph) -> bool:
     # The draw of one observed variable may hold the draw of another.
     if any(isinstance(leaf.type, RandomType) for leaf in graph_inputs(predictors)):
         return False
-    return _along_lines(graph, predictors)(graph.parameters, 1)
+    return is_polynomial(predictors, graph.parameters, 1)
+
+
+def has_linear_predictors(graph: ModelGraph) -> bool:
+    """Whether the latent variables are added to sums of coefficients, as in most mixed models."""
+    predictors = linear_predictors(graph.densities, graph.latent_inputs)
+    # A normal density divides the predictor by its scale, so that one is read before the division.
+    located = [one.location_and_scale[0] for one in graph.observed if one.location_and_scale]
+    found = degrees(located or predictors, graph.parameters, zeros=graph.latent_inputs)
+    return max(found, default=0) <= 1
 
 
 def _kinks(graph: ModelGraph) -> bool:

@@ -15,13 +15,14 @@ from pytensor import scalar as ps
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Any, Max, Sum
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from likelihoodlab.likelihood.graphs import dependants, is_extremum, scalar_op
+from likelihoodlab.likelihood.graphs import dependants, is_extremum, loop_with, scalar_op
 
 _UNCHANGED = (ViewOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 _COMPARISONS = (ps.LT, ps.LE, ps.GT, ps.GE)
@@ -69,25 +70,26 @@ def as_constraint(excesses: list[Variable]) -> list[Variable]:
     return [pt.switch(excess > 0, np.float64(-np.inf), np.float64(0)) for excess in excesses]
 
 
-def _constant(variable: Variable) -> np.ndarray | None:
+def constant_of(variable: Variable) -> np.ndarray | None:
+    """The numbers that a variable holds, if it is a constant apart from its shape and sign."""
     while variable.owner and (
         isinstance(variable.owner.op, (DimShuffle, Alloc, *_UNCHANGED))
         or isinstance(scalar_op(variable), ps.Cast)
     ):
         variable = variable.owner.inputs[0]
     if isinstance(scalar_op(variable), ps.Neg):
-        inner = _constant(variable.owner.inputs[0])
+        inner = constant_of(variable.owner.inputs[0])
         return None if inner is None else -inner
     return np.asarray(variable.data) if isinstance(variable, Constant) else None
 
 
 def is_always(variable: Variable, value: float) -> bool:
-    constant = _constant(variable)
+    constant = constant_of(variable)
     return constant is not None and bool(np.all(constant == value))
 
 
 def _only_takes(variable: Variable, *values: float) -> bool:
-    if (constant := _constant(variable)) is not None:
+    if (constant := constant_of(variable)) is not None:
         return bool(np.isin(constant, values).all())
     if variable.dtype == "bool":
         return set(values) == {0.0, 1.0}
@@ -139,7 +141,7 @@ class _Reader:
         return self.seen[x]
 
     def _impossible(self, x: Variable) -> list[Violation]:
-        if (constant := _constant(x)) is not None:
+        if (constant := constant_of(x)) is not None:
             return _certain(pt.isneginf(x)) if np.isneginf(constant).any() else []
         if x.owner is None:
             return []
@@ -158,11 +160,28 @@ class _Reader:
             return _unaligned(self.impossible(inputs[0]))
         if isinstance(x.owner.op, Max) and (found := self.impossible(inputs[0])):
             return [Violation(_merged(found, inputs[0]).min(axis=x.owner.op.axis))]
+        if isinstance(x.owner.op, Scan):
+            return self._in_loop(x)
         return self._rearranged(x, self.impossible)
+
+    def _in_loop(self, x: Variable) -> list[Violation]:
+        """Each violation at every step, from a copy of the loop that gives it in place of `x`."""
+        loop, position = x.owner.op, x.owner.outputs.index(x)
+        links = loop.get_oinp_iinp_iout_oout_mappings()
+        if links["inner_inp_from_outer_out"][position]:
+            return []
+        [k], outputs = links["inner_out_from_outer_out"][position], list(loop.inner_outputs)
+        found = []
+        for excess, _ in violations(density := outputs[k], loop.inner_inputs):
+            worst = pt.max(excess) if excess.ndim else excess
+            outputs[k] = pt.full_like(density, worst, dtype="float64")
+            copies = loop_with(x.owner, list(loop.inner_inputs), outputs, x.owner.inputs)
+            found.append(Violation(copies[position], aligned=False))
+        return found
 
     def vanishes(self, x: Variable) -> list[Violation]:
         """Where a density is exactly zero."""
-        if (constant := _constant(x)) is not None:
+        if (constant := constant_of(x)) is not None:
             return _certain(pt.eq(x, 0)) if (constant == 0).any() else []
         if x.dtype == "bool":
             return self.holds(x, False)

@@ -34,7 +34,7 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
     elif isinstance(table, Mapping):
         table = _of_columns(table, argument)
     elif hasattr(table, "to_pandas") and not isinstance(table, xr.DataArray | xr.Dataset):
-        table = table.to_pandas()
+        table = _of_arrow(table)
     if not isinstance(table, pd.DataFrame):
         raise DataError(
             f"`{argument}` must be a DataFrame or a dict of columns, not {type(table).__name__}."
@@ -42,6 +42,28 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
     if (repeated := table.columns[table.columns.duplicated()]).size:
         raise DataError(f"`{argument}` has two columns named {repeated[0]!r}. Rename one.")
     return pd.DataFrame({k: _plain(column) for k, column in table.items()}, index=table.index)
+
+
+def has_row_labels(table: Any) -> bool:
+    """Whether its rows came with labels. Those of a polars or Arrow table have only positions."""
+    if isinstance(table, xr.Dataset):
+        return bool(table.indexes)
+    columns = table.values() if isinstance(table, Mapping) else [table]
+    return any(labels_of(column) is not None for column in columns)
+
+
+def _of_arrow(table: Any) -> Any:
+    # Integers with missing values would otherwise become floats, which merges long identifiers.
+    is_arrow = hasattr(table, "__arrow_c_stream__")
+    frame = table.to_pandas(integer_object_nulls=True) if is_arrow else table.to_pandas()
+    for name in frame.select_dtypes("category") if isinstance(frame, pd.DataFrame) else ():
+        frame[name] = _in_sorted_order(frame[name].array)
+    return frame
+
+
+def _in_sorted_order(factor: pd.Categorical) -> pd.Categorical:
+    """Arrow lists levels as they first appear, so the rows' order would pick the reference."""
+    return factor if factor.ordered else factor.reorder_categories(factor.categories.sort_values())
 
 
 def _of_columns(columns: Mapping[Any, Any], argument: str) -> pd.DataFrame:
@@ -60,13 +82,32 @@ def _plain(column: pd.Series) -> Any:
     """Numbers that are held as objects would otherwise be taken for the levels of a factor."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array
+    if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "index_type"):
+        return _in_sorted_order(column.array.__arrow_array__().to_pandas().array)
     kind = pd.api.types.infer_dtype(column, skipna=True)
-    if kind in ("integer", "boolean") and not column.isna().any():
-        return column.to_numpy("int64" if kind == "integer" else bool)
-    is_number = kind in ("integer", "boolean", "floating", "mixed-integer-float", "decimal")
+    if kind in ("integer", "boolean"):
+        return _whole_numbers(column, kind)
+    is_number = kind in ("floating", "mixed-integer-float", "decimal")
     if kind == "string":
         return column.to_numpy(object, na_value=None)
     return column.to_numpy(float, na_value=np.nan) if is_number else column.array
+
+
+def _whole_numbers(column: pd.Series, kind: str) -> Any:
+    """In the first type that holds them exactly, with any missing ones masked."""
+    if column.dtype in (bool, "int64"):
+        return column.to_numpy()
+    values = column.to_numpy(object, na_value=None)
+    known = values[column.notna().to_numpy()]
+    least, most = min(known, default=0), max(known, default=0)
+    if kind == "boolean" or -(2**63) <= least <= most < 2**63:
+        array = pd.array(values, "boolean" if kind == "boolean" else "Int64")
+    elif 0 <= least <= most < 2**64:
+        array = pd.array(values, "UInt64")
+    else:
+        # Only an identifier is so long, and as text it is a factor.
+        return np.where(column.isna(), None, values.astype(str))
+    return array if len(known) < len(array) else array.to_numpy(array.dtype.numpy_dtype)
 
 
 def require_columns(names: Any, available: Any, argument: str) -> None:
@@ -108,15 +149,12 @@ def with_covariates(
         refuse(column.isna().to_numpy(), np.nan, f"covariates[{name!r}]", "missing", remedy)
     if not (kept := is_complete & is_used).any():
         raise DataError("No row has both a value in `data` and all of its `covariates`.")
-    complete = frame[kept].reset_index(drop=True)
-    for name in complete.select_dtypes("category"):
-        complete[name] = complete[name].cat.remove_unused_categories()
     predictors, designs = {}, {}
     for name, formula in model.formulas.items():
-        _refuse_dates(name, formula, complete)
-        predictors[name] = one = Predictor.of(name, formula, model.ranges[name], complete)
-        design: Any = np.full((len(frame), len(one.centre)), np.nan)
-        design[kept] = one.design(complete)
+        _refuse_dates(name, formula, frame)
+        predictors[name], rows = Predictor.of(name, formula, model.ranges[name], frame, kept)
+        design: Any = np.full((len(frame), rows.shape[1]), np.nan)
+        design[kept] = rows
         if template is not None:
             design = xr.DataArray(
                 design.reshape(*template.shape, -1), dims=(*template.dims, COLUMN)
@@ -140,11 +178,7 @@ def _by_row(model: Family, data: Any, covariates: Any, length: int) -> pd.DataFr
         covariates = data.coords.to_dataset()
     frame = as_frame(covariates, "covariates")
     frame = frame[_needed(model, frame.columns)]
-    # A dict of plain columns has no labels, and is paired by position.
-    is_plain = isinstance(covariates, dict) and all(
-        labels_of(v) is None for v in covariates.values()
-    )
-    if not is_plain:
+    if has_row_labels(covariates):
         frame = in_order(frame, common_labels(data, {"covariates": frame}), "covariates")
     if len(frame) != length:
         raise DataError(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.alignment import common_labels, in_order, like
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
@@ -27,6 +28,7 @@ from likelihoodlab.models.observations import (
     Intervals,
     Observations,
     censored_columns,
+    on_edges,
     without_idle_bounds,
 )
 from likelihoodlab.models.ranges import COUNT
@@ -89,6 +91,7 @@ def read_observations(
             columns[name] = by_row(side * np.inf if bound is None else bound, "truncation")
             unknown = np.isnan(columns[name]) & (weights > 0)
             refuse(unknown, np.nan, "truncation", "missing", "Write no bound as -inf or inf.")
+    columns = _with_shared_edges(columns)
     read = Observations(columns, varying, shared, weights, lower.shape[1], keeps_order, labels)
 
     for bad, cause, remedy in _faults(model, read):
@@ -181,6 +184,24 @@ def read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
         "missing, make both ends NaN.",
     )
     return lower, upper, True
+
+
+@np.errstate(invalid="ignore")
+def _with_shared_edges(columns: dict[str, Array]) -> dict[str, Array]:
+    """Give one value to bounds that differ by rounding alone, as 0.1 + 0.2 and 0.3 do."""
+    lower, upper = columns["lower"], columns["upper"]
+    if lower is upper or not (is_bin := (lower < upper) & np.isfinite(upper - lower)).any():
+        return columns
+    cuts = [bound.ravel() for name, bound in columns.items() if name in ("floor", "ceiling")]
+    edges = np.unique(np.concatenate([lower[is_bin], upper[is_bin], *cuts]))
+    edges, narrowest = edges[np.isfinite(edges)], np.min((upper - lower)[is_bin])
+    slack = min(tol.ROUNDING * np.abs(edges).max(), tol.AS_TYPED * narrowest)
+    edges = edges[np.diff(edges, prepend=-np.inf) > slack]
+    is_exact = lower == upper
+    return {
+        name: np.where(is_exact, bound, on_edges(bound, edges, slack))
+        for name, bound in columns.items()
+    }
 
 
 def _as_rows(value: Any, argument: str, dim: str | None, length: int) -> Array:

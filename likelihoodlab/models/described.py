@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pytensor.graph.basic import Variable
 from scipy import special
@@ -64,58 +65,114 @@ class _OfScipy(_Found):
     def scipy(self) -> tuple[Any, ...]:
         return self.form
 
+    def mapped(self, function: Callable[[Any], Any]) -> "_OfScipy":
+        family, *arguments = self.form
+        return _OfScipy(
+            self.allowed, (family, *(function(a) if np.ndim(a) else a for a in arguments))
+        )
+
     def mean(self) -> Any:
         # SciPy's general method works out four moments, and predictions need this one often.
         is_first = self.form[0] in (stats.norm, stats.bernoulli, stats.poisson)
         return np.broadcast_arrays(*self.form[1:])[0] if is_first else super().mean()
 
 
-class Averaged(_Found):
-    """A mixture of distributions, with weights that broadcast against their values."""
+class _Compound(_Found):
+    """A weighted sum of distributions."""
+
+    def _each(self, method: str, *first: Any) -> tuple[Any, Any]:
+        """The shares and each distribution's values, both along a last axis."""
+        raise NotImplementedError
+
+    @np.errstate(all="ignore")
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        if method in ("ppf", "isf"):
+            ends = np.clip([self.support.lower, self.support.upper], -tol.LARGE, tol.LARGE)
+            if method == "ppf":
+                return invert(self.cdf, first[0], *ends)
+            return invert(lambda x: -self.sf(x), -np.asarray(first[0]), *ends)
+        if method == "rvs":
+            raise ModelError("A predicted distribution cannot be simulated. Use its quantiles.")
+        shares, found = self._each(method, *first)
+        if method == "var":
+            found = found + (self._each("mean")[1] - np.expand_dims(self.mean(), -1)) ** 2
+        if method.startswith("log"):
+            return special.logsumexp(np.log(shares) + found, axis=-1)
+        return np.sum(shares * found, axis=-1)
+
+
+def _value(part: Family, method: str, *first: Any) -> Any:
+    return part.mean() if method == "mean" else part.evaluate(method, *first)
+
+
+class _Mixed(_Compound):
+    """A mixture, with weights that broadcast against the values of its components."""
 
     parts: list[Family]
     shares: list[Any]
 
     @property
     def support(self) -> Range:  # type: ignore[override]
-        return self.parts[-1].support
+        ranges = [part.support for part in self.parts]
+        lower, upper = min(one.lower for one in ranges), max(one.upper for one in ranges)
+        return Range(lower, upper, closed=True, whole=all(one.whole for one in ranges))
 
-    @np.errstate(all="ignore")
-    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
-        if method in ("ppf", "isf"):
-            level = first[0] if method == "ppf" else 1 - np.asarray(first[0])
-            lower, upper = np.clip([self.support.lower, self.support.upper], -tol.LARGE, tol.LARGE)
-            return invert(self.cdf, level, lower, upper)
-        if method == "rvs":
-            raise ModelError("A predicted distribution cannot be simulated. Use its quantiles.")
-        if method == "var":
-            centre = self.mean()
-            found = [part.variance() + (part.mean() - centre) ** 2 for part in self.parts]
-        else:
-            found = [
-                p.mean() if method == "mean" else p.evaluate(method, *first) for p in self.parts
-            ]
-        if method.startswith("log"):
-            terms = [np.log(w) + value for w, value in zip(self.shares, found, strict=True)]
-            return special.logsumexp(np.broadcast_arrays(*terms), axis=0)
-        return sum(w * value for w, value in zip(self.shares, found, strict=True))
+    def mapped(self, function: Callable[[Any], Any]) -> "_Mixed":
+        return _Mixed([part.mapped(function) for part in self.parts], [*map(function, self.shares)])
+
+    def _each(self, method: str, *first: Any) -> tuple[Any, Any]:
+        found = [_value(part, method, *first) for part in self.parts]
+        shares, values = (np.stack(np.broadcast_arrays(*some), -1) for some in (self.shares, found))
+        return shares, values
+
+
+class Integrated(_Compound):
+    """The average of a distribution whose parameters run over nodes along their last axis."""
+
+    inner: Family
+    weights: Any
+
+    @property
+    def support(self) -> Range:  # type: ignore[override]
+        return self.inner.support
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Integrated":
+        def beside_nodes(values: Any) -> Any:
+            return np.moveaxis(function(np.moveaxis(values, -1, 0)), 0, -1)
+
+        return Integrated(self.inner.mapped(beside_nodes), self.weights)
+
+    def _each(self, method: str, *first: Any) -> tuple[Any, Any]:
+        return self.weights, _value(self.inner, method, *(np.expand_dims(x, -1) for x in first))
 
 
 def _uncensored(rv: Variable) -> Variable:
     return rv.owner.inputs[0] if isinstance(rv.owner.op, CensoredRV) else rv
 
 
-def _components(rv: Variable) -> list[Variable]:
-    is_mixture = type(rv.owner.op).__module__.endswith("mixture")
-    return rv.owner.inputs[2:] if is_mixture and len(rv.owner.inputs) > 3 else []
+def _is_mixture(rv: Variable) -> bool:
+    return type(rv.owner.op).__module__.endswith("mixture")
+
+
+def _n_components(rv: Variable) -> int:
+    weights, *parts = rv.owner.inputs[1:]
+    if count := len(parts) if len(parts) > 1 else weights.type.shape[-1]:
+        return count
+    raise ModelError("`predict` needs the number of components. Give the weights a fixed `shape`.")
 
 
 def arguments_of(rv: Variable) -> list[Variable]:
     """The graphs that `described` needs. Censoring is left out, as it only hides the value."""
     rv = _uncensored(rv)
-    if parts := _components(rv):
-        weights = [rv.owner.inputs[1][..., i] for i in range(len(parts))]
-        return weights + [argument for part in parts for argument in arguments_of(part)]
+    if _is_mixture(rv):
+        weights, *parts = rv.owner.inputs[1:]
+        if len(parts) > 1:
+            own = [argument for part in parts for argument in arguments_of(part)]
+        else:
+            # One variable holds all the components along its last axis.
+            stacked = [one * pt.ones_like(weights, one.dtype) for one in arguments_of(parts[0])]
+            own = [one[..., i] for i in range(_n_components(rv)) for one in stacked]
+        return [weights[..., i] for i in range(_n_components(rv))] + own
     if distribution_name(rv) not in _FORMS:
         raise ModelError(
             f"`predict` has no formulas for the distribution {distribution_name(rv)!r}. Name a "
@@ -127,8 +184,9 @@ def arguments_of(rv: Variable) -> list[Variable]:
 def described(rv: Variable, values: Iterator[Any]) -> Family:
     """The distribution, from the values of `arguments_of` in their order."""
     rv = _uncensored(rv)
-    if parts := _components(rv):
-        shares = [next(values) for _ in parts]
-        return Averaged([described(part, values) for part in parts], shares)
+    if _is_mixture(rv):
+        parts, count = rv.owner.inputs[2:], _n_components(rv)
+        shares = [next(values) for _ in range(count)]
+        return _Mixed([described(parts[i % len(parts)], values) for i in range(count)], shares)
     support, form = _FORMS[distribution_name(rv)]
     return _OfScipy(support, form(*(next(values) for _ in rv.owner.op.dist_params(rv.owner))))

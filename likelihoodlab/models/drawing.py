@@ -8,7 +8,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.likelihood.predicting.censoring import draw_limits
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.observations import Observations, censored_columns
+from likelihoodlab.models.observations import Observations, censored_columns, on_edges
 from likelihoodlab.roots import invert
 
 # The chance that a simulated table would have a count beyond either end of its range.
@@ -94,6 +94,11 @@ def _censor(y: Array, lower: Array, upper: Array, rng: np.random.Generator) -> t
     width = np.where(left | right, 0.0, upper - lower)
     low = np.where(width > 0, lower + np.floor((y - lower) / width) * width, y)
     high = low + width
+    if width.any():
+        # Arithmetic on the grid misses the edges that were recorded by a rounding error.
+        edges = np.unique([lower[width > 0], upper[width > 0]])
+        slack = tol.AS_TYPED * width[width > 0].min()
+        low, high = (np.where(width > 0, on_edges(end, edges, slack), end) for end in (low, high))
     ceiling = draw_limits(np.where(left, upper, lower), right, rng, len(y))
     floor = -draw_limits(-np.where(right, lower, upper), left, rng, len(y))
     cases = [y > ceiling, y < floor]

@@ -152,6 +152,10 @@ class Family:
         other.__dict__.update(values)
         return other
 
+    def mapped(self, function: Callable[[Any], Any]) -> "Family":
+        """A copy with the function applied to each parameter that is an array."""
+        return self.at(**{name: function(v) for name, v in self.given.items() if np.ndim(v)})
+
     def reduced_to(self, other: "Family") -> Values | None:
         """Values of its parameters that give the other model, as far as they are known.
 

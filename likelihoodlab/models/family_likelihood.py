@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from likelihoodlab.execution import check_size
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.compiling.structure import BoundedCache
 from likelihoodlab.likelihood.likelihood import Likelihood, Parts
@@ -33,6 +34,7 @@ def likelihood_of(model: Family, observed: Observations, size: int | None = None
     names = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
     if size is None or size < observed.length:
         size = padded_size(observed.length)
+    check_size(sum(map(len, model.coords.values())) + len(model.free) - len(model.coords), size)
     padded = observed.padded(size)
 
     def build() -> Objective:

@@ -3,24 +3,22 @@
 import ast
 import builtins
 import re
-import warnings
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+from pandas.util import hash_pandas_object
 from scipy import special
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
-from likelihoodlab.errors import GLOBAL_SETTINGS, DataError, ModelError
+from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import refuse
 from likelihoodlab.models.ranges import Range
-
-# What a formula may use, besides the covariates and formulaic's own transforms.
-_CONTEXT = {"offset": np.asarray, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "pi": np.pi}
 
 
 class Term(NamedTuple):
@@ -53,18 +51,17 @@ def parse(name: str, formula: str) -> Any:
 def variables_of(name: str, formula: str, available: Any) -> list[str]:
     """The covariates that a formula uses."""
     from formulaic.transforms import TRANSFORMS
-    from formulaic.utils.code import sanitize_variable_names
 
-    found, functions = [], {*_CONTEXT, *TRANSFORMS, *dir(builtins)}
+    from likelihoodlab.models.design_matrices import CONTEXT, syntax_of
+
+    found, functions = [], {*CONTEXT, *TRANSFORMS, *dir(builtins)}
     for factor in (factor for term in parse(name, formula) for factor in term.factors):
         if factor.eval_method.value == "lookup":
             found.append(factor.expr)
         elif factor.eval_method.value == "python":
             # formulaic's own list leaves out the arguments of splines and other fitted transforms.
-            aliases: dict[str, str] = {}
-            nodes: list[Any] = list(
-                ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases)))
-            )
+            tree, aliases = syntax_of(factor.expr)
+            nodes: list[Any] = list(ast.walk(tree))
             _refuse_r_syntax(name, nodes)
             quoted = (n.args[0] for n in nodes if _calls(n, "Q"))
             found += [str(node.value) for node in quoted if isinstance(node, ast.Constant)]
@@ -99,33 +96,53 @@ class Predictor:
     spec: Any
     # The mean row of the design that was fitted.
     centre: Array
-    # The first and last rows that were fitted, as covariates and as rows of the design.
+    # The covariates and the design of fitted rows. One row shows their types, so the others are
+    # kept only if the formula's syntax does not prove that it treats each row by itself.
     examples: pd.DataFrame
     example_design: Array
+    is_row_wise: bool
 
     @classmethod
-    def of(cls, name: str, formula: str, allowed: Range, frame: pd.DataFrame) -> "Predictor":
-        """`frame` holds the complete rows, from which levels, knots and means are taken."""
-        variables = variables_of(name, formula, frame.columns)
-        parsed = parse(name, formula)
-        # Powers of integers overflow silently. Only the levels of a factor stay integers.
-        levels = " ".join(
-            f.expr for term in parsed for f in term.factors if f.expr.startswith("C(")
-        )
-        numbers = frame[variables].select_dtypes("integer")
-        frame = frame[variables].astype(
-            {k: float for k in numbers if not re.search(rf"\b{re.escape(k)}\b", levels)}
-        )
-        spec = _matrix(name, parsed, frame, "covariates").model_spec
+    def of(
+        cls, name: str, formula: str, allowed: Range, frame: pd.DataFrame, kept: Array
+    ) -> tuple["Predictor", Array]:
+        """With the design of the `kept` rows, from which levels, knots and means are taken.
+
+        A transform that looks at other rows, such as a cumulative sum, sees those left out too.
+        """
+        from likelihoodlab.models.design_matrices import design_matrix, is_row_wise
+
+        variables, parsed = variables_of(name, formula, frame.columns), parse(name, formula)
+        factors = [factor for term in parsed for factor in term.factors]
+        calls = [factor.expr for factor in factors if factor.eval_method.value == "python"]
+        is_apart = all(is_row_wise(call, variables) for call in calls)
+        levels = " ".join(call for call in calls if call.startswith("C("))
+        seen = kept | (not is_apart)
+        columns = {k: _for_formula(frame[k], kept, seen, levels) for k in variables}
+        frame, kept = pd.DataFrame(columns, pd.RangeIndex(seen.sum())), kept[seen]
+        matrix = design_matrix(name, parsed, frame, "covariates", np.flatnonzero(~kept).tolist())
+        spec, nothing = matrix.model_spec, np.zeros(0)
         for term in spec.terms:
             if len(term.factors) > 1 and any(map(_is_offset, term.factors)):
                 raise ModelError(f"The offset in the formula for `{name}` cannot interact.")
-        ends, nothing = [0, -1], np.zeros(0)
-        blank = cls(name, formula, allowed, variables, spec, nothing, frame.iloc[ends], nothing)
+        shown = slice(1 if is_apart else None)
+        examples = frame[kept].iloc[shown].copy()
+        blank = cls(name, formula, allowed, variables, spec, nothing, examples, nothing, is_apart)
         if not blank.labels:
             raise ModelError(f"The formula for `{name}` has no coefficient. Give its values.")
-        design = blank.design(frame)
-        return replace(blank, centre=design.mean(axis=0), example_design=design[ends])
+        design = blank._arranged(matrix, "covariates")
+        found = replace(blank, centre=design.mean(axis=0), example_design=design[shown].copy())
+        return found, design
+
+    @cached_property
+    def _column_names(self) -> list[str]:
+        """The one column of a logical factor goes by the factor's name, as a 0/1 number would."""
+        names, stated = list(self.spec.column_names), self.examples.select_dtypes("category")
+        for factor, (_, state) in self.spec.encoder_state.items():
+            is_logical = [level is True for level in state.get("categories", ())] == [False, True]
+            if is_logical and not (factor.startswith("C(") or factor in stated):
+                names = [name.replace(f"{factor}[T.True]", factor) for name in names]
+        return names
 
     @property
     def _columns(self) -> dict[Any, list[int]]:
@@ -133,7 +150,7 @@ class Predictor:
         return {term: list(some) for term, some in indices if not _is_offset(term.factors[0])}
 
     def _labels(self, columns: list[int]) -> list[str]:
-        names = [self.spec.column_names[i] for i in columns]
+        names = [self._column_names[i] for i in columns]
         # Weights have a set of coefficients for each component but the first.
         if self.allowed.simplex > 2:
             return [f"{j}: {name}" for j in range(1, self.allowed.simplex) for name in names]
@@ -157,10 +174,15 @@ class Predictor:
             if term.degree and columns
         ]
 
-    def design(self, frame: pd.DataFrame, argument: str = "covariates") -> Array:
+    def design(self, frame: pd.DataFrame, argument: str) -> Array:
+        from likelihoodlab.models.design_matrices import design_matrix
+
         columns = {k: _like(fitted, frame[k], argument) for k, fitted in self.examples.items()}
         frame = pd.DataFrame(columns, pd.RangeIndex(len(frame)))
-        matrix = np.asarray(_matrix(self.parameter, self.spec, frame, argument), float)
+        return self._arranged(design_matrix(self.parameter, self.spec, frame, argument), argument)
+
+    def _arranged(self, matrix: Any, argument: str) -> Array:
+        matrix = np.asarray(matrix, float)
         for column, label in zip(matrix.T, self.spec.column_names, strict=True):
             remedy = "Correct those rows, or change the transform."
             refuse(~np.isfinite(column), column, argument, f"not finite in {label!r}", remedy)
@@ -169,10 +191,9 @@ class Predictor:
 
     def require_rows_apart(self) -> None:
         """Refuse a transform that would take its mean or range from the new rows."""
-        with suppress(DataError):
-            alone = [self.design(self.examples.iloc[[i]])[0] for i in range(len(self.examples))]
-            if np.allclose(alone, self.example_design, tol.SAME_VALUE, tol.ROUNDING):
-                return
+        design = partial(self.design, argument="new_data")
+        if self.is_row_wise or agrees_row_by_row(design, self.examples, self.example_design):
+            return
         raise ModelError(
             f"The formula for `{self.parameter}` cannot be used at new rows, because a row's value "
             "depends on the other rows. Use `center(x)`, `scale(x)` or a fixed number, as in "
@@ -242,12 +263,42 @@ class Predictor:
         return coefficients.reshape(len(coefficients), -1, 1)
 
 
+def agrees_row_by_row(function: Callable[[Any], Any], frame: pd.DataFrame, whole: Array) -> bool:
+    """Whether a function gives every row by itself what all the rows together gave it."""
+    keys = pd.DataFrame(np.reshape(whole, (len(frame), -1))).assign(
+        row=hash_pandas_object(frame, index=False).to_numpy()
+    )
+    try:
+        return all(
+            np.allclose(function(frame.iloc[[i]]), whole[[i]], tol.SAME_VALUE, 0)
+            for i in np.flatnonzero(~keys.duplicated())
+        )
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _for_formula(column: pd.Series, kept: Array, seen: Array, levels: str) -> Any:
+    """The `seen` rows of a covariate in NumPy's types, with the categories of the `kept` ones."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        used = column[kept].cat.remove_unused_categories().cat.categories
+        return column[seen].cat.set_categories(used).array
+    column, kind = column[seen], column.dtype.kind
+    if kind not in "biu":
+        return column.to_numpy() if column.dtype == object else column.array
+    # Powers of integers overflow silently. Only the levels of a factor stay integers.
+    is_level = kind == "b" or re.search(rf"\b{re.escape(str(column.name))}\b", levels)
+    if is_level and not column.isna().any():
+        return column.to_numpy({"b": bool, "i": "int64", "u": "uint64"}[kind])
+    return column.to_numpy(float, na_value=np.nan)
+
+
 def _like(fitted: pd.Series, new: pd.Series, argument: str) -> Any:
     """The new values in the type that was fitted, which decides whether they are levels."""
     if fitted.dtype.kind in "iuf":
         if pd.api.types.infer_dtype(new.to_numpy()) in ("string", "mixed", "mixed-integer"):
             raise DataError(f"`{argument}[{new.name!r}]` holds text. Give numbers, as in the fit.")
-        values = new.to_numpy(float)
+        # A long identifier would lose its last digits as a float.
+        values = new.to_numpy(fitted.dtype if new.dtype.kind in "iu" else float)
         return values.astype(fitted.dtype) if np.all(values % 1 == 0) else values
     if fitted.dtype.kind == "b" or isinstance(fitted.dtype, pd.CategoricalDtype):
         levels = [False, True] if fitted.dtype.kind == "b" else fitted.cat.categories.tolist()
@@ -264,25 +315,3 @@ def _like(fitted: pd.Series, new: pd.Series, argument: str) -> Any:
 
 def _is_offset(factor: Any) -> bool:
     return factor.eval_method.value == "python" and factor.expr.startswith("offset(")
-
-
-def _matrix(name: str, formula: Any, frame: pd.DataFrame, argument: str) -> Any:
-    """`formula` is a parsed one, or the specification that an earlier matrix left."""
-    from formulaic.errors import DataMismatchWarning, FormulaicError
-
-    with GLOBAL_SETTINGS, warnings.catch_warnings(action="ignore"):
-        warnings.simplefilter("error", DataMismatchWarning)
-        try:
-            return formula.get_model_matrix(frame, context=_CONTEXT, na_action="ignore")
-        except DataMismatchWarning as warning:
-            unseen = str(warning).partition("{")[2].rpartition("}")[0]
-            states = getattr(formula, "encoder_state", {}).items()
-            seen = {str(k): list(v["categories"]) for k, (_, v) in states if "categories" in v}
-            raise DataError(
-                f"`{argument}` has the level {unseen}, which the formula for `{name}` was not "
-                f"fitted to. Its levels are {seen}."
-            ) from None
-        except (FormulaicError, TypeError, ValueError) as error:
-            raise DataError(
-                f"The formula for `{name}` cannot be worked out from `{argument}`. {error}"
-            ) from None

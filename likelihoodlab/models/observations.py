@@ -99,6 +99,12 @@ class Observations:
         return self.rows(np.minimum(np.arange(size), self.length - 1), weights)
 
 
+def on_edges(bounds: Array, edges: Array, slack: float) -> Array:
+    """Each bound, or the one of these sorted edges that lies within `slack` of it."""
+    nearest = edges[np.searchsorted(edges, bounds - slack).clip(max=len(edges) - 1)]
+    return np.where(np.abs(nearest - bounds) <= slack, nearest, bounds)
+
+
 def without_idle_bounds(model: Any, lower: Array, upper: Array) -> tuple[Array, Array]:
     """A bound at the end of the support is no bound, and the density may be undefined there."""
     return (

@@ -1,29 +1,42 @@
 """`prediction_interval`: where a new observation will fall, allowing for the parameters' errors."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arguments import Seed, resolve_seed
-from likelihoodlab.arrays import Array
+from likelihoodlab.arguments import Seed, check_choice, resolve_seed
+from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
+from likelihoodlab.models.family import Family
 from likelihoodlab.predictions.predict import new_rows, predict
 from likelihoodlab.predictions.rows import NewRows
 from likelihoodlab.progress import shows_progress
+from likelihoodlab.roots import invert
+from likelihoodlab.streams import stream
+from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.intervals import tail_areas
 from likelihoodlab.uncertainty.linear_model import residual_freedom, variance_inflation
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.reporting import Uncertainty, reasons
 from likelihoodlab.uncertainty.resampling.bootstrap import bootstrap
 from likelihoodlab.uncertainty.standard_errors import errors_of
 
-# Each refit meets new observations at this many quantiles, which differ from one refit to the next.
-_QUANTILES_EACH, _SETS = 50, 19
+# Each refit meets new observations at this many normal scores, which differ from one set of refits
+# to the next. They reach this far beyond the score of the smaller tail area.
+_SCORES_EACH, _SETS, _BEYOND_THE_TAIL = 20, 19, 2.0
+_ENTRIES_AT_ONCE = 2**20
+# The longest move of a log or logit, whose error is no guide to it when it is near its bound.
+_LONGEST_BOUNDED_MOVE = 1.0
+_DESCRIPTIONS = {
+    "known": "The observation is from each row's own group.",
+    "average": "The observation is from a new group.",
+}
 
 
 @shows_progress("Predicting")
@@ -32,6 +45,7 @@ def prediction_interval(
     fit: Fit,
     new_data: Any = None,
     *,
+    groups: str | None = None,
     ci_prob: float = 0.95,
     alternative: str | tuple[float, float] = "two-sided",
     draws: int = 999,
@@ -41,9 +55,9 @@ def prediction_interval(
     """An interval that holds one new observation of each row with probability `ci_prob`.
 
     It is exact in a normal linear model. Otherwise it takes quantiles of the fitted distribution,
-    at levels that a bootstrap calibrates for the error of the estimates. In a hierarchical model
-    the observation comes from a new group. Limits for counts are counts, and so hold at least that
-    probability.
+    at levels that a bootstrap calibrates for the error of the estimates. For a known group it
+    averages that distribution over the errors of the estimates and of the group's own effect.
+    Limits for counts are counts, and so hold at least that probability.
 
     Parameters
     ----------
@@ -51,10 +65,13 @@ def prediction_interval(
         The fit of one data set.
     new_data : DataFrame, Dataset or dict, optional
         As for `predict`.
+    groups : {"known", "average"}, optional
+        For a hierarchical model, whether the observation is from each row's own group or from a
+        new one. The default is "known" if `new_data` names the groups.
     ci_prob, alternative : optional
         As for `interval`.
     draws, random_seed : int
-        For the bootstrap. The default seed is fixed, so the same call gives the same answer.
+        For the simulation. The default seed is fixed, so the same call gives the same answer.
     progressbar : bool
         Whether to show progress if the work takes more than a second.
 
@@ -76,45 +93,119 @@ def prediction_interval(
     """
     require_maximum(fit, "`prediction_interval`")
     check_draws(draws, 19)
-    tails, groups = tail_areas(ci_prob, alternative), "average" if fit.latent else None
+    check_choice("groups", groups or "known", _DESCRIPTIONS)
+    tails, seed = tail_areas(ci_prob, alternative), resolve_seed(random_seed)
     rows = new_rows(fit, new_data, groups, {"distribution"})
+    if rows.groups == "typical":
+        groups, rows = "average", new_rows(fit, new_data, "average", {"distribution"})
     means = predict(
         fit, new_data, groups=groups, observation=lambda distribution: distribution.mean()
     )
-    fitted = rows.evaluator(["distribution"])(_values(fit, fit.solution.finite_x), True)[
-        "distribution"
-    ]
-    if (freedom := residual_freedom(fit)) is not None and fit.is_regular[0]:
-        variance = (fitted.variance() + errors_of(means).values[0] ** 2) * variance_inflation(fit)
+    if rows.groups == "known":
+        method, limits = "simulated", _in_known_groups(fit, rows, tails, draws, seed)
+    elif (freedom := residual_freedom(fit)) is not None and fit.is_regular_when_identified[0]:
+        noise = _distribution(fit, rows, fit.solution.finite_x, is_single=True).variance()
+        variance = (noise + errors_of(means).values[0] ** 2) * variance_inflation(fit)
         t = [-1, 1] * stats.t.isf(tails, freedom)
         method, limits = "exact", means.values[0, :, None] + t * np.sqrt(variance)[:, None]
     else:
         scheme = "nonparametric" if fit.likelihood.predictive.why_not_simulated else "parametric"
-        options = {"draws": draws, "random_seed": resolve_seed(random_seed)}
         plain = fit.select(fit.likelihood.parameters.blocks)
-        x = bootstrap(plain, method=scheme, progressbar=progressbar, **options).refits.arrays
-        method, limits = "calibrated", _calibrated(fit, rows, fitted, x["finite_x"][:, 0], tails)
-    about = {"observation": "The observation is from a new group."} if fit.latent else {}
+        boot = bootstrap(
+            plain, method=scheme, draws=draws, random_seed=seed, progressbar=progressbar
+        )
+        x = boot.refits.arrays["finite_x"][:, 0]
+        method, limits = "calibrated", _calibrated(fit, rows, x[np.isfinite(x).all(axis=1)], tails)
+    limits[means.is_aliased[0]] = np.nan
+    notes = reasons(means.layout, means.diagnoses, means.is_aliased, "interval", {})
+    about = {"observation": _DESCRIPTIONS[rows.groups]} if rows.groups else {}
     layout = replace(means.layout, descriptions=about)
-    return Uncertainty.by(method, limits[None]).labelled(layout, ci_prob=ci_prob, tails=tails)
+    return Uncertainty.by(method, limits[None], notes).labelled(
+        layout, ci_prob=ci_prob, tails=tails
+    )
 
 
-def _values(fit: Fit, x: Array) -> dict[str, Array]:
-    return fit.likelihood.parameters.values(x)
+def _distribution(fit: Fit, rows: NewRows, x: Array, *, is_single: bool = False) -> Family:
+    values = fit.likelihood.parameters.values(x)
+    return rows.evaluator(["distribution"])(values, is_single)["distribution"]
 
 
-def _calibrated(fit: Fit, rows: NewRows, fitted: Any, x: Array, tails: Array) -> Array:
-    """The fitted quantiles at the levels which the refits' own CDFs give to new observations."""
-    x, areas = x[np.isfinite(x).all(axis=1)], []
-    # Equal shares of the refits meet interleaved grids of quantiles.
-    count = _QUANTILES_EACH * _SETS
-    quantiles = fitted.quantile((np.arange(count)[:, None] + 0.5) / count)
-    for k, some in enumerate(np.array_split(x, _SETS)):
-        y = quantiles[k::_SETS, None]
-        refits = rows.evaluator(["distribution"])(_values(fit, some), False)["distribution"]
-        both = refits.cdf(y), refits.sf(y - fitted.support.whole)
-        areas.append(np.reshape(both, (2, -1, len(rows.frame))))
-    pairs = zip(np.concatenate(areas, axis=1), tails, strict=True)
-    lower, upper = (np.fmax(np.nanquantile(a, t, axis=0), tol.TINY) * (t > 0) for a, t in pairs)
-    least = np.maximum(fitted.quantile(lower), fitted.support.lower)
-    return np.column_stack([least, fitted.evaluate("isf", upper)])
+def _quantiles(distribution: Family, tails: Array) -> Array:
+    """Both limits over (row, end). SciPy puts the quantile at zero of a count below its support."""
+    lower = np.maximum(distribution.quantile(tails[0]), distribution.support.lower)
+    return np.column_stack([lower, distribution.evaluate("isf", tails[1])])
+
+
+def _in_known_groups(fit: Fit, rows: NewRows, tails: Array, draws: int, seed: int) -> Array:
+    """Quantiles of the mixture over normal errors in the coordinates and in the groups' effects."""
+    rng, [factor] = stream("known groups", seed), covariance_factor(fit, "observed")
+    # Each move is taken in both directions, and so is each error of the effects.
+    moves = np.repeat(rng.normal(size=((draws + 1) // 2, len(factor))) @ factor.T, 2, axis=0)
+    moves[1::2] *= -1
+    limited = np.clip(moves, -_LONGEST_BOUNDED_MOVE, _LONGEST_BOUNDED_MOVE)
+    x = fit.solution.finite_x + np.where(fit.problem.space.bounded, limited, moves)
+    return _quantiles(rows.with_own_effects(x, rng), tails)
+
+
+def _calibrated(fit: Fit, rows: NewRows, x: Array, tails: Array) -> Array:
+    """The limits from the refits `x`, for a few rows at a time."""
+    fitted, count = _distribution(fit, rows, fit.solution.finite_x, is_single=True), len(rows.frame)
+    sets = [some for some in np.array_split(x, _SETS) if len(some)]
+    refits = [_distribution(fit, rows, some) for some in sets]
+    width = max(len(x) * _SCORES_EACH, len(sets[0]) * _SCORES_EACH * rows.width // count)
+    found = []
+    for part in pieces(count, width, _ENTRIES_AT_ONCE):
+        of_part = partial(_of_rows, part, count)
+        found.append(
+            _at_calibrated_levels(
+                fitted.mapped(of_part), [one.mapped(of_part) for one in refits], tails
+            )
+        )
+    return np.concatenate(found)
+
+
+def _of_rows(part: range, count: int, values: Array) -> Array:
+    is_by_row = values.shape[-1] == count > len(part)
+    return values[..., part.start : part.stop] if is_by_row else values
+
+
+def _at_calibrated_levels(fitted: Family, refits: list[Family], tails: Array) -> Array:
+    """The fitted quantiles at the levels which the refits' own CDFs give to new observations.
+
+    Beyond the data those levels are minute, so they are kept as logarithms.
+    """
+    reach = stats.norm.isf(tails[tails > 0].min()) + _BEYOND_THE_TAIL
+    scores = np.linspace(-reach, reach, _SCORES_EACH * len(refits))
+    new = fitted.quantile(stats.norm.cdf(scores)[:, None])
+    limits, ends = _quantiles(fitted, tails), (fitted.support.lower, fitted.support.upper)
+    for end in np.flatnonzero(tails):
+        # The upper tail of a count includes the count itself.
+        name, y = ("logsf", new - fitted.support.whole) if end else ("logcdf", new)
+        each = [one.evaluate(name, y[k :: len(refits), None]) for k, one in enumerate(refits)]
+        masses = [
+            np.repeat(stats.norm.pdf(scores[k :: len(refits)]), a.shape[1])
+            for k, a in enumerate(each)
+        ]
+        areas = np.concatenate([a.reshape(-1, len(limits)) for a in each])
+        level = np.quantile(
+            np.where(np.isnan(areas), 0.0, areas),
+            tails[end],
+            axis=0,
+            weights=np.concatenate(masses),
+            method="inverted_cdf",
+        )
+        limits[:, end] = _at_log_level(fitted, name, level, ends)
+        if np.isinf(level).any():
+            # Where even a logarithm underflows, the errors of the estimates swamp the noise.
+            quantiles = np.concatenate([one.quantile(0.5) for one in refits])
+            plain = np.nanquantile(
+                quantiles, 1 - tails[end] if end else tails[end], axis=0, method="nearest"
+            )
+            limits[:, end] = np.where(np.isinf(level), plain, limits[:, end])
+    return limits
+
+
+def _at_log_level(fitted: Family, name: str, level: Array, ends: tuple[float, float]) -> Array:
+    sign = 1.0 if name == "logcdf" else -1.0
+    least, most = np.clip(ends, -tol.LARGE, tol.LARGE)
+    return invert(lambda y: sign * fitted.evaluate(name, y), sign * level, least, most)

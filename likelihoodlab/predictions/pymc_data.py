@@ -1,6 +1,6 @@
 """Which arrays of a PyMC or Bambi model are covariates, and what takes their place at new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.inputs import as_numbers, refuse
-from likelihoodlab.likelihood.graphs import dependants
-from likelihoodlab.models import bambi_models
+from likelihoodlab.likelihood.graphs import dependants, distribution_name
+from likelihoodlab.models import bambi_models, bambi_rows
 from likelihoodlab.models.covariates import as_frame, require_columns
 from likelihoodlab.predictions.rows import require_complete
 
@@ -36,47 +36,62 @@ class Covariates(NamedTuple):
 
 def of_bambi(fit: Fit, new_data: Any, groups: str | None) -> Covariates:
     origin = fit.quantities.origin
-    model, (common, factors) = origin.bambi, bambi_models.variables(origin.bambi)
+    model, (common, factors) = origin.bambi, bambi_rows.variables(origin.bambi)
     frame = bambi_models.fitted_rows(model) if new_data is None else as_frame(new_data, "new_data")
     has_groups = groups == "known" or (groups is None and any(k in frame for k in factors))
     needed = list(dict.fromkeys(common + factors * has_groups))
     require_columns(needed, frame.columns, "new_data")
     require_complete(shown := frame[needed])
+    group_columns = [name for name in factors if name not in common]
     # Any known group will do for a prediction that does not use its effect.
     stand_ins = {} if has_groups else bambi_models.fitted_rows(model)[factors].iloc[0].to_dict()
-    pairs = bambi_models.arrays_at(model, frame, frame.assign(**stand_ins))
+    if new_data is None:
+        return Covariates(shown, {}, {}, has_groups, [], group_columns)
+    bambi_rows.require_rows_apart(model)
+    pairs = bambi_rows.arrays_at(model, frame, frame.assign(**stand_ins))
     fitted: dict[Variable, Array] = {}
     new: dict[Variable, Array] = {}
-    outputs = [*origin.model.observed_RVs, *origin.model.deterministics]
+    outputs = [*origin.source.observed, *origin.source.deterministics]
     for leaf in (leaf for leaf in graph_inputs(outputs) if isinstance(leaf, TensorConstant)):
         for old, array in (pair for pair in pairs if np.array_equal(pair[0], leaf.data)):
             if leaf in new and not np.array_equal(new[leaf], array):
                 raise DataError("Two columns that were equal in the fit differ in `new_data`.")
             fitted[leaf], new[leaf] = np.asarray(old), np.asarray(array)
-    return Covariates(shown, fitted, new, has_groups, [], [k for k in factors if k not in common])
+    return Covariates(shown, fitted, new, has_groups, [], group_columns)
+
+
+def level_probabilities(
+    bambi: Any, observed: Sequence[Variable], wanted: Collection[str]
+) -> dict[str, list[Variable]]:
+    """Bambi reports each level's probability under a name that its graph gives to their sums."""
+    name = bambi.family.likelihood.parent
+    name = bambi_models.components_of(bambi)[name].alias or name
+    if name not in wanted or distribution_name(rv := observed[0]) != "categorical":
+        return {}
+    return {name: list(rv.owner.op.dist_params(rv.owner))}
 
 
 def of_pymc(fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Variable]) -> Covariates:
-    origin, rows = fit.quantities.origin, fit.likelihood.rows.data_rows.groups
-    model, lengths = origin.model, {group.length for group in rows}
+    source, rows = fit.quantities.origin.source, fit.likelihood.rows.data_rows.groups
+    model, lengths = source.variables, {group.length for group in rows}
     latent = [model[name] for name in fit.latent]
-    used = set(ancestors(outputs, blockers=model.free_RVs))
+    used = set(ancestors(outputs, blockers=source.free))
     by_row = {
         k: v
-        for k, v in origin.data.items()
+        for k, v in source.data.items()
         if model[k] in used and len(np.atleast_1d(v)) in lengths and np.ndim(v)
     }
-    for name in origin.data.keys() - by_row.keys() if new_data is not None else ():
+    for name in source.data.keys() - by_row.keys() if new_data is not None else ():
         if (
             name in new_data
             and model[name] in used
-            and np.any(np.asarray(new_data[name]) != origin.data[name])
+            and np.any(np.asarray(new_data[name]) != source.data[name])
         ):
             raise DataError(
                 f"`new_data` changes {name!r}, which is not a covariate because the model has no "
                 "value of it for each row. Give it one in the model, or leave it out."
             )
-    indices = _indices(outputs, model.free_RVs)
+    indices = _indices(outputs, source.free)
     of_groups = [k for k in by_row if indices.get(model[k], set()) & dependants(outputs, latent)]
     given, labels = (by_row, None) if new_data is None else _arrays(fit, new_data, by_row)
     has_groups = groups == "known" or (groups is None and all(k in given for k in of_groups))

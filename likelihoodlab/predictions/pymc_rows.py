@@ -1,7 +1,7 @@
 """New rows for a PyMC or Bambi model: its own graphs, with other covariates in them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from scipy.special import roots_hermitenorm
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
@@ -18,11 +17,21 @@ from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.dependence import dependence
-from likelihoodlab.likelihood.graphs import evaluate, over_batch, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    distribution_name,
+    evaluate,
+    over_batch,
+    snapshot,
+    sources_of,
+)
 from likelihoodlab.likelihood.integrating.hessian import greedy_colours
 from likelihoodlab.likelihood.integrating.moments import conditional_factor
-from likelihoodlab.models.described import Averaged, arguments_of, described
+from likelihoodlab.models.described import Integrated, arguments_of, described
+from likelihoodlab.models.family import Family
 from likelihoodlab.predictions import pymc_data
+from likelihoodlab.predictions.group_average import GroupAverage, marginal_normal
+from likelihoodlab.predictions.row_independence import require_rows_apart
 from likelihoodlab.predictions.rows import Evaluator, NewRows
 from likelihoodlab.streams import stream
 
@@ -31,8 +40,6 @@ GROUPS = {
     "typical": "for a typical group, whose effects are zero",
     "average": "averaged over the population of groups",
 }
-# Gauss-Hermite nodes for each effect of a row, by their number. More effects get Sobol points.
-_NODES, _LOG2_POINTS = {1: 40, 2: 16}, 9
 
 
 class PyMCRows(NewRows):
@@ -40,16 +47,18 @@ class PyMCRows(NewRows):
         self, fit: Fit, new_data: Any, groups: str | None, wanted: Collection[str]
     ) -> None:
         self._fit, self._graph, origin = fit, fit.likelihood.graph, fit.quantities.origin
-        model = self._model = origin.model
-        self.names = [*self._graph.start, *(one.name for one in model.deterministics), *origin.data]
-        self._outputs = {k: [model[k]] for k in wanted if k in self.names}
+        source = self._source = origin.source
+        self.names = [*self._graph.start, *(v.name for v in source.deterministics), *source.data]
+        self._outputs = {k: [source.variables[k]] for k in wanted if k in self.names}
+        if origin.bambi is not None:
+            self._outputs |= pymc_data.level_probabilities(origin.bambi, source.observed, wanted)
         if "distribution" in wanted:
-            if len(model.observed_RVs) != 1:
+            if len(source.observed) != 1:
                 raise ModelError(
                     "`distribution` needs a model with one observed variable. Name a deterministic "
                     'in its place, as in `predict(fit, rows, mean="mu")`.'
                 )
-            self._outputs["distribution"] = arguments_of(model.observed_RVs[0])
+            self._outputs["distribution"] = arguments_of(source.observed[0])
         outputs = [graph for some in self._outputs.values() for graph in some]
         if origin.bambi is None:
             covariates = pymc_data.of_pymc(fit, new_data, groups, outputs)
@@ -57,18 +66,17 @@ class PyMCRows(NewRows):
             covariates = pymc_data.of_bambi(fit, new_data, groups)
         self.frame, self.group_columns = covariates.frame, covariates.group_columns
         self.names += [str(name) for name in self.frame.columns if name not in self.names]
-        self._graphs = self._with(outputs, covariates.new)
+        self._graphs = self._with(outputs, _constants(covariates.new))
         self._latents = [one for one in self._graph.latents if self._uses(one.input)]
-        self.groups = (
-            (groups or ("known" if covariates.has_groups else "typical")) if self._latents else ""
-        )
+        if self._latents:
+            self.groups = groups or ("known" if covariates.has_groups else "typical")
         self.description = GROUPS.get(self.groups, "")
         self._check(outputs, covariates, is_new=new_data is not None)
-        self._run = over_batch([*self._graph.parameters, *self._inputs], self._graphs)
-        entries = sum(one.example.size for one in self._latents)
-        self.width = (len(self.frame) + entries) * (
-            len(self._nodes[1]) if self.groups == "average" else 1
-        )
+        self._average = self._group_average() if self.groups == "average" else None
+        self.width = len(self.frame) + sum(one.example.size for one in self._latents)
+        if self._average is not None:
+            self._average.refine(self._averages_at_the_estimate)
+            self.width *= len(self._average.weights)
 
     def __getstate__(self) -> Any:
         # A model's graphs need cloudpickle.
@@ -84,12 +92,16 @@ class PyMCRows(NewRows):
     def _uses(self, variable: Variable) -> bool:
         return any(sources_of(graph, [variable]) for graph in self._graphs)
 
-    def _with(self, outputs: list[Variable], arrays: Mapping[Variable, Array]) -> list[Variable]:
-        model, graph, data = self._model, self._graph, self._fit.quantities.origin.data
-        arrays = {model[name]: value for name, value in data.items()} | dict(arrays)
-        known = {variable: pt.constant(value) for variable, value in arrays.items()}
-        known |= {model[name]: v for name, v in zip(graph.start, graph.parameters, strict=True)}
-        return snapshot(outputs, known | {model[one.name]: one.value for one in graph.latents})
+    def _with(self, outputs: list[Variable], arrays: Mapping[Variable, Variable]) -> list[Variable]:
+        """The graphs as they were at the time of the fit, but for these arrays."""
+        variables, graph = self._source.variables, self._graph
+        known = self._source.leaves | dict(arrays)
+        known |= {variables[k]: v for k, v in zip(graph.start, graph.parameters, strict=True)}
+        return snapshot(outputs, known | {variables[one.name]: one.value for one in graph.latents})
+
+    @cached_property
+    def _run(self) -> Interpreter:
+        return over_batch([*self._graph.parameters, *self._inputs], self._graphs)
 
     @cached_property
     def _point(self) -> dict[Variable, Array]:
@@ -103,21 +115,8 @@ class PyMCRows(NewRows):
         rng = stream("generic point")
         point = self._point | {v: rng.normal(size=v.type.shape) for v in self._inputs}
         fitted, length = covariates.fitted, self._fit.likelihood.rows.data_rows.groups[0].length
-        try:
-            whole = evaluate(self._with(outputs, fitted), point)
-            last = evaluate(self._with(outputs, {k: v[-1:] for k, v in fitted.items()}), point)
-        except (ValueError, AssertionError):
-            whole, last = [np.zeros(length)], [np.zeros(0)]
-        for all_rows, one in zip(whole, last, strict=True) if is_new else ():
-            is_by_row = np.ndim(all_rows) and len(all_rows) == length
-            if is_by_row and not (
-                len(one) == 1 and np.allclose(all_rows[-1:], one, tol.SAME_VALUE, 0)
-            ):
-                raise ModelError(
-                    "`new_data` cannot be put into this model, because a row's prediction depends "
-                    "on more than its own `pm.Data`. Make every covariate a `pm.Data`, centre it "
-                    "with fixed numbers, and give each row no latent variable of its own."
-                )
+        if is_new:
+            require_rows_apart(partial(self._with, outputs), fitted, point, length)
         try:
             first = evaluate(self._graphs, self._point)
         except IndexError as error:
@@ -126,7 +125,8 @@ class PyMCRows(NewRows):
             other = covariates.new | {
                 index: 0 * covariates.new[index] + np.setdiff1d(fitted[index], fitted[index][:1])[0]
             }
-            if not all(map(np.allclose, first, evaluate(self._with(outputs, other), self._point))):
+            second = evaluate(self._with(outputs, _constants(other)), self._point)
+            if not all(map(np.allclose, first, second)):
                 raise DataError(f"`new_data` needs {index.name!r}, as the groups' means differ.")
         if self.groups:
             self._require_normal_effects(point)
@@ -158,20 +158,31 @@ class PyMCRows(NewRows):
         parts = zip(np.split(entries, ends, axis=1), self._latents, strict=False)
         return [part.reshape(-1, *one.example.shape) for part, one in parts]
 
-    @cached_property
-    def _nodes(self) -> tuple[list[Array], Array]:
-        """Latent inputs over (node, ...), and weights. Effects of different rows move together."""
+    def _group_average(self) -> GroupAverage | None:
+        """None if a closed form has taken the effects out of the graphs."""
         colour = greedy_colours((self._touched.T @ self._touched).tocsr())
-        if (size := int(colour.max()) + 1) in _NODES:
-            z, weights = roots_hermitenorm(_NODES[size])
-            index = np.indices([len(z)] * size).reshape(size, -1).T
-            z, weights = z[index], weights[index].prod(axis=1)
-        else:
-            z = stats.norm.ppf(
-                stats.qmc.Sobol(size, rng=stream("groups")).random_base2(_LOG2_POINTS)
-            )
-            z, weights = np.concatenate([z, -z]), np.ones(2 * len(z))
-        return self._split(z[:, colour]), weights / weights.sum()
+        colours = {
+            v: some[0] for v, some in zip(self._inputs, self._split(colour[None]), strict=True)
+        }
+        is_normal = "distribution" in self._outputs and (
+            distribution_name(self._source.observed[0]) == "normal"
+        )
+        if is_normal and (normal := marginal_normal(self._graphs[-2], self._graphs[-1], colours)):
+            self._graphs[-2:] = normal
+        if not any(map(self._uses, self._inputs)):
+            return None
+        return GroupAverage(self._graphs, self._graph.parameters, colours)
+
+    def _averages_at_the_estimate(self) -> Array:
+        """Those that a rule must get right: of each value, and of the CDF at a few places."""
+        assert self._average is not None
+        given = [self._point[v][None] for v in self._graph.parameters]
+        found = self._by_name(self._average(given), n_trailing=1)
+        if (each := found.pop("distribution", None)) is not None:
+            some = self._by_name(self._average(given, self._average.off_the_grid), n_trailing=1)
+            medians = np.moveaxis(some["distribution"].quantile(0.5), -1, 0)
+            found["distribution"] = each.cdf(medians[..., None])
+        return np.concatenate([np.ravel(v @ self._average.weights) for v in found.values()])
 
     def _modes(self, values: Mapping[str, Array], count: int) -> list[Array]:
         likelihood = self._fit.likelihood
@@ -183,48 +194,53 @@ class PyMCRows(NewRows):
             if one in self._latents
         ]
 
+    def _by_name(
+        self, arrays: Sequence[Array], *, is_single: bool = False, n_trailing: int = 0
+    ) -> dict[str, Any]:
+        """The outputs from the graphs' values, which run over (point, ..., any axis of nodes)."""
+        count, found, values = max(map(len, arrays), default=1), {}, iter(arrays)
+        rows = np.zeros((len(self.frame), *[1] * n_trailing), np.int8)
+        for name, graphs in self._outputs.items():
+            own = [np.broadcast_to(a, (count, *a.shape[1:])) for a in islice(values, len(graphs))]
+            if is_single:
+                own = [a[0] for a in own]
+            else:
+                own = [a[:, None] if a.ndim == 1 + n_trailing else a for a in own]
+            if name == "distribution":
+                found[name] = described(self._source.observed[0], (a + rows for a in own))
+            else:
+                found[name] = own[0]
+        return found
+
+    def _chosen(self, names: Collection[str], found: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: found[k] if k in found else self.frame[k].to_numpy() for k in names}
+
     def _named(
         self, names: Collection[str], inputs: list[Array], is_single: bool
     ) -> dict[str, Any]:
         """The values at one set of inputs for each point."""
-        count, found = len(inputs[0]), {}
-        arrays = (np.broadcast_to(a, (count, *a.shape[1:])) for a in self._run(*inputs))
-        for name, graphs in self._outputs.items():
-            own = [
-                a[:, None] if a.ndim == 1 and not is_single else a
-                for a in islice(arrays, len(graphs))
-            ]
-            own = [a[0] if is_single else a for a in own]
-            if name == "distribution":
-                own = [a + np.zeros(len(self.frame), a.dtype) for a in own]
-            found[name] = (
-                described(self._model.observed_RVs[0], iter(own))
-                if name == "distribution"
-                else own[0]
-            )
-        return {k: found[k] if k in found else self.frame[k].to_numpy() for k in names}
+        arrays = [np.broadcast_to(a, (len(inputs[0]), *a.shape[1:])) for a in self._run(*inputs)]
+        return self._chosen(names, self._by_name(arrays, is_single=is_single))
 
-    def _by_group(
-        self, names: Collection[str], values: Mapping[str, Array], is_single: bool
-    ) -> list[dict[str, Any]]:
-        """The values for each node of the average over groups, or else for the one group."""
-        given = [values[name] for name in self._graph.start]
-        count = len(given[0])
-        if self.groups == "known":
-            return [self._named(names, given + self._modes(values, count), is_single)]
-        nodes: Iterable[Any] = [[one.example for one in self._latents]]
-        if self.groups == "average":
-            nodes = zip(*self._nodes[0], strict=True)
-        spread = ([np.broadcast_to(v, (count, *np.shape(v))) for v in node] for node in nodes)
-        return [self._named(names, given + latent, is_single) for latent in spread]
+    def _at_nodes(self, values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
+        assert self._average is not None
+        arrays = self._average([values[name] for name in self._graph.start])
+        return self._by_name(arrays, is_single=is_single, n_trailing=1)
 
     def evaluator(self, names: Collection[str]) -> Evaluator:
         def evaluate(values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
-            each = self._by_group(names, values, is_single)
-            if self.groups != "average" or "distribution" not in names:
-                return each[0]
-            parts = [one["distribution"] for one in each]
-            return each[0] | {"distribution": Averaged(parts, list(self._nodes[1]))}
+            if self._average is not None:
+                found, weights = self._at_nodes(values, is_single), self._average.weights
+                whole = {
+                    k: Integrated(v, weights) if k == "distribution" else v @ weights
+                    for k, v in found.items()
+                }
+                return self._chosen(names, whole)
+            given = [values[name] for name in self._graph.start]
+            count = len(given[0])
+            zeros = [np.zeros((count, *one.example.shape)) for one in self._latents]
+            effects = self._modes(values, count) if self.groups == "known" else zeros
+            return self._named(names, given + effects, is_single)
 
         return evaluate
 
@@ -235,7 +251,7 @@ class PyMCRows(NewRows):
         values: Mapping[str, Array],
         is_single: bool,
     ) -> Array:
-        if self.groups != "average" or not self._varying.intersection(names):
+        if self._average is None or not self._varying.intersection(names):
             return super().apply(function, names, values, is_single)
         if "distribution" in names:
             raise ModelError(
@@ -243,13 +259,25 @@ class PyMCRows(NewRows):
                 f"population's, and {min(self._varying.intersection(names))!r}, which is a "
                 "group's. Predict them apart."
             )
-        each = [function(one) for one in self._by_group(names, values, is_single)]
-        return np.tensordot(self._nodes[1], each, 1)
+        found = {k: v for k, v in self._at_nodes(values, is_single).items() if k in names}
+        return sum(
+            weight * function(self._chosen(names, {k: v[..., node] for k, v in found.items()}))
+            for node, weight in enumerate(self._average.weights)
+        )
+
+    def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
+        values, used = self._fit.likelihood.parameters.values(x), np.unique(self._touched.indices)
+        effects = np.hstack([mode.reshape(len(x), -1) for mode in self._modes(values, len(x))])
+        half = rng.normal(size=((len(x) + 1) // 2, len(used))) @ self._conditional_factor.T
+        effects[:, used] += np.concatenate([half, -half])[: len(x)]
+        found = self._named(["distribution"], [*values.values(), *self._split(effects)], False)
+        by_draw = found["distribution"].mapped(lambda a: np.moveaxis(a, 0, -1))
+        return Integrated(by_draw, np.full(len(x), 1 / len(x)))
 
     @cached_property
     def _varying(self) -> set[str]:
         """The names whose values differ between groups, apart from "distribution"."""
-        latent = [self._model[one.name] for one in self._latents]
+        latent = [self._source.variables[one.name] for one in self._latents]
         own = {k: graphs[0] for k, graphs in self._outputs.items() if k != "distribution"}
         return {name for name, graph in own.items() if set(latent) & set(ancestors([graph]))}
 
@@ -287,3 +315,11 @@ class PyMCRows(NewRows):
         # The effects that the rows use come first, so their positions are those of `_touched`.
         modes = {v: modes[v] for v in self._inputs} | modes
         return conditional_factor(graph.joint_terms, modes, fixed, np.unique(self._touched.indices))
+
+
+def _constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:
+    """Data from `pymc.dims` have a type of their own, which carries their dims."""
+    return {
+        v: pt.constant(a) if isinstance(v.type, pt.TensorType) else v.type.make_constant(a)
+        for v, a in arrays.items()
+    }

@@ -28,6 +28,8 @@ class NewRows:
     # Which groups a prediction is for, in words, and the columns that name them, if there are any.
     description: str = ""
     group_columns: Sequence[str] = ()
+    # The one of `GROUPS` that applies, if the rows use any latent variable.
+    groups: str = ""
     # How many numbers one point takes to work out.
     width: int
 
@@ -43,6 +45,10 @@ class NewRows:
     ) -> Array:
         """A function of what the evaluator gives."""
         return function(self.evaluator(names)(values, is_single))
+
+    def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
+        """The average distribution over these points, and over known groups' effects at each."""
+        raise NotImplementedError
 
     def latent_factor(
         self, names: Collection[str], function: Callable[[dict[str, Any]], Array]
@@ -69,12 +75,15 @@ class FamilyRows(NewRows):
         needed = list(dict.fromkeys([*needed, *by_row]))
         require_columns(needed, frame.columns, "new_data")
         require_complete(frame[needed])
-        for one in predictors.values() if new_data is not None else ():
-            one.require_rows_apart()
         given = {
             k: model.ranges[k].check(k, as_column(frame[k], f"new_data[{k!r}]")) for k in by_row
         }
-        given |= {design_name(k): one.design(frame, "new_data") for k, one in predictors.items()}
+        for name, one in predictors.items():
+            if new_data is None:
+                given[design_name(name)] = table.by_row[design_name(name)][0, table.weights[0] > 0]
+            else:
+                one.require_rows_apart()
+                given[design_name(name)] = one.design(frame, "new_data")
         self._model: Family = model.at(**given)
         self._free, self._columns, self.width = model.free, frame, len(frame)
         self.frame = frame[needed] if needed else frame

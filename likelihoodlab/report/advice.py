@@ -20,7 +20,10 @@ _FEW_ROWS = 15
 
 
 # The likelihood's and the bootstrap's methods, from the one that holds its level best.
-_RANKING = ("exact", "rstar", "calibrated", "profile", "studentized", "bca", "wald (jackknife")
+_RANKING = (
+    "exact", "wald (observed, satterthwaite", "rstar", "calibrated", "profile", "studentized",
+    "bca", "wald (jackknife",
+)  # fmt: skip
 
 
 class Record(NamedTuple):
@@ -40,7 +43,7 @@ class Record(NamedTuple):
     def trusts_model(self) -> bool:
         if isinstance(self.result, Bootstrap):
             return self.result.method == "parametric"
-        return isinstance(self.result, Fit) and self.errors.methods[0] not in ROBUST
+        return isinstance(self.result, Fit) and not self.errors.methods[0].endswith(ROBUST)
 
     @property
     def allows_for_dependence(self) -> bool:

@@ -7,24 +7,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodlab.errors import ModelError, collected_warnings
-from likelihoodlab.estimation.checks import require_maximum
+from likelihoodlab.arguments import check_choice
+from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError, collected_warnings, warn
+from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.models import bambi_models
 from likelihoodlab.models.formulas import Term
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import lr_test
+from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import METHODS, lr_test, p_value_beside
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.quadratic import wald_test
-from likelihoodlab.uncertainty.information import INFORMATIONS
-from likelihoodlab.uncertainty.intervals import limits_of, tail_areas
+from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
+from likelihoodlab.uncertainty.regime import takes_wald
+from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.standard_errors import errors_of
+from likelihoodlab.uncertainty.wald_intervals import wald_p_values
 
-# The test that agrees with each kind of interval from the likelihood.
-_TESTS = {"profile": "asymptotic", "calibrated": "bootstrap"}
+# What a test raises when it cannot be made, as opposed to a fault in our code.
+_FAILURES = (ArithmeticError, ValueError)
 
 
 @shows_progress("Finding intervals")
@@ -62,26 +66,12 @@ def coefficient_table(
     """
     require_maximum(fit, "`coefficient_table`")
     fit = fit.select(var_names)
-    if method is None and clusters is None and fit.likelihood.objective.effects is not None:
-        # A restricted likelihood cannot test a fixed effect.
-        method = "wald"
-    limits = limits_of(
+    request = resolved(
         fit, Request(tail_areas(ci_prob), method, clusters=clusters, progressbar=True)
     )
-    covariance = method if method in INFORMATIONS else None
-    errors, labels = errors_of(fit, covariance, clusters), fit.layout.labels
-    is_testable = (
-        (fit.limits[:, 0] < 0) & (fit.limits[:, 1] > 0) & ~np.isnan(limits.values[0]).any(1)
-    )
-    is_testable &= ~fit.is_function & (fit.diagnoses[0] != Diagnosis.FLAT)
-    p_values = np.full(len(labels), np.nan)
+    limits, errors = limits_of(fit, request), errors_of(fit, request.covariance, clusters)
     with collected_warnings() as notes:
-        for k in np.flatnonzero(is_testable):
-            null, own = {labels[k]: 0.0}, limits.methods[k]
-            if own.startswith("wald"):
-                p_values[k] = wald_test(fit, null, covariance=covariance, clusters=clusters).p_value
-            else:
-                p_values[k] = lr_test(fit, null, method=method and _TESTS.get(own, own)).p_value
+        p_values = _p_values(fit, request, limits)
     frame = pd.DataFrame(
         {
             "estimate": fit.values[0],
@@ -92,10 +82,27 @@ def coefficient_table(
             "ci_prob": ci_prob,
             "method": limits.methods,
         },
-        pd.Index(labels, name="variable"),
+        pd.Index(fit.layout.labels, name="variable"),
     )
     verdict = [fit.message] * (fit.status != "ok" or fit.integration.is_large)
-    return Noted.of(frame, list(dict.fromkeys(verdict + errors.notes + limits.notes + notes)))
+    notes = [*fit.quantities.origin.notes, *verdict, *errors.notes, *limits.notes, *notes]
+    return Noted.of(frame, list(dict.fromkeys(notes)))
+
+
+def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
+    """Against zero, each by the method of its interval. One that fails is NaN, with a warning."""
+    is_testable = (fit.limits[:, 0] < 0) & (fit.limits[:, 1] > 0) & ~fit.is_function
+    is_testable &= ~np.isnan(limits.values[0]).any(axis=1) & (fit.diagnoses[0] != Diagnosis.FLAT)
+    p_values = np.full(fit.layout.size, np.nan)
+    if (by_wald := is_testable & np.char.startswith(limits.methods, "wald")).any():
+        p_values[by_wald] = wald_p_values(fit.only(by_wald), request)
+    for k in np.flatnonzero(is_testable & ~by_wald):
+        label = fit.layout.labels[k]
+        try:
+            p_values[k] = p_value_beside(fit, label, limits.methods[k])
+        except _FAILURES as error:
+            warn([f"{label}: no p-value. {error}"])
+    return p_values
 
 
 @shows_progress("Testing")
@@ -127,7 +134,7 @@ def term_tests(fit: Fit, *, method: str | None = None, clusters: Any = None) -> 
     4.972
     """
     require_maximum(fit, "`term_tests`")
-    terms, objective = terms_of(fit), fit.likelihood.objective
+    terms = terms_of(fit)
     if not terms:
         raise ModelError(
             "`term_tests` needs a formula with terms, on a model object or in Bambi. For a PyMC "
@@ -135,16 +142,21 @@ def term_tests(fit: Fit, *, method: str | None = None, clusters: Any = None) -> 
         )
     if clusters is not None and method not in (None, "wald"):
         raise ModelError('`clusters` applies only to `method="wald"`. Leave one of them out.')
-    needs_wald = (
-        clusters is not None or objective.graph.is_weighted or objective.effects is not None
-    )
-    is_wald = method == "wald" or (method is None and needs_wald)
+    if method != "wald":
+        check_choice("method", method or "asymptotic", METHODS)
+        if method is not None:
+            require_true_likelihood(fit, f'`method="{method}"`')
 
     def test(term: Term) -> HypothesisTest:
         null = dict.fromkeys(term.labels, 0.0)
-        if is_wald:
+        by_default = method is None and (clusters is not None or takes_wald(fit.select(null)).all())
+        if method == "wald" or by_default:
             return replace(wald_test(fit, null, clusters=clusters), method="wald")
-        return lr_test(fit, null, method=method)
+        try:
+            return lr_test(fit, null, method=method)
+        except _FAILURES as error:
+            warn([f"{term.name}: no test. {error}"])
+            return HypothesisTest(term.name, np.nan, np.nan, len(term.labels), method or "")
 
     outer = [
         a

@@ -155,6 +155,7 @@ def _notes(records: Sequence[Record]) -> list[str]:
     for identity in dict.fromkeys(record.identity for record in records):
         own = [record for record in records if record.identity == identity]
         point = own[0].result.point
+        notes += point.quantities.origin.notes if isinstance(point, Fit) else []
         if any(_needs_verdict(record.result.point) for record in own):
             notes.append(point.message)
         for result, source, errors, limits, _ in own:

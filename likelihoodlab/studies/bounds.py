@@ -14,7 +14,6 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.studies.designs import designs_of
-from likelihoodlab.uncertainty.delta_method import gradients
 from likelihoodlab.uncertainty.information import covariance_factor
 
 # The mean score of one row, in standard deviations, that quadrature cannot explain.
@@ -73,8 +72,8 @@ def cramer_rao(
 
 
 def variance_bounds(truth: Fit) -> Array:
-    factor = covariance_factor(truth, "expected")[0]
-    slopes = gradients(truth.quantities, truth.solution.finite_x, np.linalg.norm(factor, axis=2))
+    factor = covariance_factor(truth, "expected")
+    slopes = truth.quantities.slopes(truth.solution.finite_x, np.linalg.norm(factor, axis=2))
     return np.sum((slopes @ factor) ** 2, axis=2)
 
 
@@ -88,7 +87,7 @@ def why_not_regular(truth: Fit) -> str | None:
         or not Diagnosis.is_asymptotically_normal(truth.diagnoses).all()
     ):
         return "the true value is on a boundary or is not identified"
-    factor = covariance_factor(truth, "expected")[0]
+    factor = covariance_factor(truth, "expected")
     if (rule := likelihood.predictive.quadrature(x[0])) is None:
         scores = _scores(likelihood.predictive.simulate(x[0], stream("regularity"), 400), x, factor)
         mean = scores.mean(axis=0)

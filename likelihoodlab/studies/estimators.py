@@ -27,7 +27,6 @@ from likelihoodlab.models.family_predictive import quantile_rule
 from likelihoodlab.studies.bounds import variance_bounds, why_not_regular
 from likelihoodlab.studies.designs import Design
 from likelihoodlab.studies.outliers import tail_indices
-from likelihoodlab.uncertainty.delta_method import gradients
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.resampling.refits import FitRefitter
 
@@ -152,7 +151,7 @@ class StudyEstimator:
         truth = self.design.at_truth
         parameters = truth.quantities.select(truth.likelihood.parameters.blocks)
         x = truth.solution.finite_x
-        known = dict(zip(parameters.layout.labels, gradients(parameters, x, 0 * x)[0], strict=True))
+        known = dict(zip(parameters.layout.labels, parameters.slopes(x, 0 * x)[0], strict=True))
         slopes = np.array([known.get(label, np.nan * x[0]) for label in own.layout.labels])
         return Estimand(own.values[0], bound, slopes)
 
@@ -180,7 +179,7 @@ class StudyEstimator:
             return within_half_a_turn(found, value, example.periods)
 
         x = truth.solution.finite_x[0]
-        factor = covariance_factor(truth, "expected")[0][0]
+        factor = covariance_factor(truth, "expected")[0]
         of_one_row = np.linalg.norm(factor, axis=1) * np.sqrt(self.design.n)
         steps = (
             10 * tol.STEP * np.minimum(of_one_row, np.where(truth.problem.space.bounded, 1, np.inf))

@@ -1,6 +1,8 @@
 """The default interval of a fit: the best one that theory supports and a budget allows."""
 
+from collections.abc import Hashable
 from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from likelihoodlab.uncertainty.linear_model import is_linear, t_limits
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
-from likelihoodlab.uncertainty.regime import BUDGET, Regime
+from likelihoodlab.uncertainty.regime import Regime, Route, calibration_budget, routes_of
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.request import Request
 
@@ -34,10 +36,10 @@ def _exact_where_known(fit: Fit, tails: Array) -> tuple[Array, Array]:
     limits = np.where(tails == 0, np.where(np.isnan(limits), fit.limits, limits), limits)
     limits[~fit.solution.has_maximum] = np.nan
     is_known = np.isin(fit.layout.labels, list(known))
-    # A single fit that is not regular, as with collinear columns, needs the profile's care.
-    may_be_linear = fit.layout.series.ndim or fit.is_regular[0]
+    # A single fit that is not regular, as when it fits every row exactly, needs the profile's care.
+    may_be_linear = fit.layout.series.ndim or fit.is_regular_when_identified[0]
     if may_be_linear and not known and (linear := is_linear(fit)).any():
-        limits[:, linear], is_known = t_limits(_only(fit, linear), tails), linear
+        limits[:, linear], is_known = t_limits(fit.only(linear), tails), linear
     return limits, is_known
 
 
@@ -58,7 +60,7 @@ def default_limits(fit: Fit, request: Request) -> Uncertainty:
     limits, is_known = _exact_where_known(fit, request.tails)
     if is_known.all():
         return exact_limits(fit, request.tails)
-    rest = _only(fit, ~is_known)
+    rest = fit.only(~is_known)
     if not fit.layout.series.ndim:
         found = _of_one_series(rest, request)
     elif request.singly:
@@ -73,10 +75,6 @@ def default_limits(fit: Fit, request: Request) -> Uncertainty:
     return Uncertainty.by("exact", limits).updated(~is_known, found)
 
 
-def _only(fit: Fit, entries: Array) -> Fit:
-    return fit if entries.all() else fit.select(np.array(fit.layout.labels)[entries].tolist())
-
-
 def _of_many_series(fit: Fit, request: Request) -> Uncertainty:
     regime = Regime.of(fit, singly=False)
     if regime.is_small.all() and regime.allows_modified_root:
@@ -85,39 +83,92 @@ def _of_many_series(fit: Fit, request: Request) -> Uncertainty:
     return profile_limits(fit, request.tails, request.progressbar)
 
 
+def default_method(fit: Fit, request: Request) -> tuple[str, bool]:
+    """That of the interval of a fit's one entry, and whether it stands in for a calibrated one."""
+    [label] = fit.layout.labels
+    fit = fit.select([fit.quantities.sole_parameters.get(label, label)])
+    if routes_of(fit) == [Route.PROFILE]:
+        return "profile", False
+    [choice], _ = _choices(fit, request)
+    return choice.limits.methods[0], choice.is_rough
+
+
+class _Choice(NamedTuple):
+    """The default interval of one entry."""
+
+    limits: Uncertainty
+    # Whether the rule wanted it calibrated, and that was impossible or too slow.
+    is_rough: bool
+
+
 def _of_one_series(fit: Fit, request: Request) -> Uncertainty:
-    regime, everything = Regime.of(fit), np.ones(fit.layout.size, bool)
-    if not (fit.solution.has_maximum[0] and (regime.is_small[0] or regime.is_irregular[0])):
-        return profile_limits(fit, request.tails, request.progressbar)
-    has_root = fit.is_regular[0] and regime.allows_modified_root
-    if not has_root or regime.has_very_few_events[0]:
-        if found := _calibrated_within_budget(fit, request):
-            return found
-        if has_root:
-            cheap = modified_limits(fit, request.tails, may_simulate=True).uncertainty
-        else:
-            cheap = profile_limits(fit, request.tails, request.progressbar)
-        return _with_warning(fit, cheap, everything)
-    cheap, [is_trusted] = modified_limits(fit, request.tails, may_simulate=True)
-    if is_trusted.all():
-        return cheap
-    found = _calibrated_within_budget(_only(fit, ~is_trusted), request)
-    return cheap.updated(~is_trusted, found) if found else _with_warning(fit, cheap, ~is_trusted)
-
-
-def _calibrated_within_budget(fit: Fit, request: Request) -> Uncertainty | None:
-    if not fit.likelihood.predictive.why_not_simulated:
-        with suppress(OverBudgetError), counting(BUDGET):
-            return calibrated_limits(
-                fit, request.tails, request.draws, request.seed, request.progressbar
-            )
-    return None
-
-
-def _with_warning(fit: Fit, limits: Uncertainty, entries: Array) -> Uncertainty:
-    note = _TOO_SLOW
+    choices, notes = _choices(fit, request)
+    limits = Uncertainty.joined([choice.limits for choice in choices])
+    is_rough, sentence = np.array([choice.is_rough for choice in choices]), _TOO_SLOW
     if fit.likelihood.predictive.why_not_simulated:
-        if "rstar" not in limits.methods:
-            return limits
-        note = _NOT_TRUSTED
-    return limits._replace(notes=[*limits.notes, note.format(named(fit.layout, entries[None]))])
+        is_rough, sentence = is_rough & np.equal(limits.methods, "rstar"), _NOT_TRUSTED
+    rough = [sentence.format(named(fit.layout, is_rough[None]))] if is_rough.any() else []
+    return limits._replace(notes=[*notes, *limits.notes, *rough])
+
+
+def _choices(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
+    """One for each entry, and the notes that several share. The fit keeps what is worked out."""
+    places = _places(fit, request, "choice")
+    found: list[Any] = [kept.get(key) for kept, key in places]
+    is_new, notes = np.array([choice is None for choice in found]), list[str]()
+    if is_new.any():
+        new, notes = _chosen(fit.only(is_new), request)
+        for k, choice in zip(np.flatnonzero(is_new), new, strict=True):
+            found[k] = choice
+            # A shared note would be lost to a later call, so such entries are worked out again.
+            if not notes:
+                places[k][0][places[k][1]] = choice
+    return found, notes
+
+
+def _places(fit: Fit, request: Request, kind: str) -> list[tuple[dict[Hashable, Any], Hashable]]:
+    """Where the fit keeps a result for each entry. A derived one may use all those before it."""
+    derived, settings = fit.quantities.derived, (kind, *request.tails, request.draws, request.seed)
+    newest = next(reversed(list(derived.values())), None)
+    pairs = zip(fit.quantities.variables, fit.layout.labels, strict=True)
+    return [
+        (fit.kept.of(newest if k in derived else None), (*settings, label)) for k, label in pairs
+    ]
+
+
+def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
+    routes, size, notes = np.array(routes_of(fit)), fit.layout.size, []
+    is_rough = routes == Route.SIMULATION
+    found = {k: _calibrated(fit, k, request) for k in np.flatnonzero(is_rough).tolist()}
+    is_left = np.array([found.get(k) is None for k in range(size)])
+    has_root = is_rough & is_left & fit.is_regular[0] & Regime.of(fit).allows_modified_root
+    if (by_root := (routes == Route.MODIFIED_ROOT) | has_root).any():
+        limits, [is_trusted] = modified_limits(fit.only(by_root), request.tails, may_simulate=True)
+        notes += limits.notes
+        for i, k in enumerate(np.flatnonzero(by_root).tolist()):
+            better = None if is_trusted[i] or is_rough[k] else _calibrated(fit, k, request)
+            found[k], is_rough[k] = better or limits.of_entry(i), is_rough[k] or not is_trusted[i]
+    if (by_profile := is_left & ~by_root).any():
+        limits = profile_limits(fit.only(by_profile), request.tails, request.progressbar)
+        notes += limits.notes
+        found |= {k: limits.of_entry(i) for i, k in enumerate(np.flatnonzero(by_profile).tolist())}
+    each = (cast(Uncertainty, found[k]) for k in range(size))
+    pairs = zip(each, is_rough, strict=True)
+    return [_Choice(one, rough and one.methods != ["calibrated"]) for one, rough in pairs], notes
+
+
+def _calibrated(fit: Fit, k: int, request: Request) -> Uncertainty | None:
+    """The calibrated interval of one entry, if the model can be simulated within its budget."""
+    one = fit.select([fit.layout.labels[k]])
+    if fit.likelihood.predictive.why_not_simulated or not (budget := calibration_budget(one)):
+        return None
+    [(kept, key)] = _places(one, request, "calibrated")
+    if key not in kept:
+        # The warm start is kept too, so its effort must not depend on what was asked for before.
+        found, _ = None, fit.warm_start.factor
+        with suppress(OverBudgetError), counting(budget):
+            found = calibrated_limits(
+                one, request.tails, request.draws, request.seed, request.progressbar
+            )
+        kept[key] = found
+    return kept[key]

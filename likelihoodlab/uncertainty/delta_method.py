@@ -4,16 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelihoodlab import differences
-from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION
-from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty import leverage
 from likelihoodlab.uncertainty.cluster_jackknife import FEWEST_CLUSTERS, TOO_FEW, jackknife_factor
 from likelihoodlab.uncertainty.information import (
     FROM_SCORES,
@@ -21,6 +19,7 @@ from likelihoodlab.uncertainty.information import (
     ROBUST,
     covariance_factor,
     default_information,
+    sandwich_factor,
 )
 from likelihoodlab.uncertainty.reporting import Uncertainty, named, reasons
 from likelihoodlab.uncertainty.units import count_groups, require_separate_rows, row_labels
@@ -47,7 +46,13 @@ _LOST_TO_ROUNDING = (
     "{}: no error, because the derivatives of this log density are lost to rounding at the "
     "estimate. Use a bootstrap, or reparametrise the model."
 )
+_FITTED_EXACTLY = (
+    "{}: no error, because it rests on a row that is fitted exactly, whose variance the sandwich "
+    "cannot see. Merge that row's level with another."
+)
 _MOST_REFITS = 500
+# The share of an entry's information that may come from such rows.
+_MOST_UNSEEN = 0.05
 # In standard errors, and as a share of a variance.
 _NEGLIGIBLE_STEP, _MOST_VARIANCE_ERROR = 1e-5, 2e-3
 
@@ -62,6 +67,8 @@ class CovarianceFactor(NamedTuple):
     freedom: Array | None = None
     # For a fit, the same factor for the coordinates.
     basis: Array | None = None
+    # For a fit, the slope of each entry in each coordinate.
+    slopes: Array | None = None
 
     @property
     def matrix(self) -> Array:
@@ -77,6 +84,49 @@ class CovarianceFactor(NamedTuple):
 def asymptotic_covariance(
     fit: Fit, method: str | None = None, clusters: Any = None
 ) -> CovarianceFactor:
+    # With weights, the default corrects the sandwich for rows of high leverage.
+    allows_for_leverage = method is None and clusters is None and fit.likelihood.graph.is_weighted
+    method = _checked_method(fit, method, clusters)
+    codes = None if clusters is None else row_labels(fit, clusters, "clusters")
+    diagnoses, size = _diagnoses(fit), fit.n_parameters
+    slopes, factor = np.full((2, *diagnoses.shape, size), np.nan)
+    bases, losses = np.full((len(factor), size, size), np.nan), {}
+    if (which := np.flatnonzero(fit.has_estimate & ~fit.problem.space.integer.any())).size:
+        found = _of_maxima(fit.take(which), method, codes, allows_for_leverage)
+        slopes[which], bases[which], factor[which] = (
+            found.slopes,
+            found.basis,
+            found.slopes @ found.basis,
+        )
+        method, losses[found.loss] = found.method, np.zeros(diagnoses.shape, bool)
+        losses[found.loss][which] = found.is_lost
+    if (own := fit.quantities.latent_factor) is not None:
+        factor = np.concatenate([factor, own[None]], axis=2)
+    withheld = diagnoses != Diagnosis.REGULAR
+    if method in FROM_SCORES:
+        withheld = ~Diagnosis.is_asymptotically_normal(diagnoses)
+    notes = reasons(
+        fit.layout, diagnoses, withheld, f"error from the {method} information", _REMEDIES
+    )
+    n_clusters = np.inf if codes is None else count_groups(fit, codes)[:, None]
+    causes = {
+        "{}: no error, because there is one cluster.": n_clusters < 2,
+        TOO_FEW: (n_clusters < FEWEST_CLUSTERS) & (method == "jackknife"),
+        f"{{}}: no error. {INFINITE_INFORMATION}": fit.has_infinite_information[:, None],
+        **losses,
+        "{}: no error, because it has no slope at the estimate.": ~finite(factor).any(axis=2),
+    }
+    for sentence, applies in causes.items():
+        if (affected := ~withheld & applies).any():
+            notes.append(sentence.format(named(fit.layout, affected)))
+            withheld |= affected
+    factor[withheld | np.isnan(factor).any(axis=2)] = np.nan
+    is_of_clusters = method == "jackknife" and codes is not None
+    freedom = np.ravel(n_clusters) - 1 if is_of_clusters else None
+    return CovarianceFactor(factor, method, notes, freedom, bases, slopes)
+
+
+def _checked_method(fit: Fit, method: str | None, clusters: Any) -> str:
     check_choice("method", method or "observed", INFORMATIONS)
     if clusters is not None and method not in (None, *ROBUST):
         raise ModelError('`clusters` applies only to "jackknife" and "sandwich". Leave it out.')
@@ -85,59 +135,60 @@ def asymptotic_covariance(
         require_true_likelihood(fit, f"The {method} information")
     if method in (*ROBUST, "opg"):
         require_separate_rows(fit, f"The {method} covariance")
-    codes = None if clusters is None else row_labels(fit, clusters, "clusters")
-    units = fit.likelihood.n_units if codes is None else count_groups(fit, codes)
+    return method
 
-    solution, space = fit.solution, fit.problem.space
+
+def _diagnoses(fit: Fit) -> Array:
+    """Those that decide whether each entry has an error, over (series, entry)."""
+    diagnoses = fit.diagnoses
+    if fit.quantities.latent_factor is not None:
+        # A variance of zero takes the groups' effects out of a prediction, and leaves the rest.
+        is_spared = (diagnoses == Diagnosis.BOUND) & ~fit.quantities.is_parameter
+        diagnoses = np.where(is_spared, Diagnosis.REGULAR, diagnoses)
     # With a whole-number parameter, curvature would treat it as known and understate the rest.
-    worst = np.where(solution.has_maximum, Diagnosis.INTEGER * space.integer.any(), solution.worst)
-    diagnoses = Diagnosis.most_severe(fit.diagnoses, worst[:, None])
-    withheld = diagnoses != Diagnosis.REGULAR
+    has_integer = Diagnosis.INTEGER * fit.problem.space.integer.any()
+    worst = np.where(fit.has_estimate, has_integer, fit.solution.worst)
+    return Diagnosis.most_severe(diagnoses, worst[:, None])
+
+
+class _Covariance(NamedTuple):
+    method: str
+    basis: Array
+    slopes: Array
+    # The sentence for entries to which this method can give no error, and which those are.
+    loss: str
+    is_lost: Array
+
+
+def _of_maxima(
+    fit: Fit, method: str, codes: Array | None, allows_for_leverage: bool
+) -> _Covariance:
+    """The covariance of the coordinates, for a fit whose series all have a maximum."""
+    basis = covariance_factor(fit, "observed" if method in ROBUST else method)
+    slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(basis, axis=2))
+    none_lost = np.zeros(slopes.shape[:2], bool)
+    # With very many clusters the jackknife is slow, and the sandwich is as good.
+    if method == "jackknife" and (codes is None or codes.max() < _MOST_REFITS):
+        basis, is_lost = jackknife_factor(fit, codes)
+        is_lost = is_lost @ fit.quantities.depends_on(fit.typical_x).T
+        return _Covariance(method, basis, slopes, _LOST_IN_A_REFIT, is_lost)
     if method in FROM_SCORES:
-        withheld = ~Diagnosis.is_asymptotically_normal(diagnoses)
-    factor = np.full((*diagnoses.shape, space.size), np.nan)
-    spoilt, lost = np.zeros((2, *diagnoses.shape), bool)
-    bases = np.full((len(factor), space.size, space.size), np.nan)
-    if (which := np.flatnonzero(worst == Diagnosis.REGULAR)).size:
-        part = fit.take(which)
-        # With very many clusters the jackknife is slow, and the sandwich is as good.
-        is_refitted = method == "jackknife" and (codes is None or codes.max() < _MOST_REFITS)
-        basis, flat = covariance_factor(part, "sandwich" if method in ROBUST else method, codes)
-        slopes = gradients(part.quantities, part.solution.finite_x, np.linalg.norm(basis, axis=2))
-        if is_refitted:
-            basis, is_lost = jackknife_factor(part, codes)
-            lost[which] = is_lost @ part.quantities.depends_on(part.typical_x).T
-        elif method not in FROM_SCORES:
-            spoilt[which] = _is_lost_to_rounding(part, basis, slopes)
-        factor[which], bases[which] = slopes @ basis, basis
-        # A combination of unidentified parameters is identified if no flat direction moves it.
-        level = np.all(
-            np.abs(slopes @ flat) <= tol.ROUGH_RANK * (np.abs(slopes) @ np.abs(flat)), axis=2
-        )
-        has_flat = np.count_nonzero(flat, axis=(1, 2))[:, None] > 0
-        identified = level & has_flat & (part.quantities.coordinate < 0)
-        withheld[which] &= ~(identified & (diagnoses[which] == Diagnosis.FLAT))
-    notes = reasons(
-        fit.layout, diagnoses, withheld, f"error from the {method} information", _REMEDIES
+        return _Covariance(method, basis, slopes, "", none_lost)
+    if allows_for_leverage:
+        leverages = leverage.leverages(fit, basis)
+        if np.any((inflation := leverage.score_inflation(leverages)) > 1):
+            shares = leverage.share_of_exact_rows(
+                fit, leverages, leverage.directions_of(slopes, basis)
+            )
+            basis = sandwich_factor(fit, basis, None, inflation)
+            return _Covariance(
+                "adjusted sandwich", basis, slopes, _FITTED_EXACTLY, shares > _MOST_UNSEEN
+            )
+    if method in ROBUST:
+        basis = sandwich_factor(fit, basis, codes)
+    return _Covariance(
+        method, basis, slopes, _LOST_TO_ROUNDING, _is_lost_to_rounding(fit, basis, slopes)
     )
-    if (own := fit.quantities.latent_factor) is not None:
-        factor = np.concatenate([factor, own[None]], axis=2)
-    clusters_seen = units[:, None] if codes is not None else np.inf
-    causes = {
-        "{}: no error, because there is one cluster.": clusters_seen < 2,
-        TOO_FEW: (clusters_seen < FEWEST_CLUSTERS) & (method == "jackknife"),
-        f"{{}}: no error. {INFINITE_INFORMATION}": fit.has_infinite_information[:, None],
-        _LOST_IN_A_REFIT: lost,
-        _LOST_TO_ROUNDING: spoilt,
-        "{}: no error, because it has no slope at the estimate.": ~finite(factor).any(axis=2),
-    }
-    for sentence, applies in causes.items():
-        if (affected := ~withheld & applies).any():
-            notes.append(sentence.format(named(fit.layout, affected)))
-            withheld |= affected
-    factor[withheld | np.isnan(factor).any(axis=2)] = np.nan
-    freedom = units - 1 if method == "jackknife" and codes is not None else None
-    return CovarianceFactor(factor, method, notes, freedom, bases)
 
 
 def _is_lost_to_rounding(fit: Fit, basis: Array, slopes: Array) -> Array:
@@ -155,24 +206,3 @@ def _is_lost_to_rounding(fit: Fit, basis: Array, slopes: Array) -> Array:
     )
     # A maximum on a knot of a spline has a jump in its curvature, but only to one side.
     return np.abs(changes).min(axis=0) > _MOST_VARIANCE_ERROR * variance
-
-
-def gradients(quantities: Quantities, x: Array, scale: Array) -> Array:
-    """The slope of each entry in each coordinate, over (point, entry, coordinate).
-
-    `scale` is a distance in each coordinate over which the entries are nearly linear.
-    """
-    space, size = quantities.likelihood.parameters.space, x.shape[1]
-    direct = quantities.coordinate[:, None] == np.arange(size)
-    slopes = direct * np.nan_to_num(space.slope(x))[:, None, :]
-    if (quantities.coordinate >= 0).all():
-        return slopes
-    scale = np.where(scale > 0, scale, space.magnitude(x))
-    step = tol.STEP * np.where(space.bounded, np.minimum(scale, 1.0), scale)
-    step = np.maximum(step, np.minimum(space.resolution(x) / tol.AS_TYPED, 100 * step))
-    step = (x + step) - x
-    moves = step[:, :, None] * np.eye(size)
-    found = differences.extrapolated(
-        differences.slopes, differences.pointwise(quantities), x, moves
-    )
-    return np.where(quantities.coordinate[:, None] >= 0, slopes, found.mT / step[:, None, :])

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, decompose, diagonal_of, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
@@ -21,8 +20,8 @@ FROM_SCORES = ("expected", "opg")
 # The Monte Carlo error allowed in a simulated information. An error's is half of this.
 _SIMULATION_ERROR = 0.005
 _MOST_SIMULATIONS = 50_000
-# Information below the first counts as none. See `covariance_factor` for the second.
-_LEAST_INFORMATION, _FLAT_RATIO = 1e-9, 300.0
+# A simulated information below this counts as none.
+_LEAST_INFORMATION = 1e-9
 
 
 def default_information(fit: Fit) -> str:
@@ -36,14 +35,15 @@ def default_information(fit: Fit) -> str:
 
 
 @np.errstate(all="ignore")
-def covariance_factor(fit: Fit, method: str, clusters: Array | None = None) -> tuple[Array, Array]:
-    """F such that F Fᵀ is the covariance, and the flat directions that were left out of it.
+def covariance_factor(fit: Fit, method: str) -> Array:
+    """F such that F Fᵀ is the covariance. Every series must have a maximum.
 
-    Coordinates that sit on an edge are held there. Every series must have a maximum.
+    Coordinates that sit on an edge are held there. So is one for each unidentified direction, which
+    gives a generalised inverse, and that is right for every estimable function.
     """
     problem, solution, x = fit.problem, fit.solution, fit.solution.finite_x
     basis = _regular_directions(fit, method)
-    factor, used, _, diagonal = whiten(problem, x, basis, outer=float(method in FROM_SCORES))
+    factor, used, _, _ = whiten(problem, x, basis, outer=float(method in FROM_SCORES))
     if method == "opg":
         factor = factor @ _inverse_factor(problem.derivatives(x, factor).outer_product, used)
     if method == "expected":
@@ -54,29 +54,29 @@ def covariance_factor(fit: Fit, method: str, clusters: Array | None = None) -> t
         ]
         factor = factor @ _inverse_factor(np.array(each), used)
 
-    # A direction is flat if it moves an undetermined coordinate by many times the error that this
-    # coordinate would have with the others held.
-    undetermined = ~Diagnosis.is_determined(solution.diagnosis)[:, :, None]
-    reach = (
-        np.abs(factor)
-        * np.sqrt(np.where(diagonal > _LEAST_INFORMATION, diagonal, np.inf))[:, :, None]
-    )
-    share = np.abs(factor) > tol.SAME_POINT * np.linalg.norm(factor, axis=2, keepdims=True)
-    flat = np.any(undetermined & share & (reach > _FLAT_RATIO), axis=1, keepdims=True)
-    factor, left_out = factor * ~flat, factor * flat
-    if method == "sandwich":
-        values, vectors = np.linalg.eigh(_score_variance(fit, factor, clusters))
-        factor = factor @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :])
-    return factor, left_out
+    if method == "observed" and (effects := fit.likelihood.objective.effects) is not None:
+        factor = _without_cross_terms(fit, factor, effects)
+    return factor
+
+
+def _without_cross_terms(fit: Fit, factor: Array, effects: Array) -> Array:
+    """REML's covariance: that of generalised least squares, beside that of the variances."""
+    is_effect, found = np.isin(np.arange(fit.n_parameters), effects), np.zeros(factor.shape)
+    given_variances = whiten(fit.problem.holding(~is_effect[None]), fit.solution.finite_x).factor
+    for own, whole in ((is_effect, given_variances), (~is_effect, factor)):
+        found[0][np.ix_(own, own)] = np.linalg.qr(whole[0, own].T, "r").T
+    return found
 
 
 def _regular_directions(fit: Fit, method: str) -> Array:
     problem, solution = fit.problem, fit.solution
     held = [Diagnosis.SINGULAR, Diagnosis.BOUND, Diagnosis.CONSTRAINT]
     held += [] if method in FROM_SCORES else [Diagnosis.KINK, Diagnosis.BETWEEN_KINKS]
-    is_held = np.isin(solution.diagnosis, held) | (
-        solution.diagnosis == Diagnosis.FLAT
-    ) & ~np.isnan(solution.ends[:, 0])
+    is_held = np.isin(solution.diagnosis, held)
+    for i, found in fit.unidentified.items():
+        is_open = np.isin(solution.diagnosis[i], [Diagnosis.FLAT, Diagnosis.RUNAWAY])
+        is_held[i] |= is_open & ~found.directions.any(axis=1)
+        is_held[i, found.pivots] = True
     basis = problem.axes(len(is_held)) * ~is_held[:, None, :]
     # A constraint that several coordinates share leaves them free to move along it.
     if (
@@ -94,13 +94,21 @@ def _inverse_factor(matrices: Array, used: Array) -> Array:
     return vectors / np.sqrt(np.maximum(values, np.finfo(float).eps))[:, None, :]
 
 
-def _score_variance(fit: Fit, factor: Array, clusters: Array | None) -> Array:
-    x = fit.solution.finite_x
-    if clusters is None:
-        return finite(fit.problem.derivatives(x, factor).outer_product)
-    scores = fit.likelihood.weights[:, :, None] * finite(fit.problem.scores(x)) @ factor
-    totals = sum_by_group(scores, clusters)
-    return totals.mT @ totals
+def sandwich_factor(
+    fit: Fit, factor: Array, clusters: Array | None, inflation: Array | None = None
+) -> Array:
+    """From the factor of the observed information. `inflation` multiplies each unit's score."""
+    x, weights = fit.solution.finite_x, fit.likelihood.weights[:, :, None]
+    if clusters is not None:
+        totals = sum_by_group(weights * finite(fit.problem.scores(x)) @ factor, clusters)
+        variance = totals.mT @ totals
+    elif inflation is not None:
+        scores = inflation[:, :, None] * finite(fit.problem.scores(x)) @ factor
+        variance = (weights * scores).mT @ scores
+    else:
+        variance = finite(fit.problem.derivatives(x, factor).outer_product)
+    values, vectors = np.linalg.eigh(variance)
+    return factor @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :])
 
 
 @np.errstate(all="ignore")

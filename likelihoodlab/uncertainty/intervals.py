@@ -22,7 +22,8 @@ from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.regime import takes_wald
+from likelihoodlab.uncertainty.reporting import Uncertainty, reasons
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.resampling.bootstrap_intervals import METHODS as OF_BOOTSTRAPS
 from likelihoodlab.uncertainty.resampling.bootstrap_intervals import bootstrap_limits
@@ -101,7 +102,8 @@ def interval(
     result : Fit, Estimate, Bootstrap or Jackknife
     method : str, optional
         For a fit: "exact", "rstar", "calibrated", "profile" or "wald". The default is exact where
-        it can be, r* in small samples, calibrated in irregular ones, and else the profile. For a
+        it can be, r* in small samples, calibrated in irregular ones, and else the profile. It is
+        Wald's, with Satterthwaite's t quantiles, for weights and for REML's fixed effects. For a
         bootstrap: "bca" (the default for smooth estimates), "percentile", "basic", "normal" or
         "studentized". With blocks or few clusters, the default is a jackknife with t quantiles.
         For an estimate or a jackknife: "wald". A method of `standard_error`, such as "sandwich",
@@ -160,17 +162,23 @@ def interval(
     return uncertainty.labelled(result.layout, **attrs)
 
 
-def limits_of(result: Result, request: Request) -> Uncertainty:
-    method = request.method
-    if method in INFORMATIONS + OF_ESTIMATES and request.covariance is None:
+def resolved(result: Result, request: Request) -> Request:
+    """The request with the method that its other options imply."""
+    if request.method in INFORMATIONS + OF_ESTIMATES and request.covariance is None:
         # A kind of error stands for its Wald interval, as it does in `summary`.
-        own = None if isinstance(result, Jackknife) and method == "jackknife" else method
-        request, method = request._replace(covariance=own), "wald"
+        is_own = isinstance(result, Jackknife) and request.method == "jackknife"
+        request = request._replace(method="wald", covariance=None if is_own else request.method)
     for name in ("covariance", "clusters", "scale"):
         if getattr(request, name) is not None:
-            if method not in (None, "wald") or isinstance(result, Bootstrap):
+            if request.method not in (None, "wald") or isinstance(result, Bootstrap):
                 raise ModelError(f'`{name}` applies only to `method="wald"`. Leave it out.')
-            method = "wald"
+            request = request._replace(method="wald")
+    return request
+
+
+def limits_of(result: Result, request: Request) -> Uncertainty:
+    request = resolved(result, request)
+    method = request.method
     if isinstance(result, Bootstrap):
         if method is None and (codes := _few_large_units(result)) is not None:
             by_unit = request._replace(covariance="jackknife", clusters=Codes(codes))
@@ -183,11 +191,18 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
         check_choice("method", method, OF_FITS + INFORMATIONS)
     if method == "wald":
         return wald_limits(result, request)
-    is_of_groups = result.quantities.latent_factor is not None
-    if method is None and (is_of_groups or result.likelihood.graph.is_weighted):
-        return wald_limits(result, request, unconstrained=True)
+    if (is_aliased := result.is_aliased.all(axis=0)).any():
+        notes = reasons(result.layout, result.diagnoses, result.is_aliased, "interval", {})
+        blank = Uncertainty.by(
+            method or "profile", np.full((*result.values.shape, 2), np.nan), notes
+        )
+        return _completed(blank, ~is_aliased, result, request)
+    if method is None and (by_wald := takes_wald(result)).any():
+        found = wald_limits(result.only(by_wald), request)
+        blank = Uncertainty.by("", np.full((*result.values.shape, 2), np.nan))
+        return _completed(blank.updated(by_wald, found), ~by_wald, result, request)
     require_true_likelihood(result, f'`method="{method}"`')
-    if is_of_groups:
+    if result.quantities.latent_factor is not None:
         raise ModelError(
             f'`method="{method}"` would leave out the uncertainty of the groups\' own effects. '
             'Leave `method` out, or predict with `groups="typical"` or `"average"`.'
@@ -197,6 +212,10 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
         request.tails,
         lambda fit, tails: _from_likelihood(fit, request._replace(tails=tails)),
     )
+
+
+def _completed(found: Uncertainty, rest: Array, fit: Fit, request: Request) -> Uncertainty:
+    return found.updated(rest, limits_of(fit.only(rest), request)) if rest.any() else found
 
 
 def _from_likelihood(fit: Fit, request: Request) -> Uncertainty:

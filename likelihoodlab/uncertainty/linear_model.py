@@ -6,7 +6,9 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
+from likelihoodlab.uncertainty.information import covariance_factor
 
 # A function is tested for being linear along lines of these lengths, in standard errors.
 _LINE_LENGTHS = np.array([1.0, 3.0, 10.0, 30.0])
@@ -21,7 +23,14 @@ def n_values(fit: Fit) -> Array:
 def residual_freedom(fit: Fit) -> Array | None:
     """That of each series, if the model is linear with one normal error scale."""
     effects = fit.likelihood.objective.linear_effects
-    return None if effects is None else n_values(fit) - len(effects)
+    # The one parameter that is no coefficient is the scale.
+    return None if effects is None else n_values(fit) - (fit.rank - 1)
+
+
+def _factor(fit: Fit) -> Array:
+    return (
+        fit.warm_start.factor if fit.warm_start.is_regular else covariance_factor(fit, "observed")
+    )
 
 
 def variance_inflation(fit: Fit) -> Array:
@@ -32,14 +41,18 @@ def variance_inflation(fit: Fit) -> Array:
 @np.errstate(all="ignore")
 def is_linear(fit: Fit) -> Array:
     """Which entries are linear in the coefficients of such a model, and free of its scale."""
-    effects, which = fit.likelihood.objective.linear_effects, np.flatnonzero(fit.is_regular)
+    effects, which = (
+        fit.likelihood.objective.linear_effects,
+        np.flatnonzero(fit.is_regular_when_identified),
+    )
     if effects is None:
         return np.zeros(fit.layout.size, bool)
-    found = np.isin(fit.quantities.coordinate, effects)
+    is_identified = np.any(fit.diagnoses != Diagnosis.FLAT, axis=0)
+    found = np.isin(fit.quantities.coordinate, effects) & is_identified
     if not (which.size and fit.is_function.any()):
         return found
     part = fit.take(which)
-    x, factor = part.solution.finite_x, part.warm_start.factor
+    x, factor = part.solution.finite_x, _factor(part)
     is_effect, holds = np.isin(np.arange(x.shape[1]), effects), np.ones_like(found)
     for length, line in zip(
         _LINE_LENGTHS, stream("generic point").normal(size=(4, x.shape[1])), strict=True
@@ -59,14 +72,18 @@ def is_linear(fit: Fit) -> Array:
 @np.errstate(all="ignore")
 def t_limits(fit: Fit, tails: Array) -> Array:
     """Student's limits for linear entries, and NaN for a series that is not regular."""
-    limits, which = np.full((*fit.values.shape, 2), np.nan), np.flatnonzero(fit.is_regular)
+    limits, which = (
+        np.full((*fit.values.shape, 2), np.nan),
+        np.flatnonzero(fit.is_regular_when_identified),
+    )
     if which.size:
         part = fit.take(which)
-        x, factor, freedom = part.solution.finite_x, part.warm_start.factor, residual_freedom(part)
+        x, factor, freedom = part.solution.finite_x, _factor(part), residual_freedom(part)
         moved = part.quantities(np.concatenate(x[:, None] + factor.mT)).reshape(*x.shape, -1)
         errors = np.linalg.norm(moved - part.values[:, None], axis=1)
         errors *= np.sqrt(variance_inflation(part))[:, None]
         t = [-1, 1] * stats.t.isf(tails, np.asarray(freedom).reshape(-1, 1, 1))
+        errors[part.diagnoses == Diagnosis.FLAT] = np.nan
         limits[which] = part.values[:, :, None] + t * errors[:, :, None]
     return limits
 

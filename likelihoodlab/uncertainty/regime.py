@@ -1,5 +1,6 @@
-"""Which kind of sample a fit has. Default intervals and tests both follow from that."""
+"""The one rule that chooses the default method for each quantity, in intervals and tests alike."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty import leverage
+from likelihoodlab.uncertainty.degrees_of_freedom import is_of_fixed_effects
 from likelihoodlab.uncertainty.profiles.modified_root import why_no_modified_root
 from likelihoodlab.uncertainty.profiles.score_covariances import has_own_scores
 
@@ -18,12 +21,63 @@ _VERY_FEW_EVENTS = (5, 2)
 # Costs of an evaluation times squared parameters beyond which r* takes more than several seconds:
 # with the scores of the data's own units, and with simulated ones.
 _DEAREST_MODIFIED_ROOT = (3e7, 5e6)
-# The effort that a default may spend on simulation, which is nominally four seconds.
+# A quantity rests on few rows or events if their effective number is below these.
+_FEW_OWN_ROWS, _FEW_OWN_EVENTS = 20, 10
+# The effort that a default may spend on one simulated test, which is nominally four seconds.
 BUDGET = 4e6
+# The calibrated intervals of a fit share twice that. It is never divided into more parts than this.
+_MOST_CALIBRATED = 16
+
+
+class Route(Enum):
+    """How the default interval of an entry is sought, where no exact one is known."""
+
+    # The profile, with the cut-off of chi-squared.
+    PROFILE = auto()
+    # r*, and simulation if its adjustment is too large to trust.
+    MODIFIED_ROOT = auto()
+    # Simulation, and if that is too slow then r* or the profile.
+    SIMULATION = auto()
+
+
+def takes_wald(fit: Fit) -> Array:
+    """The entries for which the likelihood is no guide, so that the default is Wald's.
+
+    A weighted likelihood is not a true one, that of REML changes with the fixed effects, and a
+    profile leaves out the uncertainty of a known group's effect.
+    """
+    is_any = fit.likelihood.graph.is_weighted or fit.quantities.latent_factor is not None
+    return np.ones(fit.layout.size, bool) if is_any else is_of_fixed_effects(fit)
+
+
+def routes_of(fit: Fit) -> list[Route]:
+    """That of each entry of one series. It does not depend on which others are reported."""
+    if not fit.solution.has_maximum[0]:
+        return [Route.PROFILE] * fit.layout.size
+    regime = Regime.of(fit)
+    is_thin = np.zeros(fit.layout.size, bool) if regime.is_small[0] else rests_on_few_units(fit)
+    has_root = fit.is_regular[0] and not why_no_modified_root(fit, may_simulate=True)
+
+    def route(k: int) -> Route:
+        is_large = not (regime.is_small[0] or regime.is_irregular[0] or is_thin[k])
+        if is_large or fit.diagnoses[0, k] == Diagnosis.FLAT:
+            return Route.PROFILE
+        is_enough = has_root and not regime.has_very_few_events[0]
+        is_affordable = regime.allows_modified_root or is_thin[k]
+        return Route.MODIFIED_ROOT if is_enough and is_affordable else Route.SIMULATION
+
+    return [route(k) for k in range(fit.layout.size)]
+
+
+def calibration_budget(fit: Fit) -> float:
+    """The effort allowed for a fit's one entry. A whole table or band shares the total."""
+    [name] = fit.quantities.variables
+    parts = max(fit.n_parameters, fit.quantities.size_of(name), 2)
+    return 2 * BUDGET / parts if parts <= _MOST_CALIBRATED else 0.0
 
 
 class Regime(NamedTuple):
-    """Arrays have an entry for each series."""
+    """The sample as a whole. Arrays have an entry for each series."""
 
     is_small: Array
     has_very_few_events: Array
@@ -49,6 +103,23 @@ class Regime(NamedTuple):
             fit.solution.has(Diagnosis.BOUND, Diagnosis.CONSTRAINT) | fit.has_infinite_information,
             not why_no_modified_root(fit, singly) and likelihood.objective.cost * size**2 < dearest,
         )
+
+
+@np.errstate(all="ignore")
+def rests_on_few_units(fit: Fit) -> Array:
+    """Which entries of one regular series get their information from a few rows or events."""
+    if not (fit.is_regular[0] and has_own_scores(fit)):
+        return np.zeros(fit.layout.size, bool)
+    factor, counts, found = fit.warm_start.factor, fit.unit_weights, []
+    slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(factor, axis=2))
+    has_events = np.isfinite(_events(fit.likelihood))
+    for moves in leverage.in_pieces(fit, leverage.directions_of(slopes, factor)):
+        scores, information = leverage.along(fit, moves)
+        has_few_rows = leverage.effective_number(information, counts) < _FEW_OWN_ROWS
+        # An event is a row whose score is large, and the information does not show it.
+        has_few_events = leverage.effective_number(scores**2, counts) < _FEW_OWN_EVENTS
+        found.append(has_few_rows | (has_few_events & has_events))
+    return np.hstack(found)[0]
 
 
 def _events(likelihood: Likelihood) -> float:

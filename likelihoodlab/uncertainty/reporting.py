@@ -45,6 +45,18 @@ class Uncertainty(NamedTuple):
     ) -> "Uncertainty":
         return cls(values, [method] * values.shape[1], list(notes), mc_error)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Uncertainty"]) -> "Uncertainty":
+        """The entries of several, side by side."""
+        errors = [np.zeros(p.values.shape) if p.mc_error is None else p.mc_error for p in parts]
+        is_simulated = any(part.mc_error is not None for part in parts)
+        return cls(
+            np.concatenate([part.values for part in parts], axis=1),
+            [method for part in parts for method in part.methods],
+            [note for part in parts for note in part.notes],
+            np.concatenate(errors, axis=1) if is_simulated else None,
+        )
+
     def of_entry(self, k: int) -> "Uncertainty":
         mc_error = None if self.mc_error is None else self.mc_error[:, [k]]
         return Uncertainty(self.values[:, [k]], [self.methods[k]], [], mc_error)

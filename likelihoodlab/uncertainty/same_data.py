@@ -72,7 +72,7 @@ def _fixed_design(fit: Fit) -> Array:
     data = (*fit.likelihood.data, *(one.example[None] for one in graph.latents))
     means = []
     for one in graph.observed:
-        mean = objective.interpret(one.location_and_scale[0], values, data)
+        mean = objective.interpret(one.normal_mean, values, data)
         means.append([np.broadcast_to(at_point, one.data.shape).ravel() for at_point in mean])
     table = np.hstack(means)
     return (table[1:] - table[0]).T

@@ -1,5 +1,7 @@
 """Wald intervals: the estimate plus and minus a multiple of its error, on some scale."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from likelihoodlab.arguments import check_choice
@@ -8,8 +10,9 @@ from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.results import Result
+from likelihoodlab.estimation.results import PointEstimate, Result
 from likelihoodlab.solvers import Space
+from likelihoodlab.uncertainty.degrees_of_freedom import freedom_of, is_of_fixed_effects
 from likelihoodlab.uncertainty.delta_method import CovarianceFactor, asymptotic_covariance
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
@@ -20,9 +23,18 @@ from likelihoodlab.uncertainty.standard_errors import errors_of
 _WAY_OUT = np.linspace(0, 1, 7)
 
 
-@np.errstate(all="ignore")
-def wald_limits(result: Result, request: Request, unconstrained: bool = False) -> Uncertainty:
-    """With clusters, or if `unconstrained`, that is the default scale."""
+class _Pivot(NamedTuple):
+    """What a Wald interval and the test that agrees with it share."""
+
+    errors: Uncertainty
+    covariance: CovarianceFactor | None
+    # Over (series, entry), or one for all the entries of a series.
+    freedom: Array
+    is_unconstrained: bool
+    name: str
+
+
+def _pivot(result: Result, request: Request) -> _Pivot:
     check_choice("scale", request.scale or "natural", ["natural", "unconstrained"])
     source, covariance = result.point, None
     if isinstance(result, Fit):
@@ -30,44 +42,82 @@ def wald_limits(result: Result, request: Request, unconstrained: bool = False) -
     errors = (
         covariance.errors if covariance else errors_of(result, request.covariance, request.clusters)
     )
-    name, freedom, notes = errors.methods[0], errors.freedom, list(errors.notes)
-    unconstrained |= freedom is not None and isinstance(source, Fit)
+    name, freedom = errors.methods[0], errors.freedom
     if isinstance(result, Estimate) and name != "jackknife":
         freedom = result.estimator.degrees_of_freedom(result.present.sum(axis=1))
-    z = stats.t.isf(request.tails, np.reshape(np.inf if freedom is None else freedom, (-1, 1, 1)))
+    freedom = np.reshape(np.inf if freedom is None else freedom, (-1, 1))
+    # The log or logit scale is the default for clusters, and wherever Wald's is the default method.
+    stays_in_range = errors.freedom is not None and isinstance(source, Fit)
+    if isinstance(result, Fit) and covariance and request.covariance is None is request.clusters:
+        is_default = request.method is None and request.scale is None
+        is_restricted = is_default and is_of_fixed_effects(result).all()
+        if result.likelihood.graph.is_weighted or is_restricted:
+            freedom = freedom_of(result, np.asarray(covariance.slopes))
+        name += ", satterthwaite" * bool(is_restricted)
+        stays_in_range = is_default and not (is_restricted and not result.is_function.any())
+    is_unconstrained = request.scale == "unconstrained" or (
+        request.scale is None and stays_in_range
+    )
+    return _Pivot(
+        errors, covariance, freedom, is_unconstrained, name + ", unconstrained" * is_unconstrained
+    )
+
+
+@np.errstate(all="ignore")
+def wald_limits(result: Result, request: Request) -> Uncertainty:
+    source, (errors, covariance, freedom, is_unconstrained, name) = (
+        result.point,
+        _pivot(result, request),
+    )
+    z = stats.t.isf(request.tails, freedom[:, :, None])
     limits = source.values[:, :, None] + SIDES * z * errors.values[:, :, None]
-    if request.scale == "unconstrained" or (request.scale is None and unconstrained):
+    if is_unconstrained:
         found = _unconstrained(result, errors.values, finite(SIDES * z), covariance)
-        if (
-            failed := np.isnan(found).any(axis=2) & ~np.isnan(errors.values)
-        ).any() and request.scale:
+        failed = np.isnan(found).any(axis=2) & ~np.isnan(errors.values)
+        if failed.any() and request.scale:
             raise ModelError(
                 f'`scale="unconstrained"` cannot be applied to {named(source.layout, failed)}, '
                 "whose range is not known. Derive its log or logit and transform the ends back, "
                 "or use a profile or bootstrap interval."
             )
-        limits, name = np.where(failed[:, :, None], limits, found), f"{name}, unconstrained"
+        limits = np.where(failed[:, :, None], limits, found)
     limits = np.where(
         (request.tails == 0) & ~np.isnan(errors.values[..., None]), source.limits, limits
     )
-    return Uncertainty.by(f"wald ({name})", limits, notes)
+    return Uncertainty.by(f"wald ({name})", limits, errors.notes)
+
+
+@np.errstate(all="ignore")
+def wald_p_values(fit: Fit, request: Request) -> Array:
+    """For each parameter of one series, the level at which its Wald interval reaches zero."""
+    pivot, [values] = _pivot(fit, request), fit.values
+    distance = values
+    if pivot.is_unconstrained:
+        space = _space_of(fit)
+        x = space.coordinates(values)
+        distance = (x - space.coordinates(np.zeros(len(x)))) * space.slope(x)
+    return 2 * stats.t.sf(np.abs(distance) / pivot.errors.values, pivot.freedom)[0]
+
+
+def _space_of(source: PointEstimate) -> Space:
+    lower, upper = source.limits.T
+    return Space(lower, upper, np.zeros(len(lower), bool))
 
 
 def _unconstrained(
     result: Result, errors: Array, z: Array, covariance: CovarianceFactor | None
 ) -> Array:
     """Limits on the log or logit scale. NaN for a function whose scale cannot be found."""
-    source = result.point
-    lower, upper = source.limits.T
-    space = Space(lower, upper, np.zeros(len(lower), bool))
+    source, space = result.point, _space_of(result.point)
     x = space.coordinates(source.values)
     ends = x + np.moveaxis(z * errors[:, :, None], 2, 0) / space.slope(x)
     limits = np.moveaxis(space.natural(ends), 0, 2)
     is_unknown = source.is_function & ~space.bounded
     limits[:, is_unknown] = np.nan
     if isinstance(result, Fit) and covariance and is_unknown.any():
+        own = np.broadcast_to(z, limits.shape)[:, is_unknown]
         limits[:, is_unknown] = _along_the_gradient(
-            result, covariance, z, np.flatnonzero(is_unknown)
+            result, covariance, own, np.flatnonzero(is_unknown)
         )
     return limits
 
@@ -81,7 +131,7 @@ def _along_the_gradient(fit: Fit, covariance: CovarianceFactor, z: Array, entrie
     if fit.quantities.latent_factor is not None:
         return np.full((*factor.shape[:2], 2), np.nan)
     moves = factor / np.linalg.norm(factor, axis=2, keepdims=True) @ np.asarray(covariance.basis).mT
-    shares = (z[..., None] * _WAY_OUT).reshape(-1, 1, 2 * len(_WAY_OUT), 1)
+    shares = (z[..., None] * _WAY_OUT).reshape(*z.shape[:2], 2 * len(_WAY_OUT), 1)
     points = finite(fit.solution.finite_x[:, None, None] + shares * moves[:, :, None])
     values = fit.quantities.each_own(np.concatenate(points), np.tile(entries, len(points)))
     values = values.reshape(*moves.shape[:2], 2, -1)

@@ -23,6 +23,7 @@ from likelihoodlab.likelihood.compiling.jax_runtime import (
     call_on_host,
     double_precision,
 )
+from likelihoodlab.likelihood.compiling.links import with_exact_links
 from likelihoodlab.likelihood.compiling.rounding_error import rounding_error
 from likelihoodlab.likelihood.compiling.speedups import (
     is_incomplete_function,
@@ -59,7 +60,7 @@ class Program:
         from likelihoodlab.likelihood.compiling.jax_forms import jax_form
 
         self._source = (inputs, outputs, n_varying)
-        graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+        graph = FunctionGraph(list(inputs), with_exact_links(outputs), clone=True)
         with np.errstate(all="ignore"), silence(), double_precision():
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, varying = graph.inputs, graph.inputs[:n_varying]
@@ -240,9 +241,8 @@ def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in run(*arguments)]
 
-    if all(None not in output.type.shape for output in node.outputs):
-        shapes = [output.type.shape for output in node.outputs]
-    else:
+    shapes = [getattr(output.tag, "known_shape", output.type.shape) for output in node.outputs]
+    if any(None in shape for shape in shapes):
         shapes = [
             r.shape for r in attempt([np.ones(values[i].shape, values[i].dtype) for i in traced])
         ]
@@ -258,7 +258,9 @@ def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
             if not previous or not all(map(np.array_equal, previous, current)):
                 try:
                     outputs: Sequence[Any] = attempt(current)
-                except (ValueError, ArithmeticError):
+                except Exception:
+                    # The operation ran at the model's start, so its code works. A search also tries
+                    # absurd values, and one at which it fails is impossible.
                     outputs = [np.nan if kind.dtype.kind == "f" else 0 for kind in kinds]
             for result, output in zip(results, outputs, strict=True):
                 result[lane] = output

@@ -51,6 +51,9 @@ def _complement(x: Variable) -> Variable | None:
     if _is(x, ps.Log) and _is(inner, ps.GammaInc | ps.GammaIncC):
         other = pt.gammaincc if _is(inner, ps.GammaInc) else pt.gammainc
         return pt.log(other(*inner.owner.inputs))
+    if _is(x, ps.Log) and _is(inner, ps.BetaInc):
+        a, b, point = inner.owner.inputs
+        return pt.switch(x < -np.log(2), pt.log1mexp(x), pt.log(pt.betainc(b, a, 1 - point)))
     if _is(x, ps.Neg) and _is(inner, ps.Softplus):
         return -pt.softplus(-inner.owner.inputs[0])
     return None

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from pymc.distributions import timeseries
-from pymc.distributions.multivariate import _LKJCholeskyCovRV
+from pymc.distributions import timeseries, transforms
+from pymc.distributions.multivariate import LKJCorrRV, _LKJCholeskyCovRV
+from pymc.logprob.transforms import SimplexTransform
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
 from likelihoodlab import tolerances as tol
@@ -24,6 +24,7 @@ from likelihoodlab.likelihood.graphs import (
     distribution_name,
     evaluate,
     is_flat,
+    kinds_of,
     scalar_op,
     sources_of,
 )
@@ -107,13 +108,15 @@ class Classifier:
         self, members: list[Variable], used: list[Variable], graphs: list[Variable]
     ) -> list[Variable]:
         rv = members[0]
-        if is_flat(rv) or isinstance(rv.owner.op, _LKJCholeskyCovRV):
+        if is_flat(rv) or isinstance(rv.owner.op, _LKJCholeskyCovRV | LKJCorrRV):
             return []
-        if self.parents[rv] or is_process(rv):
+        if self.parents[rv] or is_process(rv, self.inputs[rv], graphs):
             return members
+        # Shares cannot be stretched, so a total that multiplies them is identified beside them.
+        if isinstance(transforms._default_transform(rv.owner.op, rv), SimplexTransform):
+            return []
         if self.inputs[rv].dtype == "float64":
-            is_rotated = _is_rotated(self.inputs[rv], graphs)
-            return members * (is_rotated or self._is_scaled_freely(members, used, graphs))
+            return members if self._is_scaled_freely(members, used, graphs) else []
         # A few whole numbers with a uniform prior, such as unknown totals, are parameters.
         if distribution_name(rv) == "discrete_uniform":
             return self._long_and_local(members, graphs)
@@ -218,20 +221,34 @@ class Classifier:
         )
 
 
-def is_process(rv: Variable) -> bool:
-    """Whether it is one of PyMC's series, spatial fields or Gaussian processes."""
+def is_process(rv: Variable, stand_in: Variable, graphs: list[Variable]) -> bool:
+    """Whether it is one of PyMC's series or spatial fields, or the noise of a Gaussian process."""
     is_series = type(rv.owner.op).__module__ == timeseries.__name__
-    is_basis = rv.name.rstrip("_").endswith(("_rotated", "_hsgp_coeffs"))
-    return is_series or is_basis or distribution_name(rv) in ("car", "icar")
+    return is_series or distribution_name(rv) in ("car", "icar") or _is_whitened(stand_in, graphs)
 
 
-def _is_rotated(own: Variable, graphs: list[Variable]) -> bool:
-    """Whether a Cholesky factor multiplies the variable itself, as in a hand-written process."""
-    products = (v.owner.inputs for v in ancestors(graphs) if isinstance(_core_op(v), Dot))
-    sides = ([_unshuffled(side) for side in inputs] for inputs in products)
-    return any(
-        own in pair and "Cholesky" in (type(_core_op(v)).__name__ for v in pair) for pair in sides
-    )
+def _is_whitened(own: Variable, graphs: list[Variable]) -> bool:
+    """Whether the square root of a covariance multiplies the variable itself.
+
+    That root is a Cholesky factor, or for a basis of eigenfunctions the root of a spectrum.
+    """
+    for x in (x for x in ancestors(graphs) if x.owner):
+        sides = [_unmoved(side) for side in x.owner.inputs]
+        if own not in sides:
+            continue
+        has_factor = any("Cholesky" in kinds_of(_core_op(side)) for side in sides)
+        if isinstance(_core_op(x), Dot) and has_factor:
+            return True
+        if isinstance(scalar_op(x), ps.Mul) and x.ndim == 1 and any(map(_is_root, sides)):
+            return True
+    return False
+
+
+def _is_root(x: Variable) -> bool:
+    """Whether it is a multiple of the square roots of a vector's entries."""
+    if isinstance(scalar_op(x), ps.Mul):
+        return any(_is_root(_unmoved(factor)) for factor in x.owner.inputs)
+    return isinstance(scalar_op(x), ps.Sqrt) and not all(x.broadcastable)
 
 
 def _core_op(variable: Variable) -> Any:
@@ -239,8 +256,10 @@ def _core_op(variable: Variable) -> Any:
     return getattr(op, "core_op", op)
 
 
-def _unshuffled(x: Variable) -> Variable:
-    return _unshuffled(x.owner.inputs[0]) if isinstance(_core_op(x), DimShuffle) else x
+def _unmoved(x: Variable) -> Variable:
+    """The array of which `x` is a slice or a rearrangement."""
+    is_moved = kinds_of(_core_op(x)) & {"DimShuffle", "Reshape", "Subtensor"}
+    return _unmoved(x.owner.inputs[0]) if is_moved else x
 
 
 def _multipliers(

@@ -30,6 +30,8 @@ class ObservedVariable:
     truncation: list[Variable]
     # Whether PyMC draws it by rejection or from a CDF, either of which fails in a far tail.
     is_hard_to_draw: bool
+    # Its mean, if it is normal or multivariate normal.
+    normal_mean: Variable | None
 
 
 @dataclass(frozen=True, eq=False)

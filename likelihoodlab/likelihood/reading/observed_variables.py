@@ -45,8 +45,10 @@ def read_observed(
     additive = op.dist_params(rv.owner)[-2:] if kind in LOCATION_AND_SCALE_LAST else []
     log_cdf, additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
     is_mixture, bounds = type(op).__module__ == mixture.__name__, _bounds_of(rv, inputs)
+    is_normal = kind in ("normal", "multivariate_normal")
+    mean = snapshot(op.dist_params(rv.owner)[:1], inputs)[0] if is_normal else None
     return ObservedVariable(
-        name, inputs[rv], data, present, draw, log_cdf, additive, kind, is_mixture, *bounds
+        name, inputs[rv], data, present, draw, log_cdf, additive, kind, is_mixture, *bounds, mean
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pymc.distributions.multivariate import _LKJCholeskyCovRV
+from pymc.distributions.multivariate import LKJCorrRV, _LKJCholeskyCovRV
 from pymc.logprob.transforms import ChainedTransform, CircularTransform, SimplexTransform
 from pytensor.graph.basic import Variable
 
@@ -61,7 +61,8 @@ def read_prior(
         return Simplex(rv.name, shape, np.zeros(shares), np.ones(shares)), support
     order = steps.pop() if steps and isinstance(steps[-1], transforms.Ordered) else None
     start = 0.0 if order is not None and order.positive else -np.inf
-    ends = _image(rv, steps, start, inputs)
+    # The transform of a matrix of correlations has fewer entries than the matrix has.
+    ends = None if isinstance(rv.owner.op, LKJCorrRV) else _image(rv, steps, start, inputs)
     if ends is None or np.isnan(image := evaluate(ends, point)).any():
         return _transformed(rv, transform, inputs, point), support + _on_deviations(rv, inputs)
 

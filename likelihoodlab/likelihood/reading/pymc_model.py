@@ -16,12 +16,19 @@ from pytensor.tensor.shape import Shape, Shape_i
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, silence
-from likelihoodlab.likelihood.graphs import evaluate, is_flat, sharing_copies, snapshot, sources_of
+from likelihoodlab.likelihood.graphs import (
+    evaluate,
+    is_flat,
+    note_shapes,
+    sharing_copies,
+    snapshot,
+    sources_of,
+)
 from likelihoodlab.likelihood.predicting.censoring import (
     bounds_set_by_outcomes,
     with_bound_replaced,
 )
-from likelihoodlab.likelihood.reading.corrections import corrected_densities
+from likelihoodlab.likelihood.reading.corrections import corrected_densities, normalised
 from likelihoodlab.likelihood.reading.latent import Classifier, is_process
 from likelihoodlab.likelihood.reading.model_graph import (
     Covariate,
@@ -93,7 +100,10 @@ class _Reader:
         """The log densities that make up the likelihood, by name, and the constraints."""
         model, masks = self.model, self.masks
         others, self.constraints = _sort_potentials(model, potentials, self.inputs)
-        terms = {_user_name(rv, masks): self.density_of[rv] for rv in model.observed_RVs} | others
+        terms = {
+            _user_name(rv, masks): normalised(self.density_of[rv], rv, self.inputs, self.point)
+            for rv in model.observed_RVs
+        } | others
         for name, density in terms.items():
             if _is_random(density):
                 raise ModelError(
@@ -116,7 +126,7 @@ class _Reader:
                 padding[self.inputs[missing]] = pt.constant(self.point[self.inputs[missing]])
         if padding:
             terms = dict(zip(terms, snapshot(list(terms.values()), padding), strict=True))
-        self.terms, self.latents = terms, list[Latent]()
+        self.terms, self.latents, self.processes = terms, list[Latent](), set[str]()
         free = [rv for rv in model.free_RVs if self.inputs[rv] not in padding]
         reached = {rv: set(ancestors([self.density_of[rv]])) for rv in free}
         self.parents = {
@@ -135,6 +145,7 @@ class _Reader:
         self._refuse_latent_in_potentials(roles, found, fixed)
         if unused := sorted(set(latent) - {rv.name for rv in found}):
             raise ModelError(f"`latent` names {unused}, which the likelihood does not use.")
+        self.processes = {rv.name for rv in found if is_process(rv, self.inputs[rv], terms)}
         values: dict[Variable, Variable] = {}
         for rv in found:
             one = read_latent(model, rv, self.inputs, self.density_of[rv], self.point)
@@ -222,7 +233,7 @@ class _Reader:
 
     def _series(self, deterministics: Mapping[str, Variable]) -> dict[str, int]:
         found: dict[str, int] = {}
-        for one in (one for one in self.latents if is_process(self.model[one.name])):
+        for one in (one for one in self.latents if one.name in self.processes):
             axis = max(one.value.ndim - max(self.model[one.name].owner.op.ndim_supp, 1), 0)
             followers = (k for k, g in deterministics.items() if sources_of(g, [one.input]))
             alike = [k for k in followers if deterministics[k].ndim == one.value.ndim]
@@ -232,6 +243,7 @@ class _Reader:
     def graph(self) -> ModelGraph:
         model, inputs, densities = self.model, self.inputs, list(self.terms.values())
         dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        note_shapes([*densities, *(one.density for one in self.latents)], self.point)
         shapes = dict(zip(self.terms, map(np.shape, evaluate(densities, self.point)), strict=True))
         latent = [one.input for one in self.latents]
         absent = [inputs[rv] for rv in model.free_RVs if rv not in self.blocks]

@@ -16,7 +16,6 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import csgraph
 from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.graphs import (
     dependants,
@@ -26,6 +25,7 @@ from likelihoodlab.likelihood.graphs import (
     scalar_op,
     snapshot,
 )
+from likelihoodlab.likelihood.reading.corrections import normalised
 from likelihoodlab.likelihood.reading.model_graph import Latent
 from likelihoodlab.likelihood.reading.support import find_support
 from likelihoodlab.likelihood.violations import is_always
@@ -80,9 +80,7 @@ def read_latent(
             jacobian = transform.log_jac_det(free, *rv.owner.inputs)
         [natural] = snapshot([natural], inputs)
         density = snapshot([density], {value: natural})[0] + jacobian
-    if name in ("car", "icar"):
-        density = density + _missing_constant(rv, inputs, point)
-    natural, density = snapshot([natural, density], inputs)
+    natural, density = snapshot([natural, normalised(density, rv, inputs, point)], inputs)
     return Latent(rv.name, free, np.zeros(free.type.shape), natural, density)
 
 
@@ -118,25 +116,6 @@ def _random_walk(rv: Variable, free: Variable) -> tuple[Variable, Variable] | No
     return pt.moveaxis(pt.concatenate([level, later]), 0, -1), pt.concatenate(
         [of_start, of_steps[1]]
     )
-
-
-def _missing_constant(
-    rv: Variable, inputs: Mapping[Variable, Variable], point: Mapping[Variable, Array]
-) -> Variable | float:
-    """What PyMC leaves out of a conditional autoregression's density. An ICAR's holds sigma."""
-    name, arguments = distribution_name(rv), rv.owner.op.dist_params(rv.owner)
-    [weights] = evaluate(snapshot([arguments[name == "car"]], inputs), point)
-    weights, count = np.reshape(weights, weights.shape[-2:]), weights.shape[-1]
-    if name == "car":
-        return np.sum(np.log(weights.sum(axis=0) / (2 * np.pi))) / 2
-    if csgraph.connected_components(weights)[0] > 1:
-        raise ModelError(
-            f"The regions of the latent {rv.name!r} are not all connected, so its density cannot "
-            "be normalised. Give each connected part an ICAR of its own."
-        )
-    # By Kirchhoff's theorem, the Laplacian's nonzero eigenvalues multiply to n times a minor.
-    minor = np.linalg.slogdet((np.diag(weights.sum(axis=0)) - weights)[1:, 1:])[1]
-    return np.log(count) + minor / 2 - (count - 1) * pt.log(np.sqrt(2 * np.pi) * arguments[1])
 
 
 def _times(matrix: Variable, vectors: Variable) -> Variable:

@@ -14,8 +14,13 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # The last step of BFGS, in standard errors, is taken unchecked. Its relative error is about the
 # surrogate's error, so its length is chosen within this range to leave a third of `tol.REFIT`.
 _LAST_STEPS = (1e-3, 2e-2)
-# Shares of the information on one direction: that which makes a unit influential, and nearly all.
-_INFLUENTIAL, _NEARLY_ALL = 0.03, 0.99
+# The units for each coordinate whose scores are tried first for spanning every direction.
+_WITNESSES_EACH = 20
+# Their outer product is clearly regular if its determinant exceeds this, times the second for each
+# coordinate. A resample keeps about 63% of the units.
+_LEAST_DETERMINANT, _SHARE_KEPT = 1e-8, 0.5
+# A direction is lost if less than this share of its information is left.
+_LEAST_SHARE = 0.01
 
 
 class Reweighting:
@@ -43,30 +48,43 @@ class Reweighting:
         return finite(self._problem.terms(self._x[None])[0])
 
     @cached_property
-    def _influential(self) -> tuple[Array, Array] | None:
-        """The units of high leverage and their normalised scores. None if one fits exactly."""
+    def _normalised(self) -> Array | None:
+        """The scores, with an outer product of one. None if some direction fits exactly."""
         weights, scores = self._problem.weights[0], self._scores @ self._factor
-        values, vectors = np.linalg.eigh((scores.T * weights) @ scores)
-        if values[0] < tol.ILL_CONDITIONED:
-            return None
-        normalised = np.sqrt(weights)[:, None] * scores @ (vectors / np.sqrt(values))
-        units = np.flatnonzero(np.sum(normalised**2, axis=1) > _INFLUENTIAL)
-        # Usually not even all of them together hold nearly all the information on anything.
-        if np.linalg.eigvalsh(normalised[units].T @ normalised[units])[-1] < _NEARLY_ALL:
-            units = units[:0]
-        return units, normalised[units]
+        return _with_unit_outer_product(np.sqrt(weights)[:, None] * scores)
+
+    @cached_property
+    def _witnesses(self) -> tuple[Array, Array | None]:
+        """A few units that together span every direction: those of high leverage, and others."""
+        assert self._normalised is not None
+        scores, count = self._normalised, _WITNESSES_EACH * len(self._x) // 2
+        order = np.argsort(-np.sum(scores**2, axis=1), kind="stable")
+        units = np.union1d(order[:count], order[:: max(len(order) // count, 1)])
+        return units, _with_unit_outer_product(scores[units])
 
     def _loses_a_direction(self, weights: Array) -> Array:
         """Whether the units of weight zero held nearly all the information on some direction.
 
         There the slope is zero from the start, so a gradient method would never notice.
         """
-        if self._influential is None:
-            return np.ones(len(weights), bool)
-        units, scores = self._influential
-        dropped = weights[:, units] == 0
-        # The trace bounds the largest eigenvalue, and is much cheaper.
-        lost = dropped @ np.sum(scores**2, axis=1) > _NEARLY_ALL
-        shares = (scores.T * dropped[lost, None, :]) @ scores
-        lost[lost] = np.linalg.eigvalsh(shares)[:, -1] > _NEARLY_ALL
+        lost = np.ones(len(weights), bool)
+        if self._normalised is None:
+            return lost
+        units, scores = self._witnesses
+        if scores is not None:
+            least = np.log(_LEAST_DETERMINANT) + len(self._x) * np.log(_SHARE_KEPT)
+            lost = ~(np.linalg.slogdet(_outer_products(scores, weights[:, units]))[1] > least)
+        for i in np.flatnonzero(lost):
+            [left] = _outer_products(self._normalised, weights[[i]])
+            lost[i] = np.linalg.eigvalsh(left)[0] < _LEAST_SHARE
         return lost
+
+
+def _with_unit_outer_product(scores: Array) -> Array | None:
+    values, vectors = np.linalg.eigh(scores.T @ scores)
+    return None if values[0] < tol.ILL_CONDITIONED else scores @ (vectors / np.sqrt(values))
+
+
+def _outer_products(scores: Array, weights: Array) -> Array:
+    """For each row of weights, the sum over the units that it keeps."""
+    return (scores.T * (weights > 0)[:, None, :]) @ scores

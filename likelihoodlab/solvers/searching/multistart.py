@@ -28,7 +28,7 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 _BUDGET = 2e7
 # Beyond this cost of an evaluation, a search takes seconds, and is repeated only if it fails.
 _DEAREST_SECOND_START = 2e6
-_STARTS_A_ROUND, _MOST_ROUNDS = 24, 8
+STARTS_A_ROUND, _MOST_ROUNDS = 24, 8
 # Rounds without a gain after which a likelihood with several maxima is left alone.
 _PATIENCE = 2
 # A resample could favour another maximum if its deficit is below this many standard deviations of
@@ -45,26 +45,44 @@ class Found(NamedTuple):
     equivalents: Array
     # By how much the highest spurious maximum exceeds the estimate, or zero.
     passed_over: float = 0.0
+    # Whether the problem was too large for any scattered starts.
+    is_narrow: bool = False
 
     @classmethod
     def only(cls, solution: Solution) -> "Found":
         return cls(solution, solution.x[:0], solution.x[:0])
 
 
+def starts_a_round(cost: float, size: int) -> float:
+    """How many the budget allows, for this cost of an evaluation and number of coordinates."""
+    return _BUDGET / (cost * max(size, 4) ** 2)
+
+
 @np.errstate(all="ignore")
-def search(problem: Problem, guesses: Array, data_values: Array, seed: int) -> Found | None:
+def search(
+    problem: Problem,
+    guesses: Array,
+    data_values: Array,
+    seed: int,
+    *,
+    leads: Array | None = None,
+    least_starts: int = 0,
+) -> Found | None:
     """The best maximum, or None if the likelihood is zero everywhere that was tried.
 
     Of equal maxima, the one reached from the earliest guess is kept. `data_values` are sorted
-    numbers from the data, which parameters such as locations may be near.
+    numbers from the data, which parameters such as locations may be near. `leads` are the maxima
+    of a search on a subsample.
     """
-    cost = problem.density.cost * max(problem.space.size, 4) ** 2
-    count = int(min(_STARTS_A_ROUND, _BUDGET // cost))
+    allowed = starts_a_round(problem.density.cost, problem.space.size)
+    count = int(np.clip(allowed, least_starts, STARTS_A_ROUND))
     record("searches", 1)
     _compile_together(problem, guesses[:1])
     pool = Pool(problem)
     pool.add(guesses[:1], iterations=500)
-    if count < 2 and (
+    if leads is not None:
+        pool.add(leads, iterations=200)
+    elif count < 2 and (
         problem.density.cost < _DEAREST_SECOND_START or not pool.ascents.converged.any()
     ):
         pool.add(guesses[1:], iterations=200)
@@ -83,7 +101,8 @@ def search(problem: Problem, guesses: Array, data_values: Array, seed: int) -> F
                 narrow_components(problem, pool.leader()[0], data_values, count), iterations=80
             )
         pool.add(exchanges(problem, *pool.leader(), 2 * count), iterations=80)
-    return _compare_maxima(problem, pool, _choose(problem, pool))
+    found = _compare_maxima(problem, pool, _choose(problem, pool))
+    return found._replace(is_narrow=count < 2 and leads is None)
 
 
 def _compile_together(problem: Problem, x: Array) -> None:

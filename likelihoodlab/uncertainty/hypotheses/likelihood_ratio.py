@@ -18,21 +18,36 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import arithmetic_mean, bisect
+from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.default_intervals import default_method
 from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values, of_two_fits
 from likelihoodlab.uncertainty.hypotheses.null_distribution import simulate_statistic
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
+from likelihoodlab.uncertainty.intervals import tail_areas
 from likelihoodlab.uncertainty.linear_model import deviance_at_fitted_scale, f_p_value, n_values
 from likelihoodlab.uncertainty.profiles.modified_root import (
     LARGEST_ADJUSTMENT,
     ModifiedRoot,
     why_no_modified_root,
 )
-from likelihoodlab.uncertainty.regime import BUDGET, Regime
+from likelihoodlab.uncertainty.regime import BUDGET, Regime, rests_on_few_units
+from likelihoodlab.uncertainty.request import Request
 
 _NAME = "Likelihood-ratio test"
-_METHODS = ("exact", "asymptotic", "rstar", "bartlett", "boundary", "bootstrap")
-# Bartlett's factor is a mean, for which this share of the draws will do if all are too slow.
+METHODS = ("exact", "asymptotic", "rstar", "bartlett", "boundary", "bootstrap")
+# This share of the draws has to do if all are too slow, and it is enough for a tail that is fitted.
 _FEWER_DRAWS = 0.2
+# No simulation reaches a deviance above the first. Below the second, a p-value's accuracy is moot.
+_BEYOND_SIMULATION, _DECISIVE = 50.0, 1e-6
+# The test that is the inverse of each kind of interval.
+_INVERSES = {"exact": "exact", "profile": "asymptotic", "rstar": "rstar", "calibrated": "simulated"}
+_NOT_REACHED = (
+    "The profile meets a spike, or swaps the labels of components, before it reaches the null. The "
+    "statistic is the highest deviance on the way, so the p-value is an upper bound."
+)
+_NO_DISTRIBUTION = (
+    "There is no p-value, because the chi-squared distribution does not hold for this null, and {}."
+)
 _TOO_SLOW = (
     "The p-value is only a rough guide for a sample like this one, but simulating it is slow. Ask "
     'for that with `method="bootstrap"`.'
@@ -52,12 +67,13 @@ def lr_test(
 ) -> HypothesisTest:
     """The likelihood-ratio test of given values, or of two nested fits in either order.
 
-    By default the p-value follows the same rule as `interval`. It is exact where it can be, and
-    from χ² in a large sample. In a small one it comes from r* for one value, and from Bartlett's
-    correction for several. One parameter on a boundary gets an equal mixture of two χ²
-    distributions. Any other irregular case, such as the number of components of a mixture, is
-    simulated. Model objects that are known not to be nested are refused, and so are fits to
-    different data. That two PyMC models are nested is up to the caller.
+    By default the p-value of one value comes from the method of its default interval, along the
+    same profile, so the two agree. Several values get the exact F test where there is one, χ² in a
+    large sample and Bartlett's correction in a small one. One parameter on a boundary gets an equal
+    mixture of two χ² distributions. Where χ² is known to fail, as for the number of components of a
+    mixture, the p-value is simulated, or is NaN if the model cannot be. Model objects that are
+    known not to be nested are refused, and so are fits to different data. That two PyMC models are
+    nested is up to the caller.
 
     Parameters
     ----------
@@ -93,20 +109,38 @@ def lr_test(
     """
     require_maximum(fit, "`lr_test`")
     require_true_likelihood(fit, "`lr_test`")
-    check_choice("method", method or "asymptotic", _METHODS)
+    check_choice("method", method or "asymptotic", METHODS)
     check_draws(draws, 19)
     nested = of_two_fits(fit, null) if isinstance(null, Fit) else of_given_values(fit, null)
+    tests = _Tests(nested, _statistic(nested), draws, resolve_seed(random_seed), progressbar)
+    found = tests.settled() or getattr(tests, method or "default")()
+    if found is None:
+        raise ModelError(f'`method="{method}"` does not apply to this null and fit. Leave it out.')
+    return found.signed(nested.held.sign if nested.held else np.nan)
+
+
+@np.errstate(all="ignore")
+def p_value_beside(fit: Fit, label: str, interval_method: str) -> float:
+    """That of an entry against zero, from the test that inverts this kind of interval."""
+    nested = of_given_values(fit, {label: 0.0})
+    tests = _Tests(nested, _statistic(nested), draws=999, seed=0, progressbar=True)
+    if found := tests.settled():
+        return found.p_value
+    if nested.lacks_chi2 and interval_method in ("profile", "rstar"):
+        raise ModelError(
+            "The chi-squared distribution does not hold for it. `lr_test` simulates its p-value."
+        )
+    return tests.inverting(interval_method).p_value
+
+
+def _statistic(nested: Nested) -> float:
     statistic = 2 * (nested.larger.log_likelihood - nested.value)
     if statistic < -tol.BETTER:
         raise ModelError(
             "The null fits better than the larger model. Either they are not nested, so use "
             "`compare`, or the larger fit missed its maximum, so give it `initvals` near the null."
         )
-    tests = _Tests(nested, max(statistic, 0.0), draws, resolve_seed(random_seed), progressbar)
-    found = tests.asymptotic() if np.isinf(statistic) else getattr(tests, method or "default")()
-    if found is None:
-        raise ModelError(f'`method="{method}"` does not apply to this null and fit. Leave it out.')
-    return found.signed(nested.held.sign if nested.held else np.nan)
+    return max(statistic, 0.0)
 
 
 @dataclass(frozen=True)
@@ -119,26 +153,58 @@ class _Tests:
     seed: int
     progressbar: bool
 
+    def settled(self) -> HypothesisTest | None:
+        """The outcome where no method has anything to add."""
+        if not self.nested.df:
+            note = "There is nothing to test, because the data cannot identify what the null holds."
+            return HypothesisTest.asymptotic(_NAME, 0.0, 0, note)
+        if not self.nested.is_reached:
+            found = replace(self.asymptotic(""), note=_NOT_REACHED)
+            warn([found.note] if found.p_value > _DECISIVE else [])
+            return found
+        return self.asymptotic("") if np.isinf(self.statistic) else None
+
     def default(self) -> HypothesisTest:
-        nested, regime = self.nested, Regime.of(self.nested.larger)
+        nested, held = self.nested, self.nested.held
         if found := self.exact() or self.boundary():
             return found
-        if nested.null.predictive.why_not_simulated:
-            found = self.rstar() if regime.is_small[0] and regime.allows_modified_root else None
-            return found or self.asymptotic(NOT_CHI2 * nested.is_irregular)
-        if nested.is_irregular or nested.runs_to_boundary(self.seed):
-            return _within_budget(self.bootstrap) or self.asymptotic(NOT_CHI2)
-        if not regime.is_small[0]:
+        obstacle = nested.null.predictive.why_not_simulated
+        if nested.lacks_chi2 and obstacle:
+            note = _NO_DISTRIBUTION.format(f"the model cannot be simulated, as {obstacle}")
+            warn([note])
+            return self._outcome("bootstrap", np.nan, note=note)
+        if nested.lacks_chi2 or (not obstacle and nested.runs_to_boundary(self.seed)):
+            return _within_budget(self.simulated) or self._with_fewer_draws.simulated()
+        if held is None or len(held.values) > 1:
+            return self.asymptotic() if obstacle else self._of_several_values()
+        method, is_rough = default_method(held.fit, Request(tail_areas(0.95)))
+        found = self.inverting(method)
+        if is_rough and found.p_value > _DECISIVE and not found.note:
+            found = replace(found, note=NOT_CHI2 * nested.is_irregular if obstacle else _TOO_SLOW)
+        warn([found.note] if found.note and found.method != "bootstrap" else [])
+        return found
+
+    def inverting(self, interval_method: str) -> HypothesisTest:
+        """r* is undefined at some nulls, as it is at some ends. Both then use the plain root."""
+        name = _INVERSES[interval_method]
+        return (None if name == "asymptotic" else getattr(self, name)()) or self.asymptotic("")
+
+    def _of_several_values(self) -> HypothesisTest:
+        nested, regime = self.nested, Regime.of(self.nested.larger)
+        if nested.is_irregular or regime.has_very_few_events[0]:
+            note = NOT_CHI2 if nested.is_irregular else _TOO_SLOW
+            return _within_budget(self.simulated) or self.asymptotic(note)
+        if not (
+            regime.is_small[0]
+            or rests_on_few_units(nested.held.fit if nested.held else nested.larger).any()
+        ):
             return self.asymptotic()
-        found = self.rstar() if regime.allows_modified_root else None
-        if regime.has_very_few_events[0] or (found and found.note):
-            found = _within_budget(self.bootstrap) or found
-        elif not found:
-            fewer = replace(self, draws=max(int(_FEWER_DRAWS * self.draws), 19))
-            found = _within_budget(self.bartlett) or _within_budget(fewer.bartlett)
-        if found and found.method == "rstar":
-            warn([found.note] if found.note else [])
+        found = _within_budget(self.bartlett) or _within_budget(self._with_fewer_draws.bartlett)
         return found or self.asymptotic(_TOO_SLOW)
+
+    @property
+    def _with_fewer_draws(self) -> "_Tests":
+        return replace(self, draws=max(int(_FEWER_DRAWS * self.draws), 19))
 
     def _outcome(self, method: str, p_value: Any, **rest: Any) -> HypothesisTest:
         return HypothesisTest(_NAME, self.statistic, float(p_value), self.nested.df, method, **rest)
@@ -200,8 +266,10 @@ class _Tests:
             return None
         # Far from the estimate the adjustment may grow in proportion, which does no harm.
         is_large = abs(shift) > LARGEST_ADJUSTMENT * max(1, abs(root[0]) / 3)
-        note = "The adjustment of r* is large, so the p-value is rough." * bool(is_large)
-        return self._outcome("rstar", 2 * stats.norm.sf(abs(z)), z=float(z), note=note)
+        p_value = 2 * stats.norm.sf(abs(z))
+        is_rough = is_large and p_value > _DECISIVE
+        note = "The adjustment of r* is large, so the p-value is rough." if is_rough else ""
+        return self._outcome("rstar", p_value, z=float(z), note=note)
 
     def _simulate(self, statistic: Callable[..., Array]) -> Array:
         nested = self.nested
@@ -224,17 +292,48 @@ class _Tests:
         )
 
     def bootstrap(self) -> HypothesisTest:
+        return self._by_simulation()[0]
+
+    def simulated(self) -> HypothesisTest:
+        """The bootstrap test, with a tail beyond the last draw for values inside their range.
+
+        That tail is of a multiple of χ² with the mean and variance of the simulated deviances.
+        """
+        if self.nested.held is None or self.nested.held.on_boundary:
+            return self.bootstrap()
+        tests = self._with_fewer_draws if self.statistic > _BEYOND_SIMULATION else self
+        found, deviances = tests._by_simulation()
+        if not (deviances.size and deviances.max() < self.statistic and deviances.var() > 0):
+            return found
+        mean, scale = deviances.mean(), deviances.var() / deviances.mean()
+        p_value = min(found.p_value, stats.gamma.sf(self.statistic, mean / scale, scale=scale))
+        note = f"{found.note} None is as extreme, so it is the tail of a gamma fitted to them."
+        return replace(found, p_value=float(p_value), mc_error=np.nan, note=note)
+
+    def _by_simulation(self) -> tuple[HypothesisTest, Array]:
+        """The test, and the deviances of the simulated data sets that gave one."""
         nested, held = self.nested, self.nested.held
         # The data get the same effort as each simulation, so that a wider search is no advantage.
         seen = 2 * (nested.refit_larger(nested.larger.likelihood).value[0] - nested.value)
         seen = float(np.clip(seen, 0, self.statistic))
-        if held is None or len(held.values) > 1 or nested.is_irregular or not held.sign:
+        if held is None or len(held.values) > 1 or not held.sign or self._is_one_sided:
             found = self._simulate(nested.deviance)
-            return HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, seen)
+            test = HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, seen)
+            return test, found[~np.isnan(found)]
         # Each tail gets half of the level, as it does in a calibrated interval.
         found = held.sign * self._simulate(nested.signed_root)
         one = HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, np.sqrt(seen))
-        return replace(one, p_value=min(2 * one.p_value, 1.0), mc_error=2 * one.mc_error)
+        test = replace(one, p_value=min(2 * one.p_value, 1.0), mc_error=2 * one.mc_error)
+        return test, found[~np.isnan(found)] ** 2
+
+    @property
+    def _is_one_sided(self) -> bool:
+        """Whether the null or the estimate of what it holds is at an end, or on an edge."""
+        held = self.nested.held
+        is_inside = (
+            held is not None and Diagnosis.is_asymptotically_normal(held.fit.diagnoses).all()
+        )
+        return self.nested.lacks_chi2 or not is_inside
 
 
 def _within_budget(test: Callable[[], HypothesisTest]) -> HypothesisTest | None:

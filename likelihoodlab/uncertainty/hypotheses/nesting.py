@@ -46,20 +46,25 @@ class Nested(NamedTuple):
     value: float
     # The null's highest value for each of a batch of data sets.
     refit_null: Callable[[Likelihood], Array]
-    # Whether χ² is known to fail, before anything is simulated.
+    # Whether χ² is in doubt because the fit is irregular, and whether it is known to fail.
     is_irregular: bool
+    lacks_chi2: bool
     # The values that the null holds, if it is given so.
     held: Null | None = None
     # Whether one parameter is on an edge of its range, and all else is regular.
     is_simple_boundary: bool = False
+    # If the profile could not be followed to the null, `value` is its lowest on the way.
+    is_reached: bool = True
 
     @property
     def is_linear(self) -> bool:
         """Whether the null puts linear constraints on the mean of a normal linear model."""
-        if not self.larger.is_regular[0] or self.larger.likelihood.objective.linear_effects is None:
+        effects = self.larger.likelihood.objective.linear_effects
+        if effects is None or not self.larger.is_regular_when_identified[0]:
             return False
         if self.held is not None:
-            return bool(is_linear(self.held.fit).all())
+            is_coefficient = np.isin(self.held.restriction.coordinate, effects)
+            return bool(np.all(is_coefficient | is_linear(self.held.fit)))
         is_inside = np.all(np.abs(self.x[self.null.parameters.space.bounded]) < tol.AT_BOUND)
         return bool(is_inside) and self.null.objective.linear_effects is not None
 
@@ -93,15 +98,15 @@ class Nested(NamedTuple):
 def of_two_fits(first: Fit, second: Fit) -> Nested:
     require_maximum(second, "`lr_test`")
     require_same_data([first, second], "`lr_test`")
-    small, large = sorted([first, second], key=lambda fit: fit.n_parameters)
-    if small.n_parameters == large.n_parameters:
+    small, large = sorted([first, second], key=lambda fit: (fit.rank[0], fit.n_parameters))
+    if not (df := int(large.rank[0] - small.rank[0])):
         raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
     if values := _held_values(small, large):
         nested = of_given_values(large, values)
-        is_same = nested.df == large.n_parameters - small.n_parameters
-        if is_same and abs(nested.value - small.log_likelihood) < tol.DISTINCT:
+        if nested.df == df and abs(nested.value - small.log_likelihood) < tol.DISTINCT:
             return nested._replace(value=small.log_likelihood)
-    refit_small, df = _highest_of(small), large.n_parameters - small.n_parameters
+    refit_small = _highest_of(small)
+    lacks_chi2 = _has_components(large) or _is_nonstandard(large, large.solution.diagnosis)
     return Nested(
         large,
         _highest_of(large),
@@ -110,7 +115,8 @@ def of_two_fits(first: Fit, second: Fit) -> Nested:
         x=small.solution.finite_x[0],
         value=small.log_likelihood,
         refit_null=lambda batch: refit_small(batch).value,
-        is_irregular=_is_irregular(large) or _has_components(large),
+        is_irregular=lacks_chi2 or _is_irregular(large),
+        lacks_chi2=lacks_chi2,
         is_simple_boundary=df == 1 and _lies_on_an_edge(small, large),
     )
 
@@ -194,7 +200,8 @@ def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
             "`lr_test` cannot test a fixed effect of a REML fit, because holding it changes the "
             "data that REML uses. Fit with `reml=False`, or use `wald_test`."
         )
-    [x], [value] = held.of_the_data()
+    x, value, is_reached = held.of_the_data()
+    lacks_chi2 = held.on_boundary or _is_nonstandard(fit, held.fit.diagnoses)
     edges = held.restriction.coordinate[held.on_edge]
     return Nested(
         fit,
@@ -204,7 +211,9 @@ def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
         x=x,
         value=value,
         refit_null=lambda batch: held.maximise(batch, x)[1],
-        is_irregular=held.on_boundary or _is_irregular(fit),
+        is_irregular=lacks_chi2 or _is_irregular(fit),
+        lacks_chi2=lacks_chi2,
+        is_reached=is_reached,
         held=held,
         is_simple_boundary=len(edges) == 1
         and edges[0] >= 0
@@ -213,10 +222,14 @@ def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
 
 
 def _is_irregular(fit: Fit) -> bool:
-    return bool(
-        not Diagnosis.is_asymptotically_normal(fit.solution.worst)
-        or fit.has_infinite_information[0]
-    )
+    is_normal = Diagnosis.is_asymptotically_normal(fit.solution.worst)[0]
+    return not (is_normal or fit.is_regular_when_identified[0])
+
+
+def _is_nonstandard(fit: Fit, tested: Array) -> bool:
+    """Whether what is tested is a whole number or an edge of the support, or has no information."""
+    is_jagged = np.isin(tested, [Diagnosis.INTEGER, Diagnosis.CONSTRAINT]).any()
+    return bool(is_jagged or fit.has_infinite_information[0])
 
 
 def _has_components(fit: Fit) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.continuation import Restricted, follow
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import TOWARDS_LIMIT, Restriction
 from likelihoodlab.estimators.base import within_half_a_turn
@@ -45,14 +46,22 @@ class Null:
             start_point + np.sign(position) * TOWARDS_LIMIT * (1 + np.isfinite(self.values)),
             position,
         )
+        self.df = self._degrees_of_freedom()
+
+    @np.errstate(all="ignore")
+    def _degrees_of_freedom(self) -> int:
+        """The rank of the constraints, less those on directions that the data cannot identify."""
+        x, unidentified = self.warm_start.x, self.fit.unidentified.get(0)
+        if unidentified is None or not unidentified.n_aliased:
+            [rates], aliased = self.restriction.rates(x, np.zeros(1, int)), 0
+        else:
+            [slopes] = self.fit.quantities.slopes(x, unidentified.scale[None])
+            rates, moves = (finite(slopes) * unidentified.scale).T, unidentified.moves(slopes)
+            aliased = np.linalg.matrix_rank(moves[:, : unidentified.n_aliased], tol=tol.ROUGH_RANK)
         # Entries that move together, as all those of a simplex do, count once.
-        rates = self.restriction.rates(self.warm_start.x, np.zeros(1, int))[0]
-        self.df = int(
-            np.linalg.matrix_rank(
-                rates / np.fmax(np.abs(rates).max(axis=0), tol.TINY), tol=tol.ROUGH_RANK
-            )
-        )
-        self.df += int(np.sum(~rates.any(axis=0)))
+        units = rates / np.fmax(np.abs(rates).max(axis=0), tol.TINY)
+        rank = np.linalg.matrix_rank(units, tol=tol.ROUGH_RANK) + np.sum(~rates.any(axis=0))
+        return int(rank - aliased)
 
     @property
     def sign(self) -> float:
@@ -61,18 +70,24 @@ class Null:
             float(np.sign(self.fit.values[0] - self.values)[0]) if len(self.values) == 1 else np.nan
         )
 
-    def of_the_data(self) -> tuple[Array, Array]:
-        """The restricted maximum and its value, provided that the model can meet the null."""
-        x, value = self.maximise(self.fit.likelihood)
+    def of_the_data(self) -> Restricted:
+        """The restricted maximum, provided that the model can meet the null."""
+        if self.on_boundary or self.fit.problem.space.integer.any():
+            # There is no slope to follow on a plateau, or from one whole number to the next.
+            [x], [value] = self.maximise(self.fit.likelihood)
+            found = Restricted(x, value)
+        else:
+            found = follow(self.fit, self.restriction, self.target)
         scale = self.restriction.scale(self.warm_start.x, np.zeros(1, int))
-        missed = np.abs(self.restriction.position(x) - self.target) > tol.MISSED_TARGET * scale
-        if missed.any() and np.isfinite(value[0]):
+        gap = np.abs(self.restriction.position(found.x[None]) - self.target)
+        missed = gap > tol.MISSED_TARGET * scale
+        if missed.any() and found.is_reached and np.isfinite(found.value):
             label = self.fit.layout.labels[np.argmax(missed)]
             raise ModelError(
                 f"No parameter values were found that meet `null`, which fails for {label}. Check "
                 "that each value is possible, and that they agree with each other."
             )
-        return x, value
+        return found
 
     def maximise(self, batch: Likelihood, start: Array | None = None) -> tuple[Array, Array]:
         series = np.zeros(len(batch), int)

@@ -30,8 +30,8 @@ class HypothesisTest(Printed):
         The degrees of freedom, where they are defined.
     method : str
         "exact", "asymptotic", "rstar", "bartlett", "boundary" for a mixture of chi-squared
-        distributions, "hotelling" for few clusters, or "bootstrap" for a p-value that is
-        simulated under the null.
+        distributions, "hotelling" for few clusters, "satterthwaite" for an F test, or "bootstrap"
+        for a p-value that is simulated under the null.
     z : float or None
         For a test of one value, the normal deviate with this p-value. It is positive if the
         estimate is above that value.

@@ -13,10 +13,18 @@ from likelihoodlab.errors import warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import Diagnosis, whiten
+from likelihoodlab.uncertainty.degrees_of_freedom import (
+    freedom_of,
+    is_of_fixed_effects,
+    joint_freedom,
+)
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.hypotheses.null import Null
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
 from likelihoodlab.uncertainty.information import default_information, expected_information
+
+# SciPy's F distribution needs a finite number of degrees of freedom.
+_AS_INFINITE = 1e9
 
 
 @np.errstate(all="ignore")
@@ -27,7 +35,8 @@ def wald_test(
 
     The test needs a large sample and a null inside the parameter space, and depends on the scale
     of the quantities. With the cluster jackknife it uses Hotelling's distribution, which is the
-    t test for one value.
+    t test for one value. By default, fits with weights and the fixed effects of REML get an F test
+    with Satterthwaite's degrees of freedom.
 
     Parameters
     ----------
@@ -58,25 +67,33 @@ def wald_test(
     if held.df < len(held.values):
         # Values that are tied to each other could be in conflict.
         held.of_the_data()
-    factor, method, notes, freedom, _ = asymptotic_covariance(held.fit, covariance, clusters)
-    name = f"Wald test ({method})"
+    found = asymptotic_covariance(held.fit, covariance, clusters)
+    name, [factor] = f"Wald test ({found.method})", found.factor
     if np.isnan(factor).any():
-        return HypothesisTest.asymptotic(name, np.nan, held.df, " ".join(notes))
-    errors = np.linalg.norm(factor[0], axis=1)
+        return HypothesisTest.asymptotic(name, np.nan, held.df, " ".join(found.notes))
+    errors = np.linalg.norm(factor, axis=1)
     misses = (held.fit.values[0] - held.values) / errors
-    whitened = np.linalg.lstsq(factor[0] / errors[:, None], misses, rcond=tol.RANK)[0]
+    whitened = np.linalg.lstsq(factor / errors[:, None], misses, rcond=tol.RANK)[0]
     statistic, note = float(whitened @ whitened), NOT_CHI2 * held.on_boundary
-    if freedom is None:
+    is_default = covariance is None and clusters is None
+    if found.freedom is not None:
+        # Hotelling's distribution allows for a covariance that rests on few clusters.
+        method, freedom = "hotelling", found.freedom[0] - held.df + 1
+        if freedom < 1:
+            note = (
+                f"{held.df} values cannot be tested together with {found.freedom[0] + 1} clusters."
+            )
+            return HypothesisTest.asymptotic(name, np.nan, held.df, note)
+        ratio = statistic * freedom / (held.df * found.freedom[0])
+    elif is_default and (fit.likelihood.graph.is_weighted or is_of_fixed_effects(held.fit).all()):
+        contrasts = np.linalg.svd(factor, full_matrices=False)[0][:, : held.df].T
+        [each] = freedom_of(fit, contrasts @ np.asarray(found.slopes))
+        method, freedom, ratio = "satterthwaite", joint_freedom(each), statistic / held.df
+    else:
         return HypothesisTest.asymptotic(name, statistic, held.df, note).signed(held.sign)
-    # Hotelling's distribution allows for a covariance that rests on few clusters.
-    if (rest := freedom[0] - held.df + 1) < 1:
-        note = f"{held.df} values cannot be tested together with {freedom[0] + 1} clusters."
-        return HypothesisTest.asymptotic(name, np.nan, held.df, note)
-    p_value = float(stats.f.sf(statistic * rest / (held.df * freedom[0]), held.df, rest))
+    p_value = float(stats.f.sf(ratio, held.df, min(freedom, _AS_INFINITE)))
     warn([note] if note else [])
-    return HypothesisTest(name, statistic, p_value, held.df, "hotelling", note=note).signed(
-        held.sign
-    )
+    return HypothesisTest(name, statistic, p_value, held.df, method, note=note).signed(held.sign)
 
 
 @np.errstate(all="ignore")
@@ -118,9 +135,11 @@ def score_test(
     )
     check_choice("covariance", method, ["expected", "observed", "opg"])
     held, name = Null(fit, null), f"Score test ({method})"
-    x, value = held.of_the_data()
+    restricted = held.of_the_data()
+    x = restricted.x[None]
     irregular = fit.problem.space.integer.any() or fit.solution.has(Diagnosis.CONSTRAINT)[0]
-    if held.on_boundary or irregular or fit.has_infinite_information[0] or np.isinf(value[0]):
+    is_lost = np.isinf(restricted.value) or not restricted.is_reached
+    if held.on_boundary or irregular or fit.has_infinite_information[0] or is_lost:
         note = "The score is not regular at this null. Use `lr_test`, which simulates."
         return HypothesisTest.asymptotic(name, np.nan, held.df, note)
     basis, used, _, _ = whiten(fit.problem, x, outer=1.0)

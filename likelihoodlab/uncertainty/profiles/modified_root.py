@@ -4,6 +4,7 @@ This is the form of Skovgaard (1996, Bernoulli 2, 145). It does not depend on th
 so it serves any smooth function of the parameters.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,8 @@ class ModifiedRoot:
     """For a fit whose series all have regular maxima."""
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
-        self.contour, self._covariances = Contour(fit), ScoreCovariances(fit, may_simulate)
+        self.contour, build = Contour(fit), partial(ScoreCovariances, fit, may_simulate)
+        self._covariances = fit.once(("score covariances", may_simulate), build)
 
     def adjustment(self, points: Points, series: Array, entry: Array, root: Array) -> Array:
         """r* - r at the points that have these root deviances. NaN where it is undefined."""

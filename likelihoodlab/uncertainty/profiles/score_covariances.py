@@ -6,6 +6,7 @@ from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood, joined
 from likelihoodlab.streams import stream
+from likelihoodlab.uncertainty.leverage import leverages
 
 # Costs of an evaluation times squared parameters. Up to the first, an expectation is worked out.
 # Beyond it there are enough units for their own scores to serve, unless they are few.
@@ -27,7 +28,10 @@ def is_simulated(fit: Fit, nodes: list[Likelihood] | None) -> bool:
     likelihood, size = fit.likelihood, fit.n_parameters
     if nodes or likelihood.predictive.why_not_simulated or _has_moving_edge(fit):
         return False
-    return _is_cheap(fit) or not has_own_scores(fit) or likelihood.n_units[0] < _FEW_UNITS * size
+    if _is_cheap(fit) or not has_own_scores(fit) or likelihood.n_units[0] < _FEW_UNITS * size:
+        return True
+    # A direction that rests on a few units has too few scores, however many the others have.
+    return bool(leverages(fit, fit.warm_start.factor).max() > 1 / _FEW_UNITS)
 
 
 def _is_cheap(fit: Fit) -> bool:

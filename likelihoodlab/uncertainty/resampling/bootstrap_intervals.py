@@ -17,7 +17,7 @@ from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import Diagnosis, Status
 from likelihoodlab.streams import stream
-from likelihoodlab.uncertainty.delta_method import asymptotic_covariance, gradients
+from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.information import covariance_factor, default_information
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
@@ -155,9 +155,9 @@ def _acceleration(resampler: Resampler) -> Array:
     if isinstance(result, Fit) and not resampler.plan.resamples_rows:
         # A sixth of the skewness of the score in the least favourable direction (Efron 1987).
         x = result.solution.finite_x
-        root, _ = covariance_factor(result, default_information(result))
+        root = covariance_factor(result, default_information(result))
         direction = (
-            gradients(result.quantities, x, np.linalg.norm(root, axis=2))[0] @ root[0] @ root[0].T
+            result.quantities.slopes(x, np.linalg.norm(root, axis=2))[0] @ root[0] @ root[0].T
         )
         batches = (batch for chunk in resampler.chunks for batch in resampler.batches(chunk))
         scores = np.concatenate([b.problem.gradients(np.tile(x, (len(b), 1)))[1] for b in batches])

@@ -79,9 +79,8 @@ class FitRefitter:
         quantities = self.result.quantities
         values = quantities(x)
         # A function such as k p has a limit where its arguments have none.
-        unsettled = (
-            np.isnan(values) & (quantities.coordinate < 0) & np.isinf(x).any(1, keepdims=True)
-        )
+        is_limit = np.isinf(x).any(axis=1, keepdims=True)
+        unsettled = np.isnan(values) & (quantities.coordinate < 0) & is_limit
         if (which := np.flatnonzero(unsettled.any(axis=1))).size:
             values[which] = np.where(unsettled[which], quantities(finite_x[which]), values[which])
         if undetermined.any():

@@ -11,7 +11,6 @@ from likelihoodlab.errors import silence
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.reporting import Uncertainty, named, reasons
 from likelihoodlab.uncertainty.resampling.plan import Plan
 from likelihoodlab.uncertainty.resampling.refits import Replicates
@@ -115,11 +114,6 @@ class Bootstrap(Replicates):
             withheld = ~Diagnosis.is_interior(diagnoses)
             if holds_at_constraint and self.method == "parametric":
                 withheld &= diagnoses != Diagnosis.CONSTRAINT
-            # Among unidentified parameters, a combination that has a Wald error is identified.
-            if np.any(diagnoses == Diagnosis.FLAT):
-                withheld &= (diagnoses != Diagnosis.FLAT) | np.isnan(
-                    asymptotic_covariance(fit).errors.values
-                )
             notes = reasons(self.layout, diagnoses, withheld, figure, _REMEDIES)
         if (frozen := ~withheld & self.plan.is_frozen(fit)[:, None]).any():
             notes.append(

@@ -1,0 +1,68 @@
+"""Keep both tails of the probit and complementary log-log links, where a probability rounds off.
+
+PyTensor does this for the logit itself. Its rewrites would hide these forms, so this comes first.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import normal_lcdf
+from pytensor import scalar as ps
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Variable
+
+from likelihoodlab.likelihood.graphs import rebuild, scalar_op, snapshot
+from likelihoodlab.likelihood.violations import is_always
+
+
+def with_exact_links(outputs: Sequence[Variable]) -> list[Variable]:
+    def improve(x: Variable) -> Variable | None:
+        if isinstance(scalar_op(x), ps.Log) and (logs := _log_tails(x.owner.inputs[0])):
+            return logs[0]
+        negated = _argument(x.owner.inputs[0], ps.Neg) if _is(x, ps.Log1p) else None
+        return logs[1] if negated is not None and (logs := _log_tails(negated)) else None
+
+    return rebuild(outputs, improve)
+
+
+def _is(x: Variable, operation: type) -> bool:
+    return isinstance(scalar_op(x), operation)
+
+
+def _argument(x: Variable, operation: type, constant: float | None = None) -> Variable | None:
+    """The argument of the operation that gives `x`, beside a first argument of this constant."""
+    while x.owner and (isinstance(x.owner.op, ViewOp) or _is(x, ps.Identity)):
+        x = x.owner.inputs[0]
+    if not _is(x, operation):
+        return None
+    if constant is None:
+        return x.owner.inputs[0]
+    first, *others = x.owner.inputs
+    return others[0] if len(others) == 1 and is_always(first, constant) else None
+
+
+def _matched(x: Variable | None, *steps: tuple[type, float | None]) -> Variable | None:
+    for step in steps:
+        x = None if x is None else _argument(x, *step)
+    return x
+
+
+def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
+    """log(p) and log(1 - p), if `p` is one of the links or its complement."""
+    if (z := _matched(p, (ps.Add, 0.5), (ps.Mul, 0.5), (ps.Erf, None))) is not None:
+        return _of_probit(np.sqrt(2) * z)
+    if (z := _matched(p, (ps.Mul, 0.5), (ps.Erfc, None))) is not None:
+        return _of_probit(-np.sqrt(2) * z)
+    for form in ([(ps.Sub, 1.0), (ps.Exp, None)], [(ps.Neg, None), (ps.Expm1, None)]):
+        if (log_complement := _matched(p, *form)) is not None:
+            return pt.log1mexp(log_complement), log_complement
+    if (other := _argument(p, ps.Sub, 1.0)) is not None and (logs := _log_tails(other)):
+        return logs[1], logs[0]
+    return None
+
+
+def _of_probit(eta: Variable) -> tuple[Variable, Variable]:
+    # PyMC writes its constants in single precision, which a snapshot widens.
+    below, above = snapshot([normal_lcdf(0.0, 1.0, side * eta) for side in (1, -1)], {eta: eta})
+    return below, above

@@ -1,0 +1,58 @@
+"""Satterthwaite's degrees of freedom, for errors that are themselves estimated from little data.
+
+They serve the two kinds of fit whose default is Wald's: those by REML and those with weights.
+"""
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, finite
+from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.uncertainty import leverage
+from likelihoodlab.uncertainty.information import covariance_factor
+
+
+def is_of_fixed_effects(fit: Fit) -> Array:
+    """Which entries of a REML fit depend on its fixed effects alone."""
+    if (effects := fit.likelihood.objective.effects) is None:
+        return np.zeros(fit.layout.size, bool)
+    return ~np.delete(fit.quantities.depends_on(fit.typical_x), effects, axis=1).any(axis=1)
+
+
+@np.errstate(all="ignore")
+def freedom_of(fit: Fit, slopes: Array) -> Array:
+    """Over (series, function), for functions with these slopes in the coordinates."""
+    freedom = np.full(slopes.shape[:2], np.inf)
+    if (which := np.flatnonzero(fit.has_estimate)).size:
+        part, rule = fit.take(which), _of_weighted if fit.likelihood.graph.is_weighted else _of_reml
+        freedom[which] = rule(part, slopes[which], covariance_factor(part, "observed"))
+    return np.where(freedom > 0, freedom, np.inf)
+
+
+def _of_weighted(fit: Fit, slopes: Array, factor: Array) -> Array:
+    """One less than the effective number of rows in the variance, as for the mean of a group."""
+    weights = fit.likelihood.data[fit.likelihood.graph.weights_at or 0][:, None]
+    groups = leverage.in_pieces(fit, leverage.directions_of(slopes, factor))
+    variances = (weights * leverage.along(fit, moves)[1] for moves in groups)
+    counts = np.hstack([leverage.effective_number(one, fit.unit_weights) for one in variances])
+    return np.maximum(counts - 1, 1.0)
+
+
+def _of_reml(fit: Fit, slopes: Array, factor: Array) -> Array:
+    """Twice the squared variance over its own variance, which the delta method gives."""
+    effects = np.asarray(fit.likelihood.objective.effects)
+    moves = tol.STEP * np.delete(factor[0], effects, axis=1).T
+    points = fit.solution.finite_x + np.concatenate([0 * fit.solution.finite_x, -moves, moves])
+    hessians = fit.problem.derivatives(points, factor).hessian[:, effects[:, None], effects]
+    contrasts = finite(slopes[0]) @ factor[0][:, effects]
+    variances = np.einsum("ci,pij,cj->pc", contrasts, np.linalg.inv(-hessians), contrasts)
+    behind, ahead = np.split(variances[1:], 2)
+    return (2 * variances[0] ** 2 / np.sum(((ahead - behind) / (2 * tol.STEP)) ** 2, axis=0))[None]
+
+
+def joint_freedom(each: Array) -> float:
+    """The denominator's for an F test of uncorrelated contrasts, matched by the mean of F."""
+    if each.min() <= 2:
+        return float(each.min())
+    excess = np.mean(2 / (each - 2))
+    return float(2 + 2 / excess) if excess else np.inf
