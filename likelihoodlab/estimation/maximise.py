@@ -29,10 +29,10 @@ _MOST_SEARCHES = 20
 _TRIAL_SIZES = (0.1, 1e6)
 # The rows times the largest number, up to which a log-likelihood is accurate to about 1e-9.
 _MODERATE = 1e6
-# A problem that affords fewer starts a round than the first is searched on a subsample, which gets
-# at least that many. That is too slow if the subsample itself affords less than the second.
-_FEW_STARTS, _LEAST_AFFORDABLE = 6, 0.5
-_ROWS_PER_PARAMETER = 10
+# A problem that affords fewer starts a round than the first is searched on a subsample. That gets
+# at least the second number, and is too slow if it affords less than the third.
+_FEW_STARTS, _LEAST_STARTS, _LEAST_AFFORDABLE = 12, 6, 0.5
+_MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 10_000, 10
 
 
 @np.errstate(all="ignore")
@@ -50,7 +50,9 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     guesses = np.concatenate([guesses, *likelihood.theory.search_starts()])
     numbers = likelihood.observed.distinct_numbers()
     leads = _maxima_of_a_subsample(likelihood, guesses, numbers, seed)
-    found = search(likelihood.problem, guesses, numbers, seed, leads=leads)
+    # A subsample has its latent variables at zero, so it only adds to the search of such a model.
+    scatters = leads is None or bool(likelihood.graph.latents)
+    found = search(likelihood.problem, guesses, numbers, seed, leads=leads, scatters=scatters)
     if found is None:
         raise _impossible(likelihood, guesses)
     return found._replace(solution=_in_conventional_form(likelihood, found.solution))
@@ -63,14 +65,17 @@ def _maxima_of_a_subsample(
     size, graph = likelihood.parameters.space.size, likelihood.graph
     if starts_a_round(likelihood.objective.cost, size) >= _FEW_STARTS:
         return None
-    count = int(max(starts_a_round(STARTS_A_ROUND, size), _ROWS_PER_PARAMETER * size))
+    count = min(int(starts_a_round(STARTS_A_ROUND, size)), _MOST_SAMPLED_ROWS)
+    count = max(count, _ROWS_PER_PARAMETER * size)
+    if count >= likelihood.objective.cost and starts_a_round(count, size) >= _LEAST_STARTS:
+        return None
     # With its latent variables at zero, a generalised linear model has no second maximum to show.
     if starts_a_round(count, size) < _LEAST_AFFORDABLE or (
         graph.latents and has_linear_predictors(graph)
     ):
         return None
     found = search(
-        subsample(likelihood, count).problem, guesses, numbers, seed, least_starts=_FEW_STARTS
+        subsample(likelihood, count).problem, guesses, numbers, seed, least_starts=_LEAST_STARTS
     )
     return None if found is None else np.concatenate([found.solution.finite_x, found.other_maxima])
 

@@ -99,10 +99,9 @@ class _Materializer(PandasMaterializer):
         if _is_logical(values):
             return pd.Series(pd.Categorical(values, [False, True]))
         # Encoding so many levels would take long, and might take all the memory.
-        if (
-            self._is_categorical(values)
-            and (count := pd.Series(values).nunique()) > MOST_PARAMETERS
-        ):
+        stated = getattr(values, "__formulaic_metadata__", None)
+        is_factor = self._is_categorical(values) or (stated and stated.kind.value == "categorical")
+        if is_factor and (count := len(pd.unique(np.ravel(values)))) > MOST_PARAMETERS:
             raise _TooManyLevelsError(name, count)
         return values
 

@@ -172,9 +172,13 @@ def test_weights_give_the_sandwich_and_refuse_the_likelihood():
         of_pymc = ll.fit(weights=weights)
     model = ll.Poisson(mu="~ x + offset(log(t))")
     for fit in (of_pymc, ll.fit(model, FRAME["y"], covariates=FRAME, weights=weights[::-1])):
-        assert_allclose(ll.interval(fit)["mu_coef"], peer.conf_int(), rtol=1e-6)
+        plain = ll.interval(fit, covariance="sandwich")["mu_coef"]
+        assert_allclose(plain, peer.conf_int(), rtol=1e-6)
         assert np.isnan(fit.aic)
-    assert_allclose(ll.term_tests(fit)["p_value"], peer.pvalues["x"], rtol=1e-4)
+    plain = ll.wald_test(fit, {"mu_coef[x]": 0}, covariance="sandwich")
+    assert_allclose(plain.p_value, peer.pvalues["x"], rtol=1e-4)
+    by_table = ll.coefficient_table(fit).loc["mu_coef[x]", "p_value"]
+    assert_allclose(ll.term_tests(fit)["p_value"], by_table, rtol=1e-6)
     error = ll.standard_error(ll.bootstrap(fit, random_seed=0))["mu_coef"]
     assert_allclose(error, peer.bse, rtol=0.1)
     for refused in (

@@ -53,6 +53,7 @@ class Classifier:
     priors: Mapping[Variable, Variable]
     # For each free variable, the free ones that its prior depends on.
     parents: Mapping[Variable, list[Variable]]
+    processes: Collection[Variable]
     _generic_points: dict[int, dict[Variable, Array]] = field(default_factory=dict)
 
     def find_latent(
@@ -110,7 +111,7 @@ class Classifier:
         rv = members[0]
         if is_flat(rv) or isinstance(rv.owner.op, _LKJCholeskyCovRV | LKJCorrRV):
             return []
-        if self.parents[rv] or is_process(rv, self.inputs[rv], graphs):
+        if self.parents[rv] or rv in self.processes:
             return members
         # Shares cannot be stretched, so a total that multiplies them is identified beside them.
         if isinstance(transforms._default_transform(rv.owner.op, rv), SimplexTransform):
@@ -221,10 +222,17 @@ class Classifier:
         )
 
 
-def is_process(rv: Variable, stand_in: Variable, graphs: list[Variable]) -> bool:
-    """Whether it is one of PyMC's series or spatial fields, or the noise of a Gaussian process."""
+def is_process(rv: Variable, written: list[Variable]) -> bool:
+    """Whether it is one of PyMC's series or spatial fields, or the noise of a Gaussian process.
+
+    `written` are the model's own graphs. PyMC folds a fixed covariance away in the densities.
+    """
     is_series = type(rv.owner.op).__module__ == timeseries.__name__
-    return is_series or distribution_name(rv) in ("car", "icar") or _is_whitened(stand_in, graphs)
+    return (
+        is_series
+        or distribution_name(rv) in ("car", "icar")
+        or (rv.ndim > 0 and _is_whitened(rv, written))
+    )
 
 
 def _is_whitened(own: Variable, graphs: list[Variable]) -> bool:

@@ -126,7 +126,7 @@ class _Reader:
                 padding[self.inputs[missing]] = pt.constant(self.point[self.inputs[missing]])
         if padding:
             terms = dict(zip(terms, snapshot(list(terms.values()), padding), strict=True))
-        self.terms, self.latents, self.processes = terms, list[Latent](), set[str]()
+        self.terms, self.latents, self.processes = terms, list[Latent](), set[Variable]()
         free = [rv for rv in model.free_RVs if self.inputs[rv] not in padding]
         reached = {rv: set(ancestors([self.density_of[rv]])) for rv in free}
         self.parents = {
@@ -140,12 +140,15 @@ class _Reader:
         model, terms = self.model, list(self.terms.values())
         fixed = {model[name] for name in parameters}
         given = {*(model[name] for name in latent), *self.imputed} - fixed
-        classifier = Classifier(self.inputs, self.point, self.density_of, self.parents)
+        written = [*model.basic_RVs, *model.potentials]
+        self.processes = {rv for rv in self.parents if is_process(rv, written)}
+        classifier = Classifier(
+            self.inputs, self.point, self.density_of, self.parents, self.processes
+        )
         found = classifier.find_latent(terms, given, fixed)
         self._refuse_latent_in_potentials(roles, found, fixed)
         if unused := sorted(set(latent) - {rv.name for rv in found}):
             raise ModelError(f"`latent` names {unused}, which the likelihood does not use.")
-        self.processes = {rv.name for rv in found if is_process(rv, self.inputs[rv], terms)}
         values: dict[Variable, Variable] = {}
         for rv in found:
             one = read_latent(model, rv, self.inputs, self.density_of[rv], self.point)
@@ -233,7 +236,7 @@ class _Reader:
 
     def _series(self, deterministics: Mapping[str, Variable]) -> dict[str, int]:
         found: dict[str, int] = {}
-        for one in (one for one in self.latents if one.name in self.processes):
+        for one in (one for one in self.latents if self.model[one.name] in self.processes):
             axis = max(one.value.ndim - max(self.model[one.name].owner.op.ndim_supp, 1), 0)
             followers = (k for k, g in deterministics.items() if sources_of(g, [one.input]))
             alike = [k for k in followers if deterministics[k].ndim == one.value.ndim]

@@ -67,12 +67,14 @@ def search(
     *,
     leads: Array | None = None,
     least_starts: int = 0,
+    scatters: bool = True,
 ) -> Found | None:
     """The best maximum, or None if the likelihood is zero everywhere that was tried.
 
     Of equal maxima, the one reached from the earliest guess is kept. `data_values` are sorted
     numbers from the data, which parameters such as locations may be near. `leads` are the maxima
-    of a search on a subsample.
+    of a search on a subsample. If they make `scatters` needless, only lines through the best point
+    are scanned, for a peak that is too faint to show in fewer rows.
     """
     allowed = starts_a_round(problem.density.cost, problem.space.size)
     count = int(np.clip(allowed, least_starts, STARTS_A_ROUND))
@@ -86,7 +88,7 @@ def search(
         problem.density.cost < _DEAREST_SECOND_START or not pool.ascents.converged.any()
     ):
         pool.add(guesses[1:], iterations=200)
-    if count >= 2 or not pool.ascents.converged.any():
+    if (count >= 2 and scatters) or not pool.ascents.converged.any():
         swept = [sweep(problem, guess, data_values) for guess in guesses[: 3 if count >= 8 else 1]]
         pool.add(np.concatenate([guesses[1:], swept]), iterations=200)
         pool.add(integer_grid(problem, pool.leader()[0]), iterations=30)
@@ -95,7 +97,10 @@ def search(
     if not np.isfinite(pool.ascents.value).any():
         return None
     if count >= 2:
-        _add_rounds(problem, pool, data_values, count, seed)
+        if scatters:
+            _add_rounds(problem, pool, data_values, count, seed)
+        else:
+            pool.add(peaks(problem, pool.leader()[0], data_values, count // 2), iterations=80)
         if problem.is_unbounded or pool.has_several_maxima():
             pool.add(
                 narrow_components(problem, pool.leader()[0], data_values, count), iterations=80

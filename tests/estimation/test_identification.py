@@ -1,0 +1,83 @@
+"""Designs that lack full rank, and likelihoods whose maximum is at infinity."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import likelihoodlab as ll
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+
+
+@pytest.fixture(scope="module", params=["first", "last"])
+def empty_cell(request):
+    """Without its first cell a design has collinear columns, and without its last a zero one."""
+    cells = pd.DataFrame([(a, b) for a in "pqr" for b in "xyz"], columns=["a", "b"])
+    absent = 0 if request.param == "first" else 8
+    frame = pd.concat([cells.drop(absent)] * 4, ignore_index=True)
+    frame["y"] = 1e6 * np.random.default_rng(0).normal(size=len(frame))
+    return ll.fit(ll.Normal(mu="~ a * b"), frame["y"], covariates=frame), frame, cells, absent
+
+
+def test_criteria_and_tests_count_the_rank(empty_cell):
+    fit, frame, *_ = empty_cell
+    full = smf.ols("y ~ cell", frame.assign(cell=frame["a"] + frame["b"])).fit()
+    _, p_value, df = full.compare_f_test(smf.ols("y ~ a + b", frame).fit())
+    # statsmodels does not count the scale.
+    assert_allclose(fit.aic, full.aic + 2)
+    assert ll.compare([fit])["n_parameters"].item() == 9
+    assert_allclose(ll.term_tests(fit)[["df", "p_value"]].iloc[0], [df, p_value], rtol=1e-6)
+    additive = ll.fit(ll.Normal(mu="~ a + b"), frame["y"], covariates=frame)
+    assert_allclose(ll.lr_test(fit, additive).p_value, p_value, rtol=1e-6)
+
+
+def test_only_the_empty_cell_has_no_prediction(empty_cell):
+    fit, frame, cells, absent = empty_cell
+    full = smf.ols("y ~ cell", frame.assign(cell=frame["a"] + frame["b"])).fit()
+    expected = full.get_prediction(cells.assign(cell=cells["a"] + cells["b"]).drop(absent))
+    predicted = ll.predict(fit, cells)
+    assert np.flatnonzero(predicted.estimate["mean"].isnull()).tolist() == [absent]
+    for found, obs in ((ll.interval(predicted), False), (ll.prediction_interval(fit, cells), True)):
+        [limits] = found.data_vars.values()
+        assert np.isnan(limits[absent]).all() and "single out" in found.attrs["note"]
+        assert_allclose(np.delete(limits.values, absent, 0), expected.conf_int(obs=obs), rtol=1e-5)
+
+
+def test_a_curved_ridge_counts_once(rng):
+    y = rng.normal(3, 1, 30)
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a", 1) * pm.Normal("b", 2), 1, observed=y)
+        fit = ll.derive(ll.fit(), both=lambda a, b: a * b, ratio=lambda a, b: a / b)
+    assert_allclose(fit.aic, 2 - 2 * stats.norm.logpdf(y, y.mean()).sum())
+    assert_allclose(ll.standard_error(fit)["both"], 30**-0.5, rtol=1e-5)
+    assert np.isnan(fit.estimate["ratio"])
+
+
+@pytest.mark.parametrize("certain", ["a", "c"])
+def test_rows_that_separation_does_not_touch_keep_their_predictions(certain, rng):
+    level = np.repeat(list("abc"), 20)
+    y = (rng.random(60) < 0.4) | (level == certain)
+    fit = ll.fit(ll.Bernoulli(p="~ g"), y, covariates={"g": level})
+    found = ll.predict(fit, {"g": list("abc")})
+    shares = y.reshape(3, 20).mean(axis=1)
+    assert_allclose(found.estimate["mean"], shares, atol=1e-6)
+    errors = np.where(shares < 1, np.sqrt(shares * (1 - shares) / 20), np.nan)
+    assert_allclose(ll.standard_error(found)["mean"], errors, rtol=1e-4)
+
+
+def test_a_function_that_runs_away_is_infinite(rng):
+    level, y = np.repeat(list("abc"), 20), np.r_[np.zeros(20), rng.poisson(3, 40)]
+    fit = ll.fit(ll.Poisson(mu="~ g"), y, covariates={"g": level})
+    halfway = ll.derive(fit, eta=lambda mu_coef: mu_coef[0] + mu_coef[1] / 2)
+    assert halfway.estimate["eta"] == -np.inf
+
+
+def test_the_dummy_of_a_large_cluster_has_no_jackknife_error(rng):
+    cluster, x = np.repeat(np.arange(6), 150), rng.normal(size=900)
+    fit = ll.fit(ll.Normal(mu="~ x + C(g)"), rng.normal(x), covariates={"x": x, "g": cluster})
+    errors = ll.standard_error(fit, clusters=cluster)["mu_coef"].to_series()
+    assert errors.dropna().index.tolist() == ["x"]
