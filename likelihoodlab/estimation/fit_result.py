@@ -296,7 +296,11 @@ class Fit(PointEstimate):
         progress = (far - near) / (near - inner)
         is_endless = (progress > _UNSETTLED) & ~self._estimability[0][series]
         endless = np.clip(np.sign(far - near) * np.inf, *self.limits.T)
-        return np.select([np.abs(progress) < _SETTLED, is_endless], [far, endless], near)
+        # Any other limit depends on the way taken, as in the gap between two separated classes.
+        is_open = (np.abs(progress) >= _SETTLED) & ~self._estimability[0][series]
+        return np.select(
+            [np.abs(progress) < _SETTLED, is_endless, is_open], [far, endless, np.nan], near
+        )
 
     @property
     def distribution(self) -> Family:

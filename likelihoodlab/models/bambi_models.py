@@ -92,7 +92,7 @@ def _private_copy(model: Any) -> Any:
     return cloudpickle.loads(file.getvalue())
 
 
-def roles(model: Any) -> dict[str, list[str]]:
+def roles(model: Any) -> dict[str, Any]:
     """Group effects and the weights of a Gaussian process are latent, and nothing else is."""
     latent = set()
     for component in components_of(model).values():

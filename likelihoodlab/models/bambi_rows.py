@@ -48,6 +48,10 @@ def arrays_at(model: Any, frame: pd.DataFrame, groups: pd.DataFrame) -> list[tup
             predictor = np.asarray(term.term.expr.eval_new_data(frame))
             shape = (len(frame), *np.shape(term.predictor)[1:])
             pairs += [(term.group_index, index), (term.predictor, predictor.reshape(shape))]
+    if model.family.name == "categorical":
+        # Bambi pads the predictor with a column of zeros for the reference level.
+        count = len(fitted_rows(model))
+        pairs += [(np.full((count, 1), k), np.full((len(frame), 1), k)) for k in (0.0, 1.0)]
     return pairs + list(_trials(model, frame))
 
 
@@ -102,7 +106,7 @@ def require_rows_apart(model: Any) -> None:
 
 def _calls(model: Any) -> list[Any]:
     """The factors of the formula's terms that call a function."""
-    terms = []
+    terms: list[Any] = []
     for design in (component.design for component in components_of(model).values()):
         terms += design.common.terms.values() if design.common else []
         for term in design.group.terms.values() if design.group else ():

@@ -186,7 +186,7 @@ def read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
     return lower, upper, True
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(all="ignore")
 def _with_shared_edges(columns: dict[str, Array]) -> dict[str, Array]:
     """Give one value to bounds that differ by rounding alone, as 0.1 + 0.2 and 0.3 do."""
     lower, upper = columns["lower"], columns["upper"]
@@ -195,7 +195,9 @@ def _with_shared_edges(columns: dict[str, Array]) -> dict[str, Array]:
     cuts = [bound.ravel() for name, bound in columns.items() if name in ("floor", "ceiling")]
     edges = np.unique(np.concatenate([lower[is_bin], upper[is_bin], *cuts]))
     edges, narrowest = edges[np.isfinite(edges)], np.min((upper - lower)[is_bin])
-    slack = min(tol.ROUNDING * np.abs(edges).max(), tol.AS_TYPED * narrowest)
+    was_single = np.array_equal(lower[is_bin], lower[is_bin].astype(np.float32))
+    precision = tol.AS_TYPED if was_single else tol.ROUNDING
+    slack = min(precision * np.abs(edges).max(), tol.SAME_POINT * narrowest)
     edges = edges[np.diff(edges, prepend=-np.inf) > slack]
     is_exact = lower == upper
     return {

@@ -97,7 +97,7 @@ def _censor(y: Array, lower: Array, upper: Array, rng: np.random.Generator) -> t
     if width.any():
         # Arithmetic on the grid misses the edges that were recorded by a rounding error.
         edges = np.unique([lower[width > 0], upper[width > 0]])
-        slack = tol.AS_TYPED * width[width > 0].min()
+        slack = tol.SAME_POINT * width[width > 0].min()
         low, high = (np.where(width > 0, on_edges(end, edges, slack), end) for end in (low, high))
     ceiling = draw_limits(np.where(left, upper, lower), right, rng, len(y))
     floor = -draw_limits(-np.where(right, lower, upper), left, rng, len(y))

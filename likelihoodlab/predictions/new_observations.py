@@ -194,7 +194,8 @@ def _at_calibrated_levels(fitted: Family, refits: list[Family], tails: Array) ->
             weights=np.concatenate(masses),
             method="inverted_cdf",
         )
-        limits[:, end] = _at_log_level(fitted, name, level, ends)
+        # A count that is certain has an area of one, and no limit may pass the median.
+        limits[:, end] = _at_log_level(fitted, name, np.minimum(level, -np.log(2)), ends)
         if np.isinf(level).any():
             # Where even a logarithm underflows, the errors of the estimates swamp the noise.
             quantiles = np.concatenate([one.quantile(0.5) for one in refits])

@@ -66,12 +66,17 @@ class PyMCRows(NewRows):
             covariates = pymc_data.of_bambi(fit, new_data, groups)
         self.frame, self.group_columns = covariates.frame, covariates.group_columns
         self.names += [str(name) for name in self.frame.columns if name not in self.names]
+        if new_data is not None:
+            length = fit.likelihood.rows.data_rows.groups[0].length
+            require_rows_apart(
+                partial(self._with, outputs), covariates.fitted, self._generic_point, length
+            )
         self._graphs = self._with(outputs, _constants(covariates.new))
         self._latents = [one for one in self._graph.latents if self._uses(one.input)]
         if self._latents:
             self.groups = groups or ("known" if covariates.has_groups else "typical")
         self.description = GROUPS.get(self.groups, "")
-        self._check(outputs, covariates, is_new=new_data is not None)
+        self._check(outputs, covariates)
         self._average = self._group_average() if self.groups == "average" else None
         self.width = len(self.frame) + sum(one.example.size for one in self._latents)
         if self._average is not None:
@@ -108,15 +113,16 @@ class PyMCRows(NewRows):
         values = self._fit.likelihood.parameters.values(self._fit.typical_x).values()
         return self._graph.example | dict(zip(self._graph.parameters, values, strict=True))
 
-    def _check(
-        self, outputs: list[Variable], covariates: pymc_data.Covariates, is_new: bool
-    ) -> None:
-        """Refuse a model in which a row's prediction uses more than that row's own covariates."""
+    @cached_property
+    def _generic_point(self) -> dict[Variable, Array]:
+        """With effects that differ from zero and from each other, so that none can hide."""
         rng = stream("generic point")
-        point = self._point | {v: rng.normal(size=v.type.shape) for v in self._inputs}
-        fitted, length = covariates.fitted, self._fit.likelihood.rows.data_rows.groups[0].length
-        if is_new:
-            require_rows_apart(partial(self._with, outputs), fitted, point, length)
+        effects = (one.input for one in self._graph.latents if not one.is_discrete)
+        return self._point | {v: rng.normal(size=v.type.shape) for v in effects}
+
+    def _check(self, outputs: list[Variable], covariates: pymc_data.Covariates) -> None:
+        """Refuse rows whose groups are unknown, or are missing where the model needs them."""
+        fitted = covariates.fitted
         try:
             first = evaluate(self._graphs, self._point)
         except IndexError as error:
@@ -129,7 +135,7 @@ class PyMCRows(NewRows):
             if not all(map(np.allclose, first, second)):
                 raise DataError(f"`new_data` needs {index.name!r}, as the groups' means differ.")
         if self.groups:
-            self._require_normal_effects(point)
+            self._require_normal_effects(self._generic_point)
 
     def _require_normal_effects(self, point: dict[Variable, Array]) -> None:
         for one in self._latents:
@@ -198,7 +204,8 @@ class PyMCRows(NewRows):
         self, arrays: Sequence[Array], *, is_single: bool = False, n_trailing: int = 0
     ) -> dict[str, Any]:
         """The outputs from the graphs' values, which run over (point, ..., any axis of nodes)."""
-        count, found, values = max(map(len, arrays), default=1), {}, iter(arrays)
+        count, values = max(map(len, arrays), default=1), iter(arrays)
+        found: dict[str, Any] = {}
         rows = np.zeros((len(self.frame), *[1] * n_trailing), np.int8)
         for name, graphs in self._outputs.items():
             own = [np.broadcast_to(a, (count, *a.shape[1:])) for a in islice(values, len(graphs))]
@@ -260,10 +267,11 @@ class PyMCRows(NewRows):
                 "group's. Predict them apart."
             )
         found = {k: v for k, v in self._at_nodes(values, is_single).items() if k in names}
-        return sum(
+        terms = (
             weight * function(self._chosen(names, {k: v[..., node] for k, v in found.items()}))
             for node, weight in enumerate(self._average.weights)
         )
+        return np.asarray(sum(terms))
 
     def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
         values, used = self._fit.likelihood.parameters.values(x), np.unique(self._touched.indices)

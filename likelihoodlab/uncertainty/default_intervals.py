@@ -145,6 +145,8 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
     if (by_root := (routes == Route.MODIFIED_ROOT) | has_root).any():
         limits, [is_trusted] = modified_limits(fit.only(by_root), request.tails, may_simulate=True)
         notes += limits.notes
+        # A constant, such as the diagonal of a correlation matrix, has nothing to calibrate.
+        is_trusted |= np.equal(*limits.values[0].T)
         for i, k in enumerate(np.flatnonzero(by_root).tolist()):
             better = None if is_trusted[i] or is_rough[k] else _calibrated(fit, k, request)
             found[k], is_rough[k] = better or limits.of_entry(i), is_rough[k] or not is_trusted[i]

@@ -81,3 +81,19 @@ def test_the_dummy_of_a_large_cluster_has_no_jackknife_error(rng):
     fit = ll.fit(ll.Normal(mu="~ x + C(g)"), rng.normal(x), covariates={"x": x, "g": cluster})
     errors = ll.standard_error(fit, clusters=cluster)["mu_coef"].to_series()
     assert errors.dropna().index.tolist() == ["x"]
+
+
+def test_a_row_between_separated_classes_has_no_prediction():
+    x = np.r_[-3:-0.5:10j, 1:3:10j]
+    fit = ll.fit(ll.Bernoulli(p="~ x"), x > 0, covariates={"x": x})
+    assert_allclose(
+        ll.predict(fit, {"x": [-2, 0.2, 2]}).estimate["mean"], [0, np.nan, 1], atol=1e-9
+    )
+    found = ll.prediction_interval(fit, {"x": [-2, 2]}, draws=19)["observation"]
+    assert_allclose(found, [[0, 0], [1, 1]])
+
+
+def test_a_level_of_one_row_has_no_bootstrap_interval(rng):
+    fit = ll.fit(ll.Poisson(mu="~ 0 + g"), rng.poisson(9, 31), covariates={"g": [*"a" * 30, "b"]})
+    found = ll.interval(ll.bootstrap(fit, draws=200, random_seed=0))
+    assert found["mu_coef"].isnull().all("ci_bound").values.tolist() == [False, True]

@@ -112,13 +112,16 @@ def test_too_many_levels_are_refused_at_once(rng):
             ll.fit(ll.Poisson(mu=formula), rng.poisson(2, 9000), covariates={"g": column})
 
 
-def test_decimal_bins_are_tested_as_whole_ones_are(rng):
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_decimal_bins_are_tested_as_whole_ones_are(dtype, rng):
     k = np.floor(rng.exponential(4, 200))
-    fits = (
-        ll.fit(ll.Exponential(), ll.Intervals(low, low + width), truncation=(first, None))
-        for first, width in ((45, 1), (4.45, 0.1))
-        for low in [first + width * k]
-    )
-    whole, decimal = (ll.goodness_of_fit(fit, draws=99) for fit in fits)
-    assert_allclose(decimal.statistic, whole.statistic, rtol=1e-5)
+
+    def tested(first, width):
+        bins = ll.Intervals(*np.array([first + width * k, first + width * k + width], dtype))
+        return ll.goodness_of_fit(
+            ll.fit(ll.Exponential(), bins, truncation=(first, None)), draws=99
+        )
+
+    whole, decimal = tested(45, 1), tested(4.45, 0.1)
+    assert_allclose(decimal.statistic, whole.statistic, rtol=1e-4)
     assert decimal.p_value == whole.p_value

@@ -259,3 +259,14 @@ def test_a_fit_keeps_its_own_data_and_functions(rng):
     assert_allclose(found, np.polyval(line, [1, 3]), rtol=1e-6)
     with pytest.raises(ll.ModelError, match="other rows"):
         ll.predict(ll.fit(bmb.Model("y ~ I(x - np.median(x))", frame)), {"x": [1.0]})
+
+
+@pytest.mark.filterwarnings("ignore:The intercept is omitted:UserWarning")
+@pytest.mark.parametrize("family", ["categorical", "cumulative"])
+def test_the_probability_of_each_level_is_predicted(family):
+    """Both sites have the same shares, so both models fit them exactly."""
+    levels = pd.Categorical([*"aabbbc"] * 10, ordered=True)
+    frame = pd.DataFrame({"y": levels, "site": np.repeat(["p", "q"], 30)})
+    fit = ll.fit(bmb.Model("y ~ site", frame, family=family))
+    found = ll.predict(fit, {"site": ["q", "p"]}, chance="p").estimate["chance"]
+    assert_allclose(found, [[2 / 6, 3 / 6, 1 / 6]] * 2, rtol=1e-6)

@@ -81,7 +81,8 @@ class Kernels:
         """The same compiled code, with these arrays after its constants."""
         other = copy(self)
         with double_precision():
-            other.constants += jax.tree.map(jnp.asarray, tuple(arrays))
+            # Unlike `jnp.asarray`, this compiles nothing for a new shape.
+            other.constants += jax.device_put(tuple(arrays))
         return other
 
     def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:

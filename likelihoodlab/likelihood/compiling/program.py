@@ -78,7 +78,7 @@ class Program:
         leaves = dict.fromkeys([*(v for node in toposort(both) for v in node.inputs), *both])
         self._large = [variable for variable in leaves if _is_large_constant(variable)]
         with double_precision():
-            self.constants = tuple(jnp.asarray(variable.data) for variable in self._large)
+            self.constants = tuple(jax.device_put(variable.data) for variable in self._large)
 
     @property
     def largest_array(self) -> int:

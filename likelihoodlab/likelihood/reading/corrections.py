@@ -40,7 +40,8 @@ def _ex_gaussian_logp(
     op: Any, values: Any, rng: Any, size: Any, mu: Any, sigma: Any, nu: Any, **_: Any
 ) -> Any:
     """PyMC takes the normal's density in its place wherever nu is below sigma / 20."""
-    return check_parameters(_log_ex_gaussian(*values, mu, sigma, nu), nu > 0, sigma > 0)
+    [value] = values
+    return check_parameters(_log_ex_gaussian(value, mu, sigma, nu), nu > 0, sigma > 0)
 
 
 def _ex_gaussian_logcdf(
@@ -120,7 +121,7 @@ def _student_t_logcdf(
     return check_parameters(student_t_logcdf(nu, (value - mu) / sigma), nu > 0, sigma > 0)
 
 
-_CORRECTIONS = [
+_CORRECTIONS: list[tuple[Any, type, Callable[..., Any]]] = [
     (_logcdf, type(pm.DiscreteUniform.rv_op), _discrete_uniform_logcdf),
     (_logcdf, type(pm.Moyal.rv_op), _moyal_logcdf),
     (_logcdf, pm.ExGaussian.rv_type, _ex_gaussian_logcdf),

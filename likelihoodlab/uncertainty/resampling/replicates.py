@@ -10,11 +10,13 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import silence
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Table, count_statuses
-from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.solvers import Diagnosis, Status
 from likelihoodlab.uncertainty.reporting import Uncertainty, named, reasons
 from likelihoodlab.uncertainty.resampling.plan import Plan
 from likelihoodlab.uncertainty.resampling.refits import Replicates
 
+# A resample leaves out one given unit 37% of the time, and two given units 14%.
+_MOST_UNDETERMINED = 0.25
 _USE_LIKELIHOOD = "Use `interval(fit)`, which holds there."
 _REMEDIES = dict.fromkeys([Diagnosis.BOUND, Diagnosis.RUNAWAY, Diagnosis.TIED], _USE_LIKELIHOOD) | {
     Diagnosis.CONSTRAINT: "Resampling rows is inconsistent there. Use `interval(fit)`, which is "
@@ -120,11 +122,23 @@ class Bootstrap(Replicates):
                 f"{named(self.layout, frozen)}: no {figure}, because there is one cluster."
             )
             withheld = withheld | frozen
+        if (rare := ~withheld & (self._undetermined_share > _MOST_UNDETERMINED)).any():
+            notes.append(
+                f"{named(self.layout, rare)}: no {figure}, because it rests on a single row or "
+                "cluster, whose variation a resample cannot show."
+            )
+            withheld = withheld | rare
         if (failing := ~withheld & (np.isnan(self.values).mean(axis=0) > 0.5)).any():
             notes.append(
                 f"{named(self.layout, failing)}: no {figure}, because most replicates failed."
             )
         return withheld | failing, notes
+
+    @property
+    def _undetermined_share(self) -> Array:
+        """That of the replicates which were fitted, but lack the rows to identify an entry."""
+        lacks_rows = self.refits.statuses == Status.NON_UNIQUE
+        return np.mean(np.isnan(self.values) & lacks_rows[:, :, None], axis=0)
 
     @property
     def gaps(self) -> list[str]:
