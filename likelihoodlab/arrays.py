@@ -1,11 +1,14 @@
 """Helpers for batches: arrays, and named tuples of them, with one entry for each problem."""
 
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+# An array of NumPy or of JAX, or an expression that stands for one while a function is traced.
+Traced = Any
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
@@ -26,6 +29,12 @@ def pieces(count: int, width: float, entries: int, least: int = 1) -> list[range
     """Cut `count` items of `width` entries each into runs of about `entries` entries."""
     size = max(least, int(entries // max(width, 1)))
     return [range(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def namespace(*arrays: Traced) -> ModuleType:
+    """`jax.numpy` if any of the arrays is JAX's, and else NumPy."""
+    spaces = (a.__array_namespace__() for a in arrays if hasattr(a, "__array_namespace__"))
+    return next((space for space in spaces if space is not np), np)
 
 
 def finite(array: Array) -> Array:

@@ -27,8 +27,6 @@ _ENTRIES_AT_ONCE = 2**18
 _MOST_SEARCHES = 20
 # The least and greatest distance from the first guess at which impossible data are tried.
 _TRIAL_SIZES = (0.1, 1e6)
-# The rows times the largest number, up to which a log-likelihood is accurate to about 1e-9.
-_MODERATE = 1e6
 # A problem that affords fewer starts a round than the first is searched on a subsample. That gets
 # at least the second number, and is too slow if it affords less than the third.
 _FEW_STARTS, _LEAST_STARTS, _LEAST_AFFORDABLE = 12, 6, 0.5
@@ -84,23 +82,8 @@ def _by_closed_form(likelihood: Likelihood) -> Solution | None:
     if (solution := likelihood.theory.closed_form()) is None:
         return None
     if solution.has_maximum[0]:
-        solution.value[:] = _height(likelihood, solution)
+        solution.value[:] = likelihood.problem.values(solution.finite_x)[0]
     return None if solution.has(Diagnosis.UNKNOWN)[0] or solution.value[0] == -np.inf else solution
-
-
-def _height(likelihood: Likelihood, solution: Solution) -> float:
-    """The log-likelihood of a closed form, with nothing compiled if its numbers are moderate.
-
-    Large terms cancel in a deviance only if both of its heights have the same rounding errors.
-    """
-    x, [weights] = solution.finite_x, likelihood.weights
-    numbers = (*likelihood.data, *likelihood.parameters.values(x).values())
-    size = weights.sum() * max(float(np.abs(array).max()) for array in numbers)
-    if size < _MODERATE and Diagnosis.is_interior(solution.diagnosis).all():
-        value = likelihood.objective.uncompiled_value(x[0], weights, likelihood.data)
-        if np.isfinite(value):
-            return value
-    return likelihood.problem.values(x)[0][0]
 
 
 def _without_search(likelihood: Likelihood, guesses: Array) -> Solution | None:

@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
 from likelihoodlab.estimators.means import deviation
 from likelihoodlab.models.family import Family
+from likelihoodlab.sampling_distributions import normal_isf, normal_pdf, normal_ppf
 
 _NORMAL_QUARTILE = ndtri(0.75)
 
@@ -30,7 +30,7 @@ def _quantile_error(samples: Array, p: Any, assume_normal: bool) -> Array:
     """√(p(1 - p)/n) over the density, which is normal or is read from nearby order statistics."""
     of_share = np.sqrt(p * (1 - p) / samples.shape[1])
     if assume_normal:
-        return np.multiply.outer(deviation(samples), of_share / stats.norm.pdf(stats.norm.ppf(p)))
+        return np.multiply.outer(deviation(samples), of_share / normal_pdf(normal_ppf(p)))
     low, high = np.clip([p - 1.96 * of_share, p + 1.96 * of_share], 0, 1)
     ordered = np.sort(samples, axis=1)
     error = of_share * (_quantile(ordered, high) - _quantile(ordered, low)) / (high - low)
@@ -180,9 +180,9 @@ class TrimmedMean(_Trimmed):
         share = kept.shape[1] / n
         spread = deviation(np.clip(samples, kept[:, :1], kept[:, -1:]))
         if assume_normal:
-            z = stats.norm.isf(max(self._cut(n) / n, tol.TINY))
+            z = normal_isf(max(self._cut(n) / n, tol.TINY))
             spread = deviation(samples) * np.sqrt(
-                share - 2 * z * stats.norm.pdf(z) + (1 - share) * z**2
+                share - 2 * z * normal_pdf(z) + (1 - share) * z**2
             )
         return {"trimmed_mean": spread / share / np.sqrt(n)}
 
@@ -206,8 +206,8 @@ class TrimmedVariance(_Trimmed):
 
     @staticmethod
     def factor(each_end: float) -> float:
-        z = stats.norm.isf(max(each_end, tol.TINY))
-        return float(1 / (1 - 2 * z * stats.norm.pdf(z) / (1 - 2 * each_end)))
+        z = normal_isf(max(each_end, tol.TINY))
+        return float(1 / (1 - 2 * z * normal_pdf(z) / (1 - 2 * each_end)))
 
     def compute(self, samples: Array) -> Answers:
         share = self._cut(samples.shape[1]) / samples.shape[1]

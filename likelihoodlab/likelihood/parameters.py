@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import jax, jnp
-from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.arrays import Array, namespace
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.graphs import Interpreter
 from likelihoodlab.solvers import Space
@@ -96,13 +94,11 @@ class Transformed(Block):
     forward: Interpreter
 
     def value(self, free: Any, xp: Any) -> Any:
-        def one(free: Any) -> Any:
+        if not isinstance(free, np.ndarray):
             return self.backward([free], self.backward.constants)[0]
-
         batch = free.shape[: free.ndim - self.lower.ndim]
-        with double_precision():
-            values = jax.vmap(one)(free.reshape(-1, *self.lower.shape)) if batch else one(free)
-            return xp.asarray(values).reshape((*batch, *self.shape))
+        [values] = self.backward.over_batch(free.reshape(-1, *self.lower.shape))
+        return values.reshape((*batch, *self.shape))
 
     def free(self, value: Array) -> Array:
         flat = [self.forward(one)[0] for one in value.reshape(-1, *self.shape)]
@@ -140,12 +136,12 @@ class Parameters:
         }
 
     def traced(self, x: Any) -> list[Any]:
-        """The variables as inputs of a compiled graph."""
-        inputs = []
+        """The variables as inputs of a traced graph."""
+        inputs, xp = [], namespace(x)
         for name, block in self.blocks.items():
             part = self.slices[name]
-            free = self.space.part(part).natural(x[part], jnp).reshape(block.lower.shape)
-            inputs.append(jnp.round(free).astype(int) if block.integer else block.value(free, jnp))
+            free = self.space.part(part).natural(x[part], xp).reshape(block.lower.shape)
+            inputs.append(xp.round(free).astype(int) if block.integer else block.value(free, xp))
         return inputs
 
     @np.errstate(all="ignore")

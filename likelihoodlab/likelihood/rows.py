@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import jnp
+from likelihoodlab.arrays import Array, namespace
 from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.evaluating.expressions import scatter
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +86,22 @@ class Rows:
         self.size += len(rows)
 
     def gather(self, densities: Sequence[Any]) -> Any:
-        """Sum the terms' log densities into rows, inside a JAX trace."""
+        """Sum the terms' log densities into rows, inside a trace."""
         parts = [
             sum(self._by_row(i, densities[i], len(group.rows)) for i in members)
             for group, members in zip(self.groups, self._members, strict=True)
         ]
-        return jnp.concatenate(parts)
+        return namespace(*parts).concatenate(parts)
 
     def _by_row(self, i: int, density: Any, count: int) -> Any:
-        if i in self._row_of_entry:
-            entries = density.reshape(len(self._row_of_entry[i]), -1).sum(axis=1)
-            return jnp.zeros(count).at[self._row_of_entry[i]].add(entries)
-        density = jnp.broadcast_to(density, self.terms[i].shape or (1,))
-        return jnp.moveaxis(density, self.axes[i], 0).reshape(count, -1).sum(axis=1)
+        xp = namespace(density)
+        if (rows := self._row_of_entry.get(i)) is not None:
+            entries = density.reshape(len(rows), -1).sum(axis=1)
+            return (
+                scatter(entries, rows, count) if xp is np else xp.zeros(count).at[rows].add(entries)
+            )
+        density = xp.broadcast_to(density, self.terms[i].shape or (1,))
+        return xp.moveaxis(density, self.axes[i], 0).reshape(count, -1).sum(axis=1)
 
     def of_entries(self, i: int, shape: tuple[int, ...]) -> Array:
         """The row of each entry of an array that lines up with term `i`, or -1 if it does not."""

@@ -14,6 +14,7 @@ from likelihoodlab.deferred import stats
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.sampling_distributions import beta_isf, beta_ppf, gamma_isf, gamma_ppf
 from likelihoodlab.solvers import Diagnosis
 
 # Multiples of the mean count at which a dispersion, and a number of trials, stand for infinity.
@@ -55,8 +56,8 @@ class Poisson(Family):
     from_moments = closed_form
 
     def exact(self, sample: Sample, below: float, above: float) -> Values:
-        lower = np.where(sample.total > 0, stats.gamma.ppf(below, sample.total), 0.0)
-        return {"mu": [lower / sample.size, stats.gamma.isf(above, sample.total + 1) / sample.size]}
+        lower = np.where(sample.total > 0, gamma_ppf(below, sample.total), 0.0)
+        return {"mu": [lower / sample.size, gamma_isf(above, sample.total + 1) / sample.size]}
 
     def sufficient(self, sample: Sample) -> Values:
         return {"sum": sample.total}
@@ -170,8 +171,8 @@ class Binomial(Family):
             return {}
         hits = sample.total
         misses = sample.of(self.k).total - sample.total
-        lower = np.where(hits > 0, stats.beta.ppf(below, hits, misses + 1), 0.0)
-        return {"p": [lower, np.where(misses > 0, stats.beta.isf(above, hits + 1, misses), 1.0)]}
+        lower = np.where(hits > 0, beta_ppf(below, hits, misses + 1), 0.0)
+        return {"p": [lower, np.where(misses > 0, beta_isf(above, hits + 1, misses), 1.0)]}
 
     def from_moments(self, sample: Sample) -> Values:
         p = 1 - sample.variance / sample.mean

@@ -11,6 +11,7 @@ from likelihoodlab.deferred import stats
 from likelihoodlab.models.family import Family, Irregular, Shape, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.sampling_distributions import chi2_isf, chi2_ppf, t_isf
 from likelihoodlab.solvers import Diagnosis
 
 
@@ -57,15 +58,14 @@ class Normal(Family):
     def exact(self, sample: Sample, below: float, above: float) -> Values:
         estimate, n = self.closed_form(sample), sample.size
         if self.sigma is not None:
-            pivot = stats.norm()
-            error = sample.weighted(self.sigma**-2.0).size ** -0.5
+            freedom, error = np.inf, sample.weighted(self.sigma**-2.0).size ** -0.5
         else:
             freedom = n - (self.mu is None)
-            pivot = stats.t(freedom)
             error = estimate["sigma"] / np.sqrt(freedom)
-        limits = {"mu": [estimate["mu"] + error * z for z in (pivot.ppf(below), pivot.isf(above))]}
+        pivots = -t_isf(below, freedom), t_isf(above, freedom)
+        limits = {"mu": [estimate["mu"] + error * t for t in pivots]}
         if self.sigma is None:
-            squares = stats.chi2.isf(below, freedom), stats.chi2.ppf(above, freedom)
+            squares = chi2_isf(below, freedom), chi2_ppf(above, freedom)
             limits["sigma"] = [estimate["sigma"] * np.sqrt(n / square) for square in squares]
         return limits
 

@@ -14,6 +14,7 @@ from likelihoodlab.models.location import Normal
 from likelihoodlab.models.ranges import NON_NEGATIVE, POSITIVE
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.roots import invert
+from likelihoodlab.sampling_distributions import gamma_isf, gamma_ppf
 from likelihoodlab.solvers import Diagnosis
 
 # For a gamma's shape: the least gap between log mean and mean log that is not mostly rounding, and
@@ -50,7 +51,7 @@ class Exponential(Family):
     closed_form = from_moments = start
 
     def exact(self, sample: Sample, below: float, above: float) -> Values:
-        ends = stats.gamma.ppf(below, sample.size), stats.gamma.isf(above, sample.size)
+        ends = gamma_ppf(below, sample.size), gamma_isf(above, sample.size)
         return {"lam": [end / sample.total for end in ends]}
 
     def sufficient(self, sample: Sample) -> Values:

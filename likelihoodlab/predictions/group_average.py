@@ -12,6 +12,7 @@ from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.degrees import is_polynomial, linear_predictors
 from likelihoodlab.likelihood.graphs import over_batch, snapshot, with_values
+from likelihoodlab.sampling_distributions import normal_ppf
 from likelihoodlab.streams import stream
 
 # The trapezoidal rule starts with this step, and reaches this many standard deviations: far enough
@@ -90,7 +91,7 @@ class GroupAverage:
                 weights = np.exp(-np.sum(nodes**2, axis=1) / 2)
             else:
                 sobol = stats.qmc.Sobol(self._size, rng=stream("groups"))
-                half = stats.norm.ppf(sobol.random(_LEAST_SOBOL_POINTS << level))
+                half = normal_ppf(sobol.random(_LEAST_SOBOL_POINTS << level))
                 nodes, weights = np.concatenate([half, -half]), np.ones(2 * len(half))
             if len(nodes) > _MOST_NODES:
                 return

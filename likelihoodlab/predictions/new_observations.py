@@ -10,7 +10,6 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.arrays import Array, pieces
-from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
@@ -19,6 +18,7 @@ from likelihoodlab.predictions.predict import new_rows, predict
 from likelihoodlab.predictions.rows import NewRows
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import invert
+from likelihoodlab.sampling_distributions import normal_cdf, normal_isf, normal_pdf, t_isf
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.intervals import tail_areas
@@ -106,7 +106,7 @@ def prediction_interval(
     elif (freedom := residual_freedom(fit)) is not None and fit.is_regular_when_identified[0]:
         noise = _distribution(fit, rows, fit.solution.finite_x, is_single=True).variance()
         variance = (noise + errors_of(means).values[0] ** 2) * variance_inflation(fit)
-        t = [-1, 1] * stats.t.isf(tails, freedom)
+        t = [-1, 1] * t_isf(tails, freedom)
         method, limits = "exact", means.values[0, :, None] + t * np.sqrt(variance)[:, None]
     else:
         scheme = "nonparametric" if fit.likelihood.predictive.why_not_simulated else "parametric"
@@ -174,17 +174,16 @@ def _at_calibrated_levels(fitted: Family, refits: list[Family], tails: Array) ->
 
     Beyond the data those levels are minute, so they are kept as logarithms.
     """
-    reach = stats.norm.isf(tails[tails > 0].min()) + _BEYOND_THE_TAIL
+    reach = normal_isf(tails[tails > 0].min()) + _BEYOND_THE_TAIL
     scores = np.linspace(-reach, reach, _SCORES_EACH * len(refits))
-    new = fitted.quantile(stats.norm.cdf(scores)[:, None])
+    new = fitted.quantile(normal_cdf(scores)[:, None])
     limits, ends = _quantiles(fitted, tails), (fitted.support.lower, fitted.support.upper)
     for end in np.flatnonzero(tails):
         # The upper tail of a count includes the count itself.
         name, y = ("logsf", new - fitted.support.whole) if end else ("logcdf", new)
         each = [one.evaluate(name, y[k :: len(refits), None]) for k, one in enumerate(refits)]
         masses = [
-            np.repeat(stats.norm.pdf(scores[k :: len(refits)]), a.shape[1])
-            for k, a in enumerate(each)
+            np.repeat(normal_pdf(scores[k :: len(refits)]), a.shape[1]) for k, a in enumerate(each)
         ]
         areas = np.concatenate([a.reshape(-1, len(limits)) for a in each])
         level = np.quantile(

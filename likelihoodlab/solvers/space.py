@@ -49,6 +49,8 @@ class Space:
         below, above = self.has_lower, self.has_upper
         lower = np.where(below, self.lower, 0.0)
         upper = np.where(above, self.upper, 0.0)
+        if below.all() and not above.any():
+            return lower + xp.exp(x)
         value = x
         if (mask := below & ~above).any():
             value = xp.where(mask, lower + xp.exp(xp.where(mask, x, 0.0)), value)

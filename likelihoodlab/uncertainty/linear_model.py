@@ -4,8 +4,8 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.sampling_distributions import f_sf, t_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
@@ -82,7 +82,7 @@ def t_limits(fit: Fit, tails: Array) -> Array:
         moved = part.quantities(np.concatenate(x[:, None] + factor.mT)).reshape(*x.shape, -1)
         errors = np.linalg.norm(moved - part.values[:, None], axis=1)
         errors *= np.sqrt(variance_inflation(part))[:, None]
-        t = [-1, 1] * stats.t.isf(tails, np.asarray(freedom).reshape(-1, 1, 1))
+        t = [-1, 1] * t_isf(tails, np.asarray(freedom).reshape(-1, 1, 1))
         errors[part.diagnoses == Diagnosis.FLAT] = np.nan
         limits[which] = part.values[:, :, None] + t * errors[:, :, None]
     return limits
@@ -100,4 +100,4 @@ def deviance_at_fitted_scale(fit: Fit, x: Array) -> float:
 def f_p_value(fit: Fit, deviance: float, df: int) -> float:
     """From the deviance at the fitted scale: n times the relative rise in squared errors."""
     [freedom], [inflation] = np.asarray(residual_freedom(fit)), variance_inflation(fit)
-    return float(stats.f.sf(deviance / inflation / df, df, freedom))
+    return float(f_sf(deviance / inflation / df, df, freedom))

@@ -7,6 +7,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.results import Result
+from likelihoodlab.sampling_distributions import normal_ppf, normal_sf
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.request import Request
@@ -34,6 +35,6 @@ def simultaneous_tails(result: Result, request: Request) -> Array:
     sequence = stats.qmc.Sobol(factor.shape[1], rng=stream("simultaneous")).random_base2(
         _LOG2_DRAWS
     )
-    deviates = (some @ factor.T for some in np.split(stats.norm.ppf(sequence), _PIECES))
+    deviates = (some @ factor.T for some in np.split(normal_ppf(sequence), _PIECES))
     largest = np.concatenate([(np.abs(z) if tails.all() else z).max(axis=1) for z in deviates])
-    return np.clip(stats.norm.sf(np.quantile(largest, 1 - tails.sum())), rest, tails)
+    return np.clip(normal_sf(np.quantile(largest, 1 - tails.sum())), rest, tails)

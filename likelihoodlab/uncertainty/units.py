@@ -10,11 +10,11 @@ from scipy.linalg import orth
 from likelihoodlab import tolerances as tol
 from likelihoodlab.alignment import in_order, is_label, labels_of
 from likelihoodlab.arrays import Array, finite
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.inputs import as_labels
+from likelihoodlab.sampling_distributions import chi2_isf
 
 # The level of the test for terms that are split by outcome. Pooling in error does little harm.
 _SPLIT_LEVEL = 0.01
@@ -49,7 +49,7 @@ def is_split_by_outcome(fit: Fit) -> bool:
     between = sum_by_group(scores[None], codes)[0] / np.sqrt(np.bincount(codes))[:, None]
     share = np.linalg.norm(between, 2) ** 2 if between.size else 0.0
     freedom = (n_terms - 1) * max(scores.shape[1], 1)
-    return bool(share * (n_rows - n_terms) > (1 - share) * stats.chi2.isf(_SPLIT_LEVEL, freedom))
+    return bool(share * (n_rows - n_terms) > (1 - share) * chi2_isf(_SPLIT_LEVEL, freedom))
 
 
 def sum_by_group(values: Array, codes: Array) -> Array:

@@ -6,11 +6,11 @@ import numpy as np
 
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, finite
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate, Result
+from likelihoodlab.sampling_distributions import t_isf, t_sf
 from likelihoodlab.solvers import Space
 from likelihoodlab.uncertainty.degrees_of_freedom import freedom_of, is_of_fixed_effects
 from likelihoodlab.uncertainty.delta_method import CovarianceFactor, asymptotic_covariance
@@ -69,7 +69,7 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
         result.point,
         _pivot(result, request),
     )
-    z = stats.t.isf(request.tails, freedom[:, :, None])
+    z = t_isf(request.tails, freedom[:, :, None])
     limits = source.values[:, :, None] + SIDES * z * errors.values[:, :, None]
     if is_unconstrained:
         found = _unconstrained(result, errors.values, finite(SIDES * z), covariance)
@@ -96,7 +96,7 @@ def wald_p_values(fit: Fit, request: Request) -> Array:
         space = _space_of(fit)
         x = space.coordinates(values)
         distance = (x - space.coordinates(np.zeros(len(x)))) * space.slope(x)
-    return 2 * stats.t.sf(np.abs(distance) / pivot.errors.values, pivot.freedom)[0]
+    return 2 * t_sf(np.abs(distance) / pivot.errors.values, pivot.freedom)[0]
 
 
 def _space_of(source: PointEstimate) -> Space:

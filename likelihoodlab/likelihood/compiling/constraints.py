@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import jax, jnp
+from likelihoodlab.arrays import Array, namespace
+from likelihoodlab.likelihood.compiling.backends import AdaptiveKernels
 from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
 from likelihoodlab.likelihood.compiling.kernels import Kernels
 from likelihoodlab.likelihood.compiling.program import Mode, Program
@@ -67,18 +67,19 @@ class CompiledConstraints:
         return Program(self._graph.inputs, self._graphs, len(self._graph.parameters))
 
     def _distances(self, x: Any, data: Any, constants: Any) -> Any:
+        xp = namespace(x)
         parts = self._program([*self._parameters.traced(x), *data], constants)
-        distances = jnp.concatenate([part.ravel() for part in parts])
+        distances = xp.concatenate([part.ravel() for part in parts])
         # An infinite or undefined distance has no slope.
-        unreachable = jnp.where(distances < 0, -tol.HUGE, tol.HUGE)
-        return jnp.where(jnp.isfinite(distances), distances, unreachable)
+        unreachable = xp.where(distances < 0, -tol.HUGE, tol.HUGE)
+        return xp.where(xp.isfinite(distances), distances, unreachable)
 
     def _kernels(self, shaped: Any) -> Kernels:
         def function(x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
             rows = shaped(x, data, constants)
-            return rows, jnp.abs(rows)
+            return rows, namespace(x).abs(rows)
 
-        return Kernels(
+        return AdaptiveKernels(
             function, self._program.constants, len(self.unit), self._parameters.space.bounded
         )
 
@@ -89,17 +90,17 @@ class CompiledConstraints:
     @cached_property
     def barrier(self) -> Kernels:
         def shaped(x: Any, data: Any, constants: Any) -> Any:
-            ratio = self._distances(x, data[:-1], constants) / data[-1]
+            xp, ratio = namespace(x), self._distances(x, data[:-1], constants) / data[-1]
             inside = ratio > 0
-            safe = jnp.where(inside, jnp.minimum(ratio, tol.LARGE), 1.0)
-            return jnp.where(inside, jnp.log(safe) - jnp.log1p(safe), -jnp.inf)
+            safe = xp.where(inside, xp.minimum(ratio, tol.LARGE), 1.0)
+            return xp.where(inside, xp.log(safe) - xp.log1p(safe), -xp.inf)
 
         return self._kernels(shaped)
 
     @cached_property
     def phase_one(self) -> Kernels:
         def shaped(x: Any, data: Any, constants: Any) -> Any:
-            ratio = self._distances(x, data[:-1], constants) / data[-1]
-            return jax.nn.log_sigmoid(jnp.clip(ratio, -tol.LARGE, tol.LARGE))
+            xp, ratio = namespace(x), self._distances(x, data[:-1], constants) / data[-1]
+            return -xp.logaddexp(0.0, -xp.clip(ratio, -tol.LARGE, tol.LARGE))
 
         return self._kernels(shaped)

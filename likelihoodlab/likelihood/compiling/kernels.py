@@ -7,7 +7,7 @@ pieces. So the size of a batch never causes a compilation, and never changes a r
 import re
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -69,7 +69,7 @@ class Kernels:
     ) -> None:
         # A function of (x, data, constants, weights) that is added to the sum, as for REML.
         self._adjustment = adjustment
-        self._function, self.constants = function, tuple(constants)
+        self._function, self._constants = function, tuple(constants)
         self._n_units, self._bounded = n_units, bounded
         # A row usually holds a few entries, but that of a time series or a matrix holds them all.
         self._entries = max(n_units, largest_array // _ENTRIES_PER_ROW, 1)
@@ -80,10 +80,15 @@ class Kernels:
     def with_data(self, arrays: Iterable[Any]) -> Self:
         """The same compiled code, with these arrays after its constants."""
         other = copy(self)
+        other._constants += tuple(arrays)
+        vars(other).pop("constants", None)
+        return other
+
+    @cached_property
+    def constants(self) -> tuple[Any, ...]:
         with double_precision():
             # Unlike `jnp.asarray`, this compiles nothing for a new shape.
-            other.constants += jax.device_put(tuple(arrays))
-        return other
+            return jax.device_put(self._constants)
 
     def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
         """The totals and their rounding errors. An undefined total is -inf."""
@@ -227,10 +232,20 @@ class Kernels:
         data: Data,
         keep: tuple[int, ...],
     ) -> list[Array]:
-        count = len(arguments[0])
+        each = _LANE_EFFORT + self._entry_effort * self._entries * max(width, 1)
+        spend(len(arguments[0]) * each, _CALL_EFFORT)
+        return self._evaluate(kernel, width, arguments, data, keep)
+
+    def _evaluate(
+        self,
+        kernel: Callable[..., Any],
+        width: int,
+        arguments: tuple[Array, ...],
+        data: Data,
+        keep: tuple[int, ...],
+    ) -> list[Array]:
+        count, entries = len(arguments[0]), self._entries * max(width, 1)
         per_lane = tuple(not is_shared(array) for array in data)
-        entries = self._entries * max(width, 1)
-        spend(count * (_LANE_EFFORT + self._entry_effort * entries), _CALL_EFFORT)
         is_one = self._is_for_one_data_set(kernel.__name__, arguments[-1], data)
         draft = is_one and self._is_small(kernel.__name__, entries)
         in_a_batch = _ENTRIES_PER_GRADIENT_CALL if kernel == self._gradients else _ENTRIES_PER_CALL

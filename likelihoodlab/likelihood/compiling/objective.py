@@ -10,9 +10,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorConstant
 
-from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import jnp
+from likelihoodlab.arrays import Array, namespace
 from likelihoodlab.execution import SentOnce
+from likelihoodlab.likelihood.compiling.backends import AdaptiveKernels
 from likelihoodlab.likelihood.compiling.constraints import CompiledConstraints
 from likelihoodlab.likelihood.compiling.kernels import Kernels
 from likelihoodlab.likelihood.compiling.program import Mode, Program
@@ -21,7 +21,7 @@ from likelihoodlab.likelihood.compiling.structure import (
     fingerprint,
     with_data_as_inputs,
 )
-from likelihoodlab.likelihood.graphs import Interpreter, over_batch, sources_of
+from likelihoodlab.likelihood.graphs import over_batch, sources_of
 from likelihoodlab.likelihood.linearity import is_concave_glm, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
@@ -57,7 +57,7 @@ class Objective(SentOnce):
         def build(program: Program) -> Kernels:
             terms = partial(_row_densities, program, self.parameters, self.rows, graph.weights_at)
             size, bounded = self.rows.size, self.space.bounded
-            return Kernels(
+            return AdaptiveKernels(
                 terms,
                 program.constants,
                 size,
@@ -136,18 +136,6 @@ class Objective(SentOnce):
         given = [values[parameter] for parameter in self.parameters.blocks]
         return self.interpret(self.graph.deterministics[name], given, tuple(a[:1] for a in data))
 
-    def uncompiled_value(self, x: Array, weights: Array, data: Data) -> float:
-        """The log-likelihood of a model object at one point, for which compiling would not pay."""
-        values = self.parameters.values(x).values()
-        [densities] = self._densities(*values, *(array[0] for array in data))
-        if self.graph.weights_at is not None:
-            densities = densities * data[self.graph.weights_at][0]
-        return float(densities[weights > 0] @ weights[weights > 0])
-
-    @cached_property
-    def _densities(self) -> Interpreter:
-        return Interpreter(self.graph.inputs, self.graph.densities)
-
     def given_latent(self, x: Array, data: Data) -> list[Array]:
         return []
 
@@ -177,16 +165,16 @@ def _row_densities(
     mode: Mode,
 ) -> tuple[Any, Any]:
     """A `TermFunction`. The program's outputs are the rows' terms, and then the constraints."""
-    count, own = len(rows.terms), len(program.constants)
+    xp, count, own = namespace(x), len(rows.terms), len(program.constants)
     inputs = [*parameters.traced(x), *data, *constants[own:]]
     outputs, errors = program.run(inputs, constants[:own], mode)
     densities, weights = rows.gather(outputs), 1.0 if weights_at is None else data[weights_at]
     if weights_at is not None:
         # A negative weight does not make an impossible row a likely one.
-        densities = jnp.where(jnp.isfinite(densities), weights * densities, densities)
+        densities = xp.where(xp.isfinite(densities), weights * densities, densities)
     for constraint in outputs[count:]:
-        densities = jnp.where(jnp.all(constraint == 0), densities, -jnp.inf)
-    return densities, jnp.abs(weights) * rows.gather(errors) if mode == "with_errors" else None
+        densities = xp.where(xp.all(constraint == 0), densities, -xp.inf)
+    return densities, xp.abs(weights) * rows.gather(errors) if mode == "with_errors" else None
 
 
 def _spread(array: Array, count: int) -> Array:

@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from pytensor import scalar as ps
 from scipy import special
 
+from likelihoodlab.likelihood.compiling import special_slopes as formulas
 from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, import_dispatch
 from likelihoodlab.likelihood.compiling.tails import (
     LogBetaTail,
@@ -20,32 +21,19 @@ from likelihoodlab.likelihood.compiling.tails import (
     log_beta_tail,
     log_gamma_tail,
     log_t_cdf,
-    log_t_density,
 )
 
 jax_funcify = import_dispatch().jax_funcify
 
-# The step of a finite difference in a shape, as a share of the distance over which it matters.
-_SHAPE_STEP = 1e-4
 # The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
 _SHIFT = 8
 _BERNOULLI = special.bernoulli(16)[2::2]
-# The asymptotic series of 1 - I1(x) / I0(x) in 1 / x, and where it has all its digits.
-_BESSEL_RATIO, _FAR_BESSEL = np.array([1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024]), 500.0
-
-
-def _series(coefficients: Any, x: Any) -> Any:
-    # These primitives are traced several times as fast as the operators of an array.
-    total = jnp.zeros_like(x)
-    for coefficient in coefficients[::-1]:
-        total = jax.lax.mul(jax.lax.add(total, coefficient), x)
-    return total
 
 
 @jax.jit
 def _trigamma(x: Any) -> Any:
     inverse = 1 / (x + _SHIFT)
-    tail = inverse * (1 + inverse / 2 + _series(_BERNOULLI, inverse * inverse))
+    tail = inverse * (1 + inverse / 2 + formulas.series(_BERNOULLI, inverse * inverse))
     return tail + sum(1 / (x + i) ** 2 for i in range(_SHIFT))
 
 
@@ -54,7 +42,7 @@ def _trigamma(x: Any) -> Any:
 def _digamma(x: Any) -> Any:
     inverse = 1 / (x + _SHIFT)
     terms = _BERNOULLI / np.arange(2, 2 * len(_BERNOULLI) + 1, 2)
-    tail = jnp.log(x + _SHIFT) - inverse / 2 - _series(terms, inverse * inverse)
+    tail = jnp.log(x + _SHIFT) - inverse / 2 - formulas.series(terms, inverse * inverse)
     # NaN hands the rare negative argument over to finite differences.
     return jnp.where(x > 0, tail - sum(1 / (x + i) for i in range(_SHIFT)), jnp.nan)
 
@@ -93,11 +81,7 @@ def _log_i0e(x: Any) -> Any:
 
 @jax.jit
 def _log_i0e_slope(x: Any) -> Any:
-    """I1(x) / I0(x) - 1, which cancels for large x, and is there taken from its series."""
-    is_far = x > _FAR_BESSEL
-    near, far = jnp.where(is_far, 1.0, x), jnp.where(is_far, x, _FAR_BESSEL)
-    ratio = jax.scipy.special.i1e(near) / jax.scipy.special.i0e(near)
-    return jnp.where(is_far, -_series(_BESSEL_RATIO, 1 / far), ratio - 1)
+    return formulas.log_i0e_slope(jax.scipy.special.i0e, jax.scipy.special.i1e, x)
 
 
 @jax_funcify.register(LogI0e)
@@ -105,27 +89,18 @@ def _log_i0e_of(op: LogI0e, **_: Any) -> Callable[..., Any]:
     return _log_i0e
 
 
-@jax.jit
-def _erfcx_excess(x: Any) -> Any:
-    """√π x erfcx(x) - 1 for x of 8 or more, by its asymptotic series."""
-    return _series(np.cumprod(-np.arange(1.0, 30, 2)), 0.5 / jnp.maximum(x, 8.0) ** 2)
-
-
 @jax.custom_jvp
 @jax.jit
 def _erfcx(x: Any) -> Any:
-    near = jnp.minimum(x, 8.0)
-    return jnp.where(
-        x < 8, jnp.exp(near**2) * jax.lax.erfc(near), (1 + _erfcx_excess(x)) / (np.sqrt(np.pi) * x)
-    )
+    near = jnp.minimum(x, formulas.FAR_ERFCX)
+    far = (1 + formulas.erfcx_excess(x)) / (np.sqrt(np.pi) * x)
+    return jnp.where(x < formulas.FAR_ERFCX, jnp.exp(near**2) * jax.lax.erfc(near), far)
 
 
 @jax.custom_jvp
 @jax.jit
 def _erfcx_slope(x: Any) -> Any:
-    return jnp.where(
-        x < 8, 2 * x * _erfcx(x) - 2 / np.sqrt(np.pi), 2 / np.sqrt(np.pi) * _erfcx_excess(x)
-    )
+    return formulas.erfcx_slope(x, _erfcx(x))
 
 
 def _trigamma_anywhere(x: Any) -> Any:
@@ -197,38 +172,23 @@ def _incomplete(
     @partial(area.defjvp, symbolic_zeros=True)
     def _(arguments: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
         *moving, is_point_moving = (not isinstance(t, SymbolicZero) for t in tangents)
-        # A shape matters over a share of itself that is the spread of the variable's log or logit.
-        shapes = jax.lax.stop_gradient(arguments[:-1])
-        spread = jnp.sqrt(sum(1 / shape for shape in shapes)) if narrows else 1.0
-        share = _SHAPE_STEP * jnp.minimum(spread, 1.0)
-        steps = {i: share * shape for i, shape in enumerate(shapes) if moving[i]}
+        steps = formulas.shape_steps(jax.lax.stop_gradient(arguments[:-1]), narrows)
+        moved = {i: step for i, step in enumerate(steps) if moving[i]}
         # A call back into Python is slow, so one serves the value and all its differences.
-        shifts = [{}, *({i: side * step} for i, step in steps.items() for side in (1, -1))]
+        shifts = [{}, *({i: side * step} for i, step in moved.items() for side in (1, -1))]
         value, *beside = area(
             *(jnp.stack([a + shift.get(i, 0) for shift in shifts]) for i, a in enumerate(arguments))
         )
         parts = [tangents[-1] * slope(value, *arguments)] if is_point_moving else []
-        for (i, step), ahead, behind in zip(steps.items(), beside[::2], beside[1::2], strict=True):
-            usable = jnp.isfinite(ahead - behind) & (step > 0) & (step < np.inf)
-            rate = jnp.where(usable, ahead - behind, 0.0) / jnp.where(usable, 2 * step, 1.0)
-            parts.append(tangents[i] * rate)
+        for (i, step), ahead, behind in zip(moved.items(), beside[::2], beside[1::2], strict=True):
+            parts.append(tangents[i] * formulas.central_difference(ahead, behind, step))
         return value, sum(parts)
 
     return lambda *arguments: area(*(a.astype(float) for a in jnp.broadcast_arrays(*arguments)))
 
 
-def _gamma_density(a: Any, x: Any, log_unit: Any = 0.0) -> Any:
-    """Over exp(`log_unit`), so that its ratio to a remote tail area does not underflow."""
-    inside = (x > 0) & (x < np.inf) & jnp.isfinite(log_unit)
-    x, log_unit = jnp.where(inside, x, 1.0), jnp.where(inside, log_unit, 0.0)
-    return inside * jnp.exp((a - 1) * jnp.log(x) - x - _gammaln(a) - log_unit)
-
-
-def _beta_density(a: Any, b: Any, x: Any, log_unit: Any = 0.0) -> Any:
-    inside = (x > 0) & (x < 1) & jnp.isfinite(log_unit)
-    x, log_unit = jnp.where(inside, x, 0.5), jnp.where(inside, log_unit, 0.0)
-    scale = _gammaln(a + b) - _gammaln(a) - _gammaln(b) - log_unit
-    return inside * jnp.exp((a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) + scale)
+_gamma_density = partial(formulas.gamma_density, _gammaln)
+_beta_density = partial(formulas.beta_density, _gammaln)
 
 
 @jax_funcify.register(LogGammaTail)
@@ -246,12 +206,7 @@ def _log_beta_tail(op: LogBetaTail, **_: Any) -> Callable[..., Any]:
 
 @jax_funcify.register(LogTCdf)
 def _log_t_cdf(op: LogTCdf, **_: Any) -> Callable[..., Any]:
-    def slope(value: Any, nu: Any, t: Any) -> Any:
-        inside = jnp.isfinite(t) & jnp.isfinite(value)
-        t, value = jnp.where(inside, t, 0.0), jnp.where(inside, value, 0.0)
-        return inside * jnp.exp(log_t_density(nu, t, jnp) - value)
-
-    return _incomplete(log_t_cdf, slope, narrows=False)
+    return _incomplete(log_t_cdf, formulas.log_t_cdf_slope, narrows=False)
 
 
 SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {

@@ -14,7 +14,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Kernels
-from likelihoodlab.likelihood.compiling.program import Mode
+from likelihoodlab.likelihood.compiling.program import ORDERS, Mode
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian
 from likelihoodlab.likelihood.integrating.joint import (
     BACKTRACKING,
@@ -239,7 +239,7 @@ def laplace_terms(
 ) -> tuple[Any, Any]:
     """A `TermFunction`. Any draws correct it by importance sampling (Durbin and Koopman 1997)."""
     given = conditional.given(x, data, constants)
-    gaussian, draws = given.approximation(_ORDERS[mode]), given.structure.draws
+    gaussian, draws = given.approximation(ORDERS[mode]), given.structure.draws
     height, error = given.density(
         gaussian.mode, "with_errors" if mode == "with_errors" else "exact"
     )
@@ -256,10 +256,6 @@ def laplace_terms(
         unfinished = jnp.minimum(jnp.sqrt(given.gain), tol.LARGE) / UNIT_ROUNDOFF
         error += jnp.where(given.gain > tol.NEARLY_CONVERGED, unfinished, 0.0)
     return jnp.where(jnp.isnan(terms), -jnp.inf, terms), error
-
-
-# The derivatives that the kernels take of a term function in each mode.
-_ORDERS: dict[Mode, int] = {"with_errors": 0, "fast": 1, "exact": 2}
 
 
 def restricted_adjustment(

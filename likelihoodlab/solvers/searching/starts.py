@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
+from likelihoodlab.sampling_distributions import normal_ppf
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
@@ -140,16 +140,22 @@ def integer_grid(problem: Problem, x: Array) -> Array:
     return points
 
 
+def _latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
+    """SciPy's is in `scipy.stats`, which takes longer to import than a search takes to run."""
+    strata = rng.permuted(np.tile(np.arange(count)[:, None], size), axis=0)
+    return (strata + rng.random((count, size))) / count
+
+
 def scatter(problem: Problem, x: Array, count: int, seed: Sequence[int]) -> Array:
-    """A Halton sequence around each of `x`, over (problem, point, coordinate).
+    """A Latin hypercube around each of `x`, over (problem, point, coordinate).
 
     It is as wide as the uncertainty from a single unit would be.
     """
     space = problem.space
     n_obs = problem.total_weight[:, None, None]
     whitening = whiten(problem, x, outer=1.0)
-    sequence = stats.qmc.Halton(space.size, rng=stream("starts", seed)).random(count)
-    draws = stats.norm.ppf(sequence) * np.resize(_SCATTER_WIDTHS, count)[:, None]
+    sequence = _latin_hypercube(count, space.size, stream("starts", seed))
+    draws = normal_ppf(sequence) * np.resize(_SCATTER_WIDTHS, count)[:, None]
     alone = np.where(whitening.diagonal > 0, whitening.diagonal**-0.5, space.magnitude(x))
     # Half follow the correlations, and half ignore them so as to leave a ridge.
     joint, separate = draws @ whitening.factor.mT, draws * alone[:, None, :]

@@ -18,6 +18,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import arithmetic_mean, bisect
+from likelihoodlab.sampling_distributions import chi2_sf, gamma_sf, normal_sf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.default_intervals import default_method
 from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values, of_two_fits
@@ -247,9 +248,9 @@ class _Tests:
         if not self.nested.is_simple_boundary:
             return None
         df, is_zero = self.nested.df, self.statistic < tol.SAME_HEIGHT
-        fewer = stats.chi2.sf(self.statistic, df - 1) if df > 1 else 0.0
+        fewer = chi2_sf(self.statistic, df - 1) if df > 1 else 0.0
         return self._outcome(
-            "boundary", 1.0 if is_zero else (fewer + stats.chi2.sf(self.statistic, df)) / 2
+            "boundary", 1.0 if is_zero else (fewer + chi2_sf(self.statistic, df)) / 2
         )
 
     def rstar(self) -> HypothesisTest | None:
@@ -266,7 +267,7 @@ class _Tests:
             return None
         # Far from the estimate the adjustment may grow in proportion, which does no harm.
         is_large = abs(shift) > LARGEST_ADJUSTMENT * max(1, abs(root[0]) / 3)
-        p_value = 2 * stats.norm.sf(abs(z))
+        p_value = 2 * normal_sf(abs(z))
         is_rough = is_large and p_value > _DECISIVE
         note = "The adjustment of r* is large, so the p-value is rough." if is_rough else ""
         return self._outcome("rstar", p_value, z=float(z), note=note)
@@ -288,7 +289,7 @@ class _Tests:
             f"Bartlett's factor, {found.mean() / df:.3g}, is from {len(found)} simulated data sets."
         )
         return self._outcome(
-            "bartlett", stats.chi2.sf(scaled, df), mc_error=float(finite(error)), note=note
+            "bartlett", chi2_sf(scaled, df), mc_error=float(finite(error)), note=note
         )
 
     def bootstrap(self) -> HypothesisTest:
@@ -306,7 +307,7 @@ class _Tests:
         if not (deviances.size and deviances.max() < self.statistic and deviances.var() > 0):
             return found
         mean, scale = deviances.mean(), deviances.var() / deviances.mean()
-        p_value = min(found.p_value, stats.gamma.sf(self.statistic, mean / scale, scale=scale))
+        p_value = min(found.p_value, float(gamma_sf(self.statistic / scale, mean / scale)))
         note = f"{found.note} None is as extreme, so it is the tail of a gamma fitted to them."
         return replace(found, p_value=float(p_value), mc_error=np.nan, note=note)
 

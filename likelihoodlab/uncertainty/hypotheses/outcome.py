@@ -7,9 +7,9 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import warn
 from likelihoodlab.estimation.printing import Printed, Table
+from likelihoodlab.sampling_distributions import chi2_sf, normal_isf
 
 NOT_CHI2 = (
     "The chi-squared distribution does not hold for this null or this fit, so the p-value is only "
@@ -58,7 +58,7 @@ class HypothesisTest(Printed):
     @classmethod
     def asymptotic(cls, name: str, statistic: float, df: int, note: str = "") -> "HypothesisTest":
         warn([note] if note else [])
-        return cls(name, float(statistic), float(stats.chi2.sf(statistic, df)), df, note=note)
+        return cls(name, float(statistic), float(chi2_sf(statistic, df)), df, note=note)
 
     @classmethod
     def simulated(
@@ -88,7 +88,7 @@ class HypothesisTest(Printed):
         if self.df != 1 or self.z is not None or np.isnan(sign):
             return self
         is_root = self.method in ("asymptotic", "boundary")
-        size = np.sqrt(self.statistic) if is_root else stats.norm.isf(self.p_value / 2)
+        size = np.sqrt(self.statistic) if is_root else normal_isf(self.p_value / 2)
         return replace(self, z=float(sign * size))
 
     def table(self) -> Table:

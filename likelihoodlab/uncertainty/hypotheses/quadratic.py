@@ -8,10 +8,10 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import decompose
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.sampling_distributions import f_sf
 from likelihoodlab.solvers import Diagnosis, whiten
 from likelihoodlab.uncertainty.degrees_of_freedom import (
     freedom_of,
@@ -91,7 +91,7 @@ def wald_test(
         method, freedom, ratio = "satterthwaite", joint_freedom(each), statistic / held.df
     else:
         return HypothesisTest.asymptotic(name, statistic, held.df, note).signed(held.sign)
-    p_value = float(stats.f.sf(ratio, held.df, min(freedom, _AS_INFINITE)))
+    p_value = float(f_sf(ratio, held.df, min(freedom, _AS_INFINITE)))
     warn([note] if note else [])
     return HypothesisTest(name, statistic, p_value, held.df, method, note=note).signed(held.sign)
 

@@ -15,6 +15,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.sampling_distributions import normal_cdf, normal_pdf, normal_sf
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
 from likelihoodlab.uncertainty.resampling.schemes import repeated
 
@@ -113,10 +114,10 @@ def _polynomials(column: Array) -> list[Array]:
 def _hermite_mean(order: int, low: Array, high: Array) -> Array:
     """The mean of a Hermite polynomial of a standard normal that lies between two limits."""
     low, high = np.clip([low, high], -_LARGEST_SCORE, _LARGEST_SCORE)
-    ends = [stats.norm.pdf(end) * eval_hermitenorm(order - 1, end) for end in (low, high)]
+    ends = [normal_pdf(end) * eval_hermitenorm(order - 1, end) for end in (low, high)]
     mass = np.where(
         low > 0,
-        stats.norm.sf(low) - stats.norm.sf(high),
-        stats.norm.cdf(high) - stats.norm.cdf(low),
+        normal_sf(low) - normal_sf(high),
+        normal_cdf(high) - normal_cdf(low),
     )
     return np.where(high - low > _POINT, (ends[0] - ends[1]) / mass, eval_hermitenorm(order, high))

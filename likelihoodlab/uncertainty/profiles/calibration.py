@@ -7,7 +7,6 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.effort import with_pilot
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
@@ -15,6 +14,7 @@ from likelihoodlab.estimation.refit import nearest_maxima
 from likelihoodlab.estimation.symmetry import with_angles_wrapped
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.progress import progress
+from likelihoodlab.sampling_distributions import normal_isf, normal_pdf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
@@ -84,7 +84,7 @@ def calibrated_limits(
             notes += with_other_pieces(profile, fit.layout.labels[k], cutoffs[0, k], limits[0, k])
         exceeded[which] |= profile.exceeded
     # The error of a normal quantile, carried to the end along the secant of the profile.
-    of_cutoff = np.sqrt(tails * (1 - tails) / draws) / stats.norm.pdf(stats.norm.isf(tails))
+    of_cutoff = np.sqrt(tails * (1 - tails) / draws) / normal_pdf(normal_isf(tails))
     mc_error = np.abs((limits - fit.values[:, :, None]) / cutoffs) * of_cutoff
     notes += explain_gaps(fit, limits, exceeded)
     return Uncertainty.by(
@@ -95,7 +95,7 @@ def calibrated_limits(
 def _is_clear_of_its_range(profile: Profile, tails: Array) -> Array:
     """Near an end of the quantity's range, the root deviance is cut short and so is no pivot."""
     count = len(profile.estimate)
-    cutoff = np.full(2 * count, max(stats.norm.isf(tails[tails > 0].min()), 1.0))
+    cutoff = np.full(2 * count, max(normal_isf(tails[tails > 0].min()), 1.0))
     series = np.repeat(np.arange(count), 2)
     ends = profile.ends(series, np.tile(SIDES, count), cutoff)
     clear = ends.crossed & ~profile.is_level(ends.x, series)
@@ -147,7 +147,7 @@ class _Calibration:
         return limits, cutoffs
 
     def _last_accepted(self, profile: Profile, side: float, tail: float) -> Ends:
-        wanted = cutoff = stats.norm.isf(tail)
+        wanted = cutoff = normal_isf(tail)
         low, high, accepted, seen = -np.inf, np.inf, None, {}
         at_edge = profile.diagnoses[0] in (Diagnosis.BOUND, Diagnosis.RUNAWAY)
         for _ in range(_MOST_ROUNDS):
@@ -168,7 +168,7 @@ class _Calibration:
             # and Cousins (1998) cannot, so a value that passes either is kept.
             if at_edge and observed > 0:
                 p_value = max(p_value, np.mean(np.abs(roots) >= observed - _TIE) / 2)
-            miss = wanted - stats.norm.isf(min(p_value, 0.999))
+            miss = wanted - normal_isf(min(p_value, 0.999))
             if p_value > tail and not end.crossed[0]:
                 return end
             if abs(miss) < 2 * _CLOSED and not profile.is_integer:

@@ -8,13 +8,13 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_count, check_probability
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.execution import check_memory
 from likelihoodlab.progress import shows_progress
+from likelihoodlab.sampling_distributions import chi2_ppf
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
 
@@ -64,7 +64,7 @@ def profile(
     0.0
     """
     fit = _checked(fit, var_names, points, ci_prob)
-    cutoff = stats.chi2.ppf(ci_prob, 1)
+    cutoff = chi2_ppf(ci_prob, 1)
     values, heights = np.zeros((2, fit.layout.size, points))
     for k, label in enumerate(fit.layout.labels):
         one = Profile(fit, label)
@@ -118,7 +118,7 @@ def profile_region(
     fit = _checked(fit, var_names, points, ci_prob)
     if len(labels := fit.layout.labels) != 2:
         raise ModelError(f"`var_names` must name two scalar quantities, not {labels}.")
-    cutoff = stats.chi2.ppf(ci_prob, 2)
+    cutoff = chi2_ppf(ci_prob, 2)
     grids = [_grid(Profile(fit, label), np.sqrt(cutoff) + 0.4, points) for label in labels]
     kept = [np.unique(positions, return_index=True)[1] for positions, _ in grids]
     first, second = (index.ravel() for index in np.meshgrid(*kept, indexing="ij"))

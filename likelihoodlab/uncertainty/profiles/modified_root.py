@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab.arrays import Array, assign, finite, pieces, subset
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.uncertainty.profiles.contour import Contour, Points, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
@@ -113,7 +113,7 @@ def modified_limits(fit: Fit, tails: Array, may_simulate: bool) -> ModifiedLimit
     if reason := why_no_modified_root(fit, may_simulate):
         raise ModelError(f'There is no r* here, because {reason}. Use `method="profile"`.')
     limits, shifts = np.full((2, *fit.values.shape, 2), np.nan)
-    regular, targets = np.flatnonzero(fit.is_regular), SIDES * stats.norm.isf(tails)
+    regular, targets = np.flatnonzero(fit.is_regular), SIDES * normal_isf(tails)
     width = fit.likelihood.rows.size * fit.n_parameters
     for part in pieces(len(regular), width, 1 if may_simulate else _SERIES_AT_ONCE):
         which, modified = regular[part], ModifiedRoot(fit.take(regular[part]), may_simulate)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.progress import progress
+from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
@@ -20,7 +20,7 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     limits = np.full((*fit.values.shape, 2), np.nan)
     exceeded, notes = np.zeros(len(limits), bool), []
     if (which := np.flatnonzero(fit.solution.has_maximum)).size:
-        usable, cutoffs = fit.take(which), stats.norm.isf(tails)
+        usable, cutoffs = fit.take(which), normal_isf(tails)
         limits[which] = _of_smooth_functions(usable, tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
@@ -43,7 +43,7 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     if not (functions.size and which.size) or len(fit.other_maxima) or fit.problem.is_unbounded:
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), all_ends(len(which), functions, tails)
-    root = (SIDES * stats.norm.isf(tails))[end]
+    root = (SIDES * normal_isf(tails))[end]
     points = contour.points(series, entry, root)
     found = points.found & contour.is_extreme(points.x, entry, root)
     limits[np.ix_(which, functions)] = fit.limits[functions]

@@ -1,0 +1,1 @@
+"""Values and derivatives of a graph in NumPy, with nothing compiled."""

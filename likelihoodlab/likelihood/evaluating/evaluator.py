@@ -1,0 +1,169 @@
+"""The kernels of a weighted sum over units, for batches that NumPy works through in pieces."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab.arrays import Array, Traced, pieces
+from likelihoodlab.likelihood.evaluating import expressions as ex
+from likelihoodlab.likelihood.evaluating.derivatives import Derivatives, require_rules
+from likelihoodlab.likelihood.evaluating.expressions import Expression
+from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError, Shape
+from likelihoodlab.likelihood.evaluating.row_blocks import Sliced, for_block
+from likelihoodlab.likelihood.evaluating.tape import Tape
+from likelihoodlab.solvers import Data
+from likelihoodlab.solvers.problem import is_shared
+
+# Entries of a row's arrays, and of the largest array, that one pass over a tape works on.
+_ENTRIES_A_PASS, _LARGEST_A_PASS = 2**15, 2**19
+_ROWS_A_BLOCK = 2**12
+# Beyond this many operations, a loop that was written out is better compiled.
+_MOST_OPERATIONS = 5000
+
+# From the coordinates and the data to each unit's term, and if asked a bound on its error.
+Terms = Callable[[Expression, Sequence[Expression], str], tuple[Traced, Traced]]
+
+
+class _Traced(NamedTuple):
+    """The terms for all units, or for one block of them."""
+
+    terms: Traced
+    errors: Traced
+    sliced: list[Sliced]
+    derivatives: Derivatives
+
+
+class Evaluator:
+    """For data of one shape. It raises `NeedsCompilingError` if it cannot differentiate them."""
+
+    def __init__(
+        self, function: Terms, size: int, n_units: int, data: Sequence[tuple[Shape, np.dtype]]
+    ) -> None:
+        self._function, self._n_units = function, n_units
+        self._x, self._basis = (
+            Expression.input((size,), varies=True),
+            Expression.input((size, size)),
+        )
+        self._data = [Expression.input(*kind) for kind in data]
+        self._traced: dict[str, _Traced] = {}
+        self._tapes: dict[tuple[str, tuple[int, ...]], tuple[Tape, _Traced]] = {}
+        self._lock = threading.Lock()
+        self._weights: dict[int, Expression] = {}
+        terms = self._in_mode("with_errors").terms
+        self.n_blocks = -(-n_units // np.size(terms))
+        require_rules(terms)
+        if len(ex.ancestors([terms])) > _MOST_OPERATIONS:
+            raise NeedsCompilingError
+
+    @np.errstate(all="ignore")
+    def _in_mode(self, mode: str) -> _Traced:
+        if mode not in self._traced:
+            terms, errors = self._function(self._x, self._data, mode)
+            outputs, sliced = [terms, terms if errors is None else errors], list[Sliced]()
+            blocks = -(-self._n_units // _ROWS_A_BLOCK)
+            if blocks > 2 and (
+                found := for_block(outputs, self._n_units, -(-self._n_units // blocks))
+            ):
+                outputs, sliced = found
+            length = np.size(outputs[0])
+            weights = self._weights.setdefault(length, Expression.input((length,)))
+            derivatives = Derivatives(outputs[0], self._x, weights, self._basis.mT)
+            self._traced[mode] = _Traced(outputs[0], outputs[1], sliced, derivatives)
+        return self._traced[mode]
+
+    def _outputs(self, traced: _Traced, name: str) -> list[Callable[[], Traced]]:
+        """What each kernel of `compiling.kernels` gives."""
+        weights, derivatives = self._weights[np.size(traced.terms)], traced.derivatives
+
+        def total(terms: Traced) -> Traced:
+            return np.sum(np.where(weights > 0, terms, 0.0) * weights)
+
+        def scores() -> Traced:
+            return np.where(weights > 0, derivatives.tangent(traced.terms), 0.0)
+
+        if name == "values":
+            return [lambda: total(traced.terms), lambda: total(traced.errors), lambda: traced.terms]
+        if name == "gradients":
+            return [lambda: total(traced.terms), lambda: derivatives.gradient]
+        return [
+            lambda: ex.product(ex.reshape(derivatives.gradient, (1, -1)), self._basis).ravel(),
+            lambda: derivatives.hessian,
+            lambda: ex.product(scores() * weights, scores().mT),
+            scores,
+        ]
+
+    @np.errstate(all="ignore")
+    def _tape(self, name: str, keep: tuple[int, ...]) -> tuple[Tape, _Traced]:
+        with self._lock:
+            if (name, keep) not in self._tapes:
+                traced = self._in_mode("fast" if name == "gradients" else "with_errors")
+                makers, weights = self._outputs(traced, name), self._weights[np.size(traced.terms)]
+                inputs = [self._x, self._basis, weights, *self._data]
+                inputs += [one.input for one in traced.sliced]
+                self._tapes[name, keep] = Tape(inputs, [makers[i]() for i in keep]), traced
+            return self._tapes[name, keep]
+
+    def run(
+        self,
+        name: str,
+        keep: tuple[int, ...],
+        x: Array,
+        basis: Array | None,
+        weights: Array,
+        data: Data,
+    ) -> list[Array]:
+        """Some outputs of the kernel "values", "gradients" or "derivatives"."""
+        tape, traced = self._tape(name, keep)
+        count, length = len(x), np.size(traced.terms)
+        basis = np.zeros((1, *self._basis.shape)) if basis is None else basis
+        width = max(length / _ENTRIES_A_PASS, tape.largest / _LARGEST_A_PASS)
+        # The last output of `values` and of `derivatives` has an entry for each unit.
+        by_unit = [i == {"values": 2, "derivatives": 3}.get(name) for i in keep]
+        results: list[Array] = []
+        for part in pieces(max(count, 1), width * _ENTRIES_A_PASS, _ENTRIES_A_PASS):
+            lanes = slice(part.start, part.stop)
+            own = [a if is_shared(a) else a[lanes] for a in (x, basis, weights, *data)]
+            for units, arrays in self._blocks(traced, own):
+                found = tape(arrays)
+                if name != "values" and not _are_finite(found[name == "gradients" :]):
+                    # A value is never changed, so that an undefined one stays so.
+                    first = int(name == "gradients")
+                    found[first:] = tape(arrays, strong_zeros=True)[first:]
+                results = results or [
+                    np.zeros(
+                        (count, *a.shape[1:-1], self._n_units) if each else (count, *a.shape[1:])
+                    )
+                    for a, each in zip(found, by_unit, strict=True)
+                ]
+                for result, array, each in zip(results, found, by_unit, strict=True):
+                    if each:
+                        result[lanes, ..., units] = array[..., units.start - units.stop :]
+                    else:
+                        result[lanes] += array
+        return results
+
+    def _blocks(self, traced: _Traced, arrays: list[Array]) -> Iterator[tuple[slice, list[Array]]]:
+        """The units of each block, and the tape's inputs for them."""
+        x, basis, weights, *data = arrays
+        if (length := np.size(traced.terms)) == self._n_units:
+            yield slice(0, length), arrays
+            return
+        given = dict(zip(self._data, data, strict=True))
+        sources = [
+            given[one.source] if isinstance(one.source, Expression) else one.source[None]
+            for one in traced.sliced
+        ]
+        for start in range(0, self._n_units, length):
+            # The last block overlaps the one before, and gives the shared rows no weight.
+            first = min(start, self._n_units - length)
+            rows, own = slice(first, first + length), weights[:, first : first + length]
+            own = own * (np.arange(length) >= start - first) if first < start else own
+            pairs = zip(sources, traced.sliced, strict=True)
+            blocks = [a[(..., rows, *[slice(None)] * (-1 - one.axis))] for a, one in pairs]
+            yield slice(start, rows.stop), [x, basis, own, *data, *blocks]
+
+
+def _are_finite(arrays: Sequence[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)

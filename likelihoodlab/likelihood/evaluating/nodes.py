@@ -1,0 +1,214 @@
+"""Each operation of a PyTensor graph as a function of expressions."""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import numpy as np
+from pytensor import scalar as ps
+from pytensor.graph.basic import Apply
+from pytensor.tensor.elemwise import CAReduce, DimShuffle
+
+from likelihoodlab.arrays import Array, Traced
+from likelihoodlab.likelihood.compiling.tails import (
+    LogBetaTail,
+    LogGammaTail,
+    LogI0e,
+    log_beta_tail,
+)
+from likelihoodlab.likelihood.evaluating import expressions as ex
+from likelihoodlab.likelihood.evaluating import operations as ops
+from likelihoodlab.likelihood.evaluating import slopes
+from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
+from likelihoodlab.likelihood.graphs import kinds_of, node_function, scalar_op
+
+Form = Callable[..., Traced]
+
+_FUNCTIONS: dict[type, ops.Kernel] = {
+    ps.Sigmoid: slopes.sigmoid,
+    ps.Softplus: slopes.softplus,
+    ps.Log1mexp: slopes.log1mexp,
+    ps.TriGamma: slopes.trigamma,
+    ps.Switch: np.where,
+    LogI0e: slopes.log_i0e,
+    LogBetaTail: log_beta_tail,
+}
+_UNCHANGED = {"SpecifyShape", "ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"}
+# Operations that copy entries of their first input, of their first two, or of any.
+_SELECTING = {
+    "Subtensor",
+    "AdvancedSubtensor",
+    "AdvancedSubtensor1",
+    "Repeat",
+    "ExtractDiag",
+    "Split",
+}
+_UPDATING = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
+_JOINING = {"MakeVector", "Join"}
+
+
+def numpy_function(operation: object) -> ops.Kernel | None:
+    """The elementwise function of arrays that a PyTensor operation stands for, if there is one."""
+    if isinstance(operation, LogGammaTail):
+        return slopes.log_upper_gamma if operation.upper else slopes.log_lower_gamma
+    if type(operation) in _FUNCTIONS:
+        return _FUNCTIONS[type(operation)]
+    name = (getattr(operation, "nfunc_spec", None) or [""])[0]
+    if not (name and isinstance(operation, ps.ScalarOp)):
+        return None
+    return pkgutil.resolve_name(name) if "." in name else getattr(np, name)
+
+
+class NumpyForms:
+    def __getitem__(self, node: Apply) -> Form:
+        return numpy_form(node)
+
+    @staticmethod
+    def is_traced(value: Traced) -> bool:
+        return isinstance(value, Expression)
+
+    def apply(self, node: Apply, values: list[Traced], order: int) -> Sequence[Traced]:
+        results = numpy_form(node)(*values)
+        return results if len(node.outputs) > 1 else [results]
+
+
+def numpy_form(node: Apply) -> Form:
+    op = getattr(node.op, "core_op", node.op)
+    kinds, operation = kinds_of(op), scalar_op(node.outputs[0]) or op
+    if isinstance(operation, ps.Identity) or kinds & _UNCHANGED:
+        return lambda value, *_: value
+    if isinstance(operation, ps.Cast):
+        return lambda value: value.astype(_widened(node.out.dtype))
+    if isinstance(operation, ps.Second):
+        return lambda like, a: ex.broadcast_to(a, np.broadcast_shapes(np.shape(like), np.shape(a)))
+    if isinstance(operation, ps.Clip):
+        return lambda a, low, high: np.minimum(np.maximum(a, low), high)
+    if function := numpy_function(operation):
+        return partial(_elementwise, function, _widened(node.out.dtype))
+    if "Dot" in kinds:
+        return ex.matmul
+    return partial(_opaque, node) if op is not node.op else _structural_form(node, kinds)
+
+
+def _structural_form(node: Apply, kinds: set[str]) -> Form:
+    op = node.op
+    if isinstance(op, DimShuffle):
+        return partial(_shuffled, op)
+    if isinstance(op, CAReduce) and isinstance(function := numpy_function(op.scalar_op), np.ufunc):
+        return partial(_reduced, function, op.axis)
+    if "Reshape" in kinds:
+        return lambda value, shape: ex.reshape(value, np.ravel(shape).tolist())
+    if "Alloc" in kinds:
+        return lambda value, *shape: ex.broadcast_to(value, [np.asarray(n).item() for n in shape])
+    if "CumOp" in kinds:
+        function = np.add if op.mode == "add" else np.multiply
+        return lambda a: ex.accumulated(function, a.ravel() if op.axis is None else a, op.axis or 0)
+    if kinds & {"Softmax", "LogSoftmax"}:
+        return partial(_softmax, "LogSoftmax" in kinds, op.axis)
+    if kinds & _UPDATING and not op.set_instead_of_inc:
+        return partial(_incremented, node)
+    if kinds & (_SELECTING | _UPDATING):
+        return partial(_copied, node, range(2 if kinds & _UPDATING else 1))
+    if kinds & _JOINING:
+        # In PyTensor 2 the axis of a join is its first input.
+        has_axis = "Join" in kinds and node.inputs[0].ndim == 0
+        return partial(_copied, node, range(has_axis, len(node.inputs)))
+    return partial(_opaque, node)
+
+
+def _widened(dtype: str) -> np.dtype:
+    return np.dtype(float if dtype.startswith("float") else dtype)
+
+
+def _elementwise(function: ops.Kernel, dtype: np.dtype, *values: Traced) -> Traced:
+    # NumPy would take a function of small integers in half precision.
+    first = int(function is np.where)
+    given = [v if isinstance(v, Expression) else np.asarray(v) for v in values]
+    given[first:] = [v if dtype.kind == "b" else v.astype(dtype) for v in given[first:]]
+    if isinstance(function, np.ufunc) and len(given) > function.nin:
+        return reduce(partial(elementwise, function), given)
+    return elementwise(function, *given)
+
+
+def _shuffled(op: DimShuffle, value: Traced) -> Traced:
+    kept = [axis for axis in op.new_order if axis != "x"]
+    moved = ex.transpose(value, [*(i for i in range(value.ndim) if i not in kept), *kept])
+    return ex.reshape(moved, [1 if axis == "x" else value.shape[axis] for axis in op.new_order])
+
+
+def _reduced(function: np.ufunc, axis: Sequence[int] | None, value: Traced) -> Traced:
+    function = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or}.get(
+        function, function
+    )
+    if function is np.add or not ex.varies(value):
+        return ex.reduce(function, value, axis)
+    if function is np.multiply:
+        for one in sorted(range(value.ndim) if axis is None else axis, reverse=True):
+            value = np.moveaxis(ex.accumulated(function, value, one), one, -1)[..., -1]
+        return value
+    # An extremum follows the entries that attain it.
+    is_extreme = value == ex.reduce(function, elementwise(ex.held, value), axis, keepdims=True)
+    return np.where(is_extreme, value, 0.0).sum(axis) / is_extreme.sum(axis)
+
+
+def _softmax(is_log: bool, axis: int | None, value: Traced) -> Traced:
+    shifted = value - ex.reduce(np.maximum, elementwise(ex.held, value), axis, keepdims=True)
+    total = ex.reduce(np.add, np.exp(shifted), axis, keepdims=True)
+    return shifted - np.log(total) if is_log else np.exp(shifted) / total
+
+
+def _copied(node: Apply, sources: range, *values: Traced) -> Traced:
+    """Running the operation on the positions of the entries shows which one goes where."""
+    flat = ex.concatenate([ex.reshape(values[i], [np.size(values[i])]) for i in sources])
+    starts = np.cumsum([0, *(np.size(values[i]) for i in sources)])
+    if node.outputs[0].dtype not in ("float64", "int64"):
+        return _opaque(node, *values)
+    arguments = list(values)
+    for i, start in zip(sources, starts, strict=False):
+        arguments[i] = (start + ex.positions_in(values[i])).astype(node.outputs[0].dtype)
+    if not any(isinstance(value, Expression) for value in arguments):
+        found = [
+            ex.gather(flat, np.asarray(a).astype(int)) for a in node_function(node)(*arguments)
+        ]
+        return found if len(found) > 1 else found[0]
+    # The data choose the entries. An index that is out of range chooses NaN.
+    positions = _opaque(node, *arguments, failure=np.size(flat)).astype(int)
+    return ex.gather(ex.concatenate([flat, np.array([np.nan])]), positions).astype(flat.dtype)
+
+
+def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Traced:
+    """Only for an update that adds at most one entry to each."""
+    if any(isinstance(value, Expression) for value in index) or node.out.dtype != "float64":
+        return _opaque(node, base, added, *index)
+    run, zeros = node_function(node), partial(np.zeros, np.shape(base))
+    if run(zeros(), np.ones(np.shape(added)), *index)[0].max(initial=0) > 1:
+        return _opaque(node, base, added, *index)
+    [positions] = run(zeros(), 1.0 + ex.positions_in(added), *index)
+    padded = ex.concatenate([np.zeros(1), ex.reshape(added, [np.size(added)])])
+    return base + ex.gather(padded, positions.astype(int))
+
+
+def _opaque(node: Apply, *values: Traced, failure: int | None = None) -> Traced:
+    """Any operation whose shape is known, by its own Python code."""
+    shapes = [getattr(output.type, "shape", [None]) for output in node.outputs]
+    if any(None in shape for shape in shapes):
+        raise ops.NeedsCompilingError
+    run = node_function(node)
+    traced = [i for i, value in enumerate(values) if isinstance(value, Expression)]
+
+    def call(k: int, *arrays: Array) -> Array:
+        given = dict(zip(traced, arrays, strict=True))
+        try:
+            return run(*(given.get(i, value) for i, value in enumerate(values)))[k]
+        except IndexError:
+            if failure is None:
+                raise
+            return np.full(shapes[k], failure, node.outputs[k].dtype)
+
+    arguments = [values[i] for i in traced]
+    own = tuple(value.shape for value in arguments)
+    found = [
+        ex.node(ops.Opaque(partial(call, k), own), arguments, tuple(shapes[k]), output.dtype)
+        for k, output in enumerate(node.outputs)
+    ]
+    return found if len(found) > 1 else found[0]

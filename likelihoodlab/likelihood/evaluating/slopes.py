@@ -1,0 +1,188 @@
+"""The chain rule for each elementwise function.
+
+A rule takes the change in one argument, the result and all the arguments, and gives the change in
+the result. Rules use only functions that have rules, so applying them twice gives curvatures.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from likelihoodlab.arrays import Array, Traced
+from likelihoodlab.likelihood.compiling import special_slopes as formulas
+from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail, log_t_cdf
+from likelihoodlab.likelihood.evaluating.expressions import elementwise, held, share_of_maximum
+from likelihoodlab.likelihood.evaluating.operations import Kernel
+
+Rule = Callable[..., Traced]
+_TWO_OVER_ROOT_PI = 2 / np.sqrt(np.pi)
+
+
+# These three are several times as fast as SciPy's, because NumPy's exponential is vectorised.
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def softplus(x: Array) -> Array:
+    return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def log1mexp(x: Array) -> Array:
+    return np.where(x < np.log(0.5), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def log_i0e(x: Array) -> Array:
+    return np.log(special.i0e(x))
+
+
+def trigamma(x: Array) -> Array:
+    return special.zeta(2.0, x)
+
+
+def _odds(x: Array) -> Array:
+    """p / (1 - p) from log p."""
+    return 1 / np.expm1(-x)
+
+
+def _erfcx_slope(x: Array) -> Array:
+    return formulas.erfcx_slope(x, special.erfcx(x))
+
+
+log_lower_gamma, log_upper_gamma = partial(log_gamma_tail, False), partial(log_gamma_tail, True)
+_gammaln = partial(elementwise, special.gammaln)
+_gamma_density = partial(formulas.gamma_density, _gammaln)
+_beta_density = partial(formulas.beta_density, _gammaln)
+
+
+def _by(function: Kernel) -> Rule:
+    """The rule of a function whose slope is this other function."""
+    return lambda t, out, x: t * elementwise(function, x)
+
+
+def _bessel_slope(function: Kernel, order: Traced, x: Traced) -> Traced:
+    return (elementwise(function, order - 1, x) + elementwise(function, order + 1, x)) / 2
+
+
+def _of_scaled_bessel(t: Traced, out: Traced, order: Traced, x: Traced) -> Traced:
+    return t * (_bessel_slope(special.ive, order, x) - np.sign(x) * out)
+
+
+def _of_incomplete(function: Kernel, slope: Rule, shapes: int, narrows: bool = True) -> list[Rule]:
+    """For a function of shapes and a point. Its slopes in the shapes are central differences."""
+
+    def in_shape(i: int, t: Traced, out: Traced, *arguments: Traced) -> Traced:
+        step = formulas.shape_steps([elementwise(held, a) for a in arguments[:-1]], narrows)[i]
+        ahead, behind = (
+            elementwise(function, *arguments[:i], arguments[i] + shift, *arguments[i + 1 :])
+            for shift in (step, -step)
+        )
+        return t * formulas.central_difference(ahead, behind, step)
+
+    return [*(partial(in_shape, i) for i in range(shapes)), lambda t, *rest: t * slope(*rest)]
+
+
+# A quotient is taken last, because the square of a reciprocal overflows where the result does not.
+RULES: dict[Kernel, list[Rule | None]] = {
+    np.add: [lambda t, *_: t] * 2,
+    np.subtract: [lambda t, *_: t, lambda t, *_: -t],
+    np.multiply: [lambda t, out, a, b: t * b, lambda t, out, a, b: a * t],
+    np.divide: [lambda t, out, a, b: t / b, lambda t, out, a, b: -out * (t / b)],
+    np.power: [
+        lambda t, out, a, b: t * (b * a ** (b - 1)),
+        lambda t, out, a, b: t * (out * np.log(a)),
+    ],
+    np.where: [
+        None,
+        lambda t, _, c, *__: np.where(c, t, 0.0),
+        lambda t, _, c, *__: np.where(c, 0.0, t),
+    ],
+    np.maximum: [
+        lambda t, out, a, b: t * elementwise(share_of_maximum, a, b),
+        lambda t, out, a, b: t * elementwise(share_of_maximum, b, a),
+    ],
+    np.minimum: [
+        lambda t, out, a, b: t * elementwise(share_of_maximum, b, a),
+        lambda t, out, a, b: t * elementwise(share_of_maximum, a, b),
+    ],
+    np.logaddexp: [
+        lambda t, out, a, b: t * elementwise(sigmoid, a - b),
+        lambda t, out, a, b: t * elementwise(sigmoid, b - a),
+    ],
+    np.mod: [lambda t, *_: t, lambda t, out, a, b: -t * (a // b)],
+    np.arctan2: [
+        lambda t, out, a, b: t * b / (a * a + b * b),
+        lambda t, out, a, b: -t * a / (a * a + b * b),
+    ],
+    np.negative: [lambda t, *_: -t],
+    np.absolute: [lambda t, out, x: t * np.where(x >= 0, 1.0, -1.0)],
+    np.square: [lambda t, out, x: t * (2 * x)],
+    np.sqrt: [lambda t, out, x: t / (2 * out)],
+    np.reciprocal: [lambda t, out, x: -out * (t / x)],
+    np.exp: [lambda t, out, x: t * out],
+    np.exp2: [lambda t, out, x: t * (np.log(2) * out)],
+    np.expm1: [_by(np.exp)],
+    np.log: [lambda t, out, x: t / x],
+    np.log2: [lambda t, out, x: t / (np.log(2) * x)],
+    np.log10: [lambda t, out, x: t / (np.log(10) * x)],
+    np.log1p: [lambda t, out, x: t / (1 + x)],
+    np.sin: [_by(np.cos)],
+    np.cos: [lambda t, out, x: -t * np.sin(x)],
+    np.tan: [lambda t, out, x: t * (1 + out * out)],
+    np.sinh: [_by(np.cosh)],
+    np.cosh: [_by(np.sinh)],
+    np.tanh: [
+        lambda t, out, x: t * (4 * elementwise(sigmoid, 2 * x) * elementwise(sigmoid, -2 * x))
+    ],
+    np.arcsin: [lambda t, out, x: t / np.sqrt((1 - x) * (1 + x))],
+    np.arccos: [lambda t, out, x: -t / np.sqrt((1 - x) * (1 + x))],
+    np.arctan: [lambda t, out, x: t / (1 + x * x)],
+    np.arcsinh: [lambda t, out, x: t / np.cosh(out)],
+    np.arccosh: [lambda t, out, x: t / np.sinh(out)],
+    np.arctanh: [lambda t, out, x: t / ((1 - x) * (1 + x))],
+    softplus: [_by(sigmoid)],
+    sigmoid: [lambda t, out, x: t * (out * elementwise(sigmoid, -x))],
+    log1mexp: [lambda t, out, x: -t * elementwise(_odds, x)],
+    _odds: [lambda t, out, x: t * out * (1 + out)],
+    special.erf: [lambda t, out, x: t * (_TWO_OVER_ROOT_PI * np.exp(-np.square(x)))],
+    special.erfc: [lambda t, out, x: t * (-_TWO_OVER_ROOT_PI * np.exp(-np.square(x)))],
+    special.erfinv: [lambda t, out, x: t * (np.exp(np.square(out)) / _TWO_OVER_ROOT_PI)],
+    special.erfcinv: [lambda t, out, x: t * (np.exp(np.square(out)) / -_TWO_OVER_ROOT_PI)],
+    special.erfcx: [_by(_erfcx_slope)],
+    _erfcx_slope: [lambda t, out, x: t * (2 * (elementwise(special.erfcx, x) + x * out))],
+    special.gamma: [lambda t, out, x: t * (out * elementwise(special.psi, x))],
+    special.gammaln: [_by(special.psi)],
+    special.psi: [_by(trigamma)],
+    trigamma: [lambda t, out, x: t * (-2 * elementwise(special.zeta, 3.0, x))],
+    special.zeta: [None, lambda t, out, s, x: t * (-s * elementwise(special.zeta, s + 1, x))],
+    special.i0: [_by(special.i1)],
+    special.i1: [lambda t, out, x: t * _bessel_slope(special.iv, 1.0, x)],
+    special.iv: [None, lambda t, out, order, x: t * _bessel_slope(special.iv, order, x)],
+    special.ive: [None, _of_scaled_bessel],
+    special.i0e: [lambda t, out, x: t * (elementwise(special.i1e, x) - np.sign(x) * out)],
+    special.i1e: [lambda t, out, x: _of_scaled_bessel(t, out, 1.0, x)],
+    log_i0e: [
+        lambda t, out, x: (
+            t
+            * formulas.log_i0e_slope(
+                partial(elementwise, special.i0e), partial(elementwise, special.i1e), x
+            )
+        )
+    ],
+    special.gammainc: [*_of_incomplete(special.gammainc, lambda _, a, x: _gamma_density(a, x), 1)],
+    special.gammaincc: [
+        *_of_incomplete(special.gammaincc, lambda _, a, x: -_gamma_density(a, x), 1)
+    ],
+    special.betainc: [*_of_incomplete(special.betainc, lambda _, *rest: _beta_density(*rest), 2)],
+    log_lower_gamma: [
+        *_of_incomplete(log_lower_gamma, lambda out, a, x: _gamma_density(a, x, out), 1)
+    ],
+    log_upper_gamma: [
+        *_of_incomplete(log_upper_gamma, lambda out, a, x: -_gamma_density(a, x, out), 1)
+    ],
+    log_beta_tail: [
+        *_of_incomplete(log_beta_tail, lambda out, *rest: _beta_density(*rest, out), 2)
+    ],
+    log_t_cdf: [*_of_incomplete(log_t_cdf, formulas.log_t_cdf_slope, 1, narrows=False)],
+}

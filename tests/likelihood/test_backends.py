@@ -1,0 +1,139 @@
+"""NumPy and JAX give the same values, error bounds and derivatives, for graphs of every kind."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+
+import likelihoodlab as ll
+from likelihoodlab.effort import counting
+from likelihoodlab.estimation.pymc_input import pymc_likelihood
+from likelihoodlab.likelihood.compiling.backends import expecting_refits
+from likelihoodlab.likelihood.evaluating import evaluator
+
+N = 150
+_rng = np.random.default_rng(0)
+X, Z, T = _rng.normal(size=(N, 3)), _rng.normal(size=N), _rng.uniform(0.2, 2, N)
+GROUP, COUNTS = _rng.integers(3, size=N), _rng.poisson(2, N)
+
+
+def real(name, shape=None):
+    return pm.Flat(name, shape=shape)
+
+
+def positive(name, shape=None):
+    return pm.HalfFlat(name, shape=shape)
+
+
+def shares(name, count):
+    return pm.Dirichlet(name, np.ones(count))
+
+
+def censored(dist, y, upper):
+    return pm.Censored("y", dist, None, upper, observed=np.minimum(y, upper))
+
+
+def two_series():
+    mu = real("mu")
+    pm.Normal("y", mu, positive("sigma"), observed=Z)
+    pm.Poisson("counts", pt.exp(mu + real("b") * T[:90]), observed=COUNTS[:90])
+
+
+def updates():
+    b = real("b", 3)
+    mu = pt.zeros(N)[5:8].set(b**2)[:3].inc(pt.exp(b)) + pt.cumsum(b)[GROUP] + pt.prod(b)
+    pm.Normal("y", mu + pt.max(b) * T + pt.concatenate([b, pt.sin(b)])[GROUP + 2], observed=Z)
+
+
+def elementary():
+    a = pt.sigmoid(real("a") * T + real("b"))
+    functions = "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh sqrt log2 log10"
+    functions += " exp2 expm1 log1p erf erfc erfcx erfinv erfcinv gamma psi tri_gamma i0 i1 abs"
+    parts = [getattr(pt, name)(a) for name in functions.split()]
+    parts += [pt.arccosh(2 + a), pt.arctan2(a, a**2 + 1), a**a, a % 0.3, pt.clip(a, 0.3, 0.6)]
+    pm.Potential("y", sum(parts))
+
+
+# Those in the first table treat each row apart from the others.
+BY_ROW = {
+    "student t": lambda: pm.StudentT("y", positive("nu"), mu=real("mu"), sigma=positive("s"), observed=Z),
+    "logistic": lambda: pm.Bernoulli("y", logit_p=X @ real("b", 3), observed=Z > 0),
+    "probit": lambda: pm.Bernoulli("y", pm.math.invprobit(3 * X @ real("b", 3)), observed=Z > 0),
+    "two predictors": lambda: pm.Normal("y", X @ real("b", 3), pt.exp(X @ real("c", 3)), observed=Z),
+    "bounded coefficients": lambda: pm.Gamma("y", positive("a"), X**2 @ positive("b", 3), observed=T),
+    "levels": lambda: pm.NegativeBinomial("y", positive("mu", 3)[GROUP], positive("a"), observed=COUNTS),
+    "mixture": lambda: pm.NormalMixture("y", shares("w", 2), real("mu", 2), positive("s", 2), observed=Z),
+    "wide mixture": lambda: pm.NormalMixture("y", shares("w", 5), real("mu", 5), observed=Z),
+    "censored gamma": lambda: censored(pm.Gamma.dist(positive("a"), positive("b")), T, 1.5),
+    "censored t": lambda: censored(pm.StudentT.dist(positive("nu"), mu=real("mu")), Z, 1),
+    "censored normal": lambda: censored(pm.Normal.dist(real("mu"), positive("s")), Z, 1),
+    "power of zero": lambda: pm.Normal("y", (COUNTS * positive("a")) ** positive("b"), observed=Z),
+    "angles": lambda: pm.VonMises("y", real("mu"), positive("kappa"), observed=T),
+    "elementary": elementary,
+}  # fmt: skip
+OTHERS = {
+    "categories": lambda: pm.Categorical("y", logit_p=X @ real("b", (3, 3)), observed=GROUP),
+    "ordinal": lambda: pm.OrderedLogistic("y", real("b") * Z, pm.Normal("c", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1]), observed=GROUP),
+    "factors": lambda: pm.Normal("y", pt.tanh(X @ real("u", (3, 2))) @ real("v", 2), observed=Z),
+    "matrix of rows": lambda: pm.Normal("y", real("mu", 3), positive("s", 3), observed=X),
+    "normalised": lambda: pm.Poisson("y", 300 * pm.math.softmax(real("b") * Z, axis=0), observed=COUNTS),
+    "missing entries": lambda: pm.Normal("y", real("mu", 3), observed=np.where(X > 1, np.nan, X)),
+    "zero sum": lambda: pm.Normal("y", pm.ZeroSumNormal("mu", shape=3)[GROUP], observed=Z),
+    "two series": two_series,
+    "updates": updates,
+}  # fmt: skip
+
+
+def everything(problem, x, basis):
+    value, noise = problem.values(x)
+    with counting() as work:
+        derivatives = [*problem.gradients(x), *problem.derivatives(x, basis), problem.scores(x)]
+    assert not work["finite differences"]
+    return noise, [value, problem.terms(x), *derivatives]
+
+
+def compare(build, rng):
+    with pm.Model() as model:
+        build()
+    likelihood = pymc_likelihood(model)
+    size, units = likelihood.parameters.space.size, likelihood.rows.size
+    x, basis = rng.normal(0, 0.5, (4, size)), rng.normal(size=(4, size, size))
+    problem = type(likelihood.problem).of(
+        likelihood.objective, 1.0 * rng.poisson(1, (4, units)), likelihood.data
+    )
+    noise, found = everything(problem, x, basis)
+    assert not likelihood.objective.kernels._compiled
+    with expecting_refits(np.inf):
+        expected_noise, expected = everything(problem, x, basis)
+    assert np.isfinite(expected[0]).all()
+    assert_allclose(noise, expected_noise, rtol=1e-6)
+    for ours, theirs in zip(found, expected, strict=True):
+        # Slopes in the shape of an incomplete function are differences, whose rounding shows.
+        assert_allclose(ours, theirs, atol=1e-7 * np.abs(theirs).max())
+    return likelihood.objective.kernels
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(k, marks=[pytest.mark.slow] * (i % 4 > 0)) for i, k in enumerate(BY_ROW | OTHERS)],
+)
+def test_numpy_agrees_with_jax(name, rng):
+    compare((BY_ROW | OTHERS)[name], rng)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*BY_ROW, "normalised", "matrix of rows"])
+def test_blocks_of_rows_add_up_to_the_whole(name, rng, monkeypatch):
+    monkeypatch.setattr(evaluator, "_ROWS_A_BLOCK", 40)
+    monkeypatch.setattr("likelihoodlab.likelihood.compiling.objective.fingerprint", lambda *_: None)
+    [used] = compare((BY_ROW | OTHERS)[name], rng)._evaluators.values()
+    assert used.n_blocks == (1 if name == "normalised" else 4)
+
+
+def test_a_graph_that_numpy_cannot_differentiate_is_compiled():
+    with pm.Model():
+        pm.MvNormal("y", cov=positive("s") * np.eye(3) + 1, observed=X)
+        fit = ll.fit()
+    assert fit.status == "ok" and not fit.diagnostics.finite_differences
