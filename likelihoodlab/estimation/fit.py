@@ -23,6 +23,7 @@ from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model, wit
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.execution import check_memory, one_blas_thread
 from likelihoodlab.inputs import split_series, with_rows_last
+from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refits
 from likelihoodlab.likelihood.graphs import sharing_copies
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models import bambi_models
@@ -238,7 +239,7 @@ def _fit_series(model: Family, data: Any, series: xr.DataArray, seed: int, **opt
     observed = read_observations(model, data, **options)
     likelihood = likelihood_of(model, observed)
     quantities = Quantities.of(likelihood, series=series, rows=observed.labels)
-    with counting() as work:
+    with counting() as work, expecting_refits(COLD_FIT * len(likelihood)):
         solution = maximise_each(likelihood, seed=seed)
     return replace(Fit.of(likelihood, quantities, solution), work=work)
 

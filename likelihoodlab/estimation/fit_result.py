@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, subset
+from likelihoodlab.arrays import Array, finite, subset
 from likelihoodlab.effort import counting
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.approximation import IntegrationError
@@ -32,6 +32,8 @@ Value = TypeVar("Value")
 # On the way to a limit, a function has settled if a second step changes it by less than the first
 # of these shares of what the first step did. Above the second share it has no finite limit.
 _SETTLED, _UNSETTLED = 1e-3, 0.3
+# The share of its size by which a function must move away from its limit for that to be in doubt.
+_SETBACK = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -275,6 +277,8 @@ class Fit(PointEstimate):
             # A function such as k p, or a sum of coefficients, has a limit where they have none.
             if (unsettled := np.isnan(values[i]) & self.is_function).any():
                 values[i, unsettled] = self._limits_on_the_way_out(i)[unsettled]
+            if self.is_function.any():
+                values[i, self._depends_on_the_way_out(i, values[i])] = np.nan
         values[self.is_aliased] = np.nan
         # An edge that an observation sets is that observation, to the last digit.
         for i, k in np.argwhere(
@@ -288,6 +292,26 @@ class Fit(PointEstimate):
         return values
 
     @np.errstate(all="ignore")
+    def _depends_on_the_way_out(self, series: int, limits: Array) -> Array:
+        """The functions that another way to the supremum leads away from these limits.
+
+        One is the probability in the gap between two separated classes.
+        """
+        interior, x = self.warm_start.x[series], self.solution.finite_x[series]
+        points = self.unidentified[series].extremes(
+            self.likelihood.take([series]).problem, x, interior
+        )
+        found = self.quantities(np.vstack([interior, points]))
+        inner, others = found[0], found[1:]
+        setbacks = np.where(
+            np.isinf(limits),
+            np.sign(limits) * (inner - others),
+            np.abs(others - limits) - np.abs(inner - limits),
+        )
+        margin = _SETBACK * (np.abs(inner) + np.abs(finite(limits)))
+        return np.any(setbacks > margin, axis=0) & self.is_function & ~self._estimability[0][series]
+
+    @np.errstate(all="ignore")
     def _limits_on_the_way_out(self, series: int) -> Array:
         """Each entry's limit along the direction in which the coordinates run away."""
         interior, x = self.warm_start.x[series], self.solution.finite_x[series]
@@ -296,7 +320,7 @@ class Fit(PointEstimate):
         progress = (far - near) / (near - inner)
         is_endless = (progress > _UNSETTLED) & ~self._estimability[0][series]
         endless = np.clip(np.sign(far - near) * np.inf, *self.limits.T)
-        # Any other limit depends on the way taken, as in the gap between two separated classes.
+        # Any other limit depends on the way taken.
         is_open = (np.abs(progress) >= _SETTLED) & ~self._estimability[0][series]
         return np.select(
             [np.abs(progress) < _SETTLED, is_endless, is_open], [far, endless, np.nan], near

@@ -9,13 +9,16 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array, both_ways, finite
+from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, whiten
 
 # A direction is aliased if its error is this many times that of its coordinates one by one.
 _ALIASED = 1e5
 # Its information vanishes if less than this share of it is left on the way out to a limit.
 _VANISHED = 1e-3
+# Other ways out are sought this many times as far away, where they have spread furthest apart.
+_REMOTE, _HALVINGS = 100.0, 20
 
 
 class Unidentified(NamedTuple):
@@ -78,6 +81,27 @@ class Unidentified(NamedTuple):
         """The point twice as far from the interior as `x`, along the directions that level off."""
         way = self.directions[:, self.n_aliased :]
         return x + self.scale * (way @ (way.T @ ((x - interior) / self.scale)))
+
+    @np.errstate(all="ignore")
+    def extremes(self, problem: Problem, x: Array, interior: Array) -> Array:
+        """The last points as high as `x`, either way along each direction that levels off."""
+        ways = both_ways((self.scale[:, None] * self.directions[:, self.n_aliased :])[None])[0]
+        least = problem.values(x[None])[0] - tol.SAME_HEIGHT
+        far = problem.space.confine(x + _REMOTE * (self.further(x, interior) - x))
+        start = far if problem.values(far[None])[0] > least else x
+
+        def at(lengths: Array) -> Array:
+            return problem.space.confine(start + lengths[:, None] * ways)
+
+        longest = np.full(len(ways), _REMOTE * np.linalg.norm((start - interior) / self.scale))
+        found, _ = bisect(
+            lambda lengths: problem.values(at(lengths))[0] > least,
+            0 * longest,
+            longest,
+            _HALVINGS,
+            middle=arithmetic_mean,
+        )
+        return at(found)
 
 
 def _vanishing(problem: Problem, x: Array, whitened: Array) -> Array:

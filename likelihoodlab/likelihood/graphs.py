@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from pytensor.tensor.type import TensorType
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 
 _NARROW_FLOATS = ("float16", "float32")
+_LOOPS_KEPT = 16
 _COPIES: ContextVar[dict[Variable, Any]] = ContextVar("copies")
 # A thunk keeps its values in shared storage, and the loops and users' operations that different
 # nodes share keep state of their own. So only one thread runs a node at a time.
@@ -56,8 +58,13 @@ def is_flat(rv: Variable) -> bool:
     return distribution_name(rv) in ("flat", "half_flat")
 
 
+def numpy_name(operation: object) -> str:
+    """That of the function which a scalar operation stands for, or an empty one."""
+    return (getattr(operation, "nfunc_spec", None) or [""])[0]
+
+
 def is_extremum(operation: object) -> bool:
-    return getattr(operation, "name", None) in ("maximum", "minimum")
+    return numpy_name(operation) in ("maximum", "minimum")
 
 
 def dependants(outputs: Iterable[Variable], sources: Iterable[Variable]) -> set[Variable]:
@@ -241,12 +248,19 @@ def _as_type_of(old: Variable, new: Variable) -> Variable:
     return new.astype(old.dtype)
 
 
+@lru_cache(_LOOPS_KEPT)
+def _copy_to_run(loop: Scan) -> Scan:
+    """PyTensor 2 rewrites the step of a loop that it runs, which could then no longer be read."""
+    return loop.clone()
+
+
 def node_function(node: Apply) -> Callable[..., list[Any]]:
     """One node as a function of NumPy arrays, through the operation's Python implementation."""
     storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
     with GLOBAL_SETTINGS, pytensor.config.change_flags(mode="FAST_COMPILE"):
-        thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
+        op = _copy_to_run(node.op) if isinstance(node.op, Scan) else node.op
+        thunk = op.make_thunk(node, storage, computed, [], impl="py")
 
     def run(*values: Any) -> list[Any]:
         with _RUNNING:

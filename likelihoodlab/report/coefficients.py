@@ -16,11 +16,16 @@ from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.models import bambi_models
 from likelihoodlab.models.formulas import Term
 from likelihoodlab.progress import shows_progress
+from likelihoodlab.sampling_distributions import chi2_sf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import METHODS, lr_test, p_value_beside
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.quadratic import wald_test
 from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
+from likelihoodlab.uncertainty.profiles.near_quadratic import (
+    deviances_at_zero,
+    has_one_regular_maximum,
+)
 from likelihoodlab.uncertainty.regime import takes_wald
 from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.request import Request
@@ -96,7 +101,14 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     p_values = np.full(fit.layout.size, np.nan)
     if (by_wald := is_testable & np.char.startswith(limits.methods, "wald")).any():
         p_values[by_wald] = wald_p_values(fit.only(by_wald), request)
-    for k in np.flatnonzero(is_testable & ~by_wald):
+    # A coordinate is zero just where its parameter is, unless the parameter has bounds.
+    by_profile = (
+        is_testable & np.equal(limits.methods, "profile") & np.isinf(fit.limits).all(axis=1)
+    )
+    if by_profile.any() and fit.likelihood.theory.has_one_maximum and has_one_regular_maximum(fit):
+        deviances = deviances_at_zero(fit, fit.quantities.coordinate[by_profile])
+        p_values[by_profile] = chi2_sf(deviances, 1)
+    for k in np.flatnonzero(is_testable & ~by_wald & np.isnan(p_values)):
         label = fit.layout.labels[k]
         try:
             p_values[k] = p_value_beside(fit, label, limits.methods[k])

@@ -60,6 +60,9 @@ class Kernels(Protocol):
     Points are over (problem, coordinate), and weights over (problem, unit).
     """
 
+    def prepare(self, x: Array, weights: Any, data: Data) -> None:
+        """Do at once any slow work, such as compiling, that a search would soon ask for."""
+
     def values(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
         """The sums, and bounds on their numerical error, which the solvers call noise."""
 

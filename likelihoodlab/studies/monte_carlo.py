@@ -13,6 +13,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.execution import SentOnce, check_draws, check_executor, check_memory, run_all
+from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refits
 from likelihoodlab.models.family import Family
 from likelihoodlab.streams import stream
 from likelihoodlab.studies.designs import Design, designs_of
@@ -150,7 +151,8 @@ def monte_carlo(
     for i, design in enumerate(designs):
         step = 64 if slow else int(np.clip(_ENTRIES_AT_ONCE // design.n, 2, 2000))
         tasks += [(i, range(first, min(first + step, draws))) for first in range(0, draws, step)]
-    job = _Job(estimators_by_size, sizes, methods, request, wanted)
+    resamples = request.draws if set(methods) & {*resampled.METHODS, "calibrated"} else 0
+    job = _Job(estimators_by_size, sizes, methods, request, wanted, draws * (COLD_FIT + resamples))
     outcomes = list(
         run_all(job, tasks, description="Monte Carlo", progressbar=progressbar, executor=executor)
     )
@@ -230,8 +232,10 @@ class _Job(SentOnce):
         methods: list[str],
         request: Request,
         wanted: list[str] | None,
+        refits: int,
     ) -> None:
-        super().__init__(estimators_by_size, sizes, methods, request, wanted)
+        super().__init__(estimators_by_size, sizes, methods, request, wanted, refits)
+        self._refits = refits
         self._wanted = wanted
         self._estimators = estimators_by_size
         self._sizes = sizes
@@ -239,7 +243,11 @@ class _Job(SentOnce):
         self._request = request
 
     def __call__(self, task: tuple[int, range]) -> _Outcome:
-        (i, numbers), seed = task, self._request.seed
+        with expecting_refits(self._refits):
+            return self._outcome(*task)
+
+    def _outcome(self, i: int, numbers: range) -> _Outcome:
+        seed = self._request.seed
         design = self._estimators[i][0].design
         drawn = _draw(design, [seed, design.n, numbers.start], len(numbers))
         pairs = zip(self._estimators[i], self._sizes[i], strict=True)

@@ -105,7 +105,7 @@ def _of_one_series(fit: Fit, request: Request) -> Uncertainty:
     choices, notes = _choices(fit, request)
     limits = Uncertainty.joined([choice.limits for choice in choices])
     is_rough, sentence = np.array([choice.is_rough for choice in choices]), _TOO_SLOW
-    if fit.likelihood.predictive.why_not_simulated:
+    if is_rough.any() and fit.likelihood.predictive.why_not_simulated:
         is_rough, sentence = is_rough & np.equal(limits.methods, "rstar"), _NOT_TRUSTED
     rough = [sentence.format(named(fit.layout, is_rough[None]))] if is_rough.any() else []
     return limits._replace(notes=[*notes, *limits.notes, *rough])

@@ -16,6 +16,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import for_each_chunk
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.execution import check_draws
+from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refits
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.default_intervals import default_limits, exact_limits
 from likelihoodlab.uncertainty.information import INFORMATIONS
@@ -207,11 +208,13 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
             f'`method="{method}"` would leave out the uncertainty of the groups\' own effects. '
             'Leave `method` out, or predict with `groups="typical"` or `"average"`.'
         )
-    return limits_through_parameters(
-        result,
-        request.tails,
-        lambda fit, tails: _from_likelihood(fit, request._replace(tails=tails)),
-    )
+    # One series has too few ends to repay compiling, however many rows it has.
+    with expecting_refits(COLD_FIT * (len(result.values) - 1)):
+        return limits_through_parameters(
+            result,
+            request.tails,
+            lambda fit, tails: _from_likelihood(fit, request._replace(tails=tails)),
+        )
 
 
 def _completed(found: Uncertainty, rest: Array, fit: Fit, request: Request) -> Uncertainty:

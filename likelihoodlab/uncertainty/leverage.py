@@ -12,6 +12,8 @@ from likelihoodlab.estimation.fit_result import Fit
 # The step of a second difference, in standard errors.
 _STEP = 0.05
 _ENTRIES_AT_ONCE = 2**21
+# The effective number of scores that is many, and the share of the information that they may miss.
+_MANY, _UNEXPLAINED = 200, 0.1
 # Below the first leverage a unit's score is left as it is. The correction stops growing at the
 # second (Fay and Graubard 2001, Biometrics 57, 1198). From the third the unit is fitted exactly.
 _NOTABLE, _CAPPED, _COMPLETE = 0.05, 0.75, 0.99
@@ -47,6 +49,20 @@ def effective_number(amounts: Array, counts: Array) -> Array:
     """That of the units along the last axis, of which each was observed `counts` times."""
     counts = counts[:, None]
     return np.vecdot(counts, np.abs(amounts)) ** 2 / np.vecdot(counts, amounts**2)
+
+
+def is_widely_shared(fit: Fit, moves: Array) -> Array:
+    """For one series, the moves that are known from the scores alone to rest on many units.
+
+    A few units with much of the information either have large scores, or are fitted so closely that
+    the squared scores fall short of the information, which is one.
+    """
+    [scores], counts, found = fit.problem.scores(fit.solution.finite_x), fit.unit_weights, []
+    for [some] in in_pieces(fit, moves):
+        squares = np.square(some @ scores.T)
+        is_many = effective_number(squares[None], counts)[0] > _MANY
+        found += list(is_many & (np.abs(squares @ counts[0] - 1) < _UNEXPLAINED))
+    return np.array(found)
 
 
 def leverages(fit: Fit, factor: Array) -> Array:

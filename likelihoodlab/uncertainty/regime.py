@@ -23,6 +23,8 @@ _VERY_FEW_EVENTS = (5, 2)
 _DEAREST_MODIFIED_ROOT = (3e7, 5e6)
 # A quantity rests on few rows or events if their effective number is below these.
 _FEW_OWN_ROWS, _FEW_OWN_EVENTS = 20, 10
+# From this cost times entries, those whose scores are widely shared are spared a closer look.
+_DEAR_SHARES = 1e5
 # The effort that a default may spend on one simulated test, which is nominally four seconds.
 BUDGET = 4e6
 # The calibrated intervals of a fit share twice that. It is never divided into more parts than this.
@@ -110,16 +112,20 @@ def rests_on_few_units(fit: Fit) -> Array:
     """Which entries of one regular series get their information from a few rows or events."""
     if not (fit.is_regular[0] and has_own_scores(fit)):
         return np.zeros(fit.layout.size, bool)
-    factor, counts, found = fit.warm_start.factor, fit.unit_weights, []
+    factor, counts = fit.warm_start.factor, fit.unit_weights
     slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(factor, axis=2))
-    has_events = np.isfinite(_events(fit.likelihood))
-    for moves in leverage.in_pieces(fit, leverage.directions_of(slopes, factor)):
+    directions, is_thin = leverage.directions_of(slopes, factor), np.zeros(fit.layout.size, bool)
+    is_dear = fit.likelihood.objective.cost * fit.layout.size > _DEAR_SHARES
+    doubtful = np.flatnonzero(~leverage.is_widely_shared(fit, directions) if is_dear else ~is_thin)
+    has_events, found = doubtful.size and np.isfinite(_events(fit.likelihood)), []
+    for moves in leverage.in_pieces(fit, directions[:, doubtful]):
         scores, information = leverage.along(fit, moves)
         has_few_rows = leverage.effective_number(information, counts) < _FEW_OWN_ROWS
         # An event is a row whose score is large, and the information does not show it.
         has_few_events = leverage.effective_number(scores**2, counts) < _FEW_OWN_EVENTS
-        found.append(has_few_rows | (has_few_events & has_events))
-    return np.hstack(found)[0]
+        found += list((has_few_rows | (has_few_events & has_events))[0])
+    is_thin[doubtful] = found
+    return is_thin
 
 
 def _events(likelihood: Likelihood) -> float:

@@ -87,7 +87,9 @@ def test_a_row_between_separated_classes_has_no_prediction():
     x = np.r_[-3:-0.5:10j, 1:3:10j]
     fit = ll.fit(ll.Bernoulli(p="~ x"), x > 0, covariates={"x": x})
     assert_allclose(
-        ll.predict(fit, {"x": [-2, 0.2, 2]}).estimate["mean"], [0, np.nan, 1], atol=1e-9
+        ll.predict(fit, {"x": [-2, -0.5, -0.3, 0.2, 0.8, 1, 2]}).estimate["mean"],
+        [0, 0, np.nan, np.nan, np.nan, 1, 1],
+        atol=1e-9,
     )
     found = ll.prediction_interval(fit, {"x": [-2, 2]}, draws=19)["observation"]
     assert_allclose(found, [[0, 0], [1, 1]])

@@ -11,6 +11,7 @@ from likelihoodlab.effort import counting
 from likelihoodlab.estimation.pymc_input import pymc_likelihood
 from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.evaluating import evaluator
+from likelihoodlab.solvers import Problem
 
 N = 150
 _rng = np.random.default_rng(0)
@@ -87,9 +88,7 @@ OTHERS = {
 
 def everything(problem, x, basis):
     value, noise = problem.values(x)
-    with counting() as work:
-        derivatives = [*problem.gradients(x), *problem.derivatives(x, basis), problem.scores(x)]
-    assert not work["finite differences"]
+    derivatives = [*problem.gradients(x), *problem.derivatives(x, basis), problem.scores(x)]
     return noise, [value, problem.terms(x), *derivatives]
 
 
@@ -99,11 +98,10 @@ def compare(build, rng):
     likelihood = pymc_likelihood(model)
     size, units = likelihood.parameters.space.size, likelihood.rows.size
     x, basis = rng.normal(0, 0.5, (4, size)), rng.normal(size=(4, size, size))
-    problem = type(likelihood.problem).of(
-        likelihood.objective, 1.0 * rng.poisson(1, (4, units)), likelihood.data
-    )
-    noise, found = everything(problem, x, basis)
-    assert not likelihood.objective.kernels._compiled
+    problem = Problem.of(likelihood.objective, 1.0 * rng.poisson(1, (4, units)), likelihood.data)
+    with counting() as work:
+        noise, found = everything(problem, x, basis)
+    assert not work["finite differences"] and not likelihood.objective.kernels._compiled
     with expecting_refits(np.inf):
         expected_noise, expected = everything(problem, x, basis)
     assert np.isfinite(expected[0]).all()
@@ -117,7 +115,10 @@ def compare(build, rng):
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(k, marks=[pytest.mark.slow] * (i % 4 > 0)) for i, k in enumerate(BY_ROW | OTHERS)],
+    [
+        pytest.param(k, marks=[pytest.mark.slow] * (i % 4 > 0))
+        for i, k in enumerate(BY_ROW | OTHERS)
+    ],
 )
 def test_numpy_agrees_with_jax(name, rng):
     compare((BY_ROW | OTHERS)[name], rng)

@@ -3,24 +3,29 @@
 It rests on the structure of the graph and on the size of the work, and never on what ran before.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from likelihoodlab.arrays import Array, Traced
 from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.compiling.structure import BoundedCache
 from likelihoodlab.likelihood.evaluating.evaluator import Evaluator
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.solvers import Data
+from likelihoodlab.solvers.problem import is_shared
 
 # Refits times the entries of a data set, from which compiling repays the second or two it takes.
 _WORTH_COMPILING = 5e6
 # A fit that starts cold takes about as long as this many refits from a nearby maximum.
 COLD_FIT = 10
+# Results at single points are kept for data of at least this many entries.
+_WORTH_KEEPING, _RESULTS_KEPT = 10_000, 6
 _REFITS: ContextVar[float] = ContextVar("refits", default=0.0)
 
 
@@ -40,6 +45,16 @@ class AdaptiveKernels(Kernels):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._evaluators: dict[tuple[Any, ...], Evaluator | None] = {}
+
+    def with_data(self, arrays: Iterable[Any]) -> Self:
+        other = super().with_data(arrays)
+        vars(other).pop("_latest", None)
+        return other
+
+    @cached_property
+    def _latest(self) -> BoundedCache[tuple[list[Array], Data]]:
+        """A fit, its errors and its intervals all ask for the same results at the estimate."""
+        return BoundedCache(_RESULTS_KEPT)
 
     def _evaluator(self, size: int, data: Data) -> Evaluator | None:
         if _REFITS.get() * self._entries >= _WORTH_COMPILING:
@@ -62,6 +77,10 @@ class AdaptiveKernels(Kernels):
             self._evaluators[kinds] = found
         return self._evaluators[kinds]
 
+    def prepare(self, x: Array, weights: Array, data: Data) -> None:
+        if self._evaluator(x.shape[1], data) is None:
+            super().prepare(x, weights, data)
+
     def _evaluate(
         self,
         kernel: Callable[..., Any],
@@ -78,4 +97,11 @@ class AdaptiveKernels(Kernels):
             axes = np.eye(x.shape[1])[None]
             return [evaluator.run("derivatives", (3,), x, axes, weights, given)[0].mT]
         name = {self._values: "values", self._gradients: "gradients"}.get(kernel, "derivatives")
-        return evaluator.run(name, keep, x, basis[0] if basis else None, weights, given)
+        run = partial(evaluator.run, name, keep, x, basis[0] if basis else None, weights, given)
+        is_one = len(x) == 1 and all(map(is_shared, (weights, *data))) and keep[-1] < 3
+        if self._entries < _WORTH_KEEPING or not is_one:
+            return run()
+        # The entry holds the arrays, so that no others can take their identities.
+        owners = weights, *data, *self._constants
+        key = name, keep, *(a.tobytes() for a in arguments[:-1]), *map(id, owners)
+        return [array.copy() for array in self._latest.get(key, lambda: (run(), owners))[0]]

@@ -19,7 +19,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import special
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.likelihood.graphs import is_extremum, scalar_op
+from likelihoodlab.likelihood.graphs import is_extremum, numpy_name, scalar_op
 
 Interval = tuple[float, float]
 _ANYTHING = (-np.inf, np.inf)
@@ -82,7 +82,7 @@ def _propagate(variable: Variable, ranges: list[Interval]) -> Sequence[float] | 
     if isinstance(operation, ps.Switch | ps.Clip):
         return [*ranges[1], *ranges[2]]
     if is_extremum(operation):
-        return getattr(np, operation.name).reduce(ranges)
+        return getattr(np, numpy_name(operation)).reduce(ranges)
     return _ANYTHING
 
 

@@ -6,6 +6,7 @@ pieces. So the size of a batch never causes a compilation, and never changes a r
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, Self
@@ -89,6 +90,12 @@ class Kernels:
         with double_precision():
             # Unlike `jnp.asarray`, this compiles nothing for a new shape.
             return jax.device_put(self._constants)
+
+    def prepare(self, x: Array, weights: Array, data: Data) -> None:
+        """The first call of each kernel compiles it, and two can do that side by side."""
+        with ThreadPoolExecutor(1) as helper:
+            helper.submit(self.values, x, weights, data)
+            self.derivatives(x, np.eye(x.shape[1])[None], weights, data)
 
     def values(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
         """The totals and their rounding errors. An undefined total is -inf."""

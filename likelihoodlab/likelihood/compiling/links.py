@@ -1,6 +1,6 @@
-"""Keep both tails of the probit and complementary log-log links, where a probability rounds off.
+"""Keep both tails of the logit, probit and complementary log-log links, which round to 0 or 1.
 
-PyTensor does this for the logit itself. Its rewrites would hide these forms, so this comes first.
+PyTensor's rewrites would hide these forms, so this comes first.
 """
 
 from collections.abc import Sequence
@@ -18,8 +18,14 @@ from likelihoodlab.likelihood.violations import is_always
 
 def with_exact_links(outputs: Sequence[Variable]) -> list[Variable]:
     def improve(x: Variable) -> Variable | None:
+        if isinstance(x.owner.op, ViewOp) or _is(x, ps.Identity):
+            # A `pm.Deterministic` would hide a link from PyTensor's rewrites too.
+            return x.owner.inputs[0]
         if isinstance(scalar_op(x), ps.Log) and (logs := _log_tails(x.owner.inputs[0])):
             return logs[0]
+        if _is(x, ps.EQ) and is_always(x.owner.inputs[1], 0):
+            # PyMC 5 asks whether a probability is zero, which it may be only by rounding.
+            return pt.eq(logs[0], -np.inf) if (logs := _log_tails(x.owner.inputs[0])) else None
         negated = _argument(x.owner.inputs[0], ps.Neg) if _is(x, ps.Log1p) else None
         return logs[1] if negated is not None and (logs := _log_tails(negated)) else None
 
@@ -32,8 +38,6 @@ def _is(x: Variable, operation: type) -> bool:
 
 def _argument(x: Variable, operation: type, constant: float | None = None) -> Variable | None:
     """The argument of the operation that gives `x`, beside a first argument of this constant."""
-    while x.owner and (isinstance(x.owner.op, ViewOp) or _is(x, ps.Identity)):
-        x = x.owner.inputs[0]
     if not _is(x, operation):
         return None
     if constant is None:
@@ -50,6 +54,8 @@ def _matched(x: Variable | None, *steps: tuple[type, float | None]) -> Variable 
 
 def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
     """log(p) and log(1 - p), if `p` is one of the links or its complement."""
+    if (eta := _argument(p, ps.Sigmoid)) is not None:
+        return -pt.softplus(-eta), -pt.softplus(eta)
     if (z := _matched(p, (ps.Add, 0.5), (ps.Mul, 0.5), (ps.Erf, None))) is not None:
         return _of_probit(np.sqrt(2) * z)
     if (z := _matched(p, (ps.Mul, 0.5), (ps.Erfc, None))) is not None:

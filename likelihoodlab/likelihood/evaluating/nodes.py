@@ -20,7 +20,7 @@ from likelihoodlab.likelihood.evaluating import expressions as ex
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating import slopes
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
-from likelihoodlab.likelihood.graphs import kinds_of, node_function, scalar_op
+from likelihoodlab.likelihood.graphs import kinds_of, node_function, numpy_name, scalar_op
 
 Form = Callable[..., Traced]
 
@@ -34,7 +34,7 @@ _FUNCTIONS: dict[type, ops.Kernel] = {
     LogBetaTail: log_beta_tail,
 }
 _UNCHANGED = {"SpecifyShape", "ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"}
-# Operations that copy entries of their first input, of their first two, or of any.
+# Operations that copy entries of their first input, and of their first two.
 _SELECTING = {
     "Subtensor",
     "AdvancedSubtensor",
@@ -44,7 +44,6 @@ _SELECTING = {
     "Split",
 }
 _UPDATING = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
-_JOINING = {"MakeVector", "Join"}
 
 
 def numpy_function(operation: object) -> ops.Kernel | None:
@@ -53,7 +52,7 @@ def numpy_function(operation: object) -> ops.Kernel | None:
         return slopes.log_upper_gamma if operation.upper else slopes.log_lower_gamma
     if type(operation) in _FUNCTIONS:
         return _FUNCTIONS[type(operation)]
-    name = (getattr(operation, "nfunc_spec", None) or [""])[0]
+    name = numpy_name(operation)
     if not (name and isinstance(operation, ps.ScalarOp)):
         return None
     return pkgutil.resolve_name(name) if "." in name else getattr(np, name)
@@ -109,9 +108,12 @@ def _structural_form(node: Apply, kinds: set[str]) -> Form:
         return partial(_incremented, node)
     if kinds & (_SELECTING | _UPDATING):
         return partial(_copied, node, range(2 if kinds & _UPDATING else 1))
-    if kinds & _JOINING:
+    if "MakeVector" in kinds:
+        dtype = _widened(node.out.dtype)
+        return lambda *values: ex.concatenate([ex.reshape(v, [1]) for v in values]).astype(dtype)
+    if "Join" in kinds:
         # In PyTensor 2 the axis of a join is its first input.
-        has_axis = "Join" in kinds and node.inputs[0].ndim == 0
+        has_axis = node.inputs[0].ndim == 0
         return partial(_copied, node, range(has_axis, len(node.inputs)))
     return partial(_opaque, node)
 
@@ -160,20 +162,31 @@ def _softmax(is_log: bool, axis: int | None, value: Traced) -> Traced:
 def _copied(node: Apply, sources: range, *values: Traced) -> Traced:
     """Running the operation on the positions of the entries shows which one goes where."""
     flat = ex.concatenate([ex.reshape(values[i], [np.size(values[i])]) for i in sources])
-    starts = np.cumsum([0, *(np.size(values[i]) for i in sources)])
     if node.outputs[0].dtype not in ("float64", "int64"):
-        return _opaque(node, *values)
+        wide = [v.astype("int64") if i in sources else v for i, v in enumerate(node.inputs)]
+        node = node.op.make_node(*wide)
+    starts = np.cumsum([0, *(np.size(values[i]) for i in sources)])
     arguments = list(values)
     for i, start in zip(sources, starts, strict=False):
         arguments[i] = (start + ex.positions_in(values[i])).astype(node.outputs[0].dtype)
     if not any(isinstance(value, Expression) for value in arguments):
-        found = [
-            ex.gather(flat, np.asarray(a).astype(int)) for a in node_function(node)(*arguments)
-        ]
+        positions = node_function(node)(*arguments)
+        found = [ex.gather(flat, np.asarray(some).astype(int)) for some in positions]
         return found if len(found) > 1 else found[0]
     # The data choose the entries. An index that is out of range chooses NaN.
-    positions = _opaque(node, *arguments, failure=np.size(flat)).astype(int)
-    return ex.gather(ex.concatenate([flat, np.array([np.nan])]), positions).astype(flat.dtype)
+    (source, *index), size = values, np.size(flat)
+    if len(index) == np.ndim(source) == 1 and _is_lookup(node):
+        chosen = np.where(index[0] < 0, size, 0) + index[0].astype(int)
+        chosen = np.where((chosen >= 0) & (chosen < size), chosen, size)
+    else:
+        chosen = _opaque(node, *arguments, failure=size).astype(int)
+    return ex.gather(ex.concatenate([flat, np.array([np.nan])]), chosen).astype(flat.dtype)
+
+
+def _is_lookup(node: Apply) -> bool:
+    """Whether it takes the entries of a vector at an array of positions."""
+    is_advanced = bool(kinds_of(node.op) & {"AdvancedSubtensor", "AdvancedSubtensor1"})
+    return is_advanced and getattr(node.inputs[1], "dtype", "bool") != "bool"
 
 
 def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Traced:

@@ -19,7 +19,13 @@ from pytensor.tensor.type import TensorType
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError, silence
 from likelihoodlab.inputs import refuse
-from likelihoodlab.likelihood.graphs import distribution_name, evaluate, scalar_op, snapshot
+from likelihoodlab.likelihood.graphs import (
+    distribution_name,
+    evaluate,
+    scalar_op,
+    snapshot,
+    sources_of,
+)
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
 from likelihoodlab.likelihood.reading.model_graph import ObservedVariable
 from likelihoodlab.likelihood.reading.standardising import LOCATION_AND_SCALE_LAST
@@ -55,7 +61,8 @@ def read_observed(
 def _log_cdf(rv: Variable, inputs: Mapping[Variable, Variable]) -> Variable | None:
     value = rv.type()
     # PyMC would otherwise try to rewrite the priors as well.
-    plain = {other: other.type() for other in inputs if other is not rv and other.owner}
+    others = sources_of(rv, [other for other in inputs if other is not rv and other.owner])
+    plain = {other: other.type() for other in others}
     stand_ins = {**inputs, **{new: inputs[old] for old, new in plain.items()}, value: inputs[rv]}
     with silence(), corrected_densities():
         try:

@@ -33,7 +33,7 @@ def bfgs(
     factor: Array,
     *,
     evaluations: int,
-    tolerance: float,
+    tolerance: float | Array,
     start: tuple[Array, Array] | None = None,
     inverse: Array | None = None,
 ) -> Path:
@@ -78,7 +78,7 @@ def bfgs(
         rate[took] = np.sum(step[took] * gradient[took], axis=1)
         length[took], short[took], long[took] = 1.0, 0.0, np.inf
         tries[live[accept & levels]] = 0
-        live = live[(rate[live] >= 2 * tolerance) & (tries[live] < _MOST_TRIALS)]
+        live = live[(rate >= 2 * tolerance)[live] & (tries[live] < _MOST_TRIALS)]
     converged = (np.abs(rate) < 2 * tolerance) & np.isfinite(value)
     return Path(x, value, converged, inverse, step, rate / 2)
 

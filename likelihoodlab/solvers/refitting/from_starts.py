@@ -27,7 +27,7 @@ def quick_refit(
     x: Array,
     factor: Array,
     *,
-    last_step: float = tol.REFIT,
+    last_step: float | Array = tol.REFIT,
     start: tuple[Array, Array] | None = None,
     inverse: Array | None = None,
 ) -> Solution:

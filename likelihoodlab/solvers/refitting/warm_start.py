@@ -21,8 +21,9 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 
 # A bounded coordinate that is further than this from the warm start may be stuck on a plateau.
 _PLATEAU = 7.0
-# Problems times coordinates from which refits by gradients alone repay their compilation.
-_WORTH_QUICK = 100
+# Refits by gradients alone take more steps than Newton's method. They pay from the first number of
+# problems times coordinates, and from the second of entries times coordinates.
+_WORTH_QUICK, _DEAR_HESSIAN = 100, 1e5
 # Refitting gains about half a unit for each parameter. It very rarely gains more than the first of
 # these, plus the second for each parameter.
 _MOST_GAIN, _MOST_GAIN_EACH = 6.0, 1.5
@@ -67,8 +68,11 @@ class WarmStart:
 
     def quick_factor(self, which: Array, held: Array | Sequence[int] = ()) -> Array | None:
         """The covariance factor given the held coordinates. None if quick refits would not pay."""
-        if not self.is_regular or len(which) * self.x.shape[1] < _WORTH_QUICK:
-            return None
+        size, cost = self.x.shape[1], self._problem.density.cost
+        pays = len(which) * size >= _WORTH_QUICK or cost * size >= _DEAR_HESSIAN
+        return self.factor_given(which, held) if self.is_regular and pays else None
+
+    def factor_given(self, which: Array, held: Array | Sequence[int]) -> Array:
         factor = self.factor[which] if len(self.x) > 1 else self.factor
         for j in held:
             unit = factor[:, j] / np.linalg.norm(factor[:, j], axis=1, keepdims=True)

@@ -1,6 +1,5 @@
 """Search one problem for its highest maximum by the multistart method, from rough guesses."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +78,7 @@ def search(
     allowed = starts_a_round(problem.density.cost, problem.space.size)
     count = int(np.clip(allowed, least_starts, STARTS_A_ROUND))
     record("searches", 1)
-    _compile_together(problem, guesses[:1])
+    problem.density.kernels.prepare(guesses[:1], problem.weights, problem.data)
     pool = Pool(problem)
     pool.add(guesses[:1], iterations=500)
     if leads is not None:
@@ -108,14 +107,6 @@ def search(
         pool.add(exchanges(problem, *pool.leader(), 2 * count), iterations=80)
     found = _compare_maxima(problem, pool, _choose(problem, pool))
     return found._replace(is_narrow=count < 2 and leads is None)
-
-
-def _compile_together(problem: Problem, x: Array) -> None:
-    """The first call of each kernel compiles it, and two can do that side by side."""
-    kernels, basis = problem.density.kernels, problem.axes(1)
-    with ThreadPoolExecutor(1) as helper:
-        helper.submit(kernels.values, x, problem.weights, problem.data)
-        kernels.derivatives(x, basis, problem.weights, problem.data)
 
 
 def _add_rounds(problem: Problem, pool: Pool, data_values: Array, count: int, seed: int) -> None:

@@ -9,6 +9,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.effort import with_pilot
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws, one_blas_thread
+from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.progress import progress
 from likelihoodlab.solvers import Diagnosis
@@ -84,7 +85,11 @@ def simulate_statistic(
     width = likelihood.rows.size if likelihood.observed.is_discrete else int(likelihood.n_obs[0])
     parts = with_pilot(draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE)
     found = []
-    with progress("Simulating", draws, progressbar) as advance, one_blas_thread():
+    with (
+        progress("Simulating", draws, progressbar) as advance,
+        one_blas_thread(),
+        expecting_refits(draws),
+    ):
         for part in parts:
             rng = stream("null distribution", [seed, part.start])
             found.append(statistic(likelihood.predictive.simulate(x, rng, len(part)), rng))

@@ -12,6 +12,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.refit import nearest_maxima
 from likelihoodlab.estimation.symmetry import with_angles_wrapped
+from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.progress import progress
 from likelihoodlab.sampling_distributions import normal_isf, normal_pdf
@@ -203,9 +204,9 @@ class _Calibration:
         for part in with_pilot(self.draws, width, _ENTRIES_AT_ONCE, repeats):
             # The same random numbers at every candidate keep the p-value smooth in it.
             rng = stream("calibration", [*self.seed, part.start])
-            parts.append(
-                self._roots(likelihood.predictive.simulate(x, rng, len(part)), x, profiles)
-            )
+            batch = likelihood.predictive.simulate(x, rng, len(part))
+            with expecting_refits(self.draws * (1 + len(profiles))):
+                parts.append(self._roots(batch, x, profiles))
         roots, at_edge = map(np.concatenate, zip(*parts, strict=True))
         self.failures = max(self.failures, float(np.isnan(roots).mean()))
         return roots, at_edge

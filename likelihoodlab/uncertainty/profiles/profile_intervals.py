@@ -10,6 +10,10 @@ from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
+from likelihoodlab.uncertainty.profiles.near_quadratic import (
+    ends_near_wald,
+    has_one_regular_maximum,
+)
 from likelihoodlab.uncertainty.reporting import Uncertainty, in_pieces, named, reasons
 
 SIDES = np.array([-1.0, 1.0])
@@ -22,6 +26,8 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     if (which := np.flatnonzero(fit.solution.has_maximum)).size:
         usable, cutoffs = fit.take(which), normal_isf(tails)
         limits[which] = _of_smooth_functions(usable, tails)
+        if has_one_regular_maximum(fit) and not fit.is_function.all():
+            limits[0, ~fit.is_function] = _of_parameters_near_wald(fit, tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
                 if (rest := np.isnan(limits[which, k]).any(axis=1)).any():
@@ -49,6 +55,16 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits[np.ix_(which, functions)] = fit.limits[functions]
     limits[which[series], entry, end] = np.where(found, contour.values(points.x, entry), np.nan)
     return limits
+
+
+def _of_parameters_near_wald(fit: Fit, tails: Array) -> Array:
+    """The limits of the entries that are coordinates, with NaN for those that need a search."""
+    entries, limits = np.flatnonzero(~fit.is_function), fit.limits.copy()
+    _, entry, end = all_ends(1, entries, tails)
+    coordinates, roots = fit.quantities.coordinate[entry], (SIDES * normal_isf(tails))[end]
+    x = fit.problem.space.natural(ends_near_wald(fit, coordinates, roots))
+    limits[entry, end] = x[np.arange(len(x)), coordinates]
+    return limits[entries]
 
 
 def signed_ends(profile: Profile, series: Array, side: Array, cutoff: Array) -> Ends:

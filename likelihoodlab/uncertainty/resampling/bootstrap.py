@@ -13,6 +13,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.execution import SentOnce, check_executor, check_memory, run_all
+from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
 from likelihoodlab.uncertainty.resampling.plan import METHODS, Plan, Resampler
@@ -203,4 +204,5 @@ class _Job(SentOnce):
 
     def __call__(self, task: tuple[int, range]) -> list[Refits]:
         resampler = self.resampler(task[0])
-        return [resampler.refitter.refit(batch) for batch in resampler.batches(task[1])]
+        with expecting_refits(self._plan.draws * len(self._result.values)):
+            return [resampler.refitter.refit(batch) for batch in resampler.batches(task[1])]

@@ -18,6 +18,7 @@ from likelihoodlab.estimation.maximise import maximise_each
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.estimation.results import PointEstimate, Result
 from likelihoodlab.execution import run_all
+from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution, Status, WarmStart
 from likelihoodlab.uncertainty.resampling.schemes import Units, repeated
@@ -124,7 +125,8 @@ def leave_each_out(refitter: Any, units: Units, progressbar: bool = False) -> Re
         weights = units.of_rows(
             units.multiples - (some[:, None] == np.arange(len(units.multiples)))
         )
-        return refitter.refit(refitter.reweighted(weights))
+        with expecting_refits(len(left_out)):
+            return refitter.refit(refitter.reweighted(weights))
 
     refits = refitter.blank(left_out.shape)
     outcomes = run_all(work, parts, description="Jackknife", progressbar=progressbar)
