@@ -86,7 +86,7 @@ def test_streams_differ_from_the_users_and_from_each_other():
 def test_padding_depends_only_on_the_number_of_rows(rng):
     ll.fit(ll.Normal(), rng.normal(size=150))
     assert ll.fit(ll.Normal(), rng.normal(size=100)).likelihood.rows.size == padded_size(100)
-    assert all(n <= padded_size(n) <= 1.25 * n for n in range(257, 9000))
+    assert all(n <= padded_size(n) <= 1.25 * n for n in range(16, 9000))
 
 
 @pytest.mark.slow

@@ -19,18 +19,18 @@ from likelihoodlab.models.observations import WEIGHTS, Observations
 
 # This spares building the PyMC model again, which takes far longer than a small fit.
 _OBJECTIVES = BoundedCache[Objective](128)
-# Up to `_FEW_ROWS`, padded sizes are powers of two. Beyond, they waste at most a quarter.
-_LEAST_ROWS, _FEW_ROWS, _SIZES_PER_DOUBLING = 16, 256, 4
+# Padding wastes at most a quarter.
+_LEAST_ROWS, _SIZES_PER_DOUBLING = 16, 4
 
 
 def padded_size(length: int) -> int:
-    """The compiled size that serves this many rows. It depends on nothing but their number."""
-    step = 2 ** (length - 1).bit_length() // (1 if length <= _FEW_ROWS else _SIZES_PER_DOUBLING * 2)
+    """The size of the model that serves this many rows. It depends on nothing but their number."""
+    step = max(2 ** (length - 1).bit_length() // (2 * _SIZES_PER_DOUBLING), 1)
     return max(-(-length // step) * step, _LEAST_ROWS)
 
 
 def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> Likelihood:
-    """Pad the data with rows of weight zero, so that data of a similar size share compiled code."""
+    """Pad the data with rows of weight zero, so that data of a similar size share one model."""
     names = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
     if size is None or size < observed.length:
         size = padded_size(observed.length)

@@ -6,6 +6,7 @@ layers above `estimation` may use.
 
 from likelihoodlab.solvers.diagnosing.unbounded_edges import edge_exponent
 from likelihoodlab.solvers.optimising.active_set import free_directions
+from likelihoodlab.solvers.optimising.penalties import ProximalPenalty
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Data, Derivatives, Problem
 from likelihoodlab.solvers.refitting.from_starts import quick_refit
@@ -14,6 +15,6 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution, Status
 from likelihoodlab.solvers.space import Space
 
 __all__ = [
-    "Data", "Derivatives", "Diagnosis", "Problem", "Solution", "Space", "Status", "WarmStart",
+    "Data", "Derivatives", "Diagnosis", "Problem", "ProximalPenalty", "Solution", "Space", "Status", "WarmStart",
     "edge_exponent", "free_directions", "quick_refit", "whiten",
 ]  # fmt: skip

@@ -81,6 +81,9 @@ OTHERS = {
     "normalised": lambda: pm.Poisson("y", 300 * pm.math.softmax(real("b") * Z, axis=0), observed=COUNTS),
     "missing entries": lambda: pm.Normal("y", real("mu", 3), observed=np.where(X > 1, np.nan, X)),
     "zero sum": lambda: pm.Normal("y", pm.ZeroSumNormal("mu", shape=3)[GROUP], observed=Z),
+    "gaussian process": lambda: pm.MvNormal("y", real("mu"), pt.exp(-positive("l") * (Z[:9] - Z[:9, None]) ** 2) + positive("s") * np.eye(9), observed=T[:9]),
+    "precision": lambda: pm.MvNormal("y", real("mu", 3), tau=positive("s", 3) * np.eye(3) + 1, observed=X),
+    "covariance": lambda: pm.MvNormal("y", chol=pm.LKJCholeskyCov("c", n=3, eta=1, sd_dist=pm.HalfNormal.dist())[0], observed=X),
     "two series": two_series,
     "updates": updates,
 }  # fmt: skip
@@ -135,6 +138,7 @@ def test_blocks_of_rows_add_up_to_the_whole(name, rng, monkeypatch):
 
 def test_a_graph_that_numpy_cannot_differentiate_is_compiled():
     with pm.Model():
-        pm.MvNormal("y", cov=positive("s") * np.eye(3) + 1, observed=X)
+        pm.Normal("y", pt.linalg.eigh(real("a") * np.eye(2) + 1)[0], observed=[[1.0, 3.4]])
         fit = ll.fit()
-    assert fit.status == "ok" and not fit.diagnostics.finite_differences
+    assert_allclose(fit.estimate["a"], 1.2)
+    assert fit.likelihood.objective.kernels._compiled

@@ -19,8 +19,10 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from likelihoodlab.arrays import Traced, namespace
+from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
 from likelihoodlab.likelihood.evaluating.nodes import numpy_function
 from likelihoodlab.likelihood.evaluating.slopes import RULES
+from likelihoodlab.likelihood.evaluating.tape import finite_if_guarded
 from likelihoodlab.likelihood.graphs import is_extremum, scalar_op
 
 _CARRY_ERRORS = (
@@ -81,10 +83,15 @@ def rounding_error(
     for position, error in enumerate(errors):
         if error is not None:
             if not isinstance(operation, ps.Add | ps.Sub):
-                error = xp.abs(_slope(operation, position, values, out)) * error
-                error = xp.where(xp.isfinite(error), error, 0.0)
+                error = _finite(xp.abs(_slope(operation, position, values, out)) * error)
             total = total + error
     return total
+
+
+def _finite(error: Traced) -> Traced:
+    if isinstance(error, Expression):
+        return elementwise(finite_if_guarded, error)
+    return namespace(error).where(namespace(error).isfinite(error), error, 0.0)
 
 
 def _error_or_index(

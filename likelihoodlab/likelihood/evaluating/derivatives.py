@@ -3,16 +3,18 @@
 A log density is elementwise in a few predictors, each of which is a linear map of what came before,
 such as a design matrix times coefficients. Derivatives are taken row by row in those predictors,
 in forward mode. The linear maps then carry them to the coordinates, so a Hessian is a matrix
-product for each pair of predictors.
+product for each pair of predictors. Operations on matrices add a curvature of their own.
 """
 
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate, dropwhile
+from typing import NamedTuple
 
 import numpy as np
 
 from likelihoodlab.arrays import Traced
 from likelihoodlab.likelihood.evaluating import expressions as ex
+from likelihoodlab.likelihood.evaluating import matrices
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating.expressions import Expression, varies
 from likelihoodlab.likelihood.evaluating.operations import Shape
@@ -63,13 +65,31 @@ def _summed_product(a: Traced, b: Traced, over: Shape, shape: Shape) -> Traced:
     return ex.reshape(ex.reduce(np.add, ex.broadcast_to(found, over), axes), shape)
 
 
+class _Adjoints(NamedTuple):
+    """The slopes of the total, which reverse mode finds."""
+
+    # In the terms and in each argument of a predictor, and in the predictors themselves.
+    of_arguments: list[tuple[Expression, Traced]]
+    of_predictors: dict[Expression, Traced]
+
+
+def _without_checks(terms: Traced) -> Traced:
+    """A term that a check of validity makes -inf needs no derivatives, so it can skip the check."""
+    while isinstance(terms, Expression) and terms.operation == ops.Elementwise(np.where):
+        valid = [one for one in terms.arguments[1:] if not ex.is_number(one, -np.inf)]
+        if len(valid) != 1 or valid[0].shape != terms.shape:
+            break
+        terms = valid[0]
+    return terms
+
+
 class Derivatives:
     """Those of `weights @ terms` in the input `x`. Each row of `directions` is a move in `x`."""
 
     def __init__(
         self, terms: Traced, x: Expression, weights: Expression, directions: Traced
     ) -> None:
-        self._terms, self._x, self._weights = terms, x, weights
+        self._terms, self._x, self._weights = _without_checks(terms), x, weights
         self._count = directions.shape[0]
         self._partials: dict[Expression, Partials] = {}
         self._tangents: dict[Expression, Traced] = {x: directions}
@@ -113,26 +133,31 @@ class Derivatives:
         return [one for one in ex.ancestors([self._terms]) if one.varies and is_predictor(one)]
 
     @cached_property
-    def _adjoints(self) -> tuple[list[tuple[Expression, Traced]], Traced]:
-        """The slope of the total in each argument of a linear map, and in `x`, by reverse mode."""
-        used: list[tuple[Expression, Traced]] = []
+    def _adjoints(self) -> _Adjoints:
+        found = _Adjoints([], {})
         parts: dict[Expression, list[Traced]] = {one: [] for one in [self._x, *self._predictors]}
 
         def pass_back(value: Traced, adjoint: Traced) -> None:
-            used.append((value, adjoint))
+            found.of_arguments.append((value, adjoint))
             for p, slope in self.partials(value).items():
                 parts[p].append(_summed_product(adjoint, slope, value.shape, p.shape))
 
         pass_back(self._terms, self._weights)
         for one in reversed(self._predictors):
-            if parts[one] and one is not self._x:
-                for argument, adjoint in _transposed(one, _total(parts[one])):
-                    pass_back(argument, adjoint)
-        return used, ex.broadcast_to(_total(parts[self._x]), self._x.shape)
+            if parts[one]:
+                found.of_predictors[one] = adjoint = _total(parts[one])
+                for argument, own in _transposed(one, adjoint) if one is not self._x else ():
+                    pass_back(argument, own)
+        return found
 
     @property
     def gradient(self) -> Traced:
-        return self._adjoints[1]
+        return self._adjoints.of_predictors.get(self._x, np.zeros(self._x.shape))
+
+    @property
+    def scores(self) -> Traced:
+        """Over (direction, unit)."""
+        return self.tangent(self._terms)
 
     def _aligned(self, predictor: Expression, ndim: int) -> Traced:
         """Its change along each direction, with `ndim` axes after that of the directions."""
@@ -153,16 +178,20 @@ class Derivatives:
         found = _total([slope * self._aligned(p, np.ndim(value)) for p, slope in pairs])
         return ex.broadcast_to(found, (self._count, *np.shape(value)))
 
+    def _moved(self, value: Traced, ndim: int) -> Traced:
+        """The tangent, with `ndim` axes after that of the directions."""
+        shape = (self._count, *[1] * (ndim - value.ndim), *value.shape)
+        return ex.reshape(self.tangent(value), shape)
+
     def _mapped(self, one: Expression) -> Traced:
-        """A linear map takes the tangents of its arguments to its own."""
+        """The tangent of a predictor, from those of its arguments."""
         operation, (first, *others) = one.operation, one.arguments
         if isinstance(operation, ops.Concatenate):
             return ex.concatenate([self.tangent(part) for part in one.arguments])
-        tangent = self.tangent(first)
-        if isinstance(operation, ops.MatMul):
-            padding = [1] * (one.ndim - first.ndim)
-            tangent = ex.reshape(tangent, (self._count, *padding, *first.shape))
-        return ex.node(operation, [tangent, *others], (self._count, *one.shape), float)
+        if isinstance(operation, matrices.OPERATIONS):
+            moves = [self._moved(a, one.ndim) if varies(a) else None for a in one.arguments]
+            return matrices.tangent(one, moves)
+        return ex.node(operation, [self.tangent(first), *others], (self._count, *one.shape), float)
 
     @property
     def hessian(self) -> Traced:
@@ -180,13 +209,18 @@ class Derivatives:
         for a, some in pulls.items():
             own, pull = ex.reshape(self._aligned(a, a.ndim), (self._count, a.size)), _total(some)
             halves.append(own * pull.mT if a.size == 1 else ex.product(own, pull.mT))
+        for one, adjoint in self._adjoints.of_predictors.items():
+            if isinstance(one.operation, matrices.OPERATIONS) and all(map(varies, one.arguments)):
+                halves.append(
+                    matrices.half_curvature(one, adjoint, partial(self._moved, ndim=one.ndim))
+                )
         half = ex.broadcast_to(_total(halves), (self._count, self._count))
         return half + half.mT
 
     def _curvatures(self) -> dict[tuple[Expression, Expression], list[Traced]]:
         """The second derivatives of the total in each pair of predictors, the smaller first."""
         found: dict[tuple[Expression, Expression], list[Traced]] = {}
-        for value, adjoint in self._adjoints[0]:
+        for value, adjoint in self._adjoints.of_arguments:
             for a, slope in self.partials(value).items():
                 for b, curvature in self.partials(slope).items():
                     if (a.size, a.serial) <= (b.size, b.serial):
@@ -212,9 +246,11 @@ def _transposed(one: Expression, adjoint: Traced) -> list[tuple[Expression, Trac
             found = ex.scatter(adjoint, one.arguments[1], first.size)
         case ops.Scatter():
             found = ex.gather(adjoint, one.arguments[1])
-        case ops.MatMul():
-            found = ex.product(adjoint, one.arguments[1].mT)
-            found = _summed_product(found, np.float64(1), found.shape, first.shape)
+        case ops.MatMul() | ops.Cholesky() | ops.Inverse():
+            return [
+                (a, _summed_product(own, np.float64(1), own.shape, a.shape))
+                for a, own in matrices.adjoints(one, adjoint)
+            ]
         case _:
             found = ex.broadcast_to(adjoint, first.shape)
     return [(first, found)]

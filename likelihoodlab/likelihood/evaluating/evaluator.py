@@ -81,7 +81,7 @@ class Evaluator:
             return np.sum(np.where(weights > 0, terms, 0.0) * weights)
 
         def scores() -> Traced:
-            return np.where(weights > 0, derivatives.tangent(traced.terms), 0.0)
+            return np.where(weights > 0, derivatives.scores, 0.0)
 
         if name == "values":
             return [lambda: total(traced.terms), lambda: total(traced.errors), lambda: traced.terms]
@@ -125,12 +125,11 @@ class Evaluator:
         for part in pieces(max(count, 1), width * _ENTRIES_A_PASS, _ENTRIES_A_PASS):
             lanes = slice(part.start, part.stop)
             own = [a if is_shared(a) else a[lanes] for a in (x, basis, weights, *data)]
+            if len(own[0]) > 1 and np.all(own[0] == own[0][0]):
+                # What depends only on the point is then worked out once for all the data sets.
+                own[0] = own[0][:1]
             for units, arrays in self._blocks(traced, own):
-                found = tape(arrays)
-                if name != "values" and not _are_finite(found[name == "gradients" :]):
-                    # A value is never changed, so that an undefined one stays so.
-                    first = int(name == "gradients")
-                    found[first:] = tape(arrays, strong_zeros=True)[first:]
+                found = _run_with_care_if_needed(tape, name, keep, arrays)
                 results = results or [
                     np.zeros(
                         (count, *a.shape[1:-1], self._n_units) if each else (count, *a.shape[1:])
@@ -165,5 +164,17 @@ class Evaluator:
             yield slice(start, rows.stop), [x, basis, own, *data, *blocks]
 
 
-def _are_finite(arrays: Sequence[Array]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays)
+def _run_with_care_if_needed(
+    tape: Tape, name: str, keep: tuple[int, ...], arrays: list[Array]
+) -> list[Array]:
+    """The guards against infinite slopes are slow, and so are used only after one has shown."""
+    found = tape(arrays)
+    # The values themselves are never changed, so that an undefined one stays so.
+    guarded = [k for k, i in enumerate(keep) if name == "derivatives" or i == 1]
+    is_possible = name == "derivatives" or np.isfinite(found[0].reshape(len(found[0]), -1)[:, 0])
+    for k in guarded:
+        is_finite = np.isfinite(found[k].reshape(len(found[k]), -1)).all(axis=1)
+        if np.any(is_possible & ~is_finite):
+            careful = tape(arrays, is_guarded=True)
+            return [careful[k] if k in guarded else array for k, array in enumerate(found)]
+    return found

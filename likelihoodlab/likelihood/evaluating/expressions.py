@@ -295,7 +295,7 @@ def accumulated(function: np.ufunc, value: Traced, axis: int = -1) -> Traced:
 
 
 def product(a: Traced, b: Traced) -> Traced:
-    """That of two stacks of matrices, which can be differentiated only in the first."""
+    """That of two stacks of matrices. It is quickest if all of the batch shares the second."""
     if _are_known([a, b]):
         return a @ b
     return node(
@@ -306,13 +306,21 @@ def product(a: Traced, b: Traced) -> Traced:
 def matmul(a: Traced, b: Traced) -> Traced:
     left = reshape(a, (1, -1)) if a.ndim == 1 else a
     right = reshape(b, (-1, 1)) if b.ndim == 1 else b
-    if varies(a) and varies(b):
-        columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
-        found = reduce(np.add, reshape(left, (*left.shape, 1)) * columns, -2)
-    else:
-        found = product(right.mT, left.mT).mT if varies(b) else product(left, right)
+    is_swapped = varies(b) and not varies(a)
+    found = product(right.mT, left.mT).mT if is_swapped else product(left, right)
     *batch, rows, columns = found.shape
     return reshape(found, [*batch, *[rows][: a.ndim - 1], *[columns][: b.ndim - 1]])
+
+
+def cholesky(matrix: Expression) -> Expression:
+    return node(ops.Cholesky(), [(matrix + matrix.mT) / 2], matrix.shape)
+
+
+def inverse(matrix: Traced, is_lower_triangular: bool = False) -> Traced:
+    operation = ops.Inverse(is_lower_triangular)
+    if not isinstance(matrix, Expression):
+        return operation.kernel(matrix.shape)(matrix)
+    return node(operation, [matrix], matrix.shape, float)
 
 
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Traced]] = {

@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 from pytensor import scalar as ps
 from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
 
 from likelihoodlab.arrays import Array, Traced
@@ -86,7 +87,36 @@ def numpy_form(node: Apply) -> Form:
         return partial(_elementwise, function, _widened(node.out.dtype))
     if "Dot" in kinds:
         return ex.matmul
+    if form := _matrix_form(op, kinds):
+        return form
     return partial(_opaque, node) if op is not node.op else _structural_form(node, kinds)
+
+
+def _matrix_form(op: Op, kinds: set[str]) -> Form | None:
+    if "Cholesky" in kinds:
+        return ex.cholesky if op.lower else lambda matrix: ex.cholesky(matrix).mT
+    if "MatrixInverse" in kinds:
+        return ex.inverse
+    if "Solve" in kinds:
+        return lambda matrix, b: _applied(ex.inverse(matrix), b, op.b_ndim)
+    if "SolveTriangular" in kinds and not op.unit_diagonal:
+        return lambda matrix, b: _applied(_triangular_inverse(matrix, op.lower), b, op.b_ndim)
+    return None
+
+
+def _triangular_inverse(matrix: Traced, is_lower: bool) -> Traced:
+    lower = matrix if is_lower else matrix.mT
+    if not isinstance(getattr(lower, "operation", None), ops.Cholesky):
+        lower = np.where(np.tri(lower.shape[-1], dtype=bool), lower, 0.0)
+    found = ex.inverse(lower, is_lower_triangular=True)
+    return found if is_lower else found.mT
+
+
+def _applied(matrix: Traced, b: Traced, b_ndim: int) -> Traced:
+    if b_ndim == 2:
+        return ex.matmul(matrix, b)
+    found = ex.matmul(matrix, ex.reshape(b, (*b.shape, 1)))
+    return ex.reshape(found, found.shape[:-1])
 
 
 def _structural_form(node: Apply, kinds: set[str]) -> Form:

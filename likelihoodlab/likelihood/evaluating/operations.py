@@ -7,8 +7,10 @@ one where all its entries agree. The array's own axes come last, after any paddi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from likelihoodlab.arrays import Array
 
@@ -132,6 +134,35 @@ class MatMul(Operation):
             return product.reshape(len(a), *shape)
 
         return multiply
+
+
+@dataclass(frozen=True)
+class Cholesky(Operation):
+    """The lower factor, which is NaN if the matrix is not positive definite."""
+
+    def kernel(self, shape: Shape) -> Kernel:
+        return partial(_each_matrix, partial(lapack.dpotrf, lower=True))
+
+
+@dataclass(frozen=True)
+class Inverse(Operation):
+    """NaN if the matrix is singular."""
+
+    is_lower_triangular: bool = False
+
+    def kernel(self, shape: Shape) -> Kernel:
+        if self.is_lower_triangular:
+            return partial(_each_matrix, partial(lapack.dtrtri, lower=True))
+        return partial(_each_matrix, lambda a: lapack.dgesv(a, np.eye(len(a)))[2:])
+
+
+def _each_matrix(routine: Callable[[Array], tuple[Array, int]], stack: Array) -> Array:
+    """NumPy's routines for a stack raise an error if any one matrix fails."""
+    results = np.empty(stack.shape)
+    for index in np.ndindex(stack.shape[:-2]):
+        result, failure = routine(stack[index])
+        results[index] = np.nan if failure else result
+    return results
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from likelihoodlab.arrays import Array, Traced
+from likelihoodlab.arrays import Array, Traced, finite
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating.expressions import Expression, ancestors
 from likelihoodlab.likelihood.evaluating.operations import Kernel, Shape
 
 # A function, the slots of its arguments, and the slot of its result.
 _Step = tuple[Kernel, tuple[int, ...], int]
+
+
+def finite_if_guarded(x: Array) -> Array:
+    """On a guarded run of a tape, entries that are not finite become zero."""
+    return x
 
 
 def _product_with_strong_zero(a: Array, b: Array) -> Array:
@@ -26,10 +31,11 @@ def _inner_with_strong_zero(a: Array, b: Array) -> Array:
     return _product_with_strong_zero(a, b).sum(axis=-1, keepdims=True)
 
 
-_STRONG_ZEROS: dict[ops.Operation, Kernel] = {
+_GUARDED: dict[ops.Operation, Kernel] = {
     ops.Elementwise(np.multiply): _product_with_strong_zero,
     ops.Elementwise(np.divide): _quotient_with_strong_zero,
     ops.Inner(): _inner_with_strong_zero,
+    ops.Elementwise(finite_if_guarded): finite,
 }
 
 
@@ -93,20 +99,20 @@ class Tape:
         return [slot_of(output) for output in outputs]
 
     @cached_property
-    def _steps_with_strong_zeros(self) -> list[_Step]:
+    def _guarded_steps(self) -> list[_Step]:
         pairs = zip(self._operations, self._steps, strict=True)
-        return [(_STRONG_ZEROS.get(op, kernel), used, slot) for op, (kernel, used, slot) in pairs]
+        return [(_GUARDED.get(op, kernel), used, slot) for op, (kernel, used, slot) in pairs]
 
     @np.errstate(all="ignore")
-    def __call__(self, arrays: Sequence[Array], strong_zeros: bool = False) -> list[Array]:
-        """With `strong_zeros`, zero times anything is zero, even times infinity or NaN.
+    def __call__(self, arrays: Sequence[Array], is_guarded: bool = False) -> list[Array]:
+        """If it `is_guarded`, zero times anything is zero, even times infinity or NaN.
 
         That keeps the infinite slope of something with no influence out of the derivatives.
         """
         slots: list = self._slots.copy()
         for i, (one, array) in enumerate(zip(self._inputs, arrays, strict=True)):
             slots[i] = array.reshape(len(array), *self._padded(one.shape))
-        for kernel, used, slot in self._steps_with_strong_zeros if strong_zeros else self._steps:
+        for kernel, used, slot in self._guarded_steps if is_guarded else self._steps:
             if len(used) == 2:
                 slots[slot] = kernel(slots[used[0]], slots[used[1]])
             else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, join, subset
+from likelihoodlab.arrays import Array, assign, join, subset
 from likelihoodlab.solvers.diagnosing.verdict import solve
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
 from likelihoodlab.solvers.optimising.local_ascent import ascend
@@ -22,6 +22,8 @@ _MOST_CANDIDATES, _MOST_CYCLES = 5000, 20
 # A coordinate runs away with the integer if it moves by this share of its size while the integer
 # grows by this factor.
 _RUNAWAY_MOVE, _RUNAWAY_FACTOR = 0.3, 8.0
+# The predicted gain at which a rough refit takes its last step.
+_ROUGH_GAIN = 0.5
 # A step of this many noise bounds in a profile is real.
 _REAL_STEP = 1e4
 
@@ -86,13 +88,24 @@ def _profiles(problem: Problem, x: Array, j: int, exhaustive: int) -> list[Ascen
         # A batch starts from known estimates, and repairing its many candidates would be slow.
         if problem.free(len(x)).any() and len(x) == 1:
             points = find_feasible(part, points)
-        refits = ascend(part, points, iterations=100)
+        is_scan = len(x) > 1 and upper - lower < exhaustive
+        refits = _scanned(part, points, owner) if is_scan else ascend(part, points, iterations=100)
         for i in np.flatnonzero(counts).tolist():
             new = subset(refits, slice(*np.searchsorted(owner, [i, i + 1])))
             merged = join([profiles[i], new]) if i in profiles else new
             profiles[i] = subset(merged, np.argsort(merged.x[:, j]))
             starts[i] = _refinements(profiles[i], j)
     return [profiles[i] for i in range(len(x))]
+
+
+def _scanned(problem: Problem, points: Array, owner: Array) -> Ascent:
+    """Rough refits at every value, which are finished only where they are close to the best."""
+    refits = ascend(problem, points, iterations=100, tolerance=_ROUGH_GAIN)
+    best = np.full(owner[-1] + 1, -np.inf)
+    np.maximum.at(best, owner, refits.lower_bound)
+    if (close := np.flatnonzero(refits.lower_bound > best[owner] - _CLOSE)).size:
+        assign(refits, close, ascend(problem.take(close), refits.x[close], iterations=100))
+    return refits
 
 
 def _first_values(current: float, lower: float, upper: float, exhaustive: int) -> Array:

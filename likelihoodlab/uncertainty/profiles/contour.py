@@ -14,6 +14,7 @@ from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.solvers import ProximalPenalty, whiten
 from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
 _MOST_ITERATIONS = 25
@@ -39,11 +40,16 @@ class Points(NamedTuple):
 
 
 class Contour:
-    """For a fit whose series all have regular maxima."""
+    """For a fit whose series all have regular maxima, or for estimable functions of one series."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.quantities = fit, fit.quantities
-        self.centre, self.factor = fit.solution.finite_x, fit.warm_start.factor
+        self.centre, self._problem = fit.solution.finite_x, fit.problem
+        if found := fit.unidentified.get(0):
+            # An estimable function is the same wherever these directions are held.
+            stiffness = np.isin(np.arange(fit.n_parameters), found.pivots) / found.scale**2
+            self._problem = fit.problem.adding(ProximalPenalty(self.centre, stiffness[None]))
+        self.factor = whiten(self._problem, self.centre).factor if found else fit.warm_start.factor
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= fit.n_parameters == 1
 
@@ -109,7 +115,7 @@ class Contour:
 
     def _step(self, x: Array, series: Array, entry: Array, root: Array) -> tuple[Array, ...]:
         """Newton's step in each frame, or NaN at a point that is no good to go on from."""
-        problem, (frames, rates) = self.fit.problem.take(series), self._frames(x, series, entry)
+        problem, (frames, rates) = self._problem.take(series), self._frames(x, series, entry)
         basis = finite(self.factor[series] @ frames)
         fall = self.fit.solution.value[series] - problem.values(x)[0]
         gradient, hessian, _ = problem.derivatives(x, basis)

@@ -46,6 +46,11 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits = np.full((*fit.values.shape, 2), np.nan)
     functions = np.flatnonzero(fit.quantities.coordinate < 0)
     which = np.flatnonzero(fit.is_regular)
+    if len(fit.solution.x) == 1 and _is_regular_where_identified(fit):
+        which, functions = (
+            np.zeros(1, int),
+            functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR],
+        )
     if not (functions.size and which.size) or len(fit.other_maxima) or fit.problem.is_unbounded:
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), all_ends(len(which), functions, tails)
@@ -55,6 +60,13 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits[np.ix_(which, functions)] = fit.limits[functions]
     limits[which[series], entry, end] = np.where(found, contour.values(points.x, entry), np.nan)
     return limits
+
+
+def _is_regular_where_identified(fit: Fit) -> bool:
+    """Whether one series is irregular only along directions that are flat or run away."""
+    kinds = [Diagnosis.REGULAR, Diagnosis.FLAT, Diagnosis.RUNAWAY]
+    is_smooth = np.isin(fit.solution.diagnosis, kinds).all() and not fit.has_infinite_information[0]
+    return bool(is_smooth and fit.unidentified and fit.unidentified[0].directions.size)
 
 
 def _of_parameters_near_wald(fit: Fit, tails: Array) -> Array:
