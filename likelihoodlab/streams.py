@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
+
 
 def stream(purpose: str, key: int | Sequence[int] = 0) -> np.random.Generator:
     """The generator for one purpose and one key, such as a seed and the number of a replicate.
@@ -15,3 +17,12 @@ def stream(purpose: str, key: int | Sequence[int] = 0) -> np.random.Generator:
     seed, *position = np.atleast_1d(key).tolist()
     salt = zlib.crc32(f"likelihoodlab {purpose}".encode())
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(salt, *position)))
+
+
+def latin_hypercube(rng: np.random.Generator, size: int, count: int) -> Array:
+    """`count` points of the unit cube, over (axis, point).
+
+    SciPy's is in `scipy.stats`, which takes longer to import than a search takes to run.
+    """
+    strata = rng.permuted(np.tile(np.arange(count), (size, 1)), axis=1)
+    return (strata + rng.random(strata.shape)) / max(count, 1)

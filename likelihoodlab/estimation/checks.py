@@ -1,10 +1,16 @@
 """Checks that a public function was given the right kind of result."""
 
-from typing import Any
+from typing import Any, get_args
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy
+from likelihoodlab.estimation.results import PointEstimate, Result
+
+_PUBLIC_KINDS = {
+    PointEstimate: ["Estimate", "Fit"],
+    Result: ["Estimate", "Fit", "Bootstrap", "Jackknife"],
+}
 
 
 def require(result: Any, kinds: Any, action: str) -> None:
@@ -16,8 +22,9 @@ def require(result: Any, kinds: Any, action: str) -> None:
         raise ModelError(f"{action} takes a result of type {wanted}, not {found}.{advice}")
 
 
-def _public_kinds(kind: Any) -> list[str]:
-    return [k for sub in kind.__subclasses__() for k in _public_kinds(sub)] or [kind.__name__]
+def _public_kinds(kinds: Any) -> list[str]:
+    each = get_args(kinds) or [kinds]
+    return [name for kind in each for name in _PUBLIC_KINDS.get(kind, [kind.__name__])]
 
 
 def require_maximum(fit: Any, action: str) -> None:
@@ -27,8 +34,8 @@ def require_maximum(fit: Any, action: str) -> None:
         raise ModelError(f"{action} needs a fit that has a maximum. {fit.message}")
 
 
-def require_true_likelihood(fit: Any, action: str) -> None:
-    if isinstance(fit, Fit) and fit.likelihood.graph.is_weighted:
+def require_true_likelihood(result: PointEstimate, action: str) -> None:
+    if result.is_weighted:
         raise ModelError(
             f"{action} needs a true likelihood, which a fit with `weights` does not have. Use the "
             "sandwich, `wald_test` or a bootstrap of rows. For how often a value was seen, give "
@@ -36,8 +43,8 @@ def require_true_likelihood(fit: Any, action: str) -> None:
         )
 
 
-def refuse_own_effects(fit: Any) -> None:
-    if isinstance(fit, Fit) and fit.quantities.latent_factor is not None:
+def refuse_own_effects(result: PointEstimate) -> None:
+    if result.has_own_effects:
         raise ModelError(
             "Replicates would leave out the uncertainty of the groups' own effects. Predict from "
             'the fit and use `interval`, or predict with `groups="typical"` or `"average"`.'

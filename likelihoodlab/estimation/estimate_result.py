@@ -67,6 +67,13 @@ class Estimate(PointEstimate):
     def periods(self) -> Array:
         return np.array([self.estimator.periods.get(k, np.nan) for k in self.layout.labels])
 
+    @property
+    def influences(self) -> Array:
+        return self.data[0].reshape(self.data.shape[1], -1)
+
+    def source_name(self, among_others: bool) -> str:
+        return repr(self.estimator)
+
     def select(self, var_names: Any, argument: str = "var_names") -> "Estimate":
         if var_names is None:
             return self

@@ -21,12 +21,13 @@ from likelihoodlab.estimation.messages import INFINITE_INFORMATION, NARROW_SEARC
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.models.regression import Regression
-from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart
+from likelihoodlab.solvers import Diagnosis, Problem, Solution, Status, WarmStart
 
 Value = TypeVar("Value")
 # On the way to a limit, a function has settled if a second step changes it by less than the first
@@ -101,6 +102,10 @@ class Fit(PointEstimate):
     def problem(self) -> Problem:
         return self.likelihood.problem
 
+    @property
+    def criterion(self) -> Criterion:
+        return self.likelihood.objective.criterion
+
     def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """A result that is the same whichever quantities are reported."""
         kept = self.kept.of()
@@ -137,6 +142,53 @@ class Fit(PointEstimate):
     @property
     def latent(self) -> list[str]:
         return [one.name for one in self.likelihood.graph.latents]
+
+    @property
+    def identity(self) -> int:
+        return id(self.solution)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.quantities.origin.notes)
+
+    @property
+    def needs_verdict(self) -> bool:
+        if not self.has_estimate.all() or self.solution.spike.any():
+            return super().needs_verdict
+        is_plain = (self.statuses == Status.OK)[:, None] | (self.diagnoses == Diagnosis.REGULAR)
+        return not is_plain.all() or self.integration.is_large
+
+    @property
+    def is_determined(self) -> Array:
+        return Diagnosis.is_determined(self.diagnoses) & self.has_estimate[:, None]
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.criterion.is_weighted
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.likelihood.observed.is_discrete
+
+    @property
+    def is_on_constraint(self) -> bool:
+        return bool(self.solution.has(Diagnosis.CONSTRAINT).any())
+
+    @property
+    def has_own_effects(self) -> bool:
+        return self.quantities.latent_factor is not None
+
+    @property
+    def why_not_exchangeable(self) -> str | None:
+        return self.likelihood.rows.why_not_exchangeable()
+
+    @property
+    def influences(self) -> Array:
+        return finite(self.problem.scores(self.solution.finite_x)[0])
+
+    def source_name(self, among_others: bool) -> str:
+        model = self.likelihood.model
+        return f"{model!r} fit" if among_others and model is not None else "likelihood"
 
     @property
     def integration_error(self) -> float:
@@ -375,7 +427,7 @@ class Fit(PointEstimate):
         return self.likelihood.parameters.space.size
 
     def _criterion(self, penalty: Any) -> Any:
-        is_known = self.solution.has_maximum & (not self.likelihood.graph.is_weighted)
+        is_known = self.solution.has_maximum & (not self.criterion.is_weighted)
         value = np.where(is_known, self.solution.value, np.nan)
         return self.layout.per_series(penalty * self.rank - 2 * value)
 
@@ -393,7 +445,7 @@ class Fit(PointEstimate):
         size = self.likelihood.observed.sample_size[0]
         rows = "One row" if self.n_obs == 1 else f"{self.n_obs} rows"
         rows = f"{size:.0f} observations" if size > self.n_obs else rows
-        if self.likelihood.graph.is_weighted:
+        if self.criterion.is_weighted:
             return f"{rows}, weighted log-likelihood {self.log_likelihood:.4f}"
         criteria = f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         return f"{rows}, log-likelihood {self.log_likelihood:.4f}, {criteria}"
@@ -423,7 +475,7 @@ class Fit(PointEstimate):
                 f"Integrated out {listing(self.latent)} by {objective.method}, in {groups}."
             )
         notes.append(self.message)
-        if objective.effects is not None:
+        if self.criterion.is_restricted:
             title = f"Restricted maximum-likelihood fit: {self.status}"
         if self.likelihood.model is None:
             notes.append("The priors were ignored, except for their support.")

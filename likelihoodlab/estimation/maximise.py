@@ -17,7 +17,13 @@ from likelihoodlab.likelihood.linearity import has_linear_predictors
 from likelihoodlab.likelihood.subsample import subsample
 from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.solvers.refitting.from_starts import solve_from
-from likelihoodlab.solvers.searching.multistart import STARTS_A_ROUND, Found, search, starts_a_round
+from likelihoodlab.solvers.searching.multistart import (
+    STARTS_A_ROUND,
+    Found,
+    best_ends,
+    search,
+    starts_a_round,
+)
 from likelihoodlab.solvers.searching.shortcuts import common_maximum, single_maximum
 from likelihoodlab.streams import stream
 
@@ -72,10 +78,7 @@ def _maxima_of_a_subsample(
         graph.latents and has_linear_predictors(graph)
     ):
         return None
-    found = search(
-        subsample(likelihood, count).problem, guesses, numbers, seed, least_starts=_LEAST_STARTS
-    )
-    return None if found is None else np.concatenate([found.solution.finite_x, found.other_maxima])
+    return best_ends(subsample(likelihood, count).problem, guesses, numbers, seed, _LEAST_STARTS)
 
 
 def _by_closed_form(likelihood: Likelihood) -> Solution | None:

@@ -69,7 +69,7 @@ def with_weights(
 ) -> Likelihood:
     """The same with a sampling weight for each row."""
     graph, groups = likelihood.graph, likelihood.rows.groups
-    if graph.latents or likelihood.objective.effects is not None or len(groups) > 1:
+    if graph.latents or likelihood.objective.criterion.is_restricted or len(groups) > 1:
         raise ModelError(
             "`weights` needs a model with one set of independent rows, no latent variables and no "
             "REML. Give the observed variables one dim, or leave `weights` out."

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+import numpy as np
 import xarray as xr
 
 from likelihoodlab.arrays import Array
@@ -70,6 +71,63 @@ class PointEstimate(Result):
     def status(self) -> Any:
         status = self.layout.per_series(self.statuses)
         return Status(status) if isinstance(status, str) else status
+
+    # A fit overrides the answers below, which are those of an estimate that has no model.
+
+    @property
+    def identity(self) -> int:
+        """The same for a result, what is derived from it and its replicates."""
+        return id(self.statuses)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its numbers has to know about the model."""
+        return []
+
+    @property
+    def needs_verdict(self) -> bool:
+        """Whether the status concerns any of the quantities that are reported."""
+        return bool(np.any(self.statuses != Status.OK))
+
+    @property
+    def is_determined(self) -> Array:
+        """Over (series, entry): whether a replicate can be expected to have a value."""
+        return np.ones(self.values.shape, bool)
+
+    @property
+    def latent(self) -> list[str]:
+        return []
+
+    @property
+    def is_weighted(self) -> bool:
+        return False
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether its data are known to be counts."""
+        return False
+
+    @property
+    def is_on_constraint(self) -> bool:
+        return False
+
+    @property
+    def has_own_effects(self) -> bool:
+        """Whether it predicts for known groups, whose effects no refit would vary."""
+        return False
+
+    @property
+    def why_not_exchangeable(self) -> str | None:
+        return None
+
+    @property
+    def influences(self) -> Array:
+        """What each unit of the first series contributes, over (unit, column)."""
+        raise NotImplementedError
+
+    def source_name(self, among_others: bool) -> str:
+        """What a table calls it, alone or beside other fits and estimates."""
+        raise NotImplementedError
 
     def take(self, which: Array | list[int]) -> Self:
         """Some of the series, by position, without their labels."""

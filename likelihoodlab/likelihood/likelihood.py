@@ -1,5 +1,6 @@
 """An objective with its data, and the parts that say what else is known about the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,10 +21,10 @@ from likelihoodlab.solvers import Data, Problem
 class Parts:
     """The class of each part. The defaults know only what the graph of a `pm.Model` tells."""
 
-    observed: Any = ObservedData
-    predictive: Any = Predictive
-    theory: Any = Theory
-    # The model object, if there is one.
+    observed: Callable[["Likelihood"], ObservedData] = ObservedData
+    predictive: Callable[["Likelihood"], Predictive] = Predictive
+    theory: Callable[["Likelihood"], Theory] = Theory
+    # The model object, if there is one. Its class belongs to a higher layer.
     model: Any = None
 
 

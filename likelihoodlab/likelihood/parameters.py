@@ -4,14 +4,17 @@ A coordinate passes through its bounds (`Space`) and then through its variable's
 simplex. Shapes are built so that each edge of the parameter space is the end of one coordinate.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from likelihoodlab.arrays import Array, namespace
+from likelihoodlab.arrays import Array, Traced, namespace
+from likelihoodlab.likelihood.compiling.backends import AdaptiveKernels
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.graphs import Interpreter
 from likelihoodlab.solvers import Space
@@ -34,7 +37,7 @@ class Block:
     def elementwise(self) -> bool:
         return type(self) is Block
 
-    def value(self, free: Any, xp: Any) -> Any:
+    def value(self, free: Traced, xp: ModuleType) -> Traced:
         """The variable from its coordinates. Any leading axes are a batch."""
         return free
 
@@ -49,7 +52,7 @@ class Block:
 class Simplex(Block):
     """Each coordinate is the share that an entry takes of what the earlier ones left."""
 
-    def value(self, free: Any, xp: Any) -> Any:
+    def value(self, free: Traced, xp: ModuleType) -> Traced:
         one = xp.ones_like(free[..., :1])
         left = xp.concatenate([one, xp.cumprod(1 - free, axis=-1)], axis=-1)
         return left * xp.concatenate([free, one], axis=-1)
@@ -69,7 +72,7 @@ class Ordered(Block):
     ceiling: float = np.inf
     descending: bool = False
 
-    def value(self, free: Any, xp: Any) -> Any:
+    def value(self, free: Traced, xp: ModuleType) -> Traced:
         if np.isinf(self.ceiling):
             value = xp.cumsum(free, axis=-1)
         else:
@@ -93,7 +96,7 @@ class Transformed(Block):
     backward: Program
     forward: Interpreter
 
-    def value(self, free: Any, xp: Any) -> Any:
+    def value(self, free: Traced, xp: ModuleType) -> Traced:
         if not isinstance(free, np.ndarray):
             return self.backward([free], self.backward.constants)[0]
         batch = free.shape[: free.ndim - self.lower.ndim]
@@ -135,7 +138,7 @@ class Parameters:
             for name, block in self.blocks.items()
         }
 
-    def traced(self, x: Any) -> list[Any]:
+    def traced(self, x: Traced) -> list[Traced]:
         """The variables as inputs of a traced graph."""
         inputs, xp = [], namespace(x)
         for name, block in self.blocks.items():
@@ -143,6 +146,19 @@ class Parameters:
             free = self.space.part(part).natural(x[part], xp).reshape(block.lower.shape)
             inputs.append(xp.round(free).astype(int) if block.integer else block.value(free, xp))
         return inputs
+
+    def derivatives(self, x: Array) -> tuple[Array, Array]:
+        """The first and second ones of all entries of the variables, which are the first axis."""
+
+        def entries(x: Traced, *_: object) -> tuple[Traced, Traced]:
+            found = namespace(x).concatenate([a.ravel().astype(float) for a in self.traced(x)])
+            return found, found
+
+        # Each entry is the sum of them all under weights that pick it out.
+        count = sum(math.prod(block.shape) for block in self.blocks.values())
+        kernels = AdaptiveKernels(entries, (), count, self.space.bounded)
+        found = kernels.derivatives(np.tile(x, (count, 1)), np.eye(len(x))[None], np.eye(count), ())
+        return found.gradient, found.hessian
 
     @np.errstate(all="ignore")
     def coordinates(self, values: Mapping[str, Any], batch: tuple[int, ...] = ()) -> Array:

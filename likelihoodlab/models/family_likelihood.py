@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from likelihoodlab.caches import BoundedCache
 from likelihoodlab.execution import check_size
 from likelihoodlab.likelihood.compiling.objective import Objective
-from likelihoodlab.likelihood.compiling.structure import BoundedCache
 from likelihoodlab.likelihood.likelihood import Likelihood, Parts
 from likelihoodlab.likelihood.reading.pymc_model import read_model
 from likelihoodlab.models.building import build_model, censored_sides, column_name

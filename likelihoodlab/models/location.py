@@ -58,7 +58,7 @@ class Normal(Family):
     def exact(self, sample: Sample, below: float, above: float) -> Values:
         estimate, n = self.closed_form(sample), sample.size
         if self.sigma is not None:
-            freedom, error = np.inf, sample.weighted(self.sigma**-2.0).size ** -0.5
+            freedom, error = np.array(np.inf), sample.weighted(self.sigma**-2.0).size ** -0.5
         else:
             freedom = n - (self.mu is None)
             error = estimate["sigma"] / np.sqrt(freedom)

@@ -12,6 +12,7 @@ from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.plots import style
+from likelihoodlab.plots.style import Panels
 from likelihoodlab.predictions.predict import fitted_distribution
 from likelihoodlab.uncertainty.fitted_distribution import Fitted
 from likelihoodlab.uncertainty.residuals import normal_residuals
@@ -19,7 +20,7 @@ from likelihoodlab.uncertainty.residuals import normal_residuals
 
 def plot_fit(
     fit: Fit, *, ci_prob: float = 0.95, draws: int = 199, random_seed: Seed = 0, ax: Any = None
-) -> Any:
+) -> Panels:
     """Four views of how well the model fits, as an array of axes. The model needs a CDF.
 
     Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. For a

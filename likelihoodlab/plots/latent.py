@@ -11,6 +11,7 @@ from likelihoodlab.arguments import check_names, check_probability
 from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
+from likelihoodlab.plots.style import Panels
 from likelihoodlab.report.saved import read_group
 from likelihoodlab.uncertainty.latent_values import latent_values
 
@@ -25,7 +26,7 @@ def plot_latent(
     var_names: str | Iterable[str] | None = None,
     ci_prob: float = 0.95,
     ax: Any = None,
-) -> Any:
+) -> Panels:
     """Each latent entry's mode with a normal interval around it, in order of size.
 
     A series or a Gaussian process is instead drawn in its own order, as a line with a band. A

@@ -17,6 +17,7 @@ from likelihoodlab.models.covariates import as_frame
 from likelihoodlab.models.family import Family
 from likelihoodlab.plots import style
 from likelihoodlab.plots.fitted_rows import FittedRows, levels_of, settings
+from likelihoodlab.plots.style import Panels
 from likelihoodlab.predictions.predict import fitted_distribution, predict
 from likelihoodlab.uncertainty.fitted_distribution import empirical_survival
 from likelihoodlab.uncertainty.intervals import interval
@@ -34,7 +35,7 @@ def plot_predictions(
     ci_prob: float = 0.95,
     ax: Any = None,
     **options: Any,
-) -> Any:
+) -> Panels:
     """The data against one covariate, with the fitted curve and its confidence band.
 
     Other covariates are held at their median, or at their commonest level. In a hierarchical model
@@ -124,7 +125,7 @@ def plot_predictions(
 
 def plot_return_levels(
     fit: Fit, new_data: Any = None, *, ci_prob: float = 0.95, ax: Any = None, **options: Any
-) -> Any:
+) -> Panels:
     """Return levels against the return period, with their band and the ordered data.
 
     With covariates, the data are carried to the conditions of the curve by way of their quantiles.
@@ -180,7 +181,7 @@ def plot_return_levels(
 
 def plot_survival(
     fit: Fit, *, by: str | None = None, ci_prob: float = 0.95, ax: Any = None, **options: Any
-) -> Any:
+) -> Panels:
     """The fitted survival curve and its band, over the Kaplan-Meier estimate.
 
     With covariates the curve is the average over the rows of each group, which is what that

@@ -10,6 +10,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
+from likelihoodlab.plots.style import Panels
 from likelihoodlab.report.saved import comparison_for, read_group
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.profiles.curves import profile, profile_region
@@ -27,7 +28,7 @@ def plot_profile(
     joint: bool = False,
     ci_prob: float | None = None,
     ax: Any = None,
-) -> Any:
+) -> Panels:
     """The profile deviance of each quantity, against its quadratic approximation and the cut-off.
 
     With `joint=True`, or with a bootstrap, it draws the likelihood region of two quantities with

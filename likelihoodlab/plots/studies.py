@@ -9,13 +9,14 @@ import xarray as xr
 from likelihoodlab.arguments import check_count, check_names
 from likelihoodlab.errors import ModelError
 from likelihoodlab.plots import style
+from likelihoodlab.plots.style import Panels
 from likelihoodlab.report.saved import read_study
 from likelihoodlab.studies.study import Study
 
 
 def plot_study(
     study: Study | xr.DataTree, *, estimators: str | Iterable[str] | None = None, ax: Any = None
-) -> Any:
+) -> Panels:
     """Sampling distributions at the largest n, and bias and MSE against n, as an array of axes.
 
     Estimators of one target share a row of three panels. Bars are two Monte Carlo errors.
@@ -106,7 +107,7 @@ def plot_coverage(
     n: int | None = None,
     shown: int = 100,
     ax: Any = None,
-) -> Any:
+) -> Panels:
     """The first `shown` intervals around the true value, with the misses marked.
 
     It returns an array of axes, one for each estimator and method, at the smallest `n` by default.

@@ -5,12 +5,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.errors import ModelError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# A flat array of Matplotlib's axes, which is what every plot returns.
+Panels = NDArray[np.object_]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _SAFE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B6B6B"]
@@ -45,7 +49,9 @@ def percent(probability: float) -> str:
     return f"{100 * probability:g}%"
 
 
-def panels(ax: Any, count: int, *, columns: int = 3, size: tuple[float, float] = (4.0, 3.2)) -> Any:
+def panels(
+    ax: Any, count: int, *, columns: int = 3, size: tuple[float, float] = (4.0, 3.2)
+) -> Panels:
     """A flat array of the given axes, or of new ones."""
     if ax is not None:
         axes = np.ravel(np.array(ax, object))

@@ -12,6 +12,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.plots import style
+from likelihoodlab.plots.style import Panels
 from likelihoodlab.report.saved import comparison_for, read_group
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 
@@ -25,7 +26,7 @@ def plot_uncertainty(
     ci_prob: float | None = None,
     var_names: str | Iterable[str] | None = None,
     ax: Any = None,
-) -> Any:
+) -> Panels:
     """Every method's interval for each quantity, side by side. An arrow marks an infinite end.
 
     Each quantity gets a panel, and the entries of a long vector share one as a forest plot.
@@ -176,7 +177,7 @@ def plot_bootstrap(
     ci_prob: float | None = None,
     var_names: str | Iterable[str] | None = None,
     ax: Any = None,
-) -> Any:
+) -> Panels:
     """The replicates of each quantity, with the estimate, its interval and the asymptotic normal.
 
     It takes a bootstrap or a saved tree, and returns an array of axes. Replicates that are

@@ -37,7 +37,7 @@ class Record(NamedTuple):
 
     @property
     def identity(self) -> int:
-        return identity_of(self.result)
+        return self.result.point.identity
 
     @property
     def trusts_model(self) -> bool:
@@ -50,12 +50,6 @@ class Record(NamedTuple):
         if isinstance(self.result, Bootstrap):
             return self.result.method == "block" or self.result.plan.clusters is not None
         return self.has_clusters or self.errors.freedom is not None
-
-
-def identity_of(result: Result) -> int:
-    """The same for a fit, what is derived from it and its replicates."""
-    point = result.point
-    return id(point.solution if isinstance(point, Fit) else point.statuses)
 
 
 def advice(point: PointEstimate, records: Sequence[Record]) -> list[str]:

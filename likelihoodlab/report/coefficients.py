@@ -90,7 +90,7 @@ def coefficient_table(
         pd.Index(fit.layout.labels, name="variable"),
     )
     verdict = [fit.message] * (fit.status != "ok" or fit.integration.is_large)
-    notes = [*fit.quantities.origin.notes, *verdict, *errors.notes, *limits.notes, *notes]
+    notes = [*fit.notes, *verdict, *errors.notes, *limits.notes, *notes]
     return Noted.of(frame, list(dict.fromkeys(notes)))
 
 

@@ -9,12 +9,10 @@ import xarray as xr
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
-from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import count_statuses
-from likelihoodlab.estimation.results import PointEstimate, Result
-from likelihoodlab.report.advice import Record, advice, identity_of
-from likelihoodlab.solvers import Diagnosis, Status
+from likelihoodlab.estimation.results import Result
+from likelihoodlab.report.advice import Record, advice
 from likelihoodlab.uncertainty.information import ROBUST
 from likelihoodlab.uncertainty.intervals import (
     ALL_METHODS,
@@ -53,7 +51,7 @@ def records_of(
     for result, source in zip(_selected(results, var_names), _sources(results), strict=True):
         if result is None:
             continue
-        is_plain = isinstance(result, Fit) and not result.likelihood.graph.is_weighted
+        is_plain = isinstance(result, Fit) and not result.is_weighted
         usual = ["wald", None] if is_plain else [None]
         usual += ["jackknife"] * (clusters is not None)
         for request in requests_for(result, names, base) or requests_for(result, usual, base):
@@ -84,13 +82,11 @@ def _selected(results: Sequence[Result], var_names: Any) -> list[Any]:
 
 
 def _sources(results: Sequence[Result]) -> list[str]:
-    several = len({identity_of(result) for result in results}) > 1
+    several = len({result.point.identity for result in results}) > 1
     names: list[str] = []
     for result in results:
         point = result.point
-        own = repr(point.estimator) if isinstance(point, Estimate) else "likelihood"
-        if several and isinstance(point, Fit) and point.likelihood.model is not None:
-            own = f"{point.likelihood.model!r} fit"
+        own = point.source_name(several)
         if result is not point:
             kind = result.name if isinstance(result, Bootstrap) else "jackknife"
             own = f"{kind} of {own}" if several and isinstance(point, Fit) else kind
@@ -155,8 +151,8 @@ def _notes(records: Sequence[Record]) -> list[str]:
     for identity in dict.fromkeys(record.identity for record in records):
         own = [record for record in records if record.identity == identity]
         point = own[0].result.point
-        notes += point.quantities.origin.notes if isinstance(point, Fit) else []
-        if any(_needs_verdict(record.result.point) for record in own):
+        notes += point.notes
+        if any(record.result.point.needs_verdict for record in own):
             notes.append(point.message)
         for result, source, errors, limits, _ in own:
             notes += errors.notes + limits.notes
@@ -171,11 +167,3 @@ def _notes(records: Sequence[Record]) -> list[str]:
             continue
         notes += advice(point, own)
     return notes
-
-
-def _needs_verdict(point: PointEstimate) -> bool:
-    """Whether the status concerns any of the quantities that are shown."""
-    if isinstance(point, Fit) and point.has_estimate.all() and not point.solution.spike.any():
-        is_plain = (point.statuses == Status.OK)[:, None] | (point.diagnoses == Diagnosis.REGULAR)
-        return not is_plain.all() or point.integration.is_large
-    return bool(np.any(point.statuses != Status.OK))

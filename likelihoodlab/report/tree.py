@@ -130,7 +130,7 @@ def verdict_group(point: PointEstimate) -> xr.Dataset:
     attrs = {"message": point.message}
     if isinstance(point, Fit):
         attrs["model"] = str(point.likelihood.model or "model")
-        attrs |= {} if point.likelihood.objective.effects is None else {"criterion": "reml"}
+        attrs |= {"criterion": "reml"} if point.criterion.is_restricted else {}
     return xr.Dataset(labelled, attrs=attrs)
 
 

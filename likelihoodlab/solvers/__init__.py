@@ -15,6 +15,6 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution, Status
 from likelihoodlab.solvers.space import Space
 
 __all__ = [
-    "Data", "Derivatives", "Diagnosis", "Problem", "ProximalPenalty", "Solution", "Space", "Status", "WarmStart",
-    "edge_exponent", "free_directions", "quick_refit", "whiten",
+    "Data", "Derivatives", "Diagnosis", "Problem", "ProximalPenalty", "Solution", "Space", "Status",
+    "WarmStart", "edge_exponent", "free_directions", "quick_refit", "whiten",
 ]  # fmt: skip

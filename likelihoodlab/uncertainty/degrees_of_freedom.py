@@ -14,7 +14,7 @@ from likelihoodlab.uncertainty.information import covariance_factor
 
 def is_of_fixed_effects(fit: Fit) -> Array:
     """Which entries of a REML fit depend on its fixed effects alone."""
-    if (effects := fit.likelihood.objective.effects) is None:
+    if (effects := fit.criterion.fixed_effects) is None:
         return np.zeros(fit.layout.size, bool)
     return ~np.delete(fit.quantities.depends_on(fit.typical_x), effects, axis=1).any(axis=1)
 
@@ -24,7 +24,7 @@ def freedom_of(fit: Fit, slopes: Array) -> Array:
     """Over (series, function), for functions with these slopes in the coordinates."""
     freedom = np.full(slopes.shape[:2], np.inf)
     if (which := np.flatnonzero(fit.has_estimate)).size:
-        part, rule = fit.take(which), _of_weighted if fit.likelihood.graph.is_weighted else _of_reml
+        part, rule = fit.take(which), _of_weighted if fit.is_weighted else _of_reml
         freedom[which] = rule(part, slopes[which], covariance_factor(part, "observed"))
     return np.where(freedom > 0, freedom, np.inf)
 
@@ -40,7 +40,7 @@ def _of_weighted(fit: Fit, slopes: Array, factor: Array) -> Array:
 
 def _of_reml(fit: Fit, slopes: Array, factor: Array) -> Array:
     """Twice the squared variance over its own variance, which the delta method gives."""
-    effects = np.asarray(fit.likelihood.objective.effects)
+    effects = np.asarray(fit.criterion.fixed_effects)
     moves = tol.STEP * np.delete(factor[0], effects, axis=1).T
     points = fit.solution.finite_x + np.concatenate([0 * fit.solution.finite_x, -moves, moves])
     hessians = fit.problem.derivatives(points, factor).hessian[:, effects[:, None], effects]

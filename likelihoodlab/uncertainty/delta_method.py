@@ -85,7 +85,7 @@ def asymptotic_covariance(
     fit: Fit, method: str | None = None, clusters: Any = None
 ) -> CovarianceFactor:
     # With weights, the default corrects the sandwich for rows of high leverage.
-    allows_for_leverage = method is None and clusters is None and fit.likelihood.graph.is_weighted
+    allows_for_leverage = method is None and clusters is None and fit.is_weighted
     method = _checked_method(fit, method, clusters)
     codes = None if clusters is None else row_labels(fit, clusters, "clusters")
     diagnoses, size = _diagnoses(fit), fit.n_parameters
@@ -141,7 +141,7 @@ def _checked_method(fit: Fit, method: str | None, clusters: Any) -> str:
 def _diagnoses(fit: Fit) -> Array:
     """Those that decide whether each entry has an error, over (series, entry)."""
     diagnoses = fit.diagnoses
-    if fit.quantities.latent_factor is not None:
+    if fit.has_own_effects:
         # A variance of zero takes the groups' effects out of a prediction, and leaves the rest.
         is_spared = (diagnoses == Diagnosis.BOUND) & ~fit.quantities.is_parameter
         diagnoses = np.where(is_spared, Diagnosis.REGULAR, diagnoses)

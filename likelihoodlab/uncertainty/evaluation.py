@@ -1,7 +1,7 @@
 """The log-likelihood, the scores and the information of a fit, at any parameter values."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import xarray as xr
@@ -9,19 +9,25 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import coordinates_of
-from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.solvers import Diagnosis, whiten
 from likelihoodlab.uncertainty.information import expected_information
 
 
+@overload
+def log_likelihood(
+    fit: Fit, *, at: Mapping[str, Any] | None = None, pointwise: Literal[False] = False
+) -> float: ...
+@overload
+def log_likelihood(
+    fit: Fit, *, at: Mapping[str, Any] | None = None, pointwise: Literal[True]
+) -> xr.Dataset: ...
 def log_likelihood(
     fit: Fit, *, at: Mapping[str, Any] | None = None, pointwise: bool = False
-) -> Any:
+) -> float | xr.Dataset:
     """The log-likelihood at some parameter values. Those left out of `at` keep their estimates.
 
     With `pointwise=True` it is a Dataset with the log density of each row, and NaN for a missing
@@ -141,13 +147,7 @@ def _point(fit: Fit, at: Mapping[str, Any] | None, action: str) -> Array:
 def _to_users_scale(fit: Fit, x: Array) -> tuple[list[str], Array, Array]:
     """Independent entries, the coordinates' slopes in them, and their own curvatures."""
     parameters = fit.likelihood.parameters
-
-    def entries(x: Any) -> Any:
-        return jnp.concatenate([value.ravel().astype(float) for value in parameters.traced(x)])
-
-    with double_precision():
-        derivatives = jax.jit(lambda x: (jax.jacfwd(entries)(x), jax.hessian(entries)(x)))(x)
-    slopes, curvature = map(np.asarray, derivatives)
+    slopes, curvature = parameters.derivatives(x)
     kept: list[int] = []
     units = slopes / np.fmax(np.abs(slopes).max(axis=0), tol.TINY)
     for k in range(len(slopes)):

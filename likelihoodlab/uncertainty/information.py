@@ -25,7 +25,7 @@ _LEAST_INFORMATION = 1e-9
 
 
 def default_information(fit: Fit) -> str:
-    if fit.likelihood.graph.is_weighted:
+    if fit.is_weighted:
         return "sandwich"
     # With no data, as when a lazy result is laid out, only theory can tell.
     expected = fit.likelihood.theory.has_corner and not fit.solution.has_maximum.any()
@@ -54,7 +54,7 @@ def covariance_factor(fit: Fit, method: str) -> Array:
         ]
         factor = factor @ _inverse_factor(np.array(each), used)
 
-    if method == "observed" and (effects := fit.likelihood.objective.effects) is not None:
+    if method == "observed" and (effects := fit.criterion.fixed_effects) is not None:
         factor = _without_cross_terms(fit, factor, effects)
     return factor
 

@@ -203,7 +203,7 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
         blank = Uncertainty.by("", np.full((*result.values.shape, 2), np.nan))
         return _completed(blank.updated(by_wald, found), ~by_wald, result, request)
     require_true_likelihood(result, f'`method="{method}"`')
-    if result.quantities.latent_factor is not None:
+    if result.has_own_effects:
         raise ModelError(
             f'`method="{method}"` would leave out the uncertainty of the groups\' own effects. '
             'Leave `method` out, or predict with `groups="typical"` or `"average"`.'

@@ -27,7 +27,7 @@ _FEW_OWN_ROWS, _FEW_OWN_EVENTS = 20, 10
 _DEAR_SHARES = 1e5
 # The effort that a default may spend on one simulated test, which is nominally four seconds.
 BUDGET = 4e6
-# The calibrated intervals of a fit share twice that. It is never divided into more parts than this.
+# A fit's calibrated intervals share the same. It is never divided into more parts than this.
 _MOST_CALIBRATED = 16
 
 
@@ -48,7 +48,7 @@ def takes_wald(fit: Fit) -> Array:
     A weighted likelihood is not a true one, that of REML changes with the fixed effects, and a
     profile leaves out the uncertainty of a known group's effect.
     """
-    is_any = fit.likelihood.graph.is_weighted or fit.quantities.latent_factor is not None
+    is_any = fit.is_weighted or fit.has_own_effects
     return np.ones(fit.layout.size, bool) if is_any else is_of_fixed_effects(fit)
 
 
@@ -75,7 +75,7 @@ def calibration_budget(fit: Fit) -> float:
     """The effort allowed for a fit's one entry. A whole table or band shares the total."""
     [name] = fit.quantities.variables
     parts = max(fit.n_parameters, fit.quantities.size_of(name), 2)
-    return 2 * BUDGET / parts if parts <= _MOST_CALIBRATED else 0.0
+    return BUDGET / parts if parts <= _MOST_CALIBRATED else 0.0
 
 
 class Regime(NamedTuple):

@@ -49,7 +49,7 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
 
 def _require_same_fixed_effects(fits: Sequence[Fit], action: str) -> None:
     """A restricted likelihood is that of the residuals, which depend on the design matrix."""
-    designs = [_fixed_design(fit) for fit in fits if fit.likelihood.objective.effects is not None]
+    designs = [_fixed_design(fit) for fit in fits if fit.criterion.is_restricted]
     if not designs:
         return
     if len(designs) == 2 and designs[0].shape == designs[1].shape:
@@ -67,7 +67,7 @@ def _fixed_design(fit: Fit) -> Array:
     """For a REML fit, the slope of each observation's mean in each fixed effect."""
     objective = fit.likelihood.objective
     graph, x = objective.graph, fit.solution.finite_x
-    points = np.concatenate([x, x + np.eye(x.shape[1])[objective.effects]])
+    points = np.concatenate([x, x + np.eye(x.shape[1])[fit.criterion.fixed_effects]])
     values = list(objective.parameters.values(points).values())
     data = (*fit.likelihood.data, *(one.example[None] for one in graph.latents))
     means = []

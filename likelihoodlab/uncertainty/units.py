@@ -65,7 +65,7 @@ def count_groups(result: PointEstimate, codes: Array) -> Array:
 
 
 def require_separate_rows(result: PointEstimate, action: str) -> None:
-    if isinstance(result, Fit) and (reason := result.likelihood.rows.why_not_exchangeable()):
+    if reason := result.why_not_exchangeable:
         raise ModelError(f"{action} needs separate rows, but {reason}.")
 
 

@@ -51,7 +51,7 @@ def _pivot(result: Result, request: Request) -> _Pivot:
     if isinstance(result, Fit) and covariance and request.covariance is None is request.clusters:
         is_default = request.method is None and request.scale is None
         is_restricted = is_default and is_of_fixed_effects(result).all()
-        if result.likelihood.graph.is_weighted or is_restricted:
+        if result.is_weighted or is_restricted:
             freedom = freedom_of(result, np.asarray(covariance.slopes))
         name += ", satterthwaite" * bool(is_restricted)
         stays_in_range = is_default and not (is_restricted and not result.is_function.any())
@@ -128,7 +128,7 @@ def _along_the_gradient(fit: Fit, covariance: CovarianceFactor, z: Array, entrie
     For a function of one linear predictor, that is the interval on the scale of its link.
     """
     factor = covariance.factor[:, entries]
-    if fit.quantities.latent_factor is not None:
+    if fit.has_own_effects:
         return np.full((*factor.shape[:2], 2), np.nan)
     moves = factor / np.linalg.norm(factor, axis=2, keepdims=True) @ np.asarray(covariance.basis).mT
     shares = (z[..., None] * _WAY_OUT).reshape(*z.shape[:2], 2 * len(_WAY_OUT), 1)

@@ -44,6 +44,7 @@ def two_series():
 def updates():
     b = real("b", 3)
     mu = pt.zeros(N)[5:8].set(b**2)[:3].inc(pt.exp(b)) + pt.cumsum(b)[GROUP] + pt.prod(b)
+    mu = mu[np.array([0, 9, 9])].inc(b**6)
     pm.Normal("y", mu + pt.max(b) * T + pt.concatenate([b, pt.sin(b)])[GROUP + 2], observed=Z)
 
 

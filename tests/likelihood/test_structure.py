@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from pytensor.graph.op import Op
 
 import likelihoodlab as ll
+from likelihoodlab.caches import BoundedCache
 from likelihoodlab.likelihood.compiling import objective
-from likelihoodlab.likelihood.compiling.structure import BoundedCache
 
 
 def fit_slope(x, y, offset=0.0, lower=-np.inf):

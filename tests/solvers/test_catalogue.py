@@ -29,6 +29,9 @@ class NumpyDensity:
     kernels = constraints = property(lambda self: self)
     gradient_calls: int = 0
 
+    def prepare(self, x, weights, data):
+        pass
+
     def _at(self, x, order):
         return np.array([self.function(point)[order] for point in x])
 

@@ -3,22 +3,23 @@
 It rests on the structure of the graph and on the size of the work, and never on what ran before.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from likelihoodlab.arrays import Array, Traced
-from likelihoodlab.likelihood.compiling.kernels import Kernels
-from likelihoodlab.likelihood.compiling.structure import BoundedCache
+from likelihoodlab.caches import BoundedCache
+from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels, TermFunction
+from likelihoodlab.likelihood.compiling.program import Mode
 from likelihoodlab.likelihood.evaluating.evaluator import Evaluator
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.solvers import Data
-from likelihoodlab.solvers.problem import is_shared
+from likelihoodlab.solvers.problem import Picked, is_shared
 
 # Refits times the entries of a data set, from which compiling repays the second or two it takes.
 _WORTH_COMPILING = 5e6
@@ -42,38 +43,37 @@ def expecting_refits(count: float) -> Iterator[None]:
 class AdaptiveKernels(Kernels):
     """Kernels that are compiled only for a large batch, or for a graph that needs it."""
 
+    # NumPy passes over an array once for each operation, where compiled code does so once in all.
+    _slowness = 1.7
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._evaluators: dict[tuple[Any, ...], Evaluator | None] = {}
+        # A fit, its errors and its intervals all ask for the same results at the estimate.
+        self._latest = BoundedCache[list[Array]](_RESULTS_KEPT)
+        self._shared = self._as_data()
 
-    def with_data(self, arrays: Iterable[Any]) -> Self:
-        other = super().with_data(arrays)
-        vars(other).pop("_latest", None)
+    def with_data(self, arrays: Iterable[Array], structure: Any = None) -> Self:
+        other = super().with_data(arrays, structure)
+        other._shared = other._as_data()
         return other
 
-    @cached_property
-    def _latest(self) -> BoundedCache[tuple[list[Array], Data]]:
-        """A fit, its errors and its intervals all ask for the same results at the estimate."""
-        return BoundedCache(_RESULTS_KEPT)
+    def _as_data(self) -> Data:
+        """The constants, as data that every data set shares."""
+        return tuple(a[None] for a in (*self._constants.of_program, *self._constants.of_graph))
 
     def _evaluator(self, size: int, data: Data) -> Evaluator | None:
         if _REFITS.get() * self._entries >= _WORTH_COMPILING:
             return None
-        arrays = [getattr(array, "array", array) for array in data]
-        kinds = (
-            *((a.shape[1:], a.dtype) for a in arrays),
-            *((a.shape, a.dtype) for a in self._constants),
-        )
+        arrays = [array.array if isinstance(array, Picked) else array for array in data]
+        kinds = tuple((array.shape[1:], array.dtype) for array in (*arrays, *self._shared))
         if kinds not in self._evaluators:
-            count, function, found = len(data), self._function, None
-
-            def terms(
-                x: Expression, inputs: Sequence[Expression], mode: Any
-            ) -> tuple[Traced, Traced]:
-                return function(x, tuple(inputs[:count]), tuple(inputs[count:]), mode)
-
+            # The evaluator outlives this model, and so must not hold its data.
+            counts, found = (len(data), len(self._constants.of_program)), None
             with suppress(NeedsCompilingError):
-                found = Evaluator(terms, size, self._n_units, kinds)
+                found = Evaluator(
+                    partial(_terms, self._function, counts), size, self._n_units, kinds
+                )
             self._evaluators[kinds] = found
         return self._evaluators[kinds]
 
@@ -92,7 +92,7 @@ class AdaptiveKernels(Kernels):
         x, *basis, weights = arguments
         if (evaluator := self._evaluator(x.shape[1], data)) is None:
             return super()._evaluate(kernel, width, arguments, data, keep)
-        given = (*data, *(constant[None] for constant in self._constants))
+        given = (*data, *self._shared)
         if kernel == self._scores:
             axes = np.eye(x.shape[1])[None]
             return [evaluator.run("derivatives", (3,), x, axes, weights, given)[0].mT]
@@ -101,7 +101,13 @@ class AdaptiveKernels(Kernels):
         is_one = len(x) == 1 and all(map(is_shared, (weights, *data))) and keep[-1] < 3
         if self._entries < _WORTH_KEEPING or not is_one:
             return run()
-        # The entry holds the arrays, so that no others can take their identities.
-        owners = weights, *data, *self._constants
-        key = name, keep, *(a.tobytes() for a in arguments[:-1]), *map(id, owners)
-        return [array.copy() for array in self._latest.get(key, lambda: (run(), owners))[0]]
+        key = name, keep, *(a.tobytes() for a in arguments[:-1])
+        return [array.copy() for array in self._latest.get(key, run, (weights, *given))]
+
+
+def _terms(
+    function: TermFunction, counts: tuple[int, int], x: Expression, inputs: Data, mode: Mode
+) -> tuple[Traced, Traced]:
+    """From one list of inputs, which begins with so many arrays of data and of the program."""
+    first, second = counts[0], sum(counts)
+    return function(x, inputs[:first], Constants(inputs[first:second], inputs[second:]), mode)

@@ -1,15 +1,15 @@
 """Compile the places where a likelihood ends or has a corner, for the solvers that need them."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, namespace
+from likelihoodlab.arrays import Array, Traced, namespace
 from likelihoodlab.likelihood.compiling.backends import AdaptiveKernels
 from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_sign
-from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels
 from likelihoodlab.likelihood.compiling.program import Mode, Program
 from likelihoodlab.likelihood.graphs import Interpreter, dependants
 from likelihoodlab.likelihood.parameters import Parameters
@@ -29,9 +29,11 @@ class CompiledConstraints:
         found = []
         for term, density in enumerate([*graph.joint_terms, *graph.constraints]):
             own = term if term < len(graph.densities) else None
-            for excess, aligned in violations(density, graph.parameters):
-                found.append((-excess, own if aligned else None, True))
-            found += [(corner, own, False) for corner in corners(density, smooth)]
+            edges = violations(density, graph.parameters)
+            found += [(-excess, own if aligned else None, True) for excess, aligned in edges]
+            # A constraint is level between its edges, so its corners only stand in for them.
+            if term < len(graph.joint_terms) or not edges:
+                found += [(corner, own, False) for corner in corners(density, smooth)]
         # Integrating over a latent variable smooths any surface that moves with it.
         smoothed = dependants([one[0] for one in found], graph.latent_inputs)
         found = [one for one in found if one[0] not in smoothed]
@@ -66,16 +68,18 @@ class CompiledConstraints:
     def _program(self) -> Program:
         return Program(self._graph.inputs, self._graphs, len(self._graph.parameters))
 
-    def _distances(self, x: Any, data: Any, constants: Any) -> Any:
+    def _distances(self, x: Traced, data: Data, constants: Constants) -> Traced:
         xp = namespace(x)
-        parts = self._program([*self._parameters.traced(x), *data], constants)
+        parts = self._program([*self._parameters.traced(x), *data], constants.of_program)
         distances = xp.concatenate([part.ravel() for part in parts])
         # An infinite or undefined distance has no slope.
         unreachable = xp.where(distances < 0, -tol.HUGE, tol.HUGE)
         return xp.where(xp.isfinite(distances), distances, unreachable)
 
-    def _kernels(self, shaped: Any) -> Kernels:
-        def function(x: Any, data: Any, constants: Any, mode: Mode) -> tuple[Any, Any]:
+    def _kernels(self, shaped: Callable[[Traced, Data, Constants], Traced]) -> Kernels:
+        def function(
+            x: Traced, data: Data, constants: Constants, mode: Mode
+        ) -> tuple[Traced, Traced]:
             rows = shaped(x, data, constants)
             return rows, namespace(x).abs(rows)
 
@@ -89,7 +93,7 @@ class CompiledConstraints:
 
     @cached_property
     def barrier(self) -> Kernels:
-        def shaped(x: Any, data: Any, constants: Any) -> Any:
+        def shaped(x: Traced, data: Data, constants: Constants) -> Traced:
             xp, ratio = namespace(x), self._distances(x, data[:-1], constants) / data[-1]
             inside = ratio > 0
             safe = xp.where(inside, xp.minimum(ratio, tol.LARGE), 1.0)
@@ -99,7 +103,7 @@ class CompiledConstraints:
 
     @cached_property
     def phase_one(self) -> Kernels:
-        def shaped(x: Any, data: Any, constants: Any) -> Any:
+        def shaped(x: Traced, data: Data, constants: Constants) -> Traced:
             xp, ratio = namespace(x), self._distances(x, data[:-1], constants) / data[-1]
             return -xp.logaddexp(0.0, -xp.clip(ratio, -tol.LARGE, tol.LARGE))
 

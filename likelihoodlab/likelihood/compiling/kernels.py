@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, Traced
 from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.effort import record, spend
 from likelihoodlab.likelihood.compiling.finite_differences import differentiate
@@ -23,8 +23,19 @@ from likelihoodlab.likelihood.compiling.program import Mode
 from likelihoodlab.solvers import Data, Derivatives
 from likelihoodlab.solvers.problem import is_shared, pick
 
-# (x, data, constants, mode) -> the term of each unit, and in one mode a bound on its error
-TermFunction = Callable[[Any, Any, Any, Mode], tuple[Any, Any]]
+
+class Constants(NamedTuple):
+    """The inputs of a term function that all points and data sets share."""
+
+    # The large constants of its program, and the arrays that were taken out of its graph.
+    of_program: tuple[Traced, ...] = ()
+    of_graph: tuple[Traced, ...] = ()
+    # With latent variables, how the terms and the latent entries fall into units.
+    structure: Any = None
+
+
+# From a point and a data set to the term of each unit, and in one mode a bound on its error.
+TermFunction = Callable[[Traced, Data, Constants, Mode], tuple[Traced, Traced]]
 
 # Entries that one call works on: enough to hide the cost of the call, few enough for the cache.
 # Work on one data set comes in small batches, which would leave most lanes of a wide call idle.
@@ -57,11 +68,13 @@ class Kernels:
 
     # Whether the term function gives the terms themselves, and not their values at a node.
     has_plain_terms = True
+    # A factor on the effort of each problem.
+    _slowness = 1.0
 
     def __init__(
         self,
         function: TermFunction,
-        constants: Sequence[Any],
+        constants: Sequence[Array],
         n_units: int,
         bounded: Array,
         largest_array: int = 1,
@@ -70,7 +83,7 @@ class Kernels:
     ) -> None:
         # A function of (x, data, constants, weights) that is added to the sum, as for REML.
         self._adjustment = adjustment
-        self._function, self._constants = function, tuple(constants)
+        self._function, self._constants = function, Constants(tuple(constants))
         self._n_units, self._bounded = n_units, bounded
         # A row usually holds a few entries, but that of a time series or a matrix holds them all.
         self._entries = max(n_units, largest_array // _ENTRIES_PER_ROW, 1)
@@ -78,15 +91,15 @@ class Kernels:
         self._compiled: dict[tuple[str, bool, tuple[bool, ...]], Callable[..., Any]] = {}
         self._without_derivative: set[str] = set()
 
-    def with_data(self, arrays: Iterable[Any]) -> Self:
-        """The same compiled code, with these arrays after its constants."""
+    def with_data(self, arrays: Iterable[Array], structure: Any = None) -> Self:
+        """The same compiled code, for a model with these arrays in its graph."""
         other = copy(self)
-        other._constants += tuple(arrays)
+        other._constants = Constants(self._constants.of_program, tuple(arrays), structure)
         vars(other).pop("constants", None)
         return other
 
     @cached_property
-    def constants(self) -> tuple[Any, ...]:
+    def constants(self) -> Constants:
         with double_precision():
             # Unlike `jnp.asarray`, this compiles nothing for a new shape.
             return jax.device_put(self._constants)
@@ -187,23 +200,25 @@ class Kernels:
                 self._without_derivative.add(kernel.__name__)
         return None
 
-    def _total(self, terms: Any, x: Any, data: Any, constants: Any, weights: Any) -> Any:
+    def _total(self, terms: Any, x: Any, data: Any, constants: Constants, weights: Any) -> Any:
         total = weighted_total(terms, weights)
         return total + self._adjustment(x, data, constants, weights) if self._adjustment else total
 
-    def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+    def _values(self, constants: Constants, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         terms, errors = self._function(x, data, constants, "with_errors")
         total = self._total(terms, x, data, constants, weights)
         return total, weighted_total(errors, weights), terms
 
-    def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+    def _gradients(self, constants: Constants, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         def total(x: Any) -> Any:
             terms = self._function(x, data, constants, "fast")[0]
             return self._total(terms, x, data, constants, weights)
 
         return jax.value_and_grad(total)(x)
 
-    def _derivatives(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
+    def _derivatives(
+        self, constants: Constants, data: Any, x: Any, basis: Any, weights: Any
+    ) -> Any:
         def total(x: Any) -> tuple[Any, Any]:
             terms = self._function(x, data, constants, "exact")[0]
             return self._total(terms, x, data, constants, weights), terms
@@ -217,7 +232,7 @@ class Kernels:
         scores = jnp.where(weights > 0, scores, 0.0)
         return gradient @ basis, curvature @ basis, (scores * weights) @ scores.T, scores
 
-    def _scores(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+    def _scores(self, constants: Constants, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         scores = jax.jacfwd(lambda x: self._function(x, data, constants, "exact")[0])(x)
         return (jnp.where(weights[:, None] > 0, scores, 0.0),)
 
@@ -240,7 +255,7 @@ class Kernels:
         keep: tuple[int, ...],
     ) -> list[Array]:
         each = _LANE_EFFORT + self._entry_effort * self._entries * max(width, 1)
-        spend(len(arguments[0]) * each, _CALL_EFFORT)
+        spend(len(arguments[0]) * each * self._slowness, _CALL_EFFORT)
         return self._evaluate(kernel, width, arguments, data, keep)
 
     def _evaluate(

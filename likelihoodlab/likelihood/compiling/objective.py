@@ -10,17 +10,18 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorConstant
 
-from likelihoodlab.arrays import Array, namespace
+from likelihoodlab.arrays import Array, Traced, namespace
+from likelihoodlab.caches import BoundedCache
 from likelihoodlab.execution import SentOnce
 from likelihoodlab.likelihood.compiling.backends import AdaptiveKernels
 from likelihoodlab.likelihood.compiling.constraints import CompiledConstraints
-from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels
 from likelihoodlab.likelihood.compiling.program import Mode, Program
 from likelihoodlab.likelihood.compiling.structure import (
-    BoundedCache,
     fingerprint,
     with_data_as_inputs,
 )
+from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.graphs import over_batch, sources_of
 from likelihoodlab.likelihood.linearity import is_concave_glm, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
@@ -48,8 +49,7 @@ class Objective(SentOnce):
         self.unit_sizes: Array = np.ones(self.rows.size)
         # About how many entries of a log density one evaluation works out.
         self.cost = self.rows.size
-        # For REML, the coordinates of the fixed effects.
-        self.effects: Array | None = None
+        self.criterion = Criterion(graph.is_weighted)
         self._interpreters: dict[Variable, tuple[Callable[..., Any], list[int]]] = {}
 
     @cached_property
@@ -120,8 +120,7 @@ class Objective(SentOnce):
     @cached_property
     def linear_effects(self) -> Array | None:
         """The coordinates of the coefficients of a normal linear model, and else None."""
-        is_plain = self.effects is None and not self.graph.is_weighted
-        return normal_linear_effects(self.graph) if is_plain else None
+        return normal_linear_effects(self.graph) if self.criterion.is_log_density else None
 
     @cached_property
     def constraints(self) -> CompiledConstraints:
@@ -159,15 +158,15 @@ def _row_densities(
     parameters: Parameters,
     rows: Rows,
     weights_at: int | None,
-    x: Any,
-    data: Any,
-    constants: Any,
+    x: Traced,
+    data: Data,
+    constants: Constants,
     mode: Mode,
-) -> tuple[Any, Any]:
+) -> tuple[Traced, Traced]:
     """A `TermFunction`. The program's outputs are the rows' terms, and then the constraints."""
-    xp, count, own = namespace(x), len(rows.terms), len(program.constants)
-    inputs = [*parameters.traced(x), *data, *constants[own:]]
-    outputs, errors = program.run(inputs, constants[:own], mode)
+    xp, count = namespace(x), len(rows.terms)
+    inputs = [*parameters.traced(x), *data, *constants.of_graph]
+    outputs, errors = program.run(inputs, constants.of_program, mode)
     densities, weights = rows.gather(outputs), 1.0 if weights_at is None else data[weights_at]
     if weights_at is not None:
         # A negative weight does not make an impossible row a likely one.

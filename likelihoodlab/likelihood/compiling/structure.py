@@ -1,9 +1,6 @@
 """Tell a graph's structure from its data, so that models of one structure share compiled code."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -15,30 +12,10 @@ from pytensor.tensor.type import TensorType
 from likelihoodlab.arrays import Array
 from likelihoodlab.likelihood.graphs import dependants, evaluate, snapshot
 
-Item = TypeVar("Item")
 # The most entries of a constant that count as structure. Whole numbers may be shapes.
 _LARGEST_STRUCTURAL = {"f": 8, "i": 64, "u": 64}
 # The operations of these modules are equal only if they compute the same. A user's need not be.
 _KNOWN_MODULES = ("pytensor.tensor", "pytensor.scalar", "pymc.distributions", "likelihoodlab")
-
-
-class BoundedCache(Generic[Item]):
-    """Keeps the items that were used most recently. Nothing is kept under a key of None."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
-        self._items: OrderedDict[Hashable, Item] = OrderedDict()
-
-    def get(self, key: Hashable, build: Callable[[], Item]) -> Item:
-        if (item := self._items.get(key)) is None:
-            item = build()
-        if key is not None:
-            with self._lock:
-                self._items[key] = item
-                self._items.move_to_end(key)
-                if len(self._items) > self._size:
-                    self._items.popitem(last=False)
-        return item
 
 
 def with_data_as_inputs(

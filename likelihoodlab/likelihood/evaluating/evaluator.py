@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab.arrays import Array, Traced, pieces
+from likelihoodlab.likelihood.compiling.program import Mode
 from likelihoodlab.likelihood.evaluating import expressions as ex
+from likelihoodlab.likelihood.evaluating.data_stage import DataStage
 from likelihoodlab.likelihood.evaluating.derivatives import Derivatives, require_rules
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError, Shape
@@ -23,7 +25,7 @@ _ROWS_A_BLOCK = 2**12
 _MOST_OPERATIONS = 5000
 
 # From the coordinates and the data to each unit's term, and if asked a bound on its error.
-Terms = Callable[[Expression, Sequence[Expression], str], tuple[Traced, Traced]]
+Terms = Callable[[Expression, Data, Mode], tuple[Traced, Traced]]
 
 
 class _Traced(NamedTuple):
@@ -31,6 +33,7 @@ class _Traced(NamedTuple):
 
     terms: Traced
     errors: Traced
+    stage: DataStage
     sliced: list[Sliced]
     derivatives: Derivatives
 
@@ -46,7 +49,7 @@ class Evaluator:
             Expression.input((size,), varies=True),
             Expression.input((size, size)),
         )
-        self._data = [Expression.input(*kind) for kind in data]
+        self._data = tuple(Expression.input(*kind) for kind in data)
         self._traced: dict[str, _Traced] = {}
         self._tapes: dict[tuple[str, tuple[int, ...]], tuple[Tape, _Traced]] = {}
         self._lock = threading.Lock()
@@ -58,10 +61,11 @@ class Evaluator:
             raise NeedsCompilingError
 
     @np.errstate(all="ignore")
-    def _in_mode(self, mode: str) -> _Traced:
+    def _in_mode(self, mode: Mode) -> _Traced:
         if mode not in self._traced:
             terms, errors = self._function(self._x, self._data, mode)
-            outputs, sliced = [terms, terms if errors is None else errors], list[Sliced]()
+            stage = DataStage([terms, terms if errors is None else errors], self._data)
+            outputs, sliced = stage.outputs, list[Sliced]()
             blocks = -(-self._n_units // _ROWS_A_BLOCK)
             if blocks > 2 and (
                 found := for_block(outputs, self._n_units, -(-self._n_units // blocks))
@@ -70,7 +74,7 @@ class Evaluator:
             length = np.size(outputs[0])
             weights = self._weights.setdefault(length, Expression.input((length,)))
             derivatives = Derivatives(outputs[0], self._x, weights, self._basis.mT)
-            self._traced[mode] = _Traced(outputs[0], outputs[1], sliced, derivatives)
+            self._traced[mode] = _Traced(outputs[0], outputs[1], stage, sliced, derivatives)
         return self._traced[mode]
 
     def _outputs(self, traced: _Traced, name: str) -> list[Callable[[], Traced]]:
@@ -100,7 +104,7 @@ class Evaluator:
             if (name, keep) not in self._tapes:
                 traced = self._in_mode("fast" if name == "gradients" else "with_errors")
                 makers, weights = self._outputs(traced, name), self._weights[np.size(traced.terms)]
-                inputs = [self._x, self._basis, weights, *self._data]
+                inputs = [self._x, self._basis, weights, *self._data, *traced.stage.inputs]
                 inputs += [one.input for one in traced.sliced]
                 self._tapes[name, keep] = Tape(inputs, [makers[i]() for i in keep]), traced
             return self._tapes[name, keep]
@@ -125,6 +129,7 @@ class Evaluator:
         for part in pieces(max(count, 1), width * _ENTRIES_A_PASS, _ENTRIES_A_PASS):
             lanes = slice(part.start, part.stop)
             own = [a if is_shared(a) else a[lanes] for a in (x, basis, weights, *data)]
+            own += traced.stage(own[3:])
             if len(own[0]) > 1 and np.all(own[0] == own[0][0]):
                 # What depends only on the point is then worked out once for all the data sets.
                 own[0] = own[0][:1]
@@ -149,7 +154,7 @@ class Evaluator:
         if (length := np.size(traced.terms)) == self._n_units:
             yield slice(0, length), arrays
             return
-        given = dict(zip(self._data, data, strict=True))
+        given = dict(zip([*self._data, *traced.stage.inputs], data, strict=True))
         sources = [
             given[one.source] if isinstance(one.source, Expression) else one.source[None]
             for one in traced.sliced
@@ -160,7 +165,9 @@ class Evaluator:
             rows, own = slice(first, first + length), weights[:, first : first + length]
             own = own * (np.arange(length) >= start - first) if first < start else own
             pairs = zip(sources, traced.sliced, strict=True)
-            blocks = [a[(..., rows, *[slice(None)] * (-1 - one.axis))] for a, one in pairs]
+            blocks = [
+                a.swapaxes(one.axis, -1)[..., rows].swapaxes(one.axis, -1) for a, one in pairs
+            ]
             yield slice(start, rows.stop), [x, basis, own, *data, *blocks]
 
 

@@ -77,7 +77,7 @@ class Expression(NDArrayOperatorsMixin):
         return gather(self, positions_in(self)[key])
 
     def reshape(self, *shape: Any) -> Traced:
-        return reshape(self, shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape)
+        return reshape(self, np.ravel(shape).tolist())
 
     def ravel(self) -> Traced:
         return reshape(self, (-1,))

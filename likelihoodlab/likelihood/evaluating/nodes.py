@@ -6,8 +6,9 @@ from functools import partial, reduce
 
 import numpy as np
 from pytensor import scalar as ps
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
 
 from likelihoodlab.arrays import Array, Traced
@@ -33,6 +34,10 @@ _FUNCTIONS: dict[type, ops.Kernel] = {
     ps.Switch: np.where,
     LogI0e: slopes.log_i0e,
     LogBetaTail: log_beta_tail,
+}
+_ON_TRUTH_VALUES: dict[np.ufunc, np.ufunc] = {
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
 }
 _UNCHANGED = {"SpecifyShape", "ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"}
 # Operations that copy entries of their first input, and of their first two.
@@ -83,8 +88,10 @@ def numpy_form(node: Apply) -> Form:
         return lambda like, a: ex.broadcast_to(a, np.broadcast_shapes(np.shape(like), np.shape(a)))
     if isinstance(operation, ps.Clip):
         return lambda a, low, high: np.minimum(np.maximum(a, low), high)
+    if isinstance(operation, ps.Composite):
+        return partial(_composite, operation)
     if function := numpy_function(operation):
-        return partial(_elementwise, function, _widened(node.out.dtype))
+        return partial(_elementwise, function, _widened(node.outputs[0].dtype))
     if "Dot" in kinds:
         return ex.matmul
     if form := _matrix_form(op, kinds):
@@ -162,6 +169,16 @@ def _elementwise(function: ops.Kernel, dtype: np.dtype, *values: Traced) -> Trac
     return elementwise(function, *given)
 
 
+def _composite(operation: ps.Composite, *values: Traced) -> Traced:
+    """Several scalar operations in one, as PyTensor makes of a whole power."""
+    known = dict(zip(operation.inputs, values, strict=True))
+    for node in toposort(list(operation.outputs)):
+        arguments = [v.data if isinstance(v, Constant) else known[v] for v in node.inputs]
+        [known[node.outputs[0]]] = NumpyForms().apply(node, arguments, 0)
+    found = [known[output] for output in operation.outputs]
+    return found if len(found) > 1 else found[0]
+
+
 def _shuffled(op: DimShuffle, value: Traced) -> Traced:
     kept = [axis for axis in op.new_order if axis != "x"]
     moved = ex.transpose(value, [*(i for i in range(value.ndim) if i not in kept), *kept])
@@ -169,9 +186,7 @@ def _shuffled(op: DimShuffle, value: Traced) -> Traced:
 
 
 def _reduced(function: np.ufunc, axis: Sequence[int] | None, value: Traced) -> Traced:
-    function = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or}.get(
-        function, function
-    )
+    function = _ON_TRUTH_VALUES.get(function, function)
     if function is np.add or not ex.varies(value):
         return ex.reduce(function, value, axis)
     if function is np.multiply:
@@ -180,7 +195,7 @@ def _reduced(function: np.ufunc, axis: Sequence[int] | None, value: Traced) -> T
         return value
     # An extremum follows the entries that attain it.
     is_extreme = value == ex.reduce(function, elementwise(ex.held, value), axis, keepdims=True)
-    return np.where(is_extreme, value, 0.0).sum(axis) / is_extreme.sum(axis)
+    return ex.reduce(np.add, np.where(is_extreme, value, 0.0), axis) / is_extreme.sum(axis)
 
 
 def _softmax(is_log: bool, axis: int | None, value: Traced) -> Traced:
@@ -220,15 +235,19 @@ def _is_lookup(node: Apply) -> bool:
 
 
 def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Traced:
-    """Only for an update that adds at most one entry to each."""
     if any(isinstance(value, Expression) for value in index) or node.out.dtype != "float64":
         return _opaque(node, base, added, *index)
     run, zeros = node_function(node), partial(np.zeros, np.shape(base))
-    if run(zeros(), np.ones(np.shape(added)), *index)[0].max(initial=0) > 1:
+    if run(zeros(), np.ones(np.shape(added)), *index)[0].max(initial=0) <= 1:
+        [positions] = run(zeros(), 1.0 + ex.positions_in(added), *index)
+        padded = ex.concatenate([np.zeros(1), ex.reshape(added, [np.size(added)])])
+        return base + ex.gather(padded, positions.astype(int))
+    # Only arrays of positions can name an entry twice.
+    if any(isinstance(entry, slice) for entry in getattr(node.op, "idx_list", ())):
         return _opaque(node, base, added, *index)
-    [positions] = run(zeros(), 1.0 + ex.positions_in(added), *index)
-    padded = ex.concatenate([np.zeros(1), ex.reshape(added, [np.size(added)])])
-    return base + ex.gather(padded, positions.astype(int))
+    places = ex.positions_in(base)[index]
+    entries = ex.reshape(ex.broadcast_to(added, places.shape), [places.size])
+    return base + ex.reshape(ex.scatter(entries, places.ravel(), np.size(base)), np.shape(base))
 
 
 def _opaque(node: Apply, *values: Traced, failure: int | None = None) -> Traced:

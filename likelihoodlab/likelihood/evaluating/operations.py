@@ -120,7 +120,7 @@ class Inner(Operation):
     """The sum of a product along the last axis, which remains with length one."""
 
     def kernel(self, shape: Shape) -> Kernel:
-        return lambda a, b: np.vecdot(a, b, keepdims=True)
+        return lambda a, b: np.vecdot(a, b)[..., None]
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class _Slicer:
         return ex.node(operation, arguments, shape, one.dtype)
 
     def _is_check_of_rows(self, condition: Traced) -> bool:
-        """PyMC rules out all rows if one has invalid parameters. A block rules out just that one."""
+        """PyMC rules out all rows if one has invalid parameters. A block rules out that one."""
         is_check = isinstance(condition, Expression) and condition in self._checks
         return is_check and condition.size == 1 and condition in self._from_rows
 

@@ -182,7 +182,7 @@ RULES: dict[Kernel, list[Rule | None]] = {
         *_of_incomplete(log_upper_gamma, lambda out, a, x: -_gamma_density(a, x, out), 1)
     ],
     log_beta_tail: [
-        *_of_incomplete(log_beta_tail, lambda out, *rest: _beta_density(*rest, out), 2)
+        *_of_incomplete(log_beta_tail, lambda out, a, b, x: _beta_density(a, b, x, out), 2)
     ],
     log_t_cdf: [*_of_incomplete(log_t_cdf, formulas.log_t_cdf_slope, 1, narrows=False)],
 }

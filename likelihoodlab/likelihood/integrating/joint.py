@@ -15,6 +15,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax, jnp
+from likelihoodlab.likelihood.compiling.kernels import Constants
 from likelihoodlab.likelihood.compiling.program import Mode, Program
 from likelihoodlab.likelihood.parameters import Parameters
 
@@ -41,12 +42,12 @@ class JointDensity:
         return [part.reshape(shape) for part, shape in parts]
 
     def terms(
-        self, x: Any, data: Any, constants: Any, latent: list[Any], mode: Mode = "exact"
+        self, x: Any, data: Any, constants: Constants, latent: list[Any], mode: Mode = "exact"
     ) -> tuple[Any, Any, Any]:
         """Every term end to end, their rounding errors, and whether the constraints hold."""
-        own, count = len(self.program.constants), self.n_terms
-        inputs = [*self.parameters.traced(x), *latent, *data, *constants[own:-1]]
-        outputs, errors = self.program.run(inputs, constants[:own], mode)
+        count = self.n_terms
+        inputs = [*self.parameters.traced(x), *latent, *data, *constants.of_graph]
+        outputs, errors = self.program.run(inputs, constants.of_program, mode)
         is_allowed = jnp.array([jnp.all(constraint == 0) for constraint in outputs[count:]]).all()
         terms, bounds = (jnp.concatenate([a.ravel() for a in b[:count]]) for b in (outputs, errors))
         return terms, bounds, is_allowed
@@ -55,16 +56,18 @@ class JointDensity:
     def at_entries(self) -> Callable[..., Any]:
         """`terms` from the entries end to end. JAX traces it once, however often it is used."""
 
-        def terms(x: Any, data: Any, constants: Any, v: Any, mode: Mode) -> tuple[Any, Any, Any]:
+        def terms(
+            x: Any, data: Any, constants: Constants, v: Any, mode: Mode
+        ) -> tuple[Any, Any, Any]:
             return self.terms(x, data, constants, self.split(v), mode)
 
         return jax.jit(terms, static_argnums=4)
 
     def at_state(
-        self, x: Any, data: Any, constants: Any, v: Any, state: Any, mode: Mode = "exact"
+        self, x: Any, data: Any, constants: Constants, v: Any, state: Any, mode: Mode = "exact"
     ) -> tuple[Any, Any]:
         """Each unit's density and its rounding error, at latent tables over (unit, slot)."""
-        placement = constants[-1]
+        placement = constants.structure
         latent = placement.inputs(self.is_discrete, v, state)
         terms, errors, is_allowed = self.terms(x, data, constants, latent, mode)
         density, error = (
@@ -75,9 +78,9 @@ class JointDensity:
         possible = jnp.isfinite(density) & ~jnp.any(placement.idle_discrete & (state > 0), axis=1)
         return jnp.where(possible & is_allowed, density, -jnp.inf), error
 
-    def summed(self, states: Array, x: Any, data: Any, constants: Any, mode: Mode) -> Any:
+    def summed(self, states: Array, x: Any, data: Any, constants: Constants, mode: Mode) -> Any:
         """A `TermFunction` for discrete latent variables alone, given every combined state."""
-        v, mode = jnp.zeros(constants[-1].idle.shape), "exact" if mode == "fast" else mode
+        v, mode = jnp.zeros(constants.structure.idle.shape), "exact" if mode == "fast" else mode
         tables = jnp.repeat(states[:, None], len(v), axis=1)
 
         def at_each(x: Any, tables: Any) -> tuple[Any, Any]:

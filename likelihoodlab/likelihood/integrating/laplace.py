@@ -4,7 +4,7 @@ The mode is found with the parameters held, and then differentiated implicitly, 
 (Kristensen and others 2016, Journal of Statistical Software 70, 5).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax, jnp
-from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Kernels
+from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Constants, Kernels
 from likelihoodlab.likelihood.compiling.program import ORDERS, Mode
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian
 from likelihoodlab.likelihood.integrating.joint import (
@@ -67,12 +67,12 @@ class Conditional:
     is_quadratic: bool
     x: Any = None
     data: Any = None
-    constants: Any = None
+    constants: Constants = field(default_factory=Constants)
     # What `find_mode` gave at this point, unless the density is quadratic.
     mode: Any = None
     gain: Any = 0.0
 
-    def given(self, x: Any, data: Any, constants: Any) -> "Conditional":
+    def given(self, x: Any, data: Any, constants: Constants) -> "Conditional":
         """`LaplaceKernels` puts the mode and the gain at the end of `data`."""
         if self.is_quadratic:
             return replace(self, x=x, data=data, constants=constants)
@@ -84,7 +84,7 @@ class Conditional:
 
     @property
     def structure(self) -> Structure:
-        return self.constants[-1]
+        return self.constants.structure
 
     @property
     def origin(self) -> Any:
@@ -97,7 +97,7 @@ class Conditional:
         return values[self.structure.unit_of_entry]
 
     def _run(self, v: Any, mode: Mode = "exact") -> tuple[Any, Any, Any]:
-        given = self.x, self.data, (*self.constants[:-1], None)
+        given = self.x, self.data, self.constants._replace(structure=None)
         return self.joint.at_entries(*given, v, mode)
 
     def density(self, v: Any, mode: Mode = "exact") -> tuple[Any, Any]:
@@ -214,10 +214,12 @@ class LaplaceKernels(Kernels):
 
     def find_modes(self, x: Array, data: Data, starts: Array | None = None) -> list[Array]:
         """`Conditional.find_mode` for a batch. The default start is the origin."""
-        starts = np.zeros((1, len(self.constants[-1].unit_of_entry))) if starts is None else starts
+        starts = (
+            np.zeros((1, len(self.constants.structure.unit_of_entry))) if starts is None else starts
+        )
         return super()._run(self._search, 1, (x, starts), data, (0, 1, 2))
 
-    def _search(self, constants: Any, data: Any, x: Any, start: Any) -> tuple[Any, ...]:
+    def _search(self, constants: Constants, data: Any, x: Any, start: Any) -> tuple[Any, ...]:
         return replace(self._conditional, x=x, data=data, constants=constants).find_mode(start)
 
     def _is_for_one_data_set(self, name: str, weights: Array, data: Data) -> bool:
@@ -235,7 +237,7 @@ class LaplaceKernels(Kernels):
 
 
 def laplace_terms(
-    conditional: Conditional, x: Any, data: Any, constants: Any, mode: Mode
+    conditional: Conditional, x: Any, data: Any, constants: Constants, mode: Mode
 ) -> tuple[Any, Any]:
     """A `TermFunction`. Any draws correct it by importance sampling (Durbin and Koopman 1997)."""
     given = conditional.given(x, data, constants)
@@ -259,7 +261,7 @@ def laplace_terms(
 
 
 def restricted_adjustment(
-    conditional: Conditional, effects: Any, x: Any, data: Any, constants: Any, weights: Any
+    conditional: Conditional, effects: Any, x: Any, data: Any, constants: Constants, weights: Any
 ) -> Any:
     """What integrating over the fixed effects adds to a normal log-likelihood, which gives REML.
 

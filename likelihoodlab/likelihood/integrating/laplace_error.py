@@ -13,6 +13,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax, jnp
+from likelihoodlab.likelihood.compiling.kernels import Constants
 from likelihoodlab.likelihood.integrating.laplace import Conditional, Gaussian, LaplaceKernels
 from likelihoodlab.solvers import Data
 from likelihoodlab.streams import stream
@@ -30,7 +31,7 @@ _APART, _MOST_DEFICIT = 0.5, 5.0
 
 
 def exact_scores(
-    conditional: Conditional, constants: Any, x: Any, data: Any, weights: Any, momenta: Any
+    conditional: Conditional, constants: Constants, x: Any, data: Any, weights: Any, momenta: Any
 ) -> Any:
     """An estimate of the exact score from each pair of chains, and a draw less the mode.
 
@@ -101,7 +102,7 @@ def has_other_modes(kernels: LaplaceKernels, x: Array, data: Data, deviation: Ar
     moves += [side * width * z for width in _WIDTHS_FROM_CENTRE for side in (-1, 1)]
     starts = np.array([-mode, *moves])
     found, gains, heights = kernels.find_modes(np.tile(x, (len(starts), 1)), data, starts)
-    unit = kernels.constants[-1].unit_of_entry
+    unit = kernels.constants.structure.unit_of_entry
     distances, sizes = (
         np.array([np.bincount(unit, one**2, len(height)) for one in some])
         for some in (found - mode, [deviation])

@@ -10,6 +10,8 @@ from scipy.special import ndtri
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.kernels import Constants
+from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating import laplace_error
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.joint import JointDensity
@@ -23,7 +25,7 @@ from likelihoodlab.likelihood.integrating.laplace import (
 from likelihoodlab.likelihood.integrating.marginal import NEWTON_STEPS, MarginalObjective
 from likelihoodlab.likelihood.linearity import fixed_effects
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
-from likelihoodlab.streams import stream
+from likelihoodlab.streams import latin_hypercube, stream
 
 # About how many evaluations a second derivative costs.
 _SECOND_DERIVATIVE = 4
@@ -53,7 +55,7 @@ class LaplaceObjective(MarginalObjective):
     ) -> None:
         super().__init__(graph, row_dim, groups, is_exact, reml, draws, tilt)
         self.is_quadratic, self._draws, self._tilt = is_exact, draws, tilt
-        self.effects = fixed_effects(graph, is_exact) if reml else None
+        self.criterion = Criterion(fixed_effects=fixed_effects(graph, is_exact) if reml else None)
         self.method = "the exact normal formula" if is_exact else "Laplace's approximation"
         corrections = ["importance sampling"] * bool(draws) + ["the exact score"] * bool(tilt)
         self.method += f", corrected by {' and '.join(corrections)}" if corrections else ""
@@ -73,15 +75,17 @@ class LaplaceObjective(MarginalObjective):
 
     @cached_property
     def _compiled(self) -> tuple[_Compiled, list[Array]]:
+        effects = self.criterion.fixed_effects
+
         def build(joint: JointDensity) -> _Compiled:
             conditional = Conditional(joint, self.rows.size, self.is_quadratic)
-            reml = partial(restricted_adjustment, conditional, self.effects)
+            reml = partial(restricted_adjustment, conditional, effects)
             sizes = joint.program.constants, self.rows.size, self.space.bounded, 4 * self.cost
-            kernels = LaplaceKernels(conditional, *sizes, None if self.effects is None else reml)
+            kernels = LaplaceKernels(conditional, *sizes, None if effects is None else reml)
             others = _modes, laplace_error.exact_scores
             return _Compiled(kernels, *(jax.jit(partial(one, conditional)) for one in others))
 
-        return self.compile_joint(build, self.is_quadratic, self._draws, self.effects)
+        return self.compile_joint(build, self.is_quadratic, self._draws, effects)
 
     @cached_property
     def kernels(self) -> LaplaceKernels:
@@ -90,11 +94,11 @@ class LaplaceObjective(MarginalObjective):
             rows.unit_of_term,
             rows.unit_of_entry,
             rows.hessian,
-            _latin_hypercube(len(rows.unit_of_entry), self._draws),
+            _stratified_normals(len(rows.unit_of_entry), self._draws),
             self._tilt or Tilt(zeros, zeros, zeros + 1),
             rows.sizes / rows.sizes.sum(),
         )
-        return self._compiled[0].kernels.with_data([*self._compiled[1], structure])
+        return self._compiled[0].kernels.with_data(self._compiled[1], structure)
 
     def _with_modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
         if self.is_quadratic:
@@ -130,15 +134,13 @@ class LaplaceObjective(MarginalObjective):
         return scores, bool(np.any(others & (weights > 0)))
 
 
-def _modes(conditional: Conditional, constants: Any, x: Any, data: Any) -> list[Any]:
+def _modes(conditional: Conditional, constants: Constants, x: Any, data: Any) -> list[Any]:
     return conditional.joint.split(conditional.given(x, data, constants).approximation(0).mode)
 
 
-def _latin_hypercube(count: int, draws: int) -> Array:
+def _stratified_normals(count: int, draws: int) -> Array:
     """Standard normal draws over (entry, draw), stratified for each entry and in mirrored pairs."""
-    rng, half = stream("importance sampling"), draws // 2
-    strata = rng.permuted(np.tile(np.arange(half), (count, 1)), axis=1)
-    z = ndtri((strata + rng.random(strata.shape)) / max(draws, 1)) * rng.choice(
-        [-1, 1], strata.shape
-    )
+    rng = stream("importance sampling")
+    levels = latin_hypercube(rng, count, draws // 2) / 2
+    z = ndtri(levels) * rng.choice([-1, 1], levels.shape)
     return np.hstack([z, -z])

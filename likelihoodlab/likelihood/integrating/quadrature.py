@@ -15,7 +15,12 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax, jnp
-from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF, Kernels, weighted_total
+from likelihoodlab.likelihood.compiling.kernels import (
+    UNIT_ROUNDOFF,
+    Constants,
+    Kernels,
+    weighted_total,
+)
 from likelihoodlab.likelihood.integrating.joint import JointDensity, find_modes
 
 
@@ -197,19 +202,21 @@ class QuadratureKernels(Kernels):
         super().__init__(self._terms_at_nodes, *arguments)
         self._joint, self._rule, self._states = joint, rule, states
 
-    def _terms_at_nodes(self, x: Any, data: Any, constants: Any, mode: Any, v: Any = None) -> Any:
-        continuous, state = jnp.split(v, [constants[-1].idle.shape[1]], axis=1)
+    def _terms_at_nodes(
+        self, x: Any, data: Any, constants: Constants, mode: Any, v: Any = None
+    ) -> Any:
+        continuous, state = jnp.split(v, [constants.structure.idle.shape[1]], axis=1)
         return self._joint.at_state(x, data, constants, continuous, state.astype(int), mode)
 
     def _integral(
-        self, x: Any, data: Any, constants: Any, tolerance: float = _TOLERANCE
+        self, x: Any, data: Any, constants: Constants, tolerance: float = _TOLERANCE
     ) -> Integral:
         def density(v: Any) -> Any:
             return self._terms_at_nodes(x, data, constants, "exact", v)[0]
 
         return integrate(density, self._rule, self._n_units, self._states, tolerance)
 
-    def _values(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+    def _values(self, constants: Constants, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         found = self._integral(x, data, constants)
         rounding = self._terms_at_nodes(x, data, constants, "with_errors", found.best)[1]
         errors = rounding + jnp.minimum(found.error, tol.LARGE) / UNIT_ROUNDOFF
@@ -217,7 +224,7 @@ class QuadratureKernels(Kernels):
 
     def _expected(
         self,
-        constants: Any,
+        constants: Constants,
         data: Any,
         x: Any,
         weights: Any,
@@ -244,7 +251,7 @@ class QuadratureKernels(Kernels):
         stop = jnp.asarray(self._rule.ends)[found.level]
         return jax.lax.fori_loop(0, stop, lambda k, s: jax.tree.map(jnp.add, s, of_chunk(k)), zeros)
 
-    def _gradients(self, constants: Any, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
+    def _gradients(self, constants: Constants, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         def gradient(terms: Callable[[Any], Any], shares: Any) -> Any:
             return jax.grad(lambda x: weighted_total(terms(x), shares * weights))(x)
 
@@ -252,7 +259,9 @@ class QuadratureKernels(Kernels):
         total = self._expected(constants, data, x, weights, found, gradient, 0 * x)
         return weighted_total(found.value, weights), total
 
-    def _derivatives(self, constants: Any, data: Any, x: Any, basis: Any, weights: Any) -> Any:
+    def _derivatives(
+        self, constants: Constants, data: Any, x: Any, basis: Any, weights: Any
+    ) -> Any:
         def moments(terms: Callable[[Any], Any], shares: Any) -> Any:
             def total(x: Any) -> tuple[Any, Any]:
                 return weighted_total(at_nodes := terms(x), shares * weights), at_nodes

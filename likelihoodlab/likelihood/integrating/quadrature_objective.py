@@ -9,7 +9,7 @@ import numpy as np
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.compiling.kernels import Kernels
+from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels
 from likelihoodlab.likelihood.integrating import quadrature
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.joint import JointDensity, find_modes
@@ -71,7 +71,7 @@ class QuadratureObjective(MarginalObjective):
 
         key = placement.idle.shape, placement.idle_discrete.shape, self.method, states
         (kernels, posterior), data = self.compile_joint(build, *key)
-        return kernels.with_data([*data, placement]), posterior
+        return kernels.with_data(data, placement), posterior
 
     @property
     def kernels(self) -> Kernels:  # type: ignore[override]
@@ -88,9 +88,9 @@ class QuadratureObjective(MarginalObjective):
 
 
 def _modes_and_shares(
-    joint: JointDensity, rule: Any, states: Array, constants: Any, x: Any, data: Any
+    joint: JointDensity, rule: Any, states: Array, constants: Constants, x: Any, data: Any
 ) -> tuple[Any, ...]:
-    units, size = constants[-1].idle.shape
+    units, size = constants.structure.idle.shape
     states = np.unique(rule.nodes)[:, None] if rule is not None and not size else states
 
     def density(table: Any) -> Any:

@@ -65,7 +65,6 @@ def search(
     seed: int,
     *,
     leads: Array | None = None,
-    least_starts: int = 0,
     scatters: bool = True,
 ) -> Found | None:
     """The best maximum, or None if the likelihood is zero everywhere that was tried.
@@ -75,8 +74,40 @@ def search(
     of a search on a subsample. If they make `scatters` needless, only lines through the best point
     are scanned, for a peak that is too faint to show in fewer rows.
     """
+    count = int(min(starts_a_round(problem.density.cost, problem.space.size), STARTS_A_ROUND))
+    if (pool := _explored(problem, guesses, data_values, seed, count, leads, scatters)) is None:
+        return None
+    found = _compare_maxima(problem, pool, _choose(problem, pool))
+    return found._replace(is_narrow=count < 2 and leads is None)
+
+
+@np.errstate(all="ignore")
+def best_ends(
+    problem: Problem, guesses: Array, data_values: Array, seed: int, least_starts: int
+) -> Array | None:
+    """The highest points at which the same search ends, with no verdict on them."""
     allowed = starts_a_round(problem.density.cost, problem.space.size)
     count = int(np.clip(allowed, least_starts, STARTS_A_ROUND))
+    pool = _explored(problem, guesses, data_values, seed, count, leads=None, scatters=True)
+    return (
+        None
+        if pool is None
+        else pool.best_ends(
+            1 + _MOST_OTHER_MAXIMA, _CLOSE_IN_DEVIATIONS * np.sqrt(problem.total_weight[0])
+        )
+    )
+
+
+def _explored(
+    problem: Problem,
+    guesses: Array,
+    data_values: Array,
+    seed: int,
+    count: int,
+    leads: Array | None,
+    scatters: bool,
+) -> Pool | None:
+    """The ends of searches from the guesses and leads, and from rounds of `count` other starts."""
     record("searches", 1)
     problem.density.kernels.prepare(guesses[:1], problem.weights, problem.data)
     pool = Pool(problem)
@@ -105,8 +136,7 @@ def search(
                 narrow_components(problem, pool.leader()[0], data_values, count), iterations=80
             )
         pool.add(exchanges(problem, *pool.leader(), 2 * count), iterations=80)
-    found = _compare_maxima(problem, pool, _choose(problem, pool))
-    return found._replace(is_narrow=count < 2 and leads is None)
+    return pool
 
 
 def _add_rounds(problem: Problem, pool: Pool, data_values: Array, count: int, seed: int) -> None:

@@ -105,6 +105,13 @@ class Pool:
         i = next((i for i in ranked if self.ascents.noise[i] < tol.SWAMPED), ranked[0])
         return self.ascents.x[i], self.ascents.lower_bound[i]
 
+    def best_ends(self, count: int, deficit: float) -> Array:
+        """The leader, and the next maxima that are no further below it than this."""
+        best, height = self.leader()
+        is_close = self.is_maximum & (self.ascents.lower_bound > height - deficit)
+        others = [i for i in self._ranked()[1:] if is_close[i]]
+        return np.vstack([best, self.ascents.x[others[: count - 1]]])
+
     @property
     def _may_climb_spike(self) -> Array:
         """The searches that are unfinished on a narrow ridge, in a likelihood that has a spike."""

@@ -11,7 +11,7 @@ from likelihoodlab.sampling_distributions import normal_ppf
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
-from likelihoodlab.streams import stream
+from likelihoodlab.streams import latin_hypercube, stream
 
 # Units times coordinates up to which lines are searched in full detail.
 _FULL_DETAIL = 1500
@@ -140,12 +140,6 @@ def integer_grid(problem: Problem, x: Array) -> Array:
     return points
 
 
-def _latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
-    """SciPy's is in `scipy.stats`, which takes longer to import than a search takes to run."""
-    strata = rng.permuted(np.tile(np.arange(count)[:, None], size), axis=0)
-    return (strata + rng.random((count, size))) / count
-
-
 def scatter(problem: Problem, x: Array, count: int, seed: Sequence[int]) -> Array:
     """A Latin hypercube around each of `x`, over (problem, point, coordinate).
 
@@ -154,7 +148,7 @@ def scatter(problem: Problem, x: Array, count: int, seed: Sequence[int]) -> Arra
     space = problem.space
     n_obs = problem.total_weight[:, None, None]
     whitening = whiten(problem, x, outer=1.0)
-    sequence = _latin_hypercube(count, space.size, stream("starts", seed))
+    sequence = latin_hypercube(stream("starts", seed), space.size, count).T
     draws = normal_ppf(sequence) * np.resize(_SCATTER_WIDTHS, count)[:, None]
     alone = np.where(whitening.diagonal > 0, whitening.diagonal**-0.5, space.magnitude(x))
     # Half follow the correlations, and half ignore them so as to leave a ridge.

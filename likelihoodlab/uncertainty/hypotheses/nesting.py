@@ -194,7 +194,7 @@ def _is_regular_otherwise(fit: Fit, x: Array, j: int) -> bool:
 
 
 def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
-    held, effects = Null(fit, values), fit.likelihood.objective.effects
+    held, effects = Null(fit, values), fit.criterion.fixed_effects
     if effects is not None and held.fit.quantities.depends_on(fit.typical_x)[:, effects].any():
         raise ModelError(
             "`lr_test` cannot test a fixed effect of a REML fit, because holding it changes the "

@@ -85,7 +85,7 @@ def wald_test(
             )
             return HypothesisTest.asymptotic(name, np.nan, held.df, note)
         ratio = statistic * freedom / (held.df * found.freedom[0])
-    elif is_default and (fit.likelihood.graph.is_weighted or is_of_fixed_effects(held.fit).all()):
+    elif is_default and (fit.is_weighted or is_of_fixed_effects(held.fit).all()):
         contrasts = np.linalg.svd(factor, full_matrices=False)[0][:, : held.df].T
         [each] = freedom_of(fit, contrasts @ np.asarray(found.slopes))
         method, freedom, ratio = "satterthwaite", joint_freedom(each), statistic / held.df

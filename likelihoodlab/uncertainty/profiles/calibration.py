@@ -22,6 +22,7 @@ from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
     SIDES,
     explain_gaps,
+    is_regular_where_identified,
     limits_at,
     signed_ends,
     with_other_pieces,
@@ -115,7 +116,10 @@ class _Calibration:
 
     def pivot_cutoffs(self, k: int) -> Array | None:
         """The cut-offs from simulating at the estimate, where that is enough."""
-        if not Diagnosis.is_asymptotically_normal(self.fit.solution.worst):
+        is_apart = self.fit.diagnoses[0, k] == Diagnosis.REGULAR and is_regular_where_identified(
+            self.fit
+        )
+        if not (is_apart or Diagnosis.is_asymptotically_normal(self.fit.solution.worst)):
             return None
         roots, at_edge = (part[:, k] for part in self.at_estimate)
         if self._has_point_mass(roots, at_edge):
@@ -148,7 +152,7 @@ class _Calibration:
         return limits, cutoffs
 
     def _last_accepted(self, profile: Profile, side: float, tail: float) -> Ends:
-        wanted = cutoff = normal_isf(tail)
+        wanted = cutoff = float(normal_isf(tail))
         low, high, accepted, seen = -np.inf, np.inf, None, {}
         at_edge = profile.diagnoses[0] in (Diagnosis.BOUND, Diagnosis.RUNAWAY)
         for _ in range(_MOST_ROUNDS):
@@ -169,7 +173,7 @@ class _Calibration:
             # and Cousins (1998) cannot, so a value that passes either is kept.
             if at_edge and observed > 0:
                 p_value = max(p_value, np.mean(np.abs(roots) >= observed - _TIE) / 2)
-            miss = wanted - normal_isf(min(p_value, 0.999))
+            miss = wanted - float(normal_isf(min(p_value, 0.999)))
             if p_value > tail and not end.crossed[0]:
                 return end
             if abs(miss) < 2 * _CLOSED and not profile.is_integer:

@@ -64,7 +64,7 @@ def profile(
     0.0
     """
     fit = _checked(fit, var_names, points, ci_prob)
-    cutoff = chi2_ppf(ci_prob, 1)
+    cutoff = float(chi2_ppf(ci_prob, 1))
     values, heights = np.zeros((2, fit.layout.size, points))
     for k, label in enumerate(fit.layout.labels):
         one = Profile(fit, label)
@@ -118,7 +118,7 @@ def profile_region(
     fit = _checked(fit, var_names, points, ci_prob)
     if len(labels := fit.layout.labels) != 2:
         raise ModelError(f"`var_names` must name two scalar quantities, not {labels}.")
-    cutoff = chi2_ppf(ci_prob, 2)
+    cutoff = float(chi2_ppf(ci_prob, 2))
     grids = [_grid(Profile(fit, label), np.sqrt(cutoff) + 0.4, points) for label in labels]
     kept = [np.unique(positions, return_index=True)[1] for positions, _ in grids]
     first, second = (index.ravel() for index in np.meshgrid(*kept, indexing="ij"))

@@ -46,7 +46,7 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits = np.full((*fit.values.shape, 2), np.nan)
     functions = np.flatnonzero(fit.quantities.coordinate < 0)
     which = np.flatnonzero(fit.is_regular)
-    if len(fit.solution.x) == 1 and _is_regular_where_identified(fit):
+    if len(fit.solution.x) == 1 and is_regular_where_identified(fit):
         which, functions = (
             np.zeros(1, int),
             functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR],
@@ -62,7 +62,7 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     return limits
 
 
-def _is_regular_where_identified(fit: Fit) -> bool:
+def is_regular_where_identified(fit: Fit) -> bool:
     """Whether one series is irregular only along directions that are flat or run away."""
     kinds = [Diagnosis.REGULAR, Diagnosis.FLAT, Diagnosis.RUNAWAY]
     is_smooth = np.isin(fit.solution.diagnosis, kinds).all() and not fit.has_infinite_information[0]

@@ -132,7 +132,7 @@ def _plan(
         )
     if not result.layout.series.ndim and not result.has_estimate[0]:
         raise ModelError(f"There is no estimate to bootstrap. {result.message}")
-    if plan.method == "residual" and isinstance(result, Fit) and result.latent:
+    if plan.method == "residual" and result.latent:
         raise ModelError(
             '`method="residual"` would ignore the latent variables. Resample groups with the '
             'default method, or use `method="parametric"`.'

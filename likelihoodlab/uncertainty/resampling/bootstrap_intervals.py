@@ -15,7 +15,7 @@ from likelihoodlab.errors import silence
 from likelihoodlab.estimation.estimate import apply_to_rows
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers import Diagnosis, Status
+from likelihoodlab.solvers import Status
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.information import covariance_factor, default_information
@@ -39,8 +39,7 @@ _Rule = Callable[[Array], Array]
 
 def default_method(boot: Bootstrap) -> str:
     source = boot.source
-    on_constraint = isinstance(source, Fit) and source.solution.has(Diagnosis.CONSTRAINT).any()
-    if on_constraint and boot.method == "parametric":
+    if source.is_on_constraint and boot.method == "parametric":
         return "basic"
     smooth = source.is_smooth.all() and np.all(source.statuses != Status.BOUNDARY)
     plain = boot.method != "block" and not boot.layout.series.ndim

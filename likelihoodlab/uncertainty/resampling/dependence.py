@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
@@ -19,11 +19,7 @@ _RESTARTS = 0.1
 @np.errstate(all="ignore")
 def influences(result: PointEstimate) -> Array:
     """Columns over the rows in use that show what each row contributes: scores, or the data."""
-    used = result.unit_weights[0] > 0
-    if isinstance(result, Fit):
-        columns = finite(result.problem.scores(result.solution.finite_x)[0][used])
-    else:
-        columns = cast(Estimate, result).data[0][used].reshape(used.sum(), -1)
+    columns = result.influences[result.unit_weights[0] > 0]
     columns = columns - columns.mean(axis=0)
     return columns[:, columns.any(axis=0)] / np.abs(columns).max(axis=0)[columns.any(axis=0)]
 

@@ -61,9 +61,7 @@ class Resampler:
         self._number = int(result.layout.series.values.flat[series])
         self.refitter = refitter_of(self.result)
         counts = self.result.unit_weights[0]
-        is_table = plan.resamples_rows or (
-            isinstance(result, Fit) and result.likelihood.observed.is_discrete
-        )
+        is_table = plan.resamples_rows or result.is_discrete
         width = len(counts) if is_table else max(len(counts), int(counts.sum()))
         width = max(width, result.n_parameters**2)
         self._stream = int(np.clip(_STREAM_ENTRIES // width, 1, _STREAM))

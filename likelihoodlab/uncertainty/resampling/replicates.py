@@ -143,11 +143,7 @@ class Bootstrap(Replicates):
     @property
     def gaps(self) -> list[str]:
         """A sentence that counts the replicates with no value, if there are any."""
-        missing = np.isnan(self.values) & ~np.isnan(self.source.values)
-        if isinstance(self.source, Fit):
-            missing &= (
-                Diagnosis.is_determined(self.source.diagnoses) & self.source.has_estimate[:, None]
-            )
+        missing = np.isnan(self.values) & ~np.isnan(self.source.values) & self.source.is_determined
         if not missing.any():
             return []
         statuses = self.refits.statuses[missing.any(axis=2)]
