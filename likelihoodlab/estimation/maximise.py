@@ -19,6 +19,7 @@ from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.solvers.refitting.from_starts import solve_from
 from likelihoodlab.solvers.searching.multistart import (
     STARTS_A_ROUND,
+    Breadth,
     Found,
     best_ends,
     search,
@@ -55,8 +56,9 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     numbers = likelihood.observed.distinct_numbers()
     leads = _maxima_of_a_subsample(likelihood, guesses, numbers, seed)
     # A subsample has its latent variables at zero, so it only adds to the search of such a model.
-    scatters = leads is None or bool(likelihood.graph.latents)
-    found = search(likelihood.problem, guesses, numbers, seed, leads=leads, scatters=scatters)
+    breadth = Breadth.LINES if likelihood.theory.may_have_faint_peaks else Breadth.LEADS
+    breadth = Breadth.FULL if leads is None or likelihood.graph.latents else breadth
+    found = search(likelihood.problem, guesses, numbers, seed, leads=leads, breadth=breadth)
     if found is None:
         raise _impossible(likelihood, guesses)
     return found._replace(solution=_in_conventional_form(likelihood, found.solution))

@@ -29,6 +29,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
+from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
 
 _NARROW_FLOATS = ("float16", "float32")
 _LOOPS_KEPT = 16
@@ -256,6 +257,8 @@ def _copy_to_run(loop: Scan) -> Scan:
 
 def node_function(node: Apply) -> Callable[..., list[Any]]:
     """One node as a function of NumPy arrays, through the operation's Python implementation."""
+    if function := LOGISTIC_FUNCTIONS.get(type(scalar_op(node.outputs[0]))):
+        return lambda x: [np.asarray(function(np.asarray(x, float)), node.out.dtype)]
     storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
     with GLOBAL_SETTINGS, pytensor.config.change_flags(mode="FAST_COMPILE"):

@@ -38,6 +38,11 @@ class Theory:
         is_linear = np.sum(space.lower == 0) == 1 and objective.linear_effects is not None
         return is_linear or objective.is_concave
 
+    @property
+    def may_have_faint_peaks(self) -> bool:
+        """Whether the highest maximum might not show in a subsample, as a weak signal does not."""
+        return True
+
     def check_starts(self) -> Array | None:
         """Starts for a single fit that would lead to any second maximum, if such are known."""
         return None

@@ -78,6 +78,7 @@ class NegativeBinomial(Family):
 
     mu: Any = parameter(NON_NEGATIVE)
     alpha: Any = parameter(POSITIVE)
+    concave_given_others = "mu"
     support = COUNT
     has_one_maximum = True
     special_cases: ClassVar = {"Poisson": {"alpha": np.inf}}

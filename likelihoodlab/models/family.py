@@ -87,6 +87,8 @@ class Family:
     shape: ClassVar[Shape | None] = None
     # The parameter whose formula leaves a single maximum, as in a generalised linear model.
     concave_predictor: ClassVar[str | None] = None
+    # The same, if that holds only while the other parameters are fixed.
+    concave_given_others: ClassVar[str | None] = None
     # The other families that it holds, by name, with any values that give each. None if unknown.
     special_cases: ClassVar[Mapping[str, Values] | None] = {}
 
@@ -236,6 +238,12 @@ class Family:
 
     def prepare(self, y: Array) -> Array:
         return y
+
+    @property
+    def has_concave_predictor(self) -> bool:
+        """Whether two maxima would have to differ in a parameter that follows no formula."""
+        is_smooth = not any(self.ranges[name].whole for name in self.free)
+        return is_smooth and bool(self.concave_predictor or self.concave_given_others)
 
     @property
     def tail_index(self) -> Any:

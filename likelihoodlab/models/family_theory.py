@@ -16,6 +16,8 @@ from likelihoodlab.solvers import Diagnosis, Solution, whiten
 
 # A spike is out of sight of the maximum while no value holds more than this share of the data.
 _LARGEST_TIE = 0.02
+# With a concave predictor, the other parameters are also started this far off, on a log scale.
+_CHECK_MOVES = (-2.0, 2.0)
 # For a mixture to need no search: the largest standard error of a log scale or of a logit weight,
 # and how far its scan statistic may exceed log n. benchmarks/single_maxima.py checks them.
 _LARGEST_RELATIVE_ERROR, _SCAN_MARGIN = 0.15, 6.0
@@ -59,8 +61,21 @@ class FamilyTheory(Theory):
     def has_one_maximum(self) -> bool:
         return self.model.has_one_maximum and self.table.is_plain
 
+    @property
+    def _has_concave_predictor(self) -> bool:
+        """Censoring keeps a log density concave, and truncation does not."""
+        is_kept = not (self.table.is_truncated or self.likelihood.graph.is_weighted)
+        return is_kept and self.model.has_concave_predictor
+
+    @property
+    def may_have_faint_peaks(self) -> bool:
+        return self.model.has_components
+
     def check_starts(self) -> Array | None:
         model, table = self.model, self.table
+        if self._has_concave_predictor:
+            starts, bounded = self.starts(), self.parameters.space.bounded
+            return None if starts is None else starts[0, 0] + np.outer(_CHECK_MOVES, bounded)
         if not table.is_complete or table.by_row:
             return None
         if model.shape is not None and set(self.parameters.slices) != set(model.shape.estimated):
@@ -81,6 +96,8 @@ class FamilyTheory(Theory):
             return bool(solution.has_maximum[0])
         if not super().is_settled_by(solution):
             return False
+        if self._has_concave_predictor:
+            return True
         if (shape := self.model.shape) is None:
             return self._is_clear_mixture(solution.finite_x)
         value = self.parameters.values(solution.finite_x[0])[shape.name]

@@ -58,6 +58,11 @@ class Regression(Family):
         return is_smooth and set(self.predictors) == {self.inner.concave_predictor}
 
     @property
+    def has_concave_predictor(self) -> bool:
+        name = self.inner.concave_predictor or self.inner.concave_given_others
+        return self._without_formulas.has_concave_predictor and set(self.predictors) == {name}
+
+    @property
     def corner(self) -> str | None:  # type: ignore[override]
         return self.inner.corner and self._own_name(self.inner.corner)
 

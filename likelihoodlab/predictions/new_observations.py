@@ -23,6 +23,8 @@ from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.intervals import tail_areas
 from likelihoodlab.uncertainty.linear_model import residual_freedom, variance_inflation
+from likelihoodlab.uncertainty.profiles.near_quadratic import has_one_regular_maximum
+from likelihoodlab.uncertainty.regime import Route, routes_of
 from likelihoodlab.uncertainty.reporting import Uncertainty, reasons
 from likelihoodlab.uncertainty.resampling.bootstrap import bootstrap
 from likelihoodlab.uncertainty.standard_errors import errors_of
@@ -37,6 +39,8 @@ _DESCRIPTIONS = {
     "known": "The observation is from each row's own group.",
     "average": "The observation is from a new group.",
 }
+# The cost of an evaluation from which a bootstrap takes over a second.
+_DEAR_REFIT = 5000
 
 
 @shows_progress("Predicting")
@@ -109,13 +113,8 @@ def prediction_interval(
         t = [-1, 1] * t_isf(tails, freedom)
         method, limits = "exact", means.values[0, :, None] + t * np.sqrt(variance)[:, None]
     else:
-        scheme = "nonparametric" if fit.likelihood.predictive.why_not_simulated else "parametric"
-        plain = fit.select(fit.likelihood.parameters.blocks)
-        boot = bootstrap(
-            plain, method=scheme, draws=draws, random_seed=seed, progressbar=progressbar
-        )
-        x = boot.refits.arrays["finite_x"][:, 0]
-        method, limits = "calibrated", _calibrated(fit, rows, x[np.isfinite(x).all(axis=1)], tails)
+        x = _sampling_errors(fit.select(fit.likelihood.parameters.blocks), draws, seed, progressbar)
+        method, limits = "calibrated", _calibrated(fit, rows, x, tails)
     limits[means.is_aliased[0]] = np.nan
     notes = reasons(means.layout, means.diagnoses, means.is_aliased, "interval", {})
     about = {"observation": _DESCRIPTIONS[rows.groups]} if rows.groups else {}
@@ -123,6 +122,19 @@ def prediction_interval(
     return Uncertainty.by(method, limits[None], notes).labelled(
         layout, ci_prob=ci_prob, tails=tails
     )
+
+
+def _sampling_errors(fit: Fit, draws: int, seed: int, progressbar: bool) -> Array:
+    """Draws of the estimate: refits, or normal draws if every parameter has a large sample."""
+    is_dear = fit.likelihood.objective.cost >= _DEAR_REFIT and has_one_regular_maximum(fit)
+    if is_dear and not fit.is_weighted and set(routes_of(fit)) == {Route.PROFILE}:
+        [factor] = fit.warm_start.factor
+        moves = stream("estimates", seed).normal(size=((draws + 1) // 2, len(factor))) @ factor.T
+        return fit.solution.finite_x + np.concatenate([moves, -moves])
+    scheme = "nonparametric" if fit.likelihood.predictive.why_not_simulated else "parametric"
+    boot = bootstrap(fit, method=scheme, draws=draws, random_seed=seed, progressbar=progressbar)
+    x = boot.refits.arrays["finite_x"][:, 0]
+    return x[np.isfinite(x).all(axis=1)]
 
 
 def _distribution(fit: Fit, rows: NewRows, x: Array, *, is_single: bool = False) -> Family:

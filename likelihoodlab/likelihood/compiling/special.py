@@ -25,26 +25,8 @@ from likelihoodlab.likelihood.compiling.tails import (
 
 jax_funcify = import_dispatch().jax_funcify
 
-# The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
-_SHIFT = 8
-_BERNOULLI = special.bernoulli(16)[2::2]
-
-
-@jax.jit
-def _trigamma(x: Any) -> Any:
-    inverse = 1 / (x + _SHIFT)
-    tail = inverse * (1 + inverse / 2 + formulas.series(_BERNOULLI, inverse * inverse))
-    return tail + sum(1 / (x + i) ** 2 for i in range(_SHIFT))
-
-
-@jax.custom_jvp
-@jax.jit
-def _digamma(x: Any) -> Any:
-    inverse = 1 / (x + _SHIFT)
-    terms = _BERNOULLI / np.arange(2, 2 * len(_BERNOULLI) + 1, 2)
-    tail = jnp.log(x + _SHIFT) - inverse / 2 - formulas.series(terms, inverse * inverse)
-    # NaN hands the rare negative argument over to finite differences.
-    return jnp.where(x > 0, tail - sum(1 / (x + i) for i in range(_SHIFT)), jnp.nan)
+_trigamma = jax.jit(formulas.trigamma)
+_digamma = jax.custom_jvp(jax.jit(formulas.digamma))
 
 
 @jax.custom_jvp

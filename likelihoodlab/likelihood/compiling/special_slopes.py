@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import special
 
 from likelihoodlab.arrays import Array, Traced, namespace
 from likelihoodlab.likelihood.compiling.tails import log_t_density
@@ -13,6 +14,9 @@ Function = Callable[[Traced], Traced]
 _SHAPE_STEP = 1e-4
 # The asymptotic series of 1 - I1(x) / I0(x) in 1 / x, and where it has all its digits.
 _BESSEL_RATIO, _FAR_BESSEL = np.array([1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024]), 500.0
+# The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
+_SHIFT = 8
+_BERNOULLI = special.bernoulli(16)[2::2]
 # From here on, erfcx is given by its asymptotic series.
 FAR_ERFCX = 8.0
 
@@ -23,6 +27,21 @@ def series(coefficients: Array, x: Traced) -> Traced:
     for coefficient in coefficients[::-1].tolist():
         total = (total + coefficient) * x
     return total
+
+
+def trigamma(x: Traced) -> Traced:
+    """For a positive argument."""
+    inverse = 1 / (x + _SHIFT)
+    tail = inverse * (1 + inverse / 2 + series(_BERNOULLI, inverse * inverse))
+    return tail + sum(1 / (x + i) ** 2 for i in range(_SHIFT))
+
+
+def digamma(x: Traced) -> Traced:
+    xp, inverse = namespace(x), 1 / (x + _SHIFT)
+    terms = _BERNOULLI / np.arange(2, 2 * len(_BERNOULLI) + 1, 2)
+    tail = xp.log(x + _SHIFT) - inverse / 2 - series(terms, inverse * inverse)
+    # NaN hands the rare negative argument over to finite differences.
+    return xp.where(x > 0, tail - sum(1 / (x + i) for i in range(_SHIFT)), np.nan)
 
 
 def log_i0e_slope(i0e: Function, i1e: Function, x: Traced) -> Traced:

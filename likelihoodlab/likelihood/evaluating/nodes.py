@@ -23,13 +23,12 @@ from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating import slopes
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
 from likelihoodlab.likelihood.graphs import kinds_of, node_function, numpy_name, scalar_op
+from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
 
 Form = Callable[..., Traced]
 
 _FUNCTIONS: dict[type, ops.Kernel] = {
-    ps.Sigmoid: slopes.sigmoid,
-    ps.Softplus: slopes.softplus,
-    ps.Log1mexp: slopes.log1mexp,
+    **LOGISTIC_FUNCTIONS,
     ps.TriGamma: slopes.trigamma,
     ps.Switch: np.where,
     LogI0e: slopes.log_i0e,

@@ -15,22 +15,10 @@ from likelihoodlab.likelihood.compiling import special_slopes as formulas
 from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail, log_t_cdf
 from likelihoodlab.likelihood.evaluating.expressions import elementwise, held, share_of_maximum
 from likelihoodlab.likelihood.evaluating.operations import Kernel
+from likelihoodlab.likelihood.logistic_functions import log1mexp, sigmoid, softplus
 
 Rule = Callable[..., Traced]
 _TWO_OVER_ROOT_PI = 2 / np.sqrt(np.pi)
-
-
-# These three are several times as fast as SciPy's, because NumPy's exponential is vectorised.
-def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
-def softplus(x: Array) -> Array:
-    return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
-
-
-def log1mexp(x: Array) -> Array:
-    return np.where(x < np.log(0.5), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
 def log_i0e(x: Array) -> Array:
@@ -38,7 +26,12 @@ def log_i0e(x: Array) -> Array:
 
 
 def trigamma(x: Array) -> Array:
-    return special.zeta(2.0, x)
+    """SciPy's is the quicker for a parameter, and the series for rows."""
+    if np.shape(x)[-1:] in ((), (1,)):
+        return special.zeta(2.0, x)
+    found = formulas.trigamma(x)
+    found[x <= 0] = special.zeta(2.0, x[x <= 0])
+    return found
 
 
 def _odds(x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Search one problem for its highest maximum by the multistart method, from rough guesses."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,19 @@ _PATIENCE = 2
 # A resample could favour another maximum if its deficit is below this many standard deviations of
 # that deficit (Vuong 1989, Econometrica 57, 307), or below this many units of log-likelihood.
 _CLOSE_IN_DEVIATIONS, _CLOSE = 3.5, 5.0
+# The distance in a bounded coordinate that may lead onto a plateau, and the most steps back.
+_FAR_OUT, _MOST_STEPS_BACK = 7.0, 100
 _MOST_COMPARED, _MOST_OTHER_MAXIMA = 200, 4
+
+
+class Breadth(Enum):
+    """What a search tries besides its guesses and the leads from a subsample."""
+
+    LEADS = auto()
+    # Lines through the best point, for a peak that is too faint to show in fewer rows.
+    LINES = auto()
+    # Scattered starts too.
+    FULL = auto()
 
 
 class Found(NamedTuple):
@@ -65,17 +78,16 @@ def search(
     seed: int,
     *,
     leads: Array | None = None,
-    scatters: bool = True,
+    breadth: Breadth = Breadth.FULL,
 ) -> Found | None:
     """The best maximum, or None if the likelihood is zero everywhere that was tried.
 
     Of equal maxima, the one reached from the earliest guess is kept. `data_values` are sorted
     numbers from the data, which parameters such as locations may be near. `leads` are the maxima
-    of a search on a subsample. If they make `scatters` needless, only lines through the best point
-    are scanned, for a peak that is too faint to show in fewer rows.
+    of a search on a subsample.
     """
     count = int(min(starts_a_round(problem.density.cost, problem.space.size), STARTS_A_ROUND))
-    if (pool := _explored(problem, guesses, data_values, seed, count, leads, scatters)) is None:
+    if (pool := _explored(problem, guesses, data_values, seed, count, leads, breadth)) is None:
         return None
     found = _compare_maxima(problem, pool, _choose(problem, pool))
     return found._replace(is_narrow=count < 2 and leads is None)
@@ -88,7 +100,7 @@ def best_ends(
     """The highest points at which the same search ends, with no verdict on them."""
     allowed = starts_a_round(problem.density.cost, problem.space.size)
     count = int(np.clip(allowed, least_starts, STARTS_A_ROUND))
-    pool = _explored(problem, guesses, data_values, seed, count, leads=None, scatters=True)
+    pool = _explored(problem, guesses, data_values, seed, count, leads=None, breadth=Breadth.FULL)
     return (
         None
         if pool is None
@@ -105,7 +117,7 @@ def _explored(
     seed: int,
     count: int,
     leads: Array | None,
-    scatters: bool,
+    breadth: Breadth,
 ) -> Pool | None:
     """The ends of searches from the guesses and leads, and from rounds of `count` other starts."""
     record("searches", 1)
@@ -118,7 +130,7 @@ def _explored(
         problem.density.cost < _DEAREST_SECOND_START or not pool.ascents.converged.any()
     ):
         pool.add(guesses[1:], iterations=200)
-    if (count >= 2 and scatters) or not pool.ascents.converged.any():
+    if (count >= 2 and breadth == Breadth.FULL) or not pool.ascents.converged.any():
         swept = [sweep(problem, guess, data_values) for guess in guesses[: 3 if count >= 8 else 1]]
         pool.add(np.concatenate([guesses[1:], swept]), iterations=200)
         pool.add(integer_grid(problem, pool.leader()[0]), iterations=30)
@@ -126,8 +138,8 @@ def _explored(
         pool.add(find_feasible(problem, pool.ascents.x[infeasible]), iterations=200)
     if not np.isfinite(pool.ascents.value).any():
         return None
-    if count >= 2:
-        if scatters:
+    if count >= 2 and breadth != Breadth.LEADS:
+        if breadth == Breadth.FULL:
             _add_rounds(problem, pool, data_values, count, seed)
         else:
             pool.add(peaks(problem, pool.leader()[0], data_values, count // 2), iterations=80)
@@ -219,6 +231,7 @@ def _compare_maxima(problem: Problem, pool: Pool, solution: Solution) -> Found:
         solution.ends[0] = np.where(differs, [x, other], solution.ends[0])
     close = np.flatnonzero(~same & (deficit < np.maximum(_CLOSE_IN_DEVIATIONS * deviation, _CLOSE)))
     close = close[~_has_higher_neighbour(problem, subset(ascents, close), x)]
+    close = close[~_is_on_a_plateau(problem, subset(ascents, close), x)]
     distinct = close[np.diff(deficit[close], prepend=-np.inf) > tol.SAME_HEIGHT]
     # Where noise blurs the terms, any point would pass for an equivalent one.
     equivalents = ascents.x[same & (ascents.noise < tol.NOISY)]
@@ -234,3 +247,16 @@ def _has_higher_neighbour(problem: Problem, ascents: Ascent, estimate: Array) ->
     moves = both_ways(problem.axes(1) * steps[:, None])
     heights = np.subtract(*problem.values_around(ascents.x[:, None] + moves)).max(axis=1)
     return tol.is_higher(heights, ascents.value, ascents.noise, tol.NEGLIGIBLE)
+
+
+def _is_on_a_plateau(problem: Problem, ascents: Ascent, estimate: Array) -> Array:
+    """A search also rests far out in a bounded coordinate, from where the way back only rises."""
+    is_far = problem.space.bounded & (np.abs(ascents.x - estimate) > _FAR_OUT)
+    found = np.zeros(len(is_far), bool)
+    for i in np.flatnonzero(is_far.any(axis=1)):
+        back = np.where(is_far[i], estimate - ascents.x[i], 0.0)
+        shares = np.linspace(0, 1, min(int(np.abs(back).max()), _MOST_STEPS_BACK))
+        value, noise = problem.values(ascents.x[i] + shares[:, None] * back)
+        has_changed = np.abs(value - ascents.value[i]) > tol.DISTINCT + tol.SAFETY * noise
+        found[i] = has_changed.any() and value[np.argmax(has_changed)] > ascents.value[i]
+    return found

@@ -96,9 +96,14 @@ class Contour:
         is_function = self.quantities.coordinate[entry] < 0
         for cutoff in np.unique(np.abs(root[is_function])) if len(self.centre) == 1 else ():
             which = np.flatnonzero(is_function & (np.abs(root) == cutoff))
-            outline = RegionBoundary(self.fit, 0, cutoff * (1 - tol.STEP)).outline
-            values = np.sign(root[which]) * self.quantities(outline)[:, entry[which]]
-            is_extreme[which] = ~np.any(values > reached[which], axis=0)
+
+            def goes_further(points: Array, which: Array = which) -> Array:
+                values = np.sign(root[which]) * self.quantities(points)[:, entry[which]]
+                return values > reached[which]
+
+            boundary = RegionBoundary(self.fit, 0, cutoff * (1 - tol.STEP))
+            outline = boundary.outline_where(lambda points: goes_further(points).any(axis=1))
+            is_extreme[which] = ~goes_further(outline).any(axis=0)
         return is_extreme
 
     def _frames(self, x: Array, series: Array, entry: Array) -> tuple[Array, Array]:

@@ -18,6 +18,8 @@ from likelihoodlab.streams import stream
 
 # Multiples of the cut-off at which a ray is tried, so that it stops at the first way out.
 _RAY_LENGTHS = np.array([0, 0.6, 0.9, 1.2, 1.6, 2.2, 3, 4.5, 7, 12, 30, 1e2, 1e3, 1e5, 1e8])
+# The cost of an evaluation from which rays are screened, and the multiple of the cut-off for that.
+_DEAR_OUTLINE, _BEYOND_ELLIPSOID = 10_000, 1.2
 _FIRST_RAYS, _RAYS_A_ROUND, _ROUNDS = 128, 24, 20
 
 
@@ -69,6 +71,18 @@ class RegionBoundary:
     def outline(self) -> Array:
         """Points all around the boundary, each a little inside it."""
         return self.along(self._first_directions, halvings=5)
+
+    def outline_where(self, matters: Callable[[Array], Array]) -> Array:
+        """At least those points of the outline that might meet a condition.
+
+        A large sample's region is close to an ellipsoid, so points just beyond that show the rays
+        that are worth following.
+        """
+        if self._problem.density.cost < _DEAR_OUTLINE:
+            return self.outline
+        rays = self._first_directions / np.linalg.norm(self._first_directions, axis=1)[:, None]
+        rays = rays[matters(self._centre + _BEYOND_ELLIPSOID * rays @ self._columns.T)]
+        return self.along(rays, halvings=5) if len(rays) else self._centre[None]
 
     def highest(self, function: Callable[[Array], Array]) -> Extreme:
         """A random search over directions, which narrows around the best one so far."""
