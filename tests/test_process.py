@@ -19,8 +19,10 @@ from likelihoodlab.streams import stream
 
 FRESH_PROCESS = """
 import jax, numpy as np, likelihoodlab as ll
+from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from scipy import stats
-fit = ll.fit(ll.Gumbel(), y := [0.3, 1.1, 2.9])
+with expecting_refits(np.inf):
+    fit = ll.fit(ll.Gumbel(), y := [0.3, 1.1, 2.9])
 assert abs(fit.log_likelihood - stats.gumbel_r.logpdf(y, *stats.gumbel_r.fit(y)).sum()) < 1e-13
 assert not jax.config.jax_enable_x64
 import pymc.sampling.jax
@@ -30,10 +32,16 @@ assert jax.local_device_count("cpu") >= 4, "and a device for each chain"
 
 
 LIGHT_IMPORT = """
-import sys, pymc
+import sys, numpy as np, pymc
 heavy = {"jax", "scipy.stats", "matplotlib"} - sys.modules.keys()
 import likelihoodlab as ll
 print(ll.fit(ll.Normal(), [4.1, 5.2, 6.3]))
+y = np.random.default_rng(0).standard_t(4, 300)
+print(ll.coefficient_table(ll.fit(ll.StudentT(), y)))
+with pymc.Model():
+    pymc.Gumbel("y", pymc.Flat("mu"), pymc.HalfFlat("beta"), observed=y)
+    fit = ll.fit()
+print(ll.coefficient_table(fit), ll.information(fit), ll.bootstrap(fit, draws=100))
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
 """
 

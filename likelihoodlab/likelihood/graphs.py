@@ -28,7 +28,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.type import TensorType
 
-from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
+from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError, silence
 from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
 
 _NARROW_FLOATS = ("float16", "float32")
@@ -157,6 +157,13 @@ def _frozen(leaf: Variable) -> Variable:
     frozen = pt.constant(copies[leaf])
     frozen.tag.is_copy = True
     return frozen
+
+
+@contextmanager
+def rewriting() -> Iterator[None]:
+    """For graphs that no user sees, whose nodes need not record where they were made."""
+    with silence(), pytensor.config.change_flags(traceback__limit=0):
+        yield
 
 
 @contextmanager

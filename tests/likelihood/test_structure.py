@@ -1,5 +1,7 @@
 """Models of one structure share compiled code, and never each other's data."""
 
+import weakref
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -56,3 +58,12 @@ def test_cache_drops_what_was_used_least_recently():
     for key in "abac":
         cache.get(key, lambda: "first")
     assert [cache.get(key, lambda: "second") for key in "acb"] == ["first", "first", "second"]
+
+
+def test_cache_keeps_a_result_only_while_its_source_lives():
+    cache, first, second = BoundedCache(2), np.zeros(3), np.zeros(3)
+    kept = weakref.ref(cache.get("key", first.copy, [first]))
+    assert cache.get("key", first.copy, [first]) is kept()
+    assert cache.get("key", second.copy, [second]) is not kept()
+    del first
+    assert kept() is None

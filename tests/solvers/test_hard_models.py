@@ -12,6 +12,7 @@ from pytensor.graph.op import Op
 from scipy import optimize, special, stats
 
 import likelihoodlab as ll
+from likelihoodlab.solvers import Diagnosis
 
 Y = np.array([3.4, 2.7, 8.9, 2.2, 4.1, 6.3, 2.5, 3.0, 5.6, 2.9])
 
@@ -486,3 +487,14 @@ def test_no_wald_errors_where_the_information_is_infinite(rng):
     for fit in fits:
         with pytest.warns(ll.FitWarning, match="information is infinite"):
             assert np.isnan(ll.standard_error(fit).to_dataarray()).all()
+
+
+def test_a_maximum_on_the_corner_of_an_extremum_is_found():
+    """This sum is least at the lower quartile."""
+    y = np.array([0.3, 1.1, 1.9, 2.4, 3.8, 4.0, 7.5])
+    with pm.Model():
+        miss = y - pm.Flat("q")
+        pm.Potential("check", -pm.math.maximum(0.25 * miss, -0.75 * miss))
+        fit = ll.fit()
+    assert_allclose(fit.estimate["q"], 1.1, atol=1e-9)
+    assert fit.solution.has(Diagnosis.KINK)[0]

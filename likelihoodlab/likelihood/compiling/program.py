@@ -15,7 +15,6 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.arrays import Array, Traced, namespace
-from likelihoodlab.errors import silence
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision, import_dispatch
 from likelihoodlab.likelihood.compiling.links import with_exact_links
 from likelihoodlab.likelihood.compiling.rounding_error import rounding_error
@@ -27,7 +26,13 @@ from likelihoodlab.likelihood.compiling.speedups import (
 )
 from likelihoodlab.likelihood.compiling.tails import with_exact_tails
 from likelihoodlab.likelihood.evaluating.nodes import NumpyForms
-from likelihoodlab.likelihood.graphs import Interpreter, dependants, node_function, over_batch
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    dependants,
+    node_function,
+    over_batch,
+    rewriting,
+)
 
 Mode = Literal["exact", "with_errors", "fast"]
 # The derivatives that are taken of a graph in each mode.
@@ -54,7 +59,7 @@ class Program:
     ) -> None:
         self._source = (inputs, outputs, n_varying)
         graph = FunctionGraph(list(inputs), with_exact_links(outputs), clone=True)
-        with np.errstate(all="ignore"), silence(), _scope_for_rewriting(graph):
+        with np.errstate(all="ignore"), rewriting(), _scope_for_rewriting(graph):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, self._parameters = graph.inputs, graph.inputs[:n_varying]
             masked = with_costly_functions_masked(with_exact_tails(graph.outputs), self._parameters)

@@ -15,11 +15,12 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.arrays import Array
-from likelihoodlab.errors import ModelError, silence
+from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import (
     evaluate,
     is_flat,
     note_shapes,
+    rewriting,
     sharing_copies,
     snapshot,
     sources_of,
@@ -300,7 +301,7 @@ def _log_densities(
 ) -> dict[Variable, Variable]:
     """The log density of every random variable on the user's scale, with no Jacobian."""
     values = {rv: rv.type(name=rv.name) for rv in inputs if rv.owner}
-    with silence(), corrected_densities():
+    with rewriting(), corrected_densities():
         try:
             by_value = conditional_logp(values)
         except (NotImplementedError, RuntimeError) as error:
