@@ -1,8 +1,5 @@
 """One fit to new simulated data, after a first fit of the same model, and a peer's fit of them."""
 
-import compileall
-import subprocess
-import sys
 from functools import partial
 from itertools import cycle
 
@@ -75,17 +72,6 @@ def large_logistic():
     return lambda: ll.fit(logistic_model(design, y)), 1, lambda: peers
 
 
-def script():
-    # Installing a package compiles its bytecode, as for PyMC. An editable install may not.
-    compileall.compile_dir(ll.__path__[0], quiet=1)
-
-    def run(code):
-        return partial(subprocess.run, [sys.executable, "-W", "ignore", "-c", code], check=True)
-
-    ours = run("import likelihoodlab as ll; ll.fit(ll.Normal(), [4.1, 5.2, 6.3])")
-    return ours, 1, lambda: {"import pymc": (run("import pymc"),)}
-
-
 def gev_trends():
     """A grid of 10,000 cells of 50 years, against Nelder-Mead on SciPy's density in 20 of them."""
     year = np.arange(50) - 25
@@ -120,7 +106,6 @@ CASES = {
     "One fit of two normals": two_normals,
     "One logistic fit, built again": rebuilt_logistic,
     "One logistic fit, 200,000 × 50": large_logistic,
-    "A script that fits a normal": script,
     "GEV trend in a grid": grid_in_memory,
     "GEV trend in a lazy grid": grid_in_chunks,
 }

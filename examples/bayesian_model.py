@@ -18,8 +18,7 @@ def main():
             "rate", vmax * concentration / (km + concentration), sigma, observed=assay["rate"]
         )
         fit = ll.fit()
-        # JAX has started threads, so the sampler's workers must not be forked from this process.
-        trace = pm.sample(chains=2, mp_ctx="forkserver", random_seed=1, progressbar=False)
+        trace = pm.sample(chains=2, random_seed=1, progressbar=False)
 
     table = ll.summary(fit, methods="calibrated").droplevel(["source", "method"])
     draws = pd.DataFrame({name: trace.posterior[name].values.ravel() for name in table.index})

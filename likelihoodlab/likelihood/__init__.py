@@ -1,1 +1,1 @@
-"""From a PyMC model to a compiled likelihood. The only code that knows PyTensor graphs."""
+"""From a PyMC model to a likelihood. The only code that knows PyTensor graphs."""

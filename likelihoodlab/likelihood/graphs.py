@@ -285,7 +285,7 @@ def node_function(node: Apply) -> Callable[..., list[Any]]:
 
 
 class Interpreter:
-    """Evaluates a graph with NumPy, for work too small to repay compiling it."""
+    """Evaluates a graph with NumPy, through PyTensor's own code, with no derivatives."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)

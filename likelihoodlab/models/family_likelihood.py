@@ -1,4 +1,4 @@
-"""The likelihood of a model object: its compiled density, and the parts that its family knows."""
+"""The likelihood of a model object: its density, and the parts that its family knows."""
 
 from dataclasses import replace
 from functools import partial

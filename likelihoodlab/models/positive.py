@@ -148,7 +148,7 @@ class Weibull(Family):
     def closed_form(self, sample: Sample) -> Values | None:
         """Newton's method on the profile equation of the shape (Cohen 1965, Technometrics 7)."""
         if self.given or len(sample.weights) > 1 or len(sample.y) > 1:
-            # The compiled refits are quicker for a batch.
+            # The general refits are quicker for a batch.
             return None
         logs = sample.of(np.log(sample.y / sample.highest))
         alpha = self.start(sample)["alpha"]

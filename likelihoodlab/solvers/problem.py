@@ -1,4 +1,4 @@
-"""A batch of maximisation problems that share one compiled density."""
+"""A batch of maximisation problems that share one density."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self
@@ -75,7 +75,7 @@ class Kernels(Protocol):
     def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives: ...
 
     def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
-        """The same in half the time, with an outer product of zero. It is compiled apart."""
+        """The same in less time, with an outer product of zero."""
 
     def scores(self, x: Array, weights: Any, data: Data) -> Array:
         """The gradient of each term, over (problem, unit, coordinate)."""
@@ -96,7 +96,7 @@ class Constraints(Protocol):
     unit: Array
 
     def evaluate(self, x: Array, data: Data) -> Array:
-        """The distances at a few points, for one data set, with nothing compiled."""
+        """The distances at a few points, for one data set, with nothing prepared."""
 
     @property
     def distances(self) -> Kernels: ...

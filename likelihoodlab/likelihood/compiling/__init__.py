@@ -1,1 +1,1 @@
-"""From a `ModelGraph` to compiled kernels for a batch of points and data sets."""
+"""From a `ModelGraph` to kernels for a batch of points and data sets, in NumPy or in JAX."""

@@ -1,4 +1,4 @@
-"""Everything that is compiled for one model, each part when it is first needed."""
+"""Everything that is evaluated for one model, each part when it is first needed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial

@@ -36,7 +36,7 @@ class ObservedVariable:
 
 @dataclass(frozen=True, eq=False)
 class Covariate:
-    """Data that the compiled density takes as an argument, so that it can differ between fits."""
+    """Data that the density takes as an argument, so that it can differ between fits."""
 
     input: Variable
     data: Array
