@@ -27,8 +27,8 @@ _FEW_OWN_ROWS, _FEW_OWN_EVENTS = 20, 10
 _DEAR_SHARES = 1e5
 # The effort that a default may spend on one simulated test, which is nominally four seconds.
 BUDGET = 4e6
-# A fit's calibrated intervals share the same. It is never divided into more parts than this.
-_MOST_CALIBRATED = 16
+# That which a fit's calibrated intervals share, and the most parts that it is divided into.
+_SHARED_BUDGET, _MOST_CALIBRATED = 6e6, 16
 
 
 class Route(Enum):
@@ -74,8 +74,8 @@ def routes_of(fit: Fit) -> list[Route]:
 def calibration_budget(fit: Fit) -> float:
     """The effort allowed for a fit's one entry. A whole table or band shares the total."""
     [name] = fit.quantities.variables
-    parts = max(fit.n_parameters, fit.quantities.size_of(name), 2)
-    return BUDGET / parts if parts <= _MOST_CALIBRATED else 0.0
+    parts = max(fit.n_parameters, fit.quantities.size_of(name))
+    return min(_SHARED_BUDGET / parts, BUDGET) if parts <= _MOST_CALIBRATED else 0.0
 
 
 class Regime(NamedTuple):

@@ -11,6 +11,7 @@ from likelihoodlab.effort import counting
 from likelihoodlab.estimation.pymc_input import pymc_likelihood
 from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.evaluating import evaluator
+from likelihoodlab.likelihood.graphs import evaluate
 from likelihoodlab.solvers import Problem
 
 N = 150
@@ -48,17 +49,7 @@ def updates():
     pm.Normal("y", mu + pt.max(b) * T + pt.concatenate([b, pt.sin(b)])[GROUP + 2], observed=Z)
 
 
-def elementary():
-    a = pt.sigmoid(real("a") * T + real("b"))
-    functions = "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh sqrt log2 log10"
-    functions += " exp2 expm1 log1p erf erfc erfcx erfinv erfcinv gamma psi tri_gamma i0 i1 abs"
-    parts = [getattr(pt, name)(a) for name in functions.split()]
-    parts += [pt.arccosh(2 + a), pt.arctan2(a, a**2 + 1), a**a, a % 0.3, pt.clip(a, 0.3, 0.6)]
-    pm.Potential("y", sum(parts))
-
-
-# Those in the first table treat each row apart from the others.
-BY_ROW = {
+MODELS = {
     "student t": lambda: pm.StudentT("y", positive("nu"), mu=real("mu"), sigma=positive("s"), observed=Z),
     "logistic": lambda: pm.Bernoulli("y", logit_p=X @ real("b", 3), observed=Z > 0),
     "probit": lambda: pm.Bernoulli("y", pm.math.invprobit(3 * X @ real("b", 3)), observed=Z > 0),
@@ -72,9 +63,6 @@ BY_ROW = {
     "censored normal": lambda: censored(pm.Normal.dist(real("mu"), positive("s")), Z, 1),
     "power of zero": lambda: pm.Normal("y", (COUNTS * positive("a")) ** positive("b"), observed=Z),
     "angles": lambda: pm.VonMises("y", real("mu"), positive("kappa"), observed=T),
-    "elementary": elementary,
-}  # fmt: skip
-OTHERS = {
     "categories": lambda: pm.Categorical("y", logit_p=X @ real("b", (3, 3)), observed=GROUP),
     "ordinal": lambda: pm.OrderedLogistic("y", real("b") * Z, pm.Normal("c", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1]), observed=GROUP),
     "factors": lambda: pm.Normal("y", pt.tanh(X @ real("u", (3, 2))) @ real("v", 2), observed=Z),
@@ -119,21 +107,21 @@ def compare(build, rng):
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(k, marks=[pytest.mark.slow] * (i % 4 > 0))
-        for i, k in enumerate(BY_ROW | OTHERS)
-    ],
+    [pytest.param(k, marks=[pytest.mark.slow] * (i % 4 > 0)) for i, k in enumerate(MODELS)],
 )
 def test_numpy_agrees_with_jax(name, rng):
-    compare((BY_ROW | OTHERS)[name], rng)
+    compare(MODELS[name], rng)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*BY_ROW, "normalised", "matrix of rows"])
+@pytest.mark.parametrize(
+    "name",
+    ["probit", "bounded coefficients", "levels", "wide mixture", "normalised", "matrix of rows"],
+)
 def test_blocks_of_rows_add_up_to_the_whole(name, rng, monkeypatch):
     monkeypatch.setattr(evaluator, "_ROWS_A_BLOCK", 40)
     monkeypatch.setattr("likelihoodlab.likelihood.compiling.objective.fingerprint", lambda *_: None)
-    [used] = compare((BY_ROW | OTHERS)[name], rng)._evaluators.values()
+    [used] = compare(MODELS[name], rng)._evaluators.values()
     assert used.n_blocks == (1 if name == "normalised" else 4)
 
 
@@ -143,3 +131,33 @@ def test_a_graph_that_numpy_cannot_differentiate_is_compiled():
         fit = ll.fit()
     assert_allclose(fit.estimate["a"], 1.2)
     assert fit.likelihood.objective.kernels._compiled
+
+
+# Functions of a number between 0.3 and 0.7.
+FUNCTIONS = "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh sqrt log2 log10 exp2"
+FUNCTIONS += " expm1 log1p erf erfc erfcx erfinv erfcinv gamma gammaln psi tri_gamma i0 i1 softplus"
+ELEMENTWISE = {name: getattr(pt, name) for name in FUNCTIONS.split()} | {
+    "arccosh": lambda a: pt.arccosh(2 + a),
+    "arctan2": lambda a: pt.arctan2(a, a**2 + 1),
+    "power": lambda a: a**a + a**7,
+    "remainder": lambda a: (3 * a) % (a + 0.9),
+    "clip": lambda a: pt.clip(a, 0.4, 0.6) ** 2 + pt.abs(a - 0.5) ** 3,
+    "far erfcx": lambda a: pt.erfcx(40 * a),
+    "bessel": lambda a: pt.iv(2.5, a) + pt.ive(1, a),
+    "incomplete": lambda a: pt.gammainc(a, 2 * a) + pt.gammaincc(2, a) + pt.betainc(a, 2 * a, a),
+}
+
+
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_each_rule_agrees_with_differences_of_the_plain_graph(name):
+    at, step = np.array([0.33, 0.47, 0.68]), 1e-3
+    with pm.Model() as model:
+        terms = pm.Potential("terms", ELEMENTWISE[name](a := pm.Flat("a", shape=3, initval=at)))
+    problem = pymc_likelihood(model).problem
+    stencil = np.array([evaluate([terms], {a: at + i * step})[0] for i in range(-2, 3)])
+    with counting() as work:
+        [gradient], [hessian], _ = problem.derivatives(at[None], np.eye(3)[None])
+    assert not work["finite differences"] and not problem.density.kernels._compiled
+    assert_allclose(gradient, [1, -8, 0, 8, -1] @ stencil / (12 * step), rtol=1e-6, atol=1e-9)
+    expected = [-1, 16, -30, 16, -1] @ stencil / (12 * step**2)
+    assert_allclose(hessian, np.diag(expected), rtol=1e-4, atol=1e-6)

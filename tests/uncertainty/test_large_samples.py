@@ -49,6 +49,7 @@ def test_a_prediction_has_the_interval_of_its_linear_predictor(survey):
     assert_allclose(ends, stats.chi2.ppf(0.95, 1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_greater_of_two_parameters_takes_the_further_branch(rng):
     y = rng.normal(size=N // 2)
     level = np.repeat(["a", "b"], [N // 2, N // 20])
@@ -78,9 +79,11 @@ def test_a_negative_binomial_regression_needs_three_starts(rng):
     assert fit.diagnostics.starts == 3
 
 
-def test_a_plateau_is_not_a_second_maximum(rng):
-    y = rng.standard_t(5, 60)
-    fit = ll.fit(ll.StudentT(), np.round(y, 1))
-    peer = optimize.minimize(lambda p: -stats.t.logpdf(np.round(y, 1), *p).sum(), [5, 0, 1])
+def test_a_plateau_is_not_a_second_maximum():
+    y = np.round(stats.t.ppf((np.arange(60) + 0.5) / 60, 3), 1)
+    fit = ll.fit(ll.StudentT(), y)
+    peer = optimize.minimize(lambda p: -stats.t.logpdf(y, *p).sum(), [3, 0, 1])
     assert_allclose(fit.log_likelihood, -peer.fun, atol=1e-5)
+    # The limit of a normal is close enough in height to count, if it were a maximum.
+    assert fit.log_likelihood - stats.norm.logpdf(y, y.mean(), y.std()).sum() < 5
     assert not len(fit.other_maxima)

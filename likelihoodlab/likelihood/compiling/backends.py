@@ -27,6 +27,8 @@ _WORTH_COMPILING = 5e6
 COLD_FIT = 10
 # Results at single points are kept for data of at least this many entries.
 _WORTH_KEEPING, _RESULTS_KEPT = 10_000, 6
+# NumPy passes over an array once for each operation, and so takes about this many times as long.
+_SLOWNESS = 2.0
 _REFITS: ContextVar[float] = ContextVar("refits", default=0.0)
 
 
@@ -43,11 +45,9 @@ def expecting_refits(count: float) -> Iterator[None]:
 class AdaptiveKernels(Kernels):
     """Kernels that are compiled only for a large batch, or for a graph that needs it."""
 
-    # NumPy passes over an array once for each operation, where compiled code does so once in all.
-    _slowness = 1.7
-
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._entry_effort *= _SLOWNESS
         self._evaluators: dict[tuple[Any, ...], Evaluator | None] = {}
         # A fit, its errors and its intervals all ask for the same results at the estimate.
         self._latest = BoundedCache[list[Array]](_RESULTS_KEPT)

@@ -68,8 +68,6 @@ class Kernels:
 
     # Whether the term function gives the terms themselves, and not their values at a node.
     has_plain_terms = True
-    # A factor on the effort of each problem.
-    _slowness = 1.0
 
     def __init__(
         self,
@@ -255,7 +253,7 @@ class Kernels:
         keep: tuple[int, ...],
     ) -> list[Array]:
         each = _LANE_EFFORT + self._entry_effort * self._entries * max(width, 1)
-        spend(len(arguments[0]) * each * self._slowness, _CALL_EFFORT)
+        spend(len(arguments[0]) * each, _CALL_EFFORT)
         return self._evaluate(kernel, width, arguments, data, keep)
 
     def _evaluate(

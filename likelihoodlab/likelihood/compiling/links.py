@@ -63,6 +63,8 @@ def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
     for form in ([(ps.Sub, 1.0), (ps.Exp, None)], [(ps.Neg, None), (ps.Expm1, None)]):
         if (log_complement := _matched(p, *form)) is not None:
             return pt.log1mexp(log_complement), log_complement
+    if (log := _matched(p, (ps.Add, 1.0), (ps.Expm1, None))) is not None:
+        return log, pt.log1mexp(log)
     if (other := _argument(p, ps.Sub, 1.0)) is not None and (logs := _log_tails(other)):
         return logs[1], logs[0]
     return None

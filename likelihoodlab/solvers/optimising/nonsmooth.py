@@ -109,6 +109,8 @@ def _project(problem: Problem, x: Array, active: ActiveSet) -> Array:
     kernels, problems = problem.density.constraints.distances, np.arange(len(x))
     for _ in range(2):
         distance = kernels.terms(x, problem.data)[problems[:, None], active.members]
+        # Just outside an edge a distance may be undefined, and is then no guide to the way back.
+        distance = np.where(np.abs(distance) < tol.HUGE, distance, 0.0)
         x = x - np.einsum("bik,bk->bi", active.away, finite(distance / active.rate))
     # Rounding may leave the point just outside an edge. The least step back inside is taken.
     inward = active.inward(problem)
