@@ -11,8 +11,8 @@ import numpy as np
 
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.integrating.laplace import Tilt
-from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
+from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
+from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution, WarmStart
 from likelihoodlab.solvers.refitting.from_starts import solve_from
@@ -39,6 +39,10 @@ class IntegrationError(NamedTuple):
     @property
     def is_large(self) -> bool:
         return bool(self.size > _WORTH_A_WARNING)
+
+    @property
+    def is_worth_correcting(self) -> bool:
+        return bool(self.size >= _WORTH_CORRECTING + 2 * self.mc_error)
 
     @property
     def message(self) -> str:
@@ -68,10 +72,8 @@ def compiling_check(likelihood: Likelihood) -> Iterator[None]:
     """Tracing the fit's own kernels leaves a core idle, which compiles the check meanwhile."""
     objective = likelihood.objective
     with ThreadPoolExecutor(1) as helper:
-        if isinstance(objective, LaplaceObjective) and not objective.is_quadratic:
-            # Both threads must find the same kernels.
-            _ = objective.kernels
-            helper.submit(objective.compile_check)
+        if isinstance(objective, MarginalObjective):
+            helper.submit(objective.check_compiler())
         yield
 
 
@@ -81,13 +83,13 @@ def with_error_measured(
 ) -> tuple[Likelihood, Solution, IntegrationError]:
     """The fit with its error. A correction is kept only if a new check finds a smaller one."""
     plain = likelihood.objective
-    if not isinstance(plain, LaplaceObjective) or plain.is_quadratic:
+    if not (isinstance(plain, MarginalObjective) and plain.is_approximate):
         return likelihood, solution, IntegrationError()
     if not solution.has_maximum[0]:
         return likelihood, solution, IntegrationError(np.nan, np.nan)
     runs = count()
 
-    def refitted(objective: LaplaceObjective, best: _Checked) -> _Checked:
+    def refitted(objective: MarginalObjective, best: _Checked) -> _Checked:
         other = replace(likelihood, objective=objective)
         found = solve_from(other.problem, WarmStart(best.likelihood.problem, best.solution).x[None])
         if not found.has_maximum[0]:
@@ -105,11 +107,13 @@ def with_error_measured(
         )
     # Importance sampling also corrects the height and the curvature, but has to be compiled.
     draws = min(_SAMPLING_BUDGET // len(plain.rows.unit_of_term) // 2 * 2, _DRAWS[1])
-    if draws >= _DRAWS[0] and (best.error.is_large or solution.has(Diagnosis.BOUND)[0]):
+    # A tilt cannot move an estimate off its bound.
+    is_stuck = solution.has(Diagnosis.BOUND)[0] and best.error.is_worth_correcting
+    if draws >= _DRAWS[0] and (best.error.is_large or is_stuck):
         best = refitted(sampling := plain.with_draws(draws), best)
         untilted = sampling if best.likelihood.objective is sampling else plain
     for _ in range(_MOST_TILTS):
-        if best.error.size < _WORTH_CORRECTING + 2 * best.error.mc_error:
+        if not best.error.is_worth_correcting:
             break
         before, best = best, refitted(_tilted(untilted, best), best)
         if best is before:
@@ -117,7 +121,7 @@ def with_error_measured(
     return best[:3]
 
 
-def _tilted(objective: LaplaceObjective, at: _Checked) -> LaplaceObjective:
+def _tilted(objective: MarginalObjective, at: _Checked) -> MarginalObjective:
     problem, x = replace(at.likelihood, objective=objective).problem, at.solution.finite_x
     bias = at.score - problem.derivatives(x, problem.axes(1)).gradient[0]
     reach = np.where(objective.space.bounded, _BOUNDED_REACH, _REACH * at.widths)
@@ -125,7 +129,7 @@ def _tilted(objective: LaplaceObjective, at: _Checked) -> LaplaceObjective:
     return objective.with_tilt(Tilt(x[0], bias * is_regular, np.where(is_regular, reach, 1.0)))
 
 
-def _check(plain: LaplaceObjective, fitted: Likelihood, solution: Solution, run: int) -> _Checked:
+def _check(plain: MarginalObjective, fitted: Likelihood, solution: Solution, run: int) -> _Checked:
     """The error is one Newton step on the difference between the exact score and the fitted one.
 
     The exact score is the same function under any correction, so the plain objective supplies it.

@@ -218,6 +218,8 @@ def _fit_one(
         solution = found.solution
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
             _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])
+            objective = likelihood.objective.anchored_at(solution.finite_x[0], likelihood.data)
+            likelihood = replace(likelihood, objective=objective)
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
         likelihood, solution, error = with_error_measured(likelihood, solution, may_correct)
     quantities = replace(Quantities.of(likelihood, rows=labels), origin=origin)

@@ -143,6 +143,13 @@ class Fit(PointEstimate):
     def latent(self) -> list[str]:
         return [one.name for one in self.likelihood.graph.latents]
 
+    def conditional_factor(self, entries: Array) -> Array:
+        """F such that F Fᵀ is the covariance of some continuous latent entries, given the data."""
+        objective = self.likelihood.objective
+        assert isinstance(objective, MarginalObjective)
+        data = [array[0] for array in self.likelihood.data]
+        return objective.conditional_factor(entries, self.typical_x, data)
+
     @property
     def identity(self) -> int:
         return id(self.solution)

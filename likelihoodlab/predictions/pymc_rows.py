@@ -26,7 +26,6 @@ from likelihoodlab.likelihood.graphs import (
     sources_of,
 )
 from likelihoodlab.likelihood.integrating.hessian import greedy_colours
-from likelihoodlab.likelihood.integrating.moments import conditional_factor
 from likelihoodlab.models.described import Integrated, arguments_of, described
 from likelihoodlab.models.family import Family
 from likelihoodlab.predictions import pymc_data
@@ -315,14 +314,13 @@ class PyMCRows(NewRows):
 
     @cached_property
     def _conditional_factor(self) -> Array:
-        graph, likelihood = self._graph, self._fit.likelihood
-        found = likelihood.objective.given_latent(self._fit.typical_x[None], likelihood.data)
-        modes = {v: mode[0] for v, mode in zip(graph.latent_inputs, found, strict=True)}
-        fixed = {v: self._point[v] for v in graph.inputs}
-        fixed |= {one.input: modes.pop(one.input) for one in graph.latents if one.is_discrete}
-        # The effects that the rows use come first, so their positions are those of `_touched`.
-        modes = {v: modes[v] for v in self._inputs} | modes
-        return conditional_factor(graph.joint_terms, modes, fixed, np.unique(self._touched.indices))
+        continuous = [one for one in self._graph.latents if not one.is_discrete]
+        is_used = np.repeat(
+            [one in self._latents for one in continuous], [one.example.size for one in continuous]
+        )
+        return self._fit.conditional_factor(
+            np.flatnonzero(is_used)[np.unique(self._touched.indices)]
+        )
 
 
 def _constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:

@@ -14,7 +14,6 @@ from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.graphs import evaluate, sources_of
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
-from likelihoodlab.likelihood.integrating.moments import conditional_variances
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
 from likelihoodlab.progress import shows_progress
 
@@ -91,11 +90,9 @@ def _modes_and_deviations(
                 f"`var_names` names {name!r}, which uses a discrete latent variable. Work it out "
                 "from the values of the latent variables themselves."
             )
-    modes = dict(zip(graph.latent_inputs, objective.modes(x, data), strict=True))
-    given = [*objective.parameters.values(x).values(), *data]
-    fixed = dict(zip(graph.inputs, given, strict=True)) | {v: modes.pop(v) for v in states}
+    modes, fixed = objective.point(x, data)
     values = evaluate(functions := list(graphs.values()), fixed | modes)
-    variances = conditional_variances(graph.joint_terms, functions, modes, fixed)
+    variances = objective.conditional_variances(functions, x, data)
     parts = np.split(np.sqrt(variances), np.cumsum([np.size(value) for value in values]))
     return {
         name: np.stack([value, part.reshape(np.shape(value))], axis=-1)

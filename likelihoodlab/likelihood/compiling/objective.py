@@ -28,7 +28,7 @@ from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.rows import Rows
-from likelihoodlab.solvers import Data
+from likelihoodlab.solvers import Data, problem
 
 _COMPILED = BoundedCache[Any](32)
 
@@ -53,7 +53,7 @@ class Objective(SentOnce):
         self._interpreters: dict[Variable, tuple[Callable[..., Any], list[int]]] = {}
 
     @cached_property
-    def kernels(self) -> Kernels:
+    def kernels(self) -> problem.Kernels:
         def build(program: Program) -> Kernels:
             terms = partial(_row_densities, program, self.parameters, self.rows, graph.weights_at)
             size, bounded = self.rows.size, self.space.bounded
@@ -134,6 +134,10 @@ class Objective(SentOnce):
         """A `pm.Deterministic` at a batch of values, for the first data set."""
         given = [values[parameter] for parameter in self.parameters.blocks]
         return self.interpret(self.graph.deterministics[name], given, tuple(a[:1] for a in data))
+
+    def anchored_at(self, x: Array, data: Data) -> "Objective":
+        """The same function, which may be quicker near this point of the first data set."""
+        return self
 
     def given_latent(self, x: Array, data: Data) -> list[Array]:
         return []

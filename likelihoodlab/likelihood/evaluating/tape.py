@@ -103,19 +103,23 @@ class Tape:
         pairs = zip(self._operations, self._steps, strict=True)
         return [(_GUARDED.get(op, kernel), used, slot) for op, (kernel, used, slot) in pairs]
 
-    @np.errstate(all="ignore")
     def __call__(self, arrays: Sequence[Array], is_guarded: bool = False) -> list[Array]:
         """If it `is_guarded`, zero times anything is zero, even times infinity or NaN.
 
         That keeps the infinite slope of something with no influence out of the derivatives.
         """
-        slots: list = self._slots.copy()
-        for i, (one, array) in enumerate(zip(self._inputs, arrays, strict=True)):
-            slots[i] = array.reshape(len(array), *self._padded(one.shape))
+        given = zip(self._inputs, arrays, strict=True)
+        padded = [array.reshape(len(array), *self._padded(one.shape)) for one, array in given]
+        pairs = zip(self.elementwise(padded, is_guarded), self._shapes, strict=True)
+        return [found.reshape(len(found), *shape) for found, shape in pairs]
+
+    @np.errstate(all="ignore")
+    def elementwise(self, arrays: Sequence[Array], is_guarded: bool = False) -> list[Array]:
+        """With the inputs as they are. A tape of scalars takes any that broadcast together."""
+        slots: list = [*arrays, *self._slots[len(arrays) :]]
         for kernel, used, slot in self._guarded_steps if is_guarded else self._steps:
             if len(used) == 2:
                 slots[slot] = kernel(slots[used[0]], slots[used[1]])
             else:
                 slots[slot] = kernel(*[slots[i] for i in used])
-        pairs = zip(self._outputs, self._shapes, strict=True)
-        return [slots[i].reshape(len(slots[i]), *shape) for i, shape in pairs]
+        return [slots[i] for i in self._outputs]

@@ -1,13 +1,19 @@
 """Choose how the latent variables of a model are integrated out."""
 
+from contextlib import suppress
+
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.dependence import TooDenseError
+from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.integrating import quadrature
 from likelihoodlab.likelihood.integrating.elimination import LARGEST_DENSE, DenseBlockError
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, latent_names
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
+from likelihoodlab.likelihood.linear.blocks import Blocks
+from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
+from likelihoodlab.likelihood.linear.recognition import linear_form
 from likelihoodlab.likelihood.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
@@ -28,9 +34,13 @@ def marginal_objective(
                 "`integration` out, or sum the states yourself with `pm.Mixture`."
             )
         is_exact, is_large = is_quadratic(graph), size > quadrature.MOST_DIMENSIONS
-        if reml or is_exact or is_large or (laplace and size):
-            return LaplaceObjective(graph, row_dim, groups, is_exact, reml)
-        return QuadratureObjective(graph, row_dim, groups)
+        by_quadrature = not (reml or is_exact or is_large or (laplace and size))
+        if structure := _linear_structure(graph, groups, is_exact, by_quadrature):
+            with suppress(NeedsCompilingError):
+                return LinearObjective(graph, row_dim, groups, structure, reml)
+        if by_quadrature:
+            return QuadratureObjective(graph, row_dim, groups)
+        return LaplaceObjective(graph, row_dim, groups, is_exact, reml)
     except (TooDenseError, DenseBlockError) as error:
         size = error.args[0] if error.args else sum(one.example.size for one in graph.latents)
         raise ModelError(
@@ -40,3 +50,17 @@ def marginal_objective(
             "`pm.AR` in place of a cumulative sum or a loop, and a Gaussian process with "
             "`pm.gp.HSGP`, or use a crossed factor with fewer levels."
         ) from None
+
+
+def _linear_structure(
+    graph: ModelGraph, groups: Groups, is_exact: bool, by_quadrature: bool
+) -> Structure | None:
+    """That of a model whose normal effects enter one linear predictor, if it is such a model."""
+    units, n_entries = groups.unit_of_observation, groups.pattern.shape[1]
+    if not (n_entries and (form := linear_form(graph, groups.pattern, len(units)))):
+        return None
+    blocks = Blocks.of(form.entries, units, n_entries, groups.size)
+    is_too_wide = blocks and (blocks.links or blocks.width > quadrature.MOST_DIMENSIONS)
+    if not blocks or (by_quadrature and is_too_wide):
+        return None
+    return Structure(form, blocks, is_exact, by_quadrature)

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from scipy import sparse
 
 from likelihoodlab.arrays import Array
@@ -54,7 +55,7 @@ class Groups(Rows):
         self.unit_of_row[alone] = count + np.arange(alone.sum())
         of_data[~linked] = self.unit_of_row[row[~linked]]
         self.size = count + int(alone.sum())
-        self._of_data, self._row = of_data, row
+        self.unit_of_observation, self._row = of_data, row
         self.sizes = np.bincount(of_data, 1 / np.bincount(row)[row], self.size)
         # A level that has no data is a group of size zero, which gets no weight.
         self.n_groups = int(np.count_nonzero(self.sizes[:count]))
@@ -107,12 +108,12 @@ class Groups(Rows):
             rows = self.data_rows.of_entries(i, shape)
             return np.where(rows < 0, -1, self.unit_of_row[rows])
         first = sum(int(np.prod(before)) for before in self._shapes[:i])
-        return self._of_data[first : first + int(np.prod(shape))].reshape(shape)
+        return self.unit_of_observation[first : first + int(np.prod(shape))].reshape(shape)
 
     def by_unit(self, codes: Array, argument: str) -> Array:
         found = np.zeros(self.size, int)
-        found[self._of_data] = codes[self._row]
-        if np.any(found[self._of_data] != codes[self._row]):
+        found[self.unit_of_observation] = codes[self._row]
+        if np.any(found[self.unit_of_observation] != codes[self._row]):
             raise ModelError(
                 f"`{argument}` divides a group of rows that share a latent variable. Give all the "
                 "rows of each group one label."
@@ -141,3 +142,10 @@ def _with_shared_rows(pattern: Any, paired: Any) -> Any:
     count = paired.shape[1]
     shared = paired.T @ (paired @ pattern[:count])
     return sparse.vstack([pattern[:count] + shared, pattern[count:]])
+
+
+def by_variable(graph: ModelGraph, entries: Array) -> dict[Variable, Array]:
+    """The value of each latent input, from all their entries end to end along the last axis."""
+    ends = np.cumsum([one.example.size for one in graph.latents])
+    parts = zip(graph.latents, np.split(entries, ends, axis=-1), strict=False)
+    return {one.input: part.reshape(entries.shape[:-1] + one.example.shape) for one, part in parts}

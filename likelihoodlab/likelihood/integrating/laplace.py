@@ -23,6 +23,7 @@ from likelihoodlab.likelihood.integrating.joint import (
     SHORTEST_STEP,
     JointDensity,
 )
+from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.solvers import Data
 from likelihoodlab.solvers.problem import Picked, is_shared
 from likelihoodlab.streams import stream
@@ -32,17 +33,6 @@ from likelihoodlab.streams import stream
 _LEAST_DAMPING, _DAMPING_GROWTH = 1e-3, 10.0
 # These kernels are slow to compile, so up to this cost those for one data set are not optimised.
 _LARGEST_DRAFT = 2**17
-
-
-class Tilt(NamedTuple):
-    """A term that gives the log-likelihood the exact score at one point, and is bounded."""
-
-    centre: Any
-    slope: Any
-    reach: Any
-
-    def __call__(self, x: Any) -> Any:
-        return jnp.sum(self.slope * self.reach * jnp.tanh((x - self.centre) / self.reach))
 
 
 class Structure(NamedTuple):

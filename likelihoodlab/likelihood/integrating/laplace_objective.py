@@ -12,31 +12,34 @@ from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.kernels import Constants
 from likelihoodlab.likelihood.criterion import Criterion
-from likelihoodlab.likelihood.integrating import laplace_error
-from likelihoodlab.likelihood.integrating.groups import Groups
+from likelihoodlab.likelihood.integrating import hamiltonian, laplace_error
+from likelihoodlab.likelihood.integrating.groups import Groups, by_variable
 from likelihoodlab.likelihood.integrating.joint import JointDensity
 from likelihoodlab.likelihood.integrating.laplace import (
     Conditional,
+    Gaussian,
     LaplaceKernels,
     Structure,
-    Tilt,
     restricted_adjustment,
 )
-from likelihoodlab.likelihood.integrating.marginal import NEWTON_STEPS, MarginalObjective
+from likelihoodlab.likelihood.integrating.marginal import (
+    NEWTON_STEPS,
+    MarginalObjective,
+    laplace_method,
+)
+from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.linearity import fixed_effects
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.streams import latin_hypercube, stream
 
 # About how many evaluations a second derivative costs.
 _SECOND_DERIVATIVE = 4
-# The check of Laplace's approximation evaluates about this many terms, within these numbers of
-# transitions of its chains.
-_CHECK_BUDGET, _TRANSITIONS = 1e7, (12, 250)
 
 
 class _Compiled(NamedTuple):
     kernels: LaplaceKernels
-    modes: Callable[..., Any]
+    gaussian: Callable[..., Any]
+    remainder: Callable[..., Any]
     exact_scores: Any
 
 
@@ -56,9 +59,7 @@ class LaplaceObjective(MarginalObjective):
         super().__init__(graph, row_dim, groups, is_exact, reml, draws, tilt)
         self.is_quadratic, self._draws, self._tilt = is_exact, draws, tilt
         self.criterion = Criterion(fixed_effects=fixed_effects(graph, is_exact) if reml else None)
-        self.method = "the exact normal formula" if is_exact else "Laplace's approximation"
-        corrections = ["importance sampling"] * bool(draws) + ["the exact score"] * bool(tilt)
-        self.method += f", corrected by {' and '.join(corrections)}" if corrections else ""
+        self.is_approximate, self.method = not is_exact, laplace_method(is_exact, draws, tilt)
         terms, hessian = len(groups.unit_of_term), groups.hessian
         step = _SECOND_DERIVATIVE * terms * len(hessian.targets) + hessian.plan.cost
         self.cost = step * (1 if is_exact else NEWTON_STEPS) + (1 + draws) * terms
@@ -82,7 +83,7 @@ class LaplaceObjective(MarginalObjective):
             reml = partial(restricted_adjustment, conditional, effects)
             sizes = joint.program.constants, self.rows.size, self.space.bounded, 4 * self.cost
             kernels = LaplaceKernels(conditional, *sizes, None if effects is None else reml)
-            others = _modes, laplace_error.exact_scores
+            others = _gaussian, laplace_error.remainder, laplace_error.exact_scores
             return _Compiled(kernels, *(jax.jit(partial(one, conditional)) for one in others))
 
         return self.compile_joint(build, self.is_quadratic, self._draws, effects)
@@ -107,35 +108,59 @@ class LaplaceObjective(MarginalObjective):
         return [*data, mode, gain]
 
     def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
-        return self._call(self._compiled[0].modes, x, self._with_modes(x, data))
+        mode = self._call(self._compiled[0].gaussian, x, self._with_modes(x, data)).mode
+        return list(by_variable(self.graph, mode).values())
 
     @property
-    def _momenta_shape(self) -> tuple[int, int, int]:
-        each = 2 * laplace_error.PAIRS * laplace_error.LEAPFROG_STEPS * len(self.rows.unit_of_term)
-        count = laplace_error.WARM_UP + int(np.clip(_CHECK_BUDGET / each, *_TRANSITIONS))
-        return count, len(self.rows.unit_of_entry) + self.rows.size, laplace_error.PAIRS
+    def _draws_shape(self) -> tuple[int, int, int]:
+        count = hamiltonian.n_transitions(len(self.rows.unit_of_term))
+        return hamiltonian.PAIRS, len(self.rows.unit_of_entry), 2 * count
 
-    def compile_check(self) -> None:
-        """Compile `check` without running it, as another thread can while the fit is made."""
-        units, mode = np.zeros(self.rows.size), np.zeros(len(self.rows.unit_of_entry))
-        given = self.space.centre, (*self.graph.data, mode, units), units
-        with double_precision():
-            momenta = jax.ShapeDtypeStruct(self._momenta_shape, float)
-            self._compiled[0].exact_scores.lower(self.kernels.constants, *given, momenta).compile()
+    def check_compiler(self) -> Callable[[], object]:
+        # Both threads must find the same kernels.
+        kernels, units = self.kernels, np.zeros(self.rows.size)
+        data = *self.graph.data, np.zeros(len(self.rows.unit_of_entry)), units
+
+        def compile_check() -> None:
+            with double_precision():
+                given = (
+                    self.space.centre,
+                    data,
+                    units,
+                    jax.ShapeDtypeStruct(self._draws_shape, float),
+                )
+                self._compiled[0].exact_scores.lower(kernels.constants, *given).compile()
+
+        return compile_check if self.is_approximate else super().check_compiler()
 
     def check(
         self, x: Array, data: Sequence[Array], weights: Array, run: int
     ) -> tuple[Array, bool]:
-        """Independent estimates of the exact score, and whether any group has a second mode."""
-        momenta = stream("exact score", run).normal(size=self._momenta_shape)
-        given = x, self._with_modes(x, data), weights, momenta
-        scores, draw = self._call(self._compiled[0].exact_scores, *given)
-        others = laplace_error.has_other_modes(self.kernels, x, tuple(a[None] for a in data), draw)
+        compiled, known = self._compiled[0], tuple(self._with_modes(x, data))
+        unit, (pairs, size, count) = self.rows.unit_of_entry, self._draws_shape
+        with double_precision():
+            given = self.kernels.constants, *jax.device_put((x, known))
+            at = partial(compiled.remainder, *given, compiled.gaussian(*given))
+
+            def remainder(z: Array) -> tuple[Array, Array]:
+                height, force, _ = at(z)
+                return np.asarray(height), np.asarray(force)
+
+            draws = np.array([*hamiltonian.draws(remainder, unit, len(weights), count // 2, run)])
+            deviation = np.asarray(at(stream("other modes", run).normal(size=draws[0].shape))[2][0])
+        by_pair = draws.reshape(count, pairs, size).transpose(1, 2, 0)
+        scores = self._call(compiled.exact_scores, x, known, weights, by_pair)
+
+        def find_modes(starts: Array) -> list[Array]:
+            one = tuple(array[None] for array in data)
+            return self.kernels.find_modes(np.tile(x, (len(starts), 1)), one, starts)
+
+        others = laplace_error.has_other_modes(find_modes, unit, deviation)
         return scores, bool(np.any(others & (weights > 0)))
 
 
-def _modes(conditional: Conditional, constants: Constants, x: Any, data: Any) -> list[Any]:
-    return conditional.joint.split(conditional.given(x, data, constants).approximation(0).mode)
+def _gaussian(conditional: Conditional, constants: Constants, x: Any, data: Any) -> Gaussian:
+    return conditional.given(x, data, constants).approximation(0)
 
 
 def _stratified_normals(count: int, draws: int) -> Array:

@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.compiling.program import Program
+from likelihoodlab.likelihood.integrating import moments
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.joint import JointDensity
+from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.solvers import Data
 
@@ -23,11 +26,26 @@ def latent_names(graph: ModelGraph) -> str:
     return ", ".join(repr(one.name) for one in graph.latents[:8])
 
 
+def laplace_method(is_exact: bool, draws: int, tilt: Tilt | None) -> str:
+    if is_exact:
+        return "the exact normal formula"
+    corrections = [
+        name
+        for name, used in {"importance sampling": draws, "the exact score": tilt}.items()
+        if used
+    ]
+    return "Laplace's approximation" + (
+        f", corrected by {' and '.join(corrections)}" if corrections else ""
+    )
+
+
 class MarginalObjective(Objective):
     """Its rows are groups. `method` says in words how the latent variables are integrated out."""
 
     rows: Groups
     method: str
+    # Whether it rests on Laplace's approximation, and so has the three methods that follow `modes`.
+    is_approximate = False
 
     def __init__(
         self, graph: ModelGraph, row_dim: str | None, groups: Groups, *options: Any
@@ -56,6 +74,46 @@ class MarginalObjective(Objective):
     def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
         """Each latent input at its mode or in its likeliest state, given one data set."""
         raise NotImplementedError
+
+    def with_draws(self, draws: int) -> "MarginalObjective":
+        """The same, corrected by importance sampling."""
+        raise NotImplementedError
+
+    def with_tilt(self, tilt: Tilt) -> "MarginalObjective":
+        raise NotImplementedError
+
+    def check(
+        self, x: Array, data: Sequence[Array], weights: Array, run: int
+    ) -> tuple[Array, bool]:
+        """Independent estimates of the exact score, and whether any group has a second mode."""
+        raise NotImplementedError
+
+    def check_compiler(self) -> Callable[[], object]:
+        """A function that compiles `check`, as another thread can while the fit is made."""
+        return lambda: None
+
+    def point(
+        self, x: Array, data: Sequence[Array]
+    ) -> tuple[dict[Variable, Array], dict[Variable, Array]]:
+        """The modes of the continuous latent inputs, and the values of all the other inputs."""
+        graph = self.graph
+        modes = dict(zip(graph.latent_inputs, self.modes(x, data), strict=True))
+        fixed = dict(zip(graph.inputs, [*self.parameters.values(x).values(), *data], strict=True))
+        return modes, fixed | {
+            one.input: modes.pop(one.input) for one in graph.latents if one.is_discrete
+        }
+
+    def conditional_variances(
+        self, functions: Sequence[Variable], x: Array, data: Sequence[Array]
+    ) -> Array:
+        """Those of all entries of these graphs given the data, from the curvature at the mode."""
+        return moments.conditional_variances(
+            self.graph.joint_terms, functions, *self.point(x, data)
+        )
+
+    def conditional_factor(self, entries: Array, x: Array, data: Sequence[Array]) -> Array:
+        """A square F such that F Fᵀ is the covariance of some of the continuous latent entries."""
+        return moments.conditional_factor(self.graph.joint_terms, *self.point(x, data), entries)
 
     def given_latent(self, x: Array, data: Data) -> list[Array]:
         count = max(map(len, (x, *data)))

@@ -57,6 +57,8 @@ class Latent:
     # For a discrete one: the least value of each entry, and the most states that any has.
     lowest: Any = 0
     n_states: float = 0
+    # Whether the entries of `input` are independent and standard normal.
+    is_standard_normal: bool = False
 
     @property
     def is_discrete(self) -> bool:

@@ -81,7 +81,9 @@ def read_latent(
         [natural] = snapshot([natural], inputs)
         density = snapshot([density], {value: natural})[0] + jacobian
     natural, density = snapshot([natural, normalised(density, rv, inputs, point)], inputs)
-    return Latent(rv.name, free, np.zeros(free.type.shape), natural, density)
+    is_normal = name in ("normal", "lognormal", "multivariate_normal")
+    example = np.zeros(free.type.shape)
+    return Latent(rv.name, free, example, natural, density, is_standard_normal=is_normal)
 
 
 def _location_and_scale(rv: Variable, free: Variable) -> tuple[Variable, Variable] | None:

@@ -1,0 +1,185 @@
+"""The solvers' kernels for a marginal likelihood that NumPy works out through a linear predictor."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.caches import BoundedCache
+from likelihoodlab.effort import spend
+from likelihoodlab.likelihood.integrating.tilt import Tilt
+from likelihoodlab.likelihood.linear.blocks import Blocks
+from likelihoodlab.likelihood.linear.integral import Integral
+from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE
+from likelihoodlab.likelihood.linear.row_model import RowModel
+from likelihoodlab.solvers import Data, Derivatives
+from likelihoodlab.solvers.problem import is_shared
+
+# From points, weights, data, the order of the derivatives that will be asked for, and whether the
+# result only guides a refit.
+Integrator = Callable[[Array, Array, Data, int, bool], Integral]
+# A Hessian's arrays have an entry for each direction, of which this many fit at once.
+_DIRECTIONS_AT_ONCE = 4
+# From this many data sets in a row at one point, they are worked on apart from the others.
+_WORTH_SHARING = 8
+_CALL_EFFORT, _LANE_EFFORT = 400.0, 3.0
+_RESULTS_KEPT = 6
+
+
+class LinearKernels:
+    """See `solvers.problem.Kernels`. Each unit has its share of any tilt."""
+
+    def __init__(
+        self,
+        model: RowModel,
+        blocks: Blocks,
+        integrate: Integrator,
+        tilt: Tilt | None,
+        shares: Array,
+    ) -> None:
+        self._model, self._blocks, self._integrate = model, blocks, integrate
+        self._tilt, self._shares = tilt, shares
+        # A fit, its errors and its intervals all ask for the same results at the estimate.
+        self._latest = BoundedCache[list[Array]](_RESULTS_KEPT)
+
+    def prepare(self, x: Array, weights: Any, data: Data) -> None:
+        """Nothing is compiled."""
+
+    def values(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        total, error = self._run(self._values, 1, (x, weights), data)
+        usable = np.isfinite(total)
+        return np.where(usable, total, -np.inf), np.where(usable & np.isfinite(error), error, 0.0)
+
+    def terms(self, x: Array, data: Data) -> Array:
+        return self._run(self._terms, 1, (x, np.ones((1, self._blocks.n_units))), data)[0]
+
+    def gradients(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        is_refit = not all(map(is_shared, (weights, *data)))
+        kernel = self._rough_gradients if is_refit else self._gradients
+        total, gradient = self._run(kernel, 1, (x, weights), data)
+        return total, gradient
+
+    def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
+        width = x.shape[1] / _DIRECTIONS_AT_ONCE
+        return Derivatives(*self._run(self._derivatives, width, (x, weights, basis), data))
+
+    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
+        found = self.derivatives(x, basis, weights, data)
+        return found._replace(outer_product=np.zeros_like(found.hessian))
+
+    def scores(self, x: Array, weights: Any, data: Data) -> Array:
+        return self._run(self._scores, x.shape[1] / _DIRECTIONS_AT_ONCE, (x, weights), data)[0]
+
+    def _total(self, integral: Integral, x: Array, weights: Array) -> Array:
+        terms = self._tilted(integral.terms, x)
+        return np.vecdot(np.where(weights > 0, terms, 0.0), weights) + integral.adjustment
+
+    def _tilted(self, terms: Array, x: Array) -> Array:
+        return terms + self._tilt(x)[:, None] * self._shares if self._tilt else terms
+
+    def _values(self, data: Data, x: Array, weights: Array) -> list[Array]:
+        integral = self._integrate(x, weights, data, 0, False)
+        errors = np.where(weights > 0, integral.errors, 0.0)
+        return [self._total(integral, x, weights), np.vecdot(errors, weights)]
+
+    def _terms(self, data: Data, x: Array, weights: Array) -> list[Array]:
+        return [self._tilted(self._integrate(x, weights, data, 0, False).terms, x)]
+
+    def _pulled_back(
+        self, name: str, integral: Integral, x: Array, basis: Array, weights: Array, data: Data
+    ) -> Array:
+        by_row = weights.take(self._blocks.unit_of_row, -1)
+        return self._model.pulled_back(name, x, basis, by_row, integral.slopes, data)
+
+    def _rough_gradients(self, data: Data, x: Array, weights: Array) -> list[Array]:
+        return self._gradients(data, x, weights, is_refit=True)
+
+    def _gradients(
+        self, data: Data, x: Array, weights: Array, is_refit: bool = False
+    ) -> list[Array]:
+        integral, axes = self._integrate(x, weights, data, 1, is_refit), np.eye(x.shape[1])[None]
+        gradient = self._pulled_back("gradient", integral, x, axes, weights, data)
+        if self._tilt:
+            gradient = gradient + (weights @ self._shares)[:, None] * self._tilt.slopes(x)
+        return [self._total(integral, x, weights), gradient]
+
+    def _of_units(
+        self, integral: Integral, x: Array, basis: Array, weights: Array, data: Data
+    ) -> Array:
+        """The scores, over (point, direction, unit)."""
+        scores = self._blocks.sum_rows(
+            self._pulled_back("scores", integral, x, basis, weights, data)
+        )
+        if self._tilt:
+            scores = scores + (basis.mT @ self._tilt.slopes(x)[:, :, None]) * self._shares
+        return np.where(weights[:, None] > 0, scores, 0.0)
+
+    def _scores(self, data: Data, x: Array, weights: Array) -> list[Array]:
+        integral = self._integrate(x, weights, data, 1, False)
+        return [self._of_units(integral, x, np.eye(x.shape[1])[None], weights, data).mT]
+
+    def _derivatives(self, data: Data, x: Array, weights: Array, basis: Array) -> list[Array]:
+        integral = self._integrate(x, weights, data, 2, False)
+        hessian = integral.curvature(basis)
+        hessian = hessian + self._pulled_back("hessian", integral, x, basis, weights, data)
+        if self._tilt:
+            own = (weights @ self._shares)[:, None] * self._tilt.curvatures(x)
+            hessian = hessian + basis.mT @ (own[:, :, None] * basis)
+        scores = self._of_units(integral, x, basis, weights, data)
+        weighted = scores * weights[:, None]
+        return [weighted.sum(axis=2), hessian, weighted @ scores.mT]
+
+    @np.errstate(all="ignore")
+    def _run(
+        self,
+        kernel: Callable[..., list[Array]],
+        width: float,
+        arguments: tuple[Any, ...],
+        data: Data,
+    ) -> list[Array]:
+        x, weights, *basis = arguments
+        spend(len(x) * _LANE_EFFORT, _CALL_EFFORT)
+        run = partial(self._in_pieces, kernel, max(width, 1), arguments, data)
+        if len(x) != 1 or not all(map(is_shared, (weights, *data))):
+            return run()
+        key = kernel.__name__, *(a.tobytes() for a in (x, *basis))
+        return [array.copy() for array in self._latest.get(key, run, (weights, *data))]
+
+    def _in_pieces(
+        self,
+        kernel: Callable[..., list[Array]],
+        width: float,
+        arguments: tuple[Any, ...],
+        data: Data,
+    ) -> list[Array]:
+        x, results = arguments[0], list[Array]()
+        if not len(x):
+            found = self._in_pieces(kernel, width, *_at_one_point(arguments, data))
+            return [array[:0] for array in found]
+        for lanes in _lanes(x, max(int(ENTRIES_AT_ONCE / (self._blocks.entries * width)), 1)):
+            points, *others = (a if is_shared(a) else a[lanes] for a in arguments)
+            # What depends only on the point is then worked out once for all the data sets.
+            points = points[:1] if np.all(points == points[0]) else points
+            found = kernel(tuple(a if is_shared(a) else a[lanes] for a in data), points, *others)
+            results = results or [np.empty((len(x), *array.shape[1:])) for array in found]
+            for result, array in zip(results, found, strict=True):
+                result[lanes] = array
+        return results
+
+
+def _at_one_point(arguments: tuple[Any, ...], data: Data) -> tuple[tuple[Array, ...], Data]:
+    """Stand-ins for an empty batch, from which only the shapes of the results are taken."""
+    arrays = [np.asarray(array) for array in (*arguments, *data)]
+    ones = tuple(a[:1] if len(a) else np.ones((1, *a.shape[1:]), a.dtype) for a in arrays)
+    return ones[: len(arguments)], ones[len(arguments) :]
+
+
+def _lanes(x: Array, most: int) -> Iterator[slice]:
+    """Pieces of a batch, which end where the point changes if it seldom does."""
+    changes = 1 + np.flatnonzero(np.any(x[1:] != x[:-1], axis=1))
+    ends = [0, *(changes if len(x) >= _WORTH_SHARING * (1 + len(changes)) else ()), len(x)]
+    for start, end in pairwise(ends):
+        yield from (slice(first, min(first + most, end)) for first in range(start, end, most))

@@ -1,0 +1,247 @@
+"""Laplace's formula with its gradient and Hessian, which is exact for normal responses.
+
+It is the joint log density at the mode, less half the log determinant of the curvature there. The
+first part has exact derivatives of both orders. The second has an exact gradient, from selected
+entries of the inverse, and central differences of that gradient give its Hessian.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, finite, pieces
+from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
+from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
+from likelihoodlab.likelihood.linear.conditional import Conditional, Mode
+from likelihoodlab.likelihood.linear.factor import dot, inverse_factors
+from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
+
+# A step of the differences changes the curvatures and the loadings by about this share.
+_RELATIVE_STEP = 1e-4
+# The entries of the rows and of the borders that are worked on at once.
+ENTRIES_AT_ONCE = 2**16
+
+
+class Determinant(NamedTuple):
+    """What the log determinant depends on."""
+
+    # For REML, the coordinates of the fixed effects, which then join the effects in it.
+    fixed_effects: Array | None
+    # The coordinates that can change it, and those that are bounded.
+    moving: Array
+    bounded: Array
+
+
+class Laplace:
+    """An `Integral`. `weights` are over (point, unit), and `mode` is known if it is given."""
+
+    def __init__(
+        self,
+        given: Conditional,
+        weights: Array,
+        determinant: Determinant,
+        start: Array | None = None,
+        mode: Array | None = None,
+    ) -> None:
+        self.given, self._weights, self._determinant = given, weights, determinant
+        found = None if mode is not None else given.mode(start)
+        if found is None or not given.is_quadratic:
+            v = mode if found is None else found.v
+            assert v is not None
+            factor = given.factor(given.derivatives(v, (0, 0))[0])
+            found = Mode(v, factor, np.zeros((1, 1, 1)) if found is None else found.gain)
+        self.v, self.factor, self._gain = found
+        self._others = range(1, 1 + given.model.n_others)
+
+    @cached_property
+    def _row_weights(self) -> Array:
+        return self._weights[:, None].take(self.given.blocks.unit_of_row, -1)
+
+    @cached_property
+    def _slot_weights(self) -> Array:
+        return self._weights[:, None].take(self.given.blocks.unit_of_slot, -1)
+
+    @cached_property
+    def terms(self) -> Array:
+        height = self.given.height(self.v, *self.given.derivatives(self.v, ()))
+        terms = height - self.given.blocks.sum_slots(self.factor.half_log_determinants)
+        return np.where(np.isnan(terms), -np.inf, terms)[:, 0]
+
+    @property
+    def errors(self) -> Array:
+        given, blocks = self.given, self.given.blocks
+        own, slopes = given.derivatives(self.v, None, (0,))
+        own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
+        rounding = blocks.sum_rows(own) + blocks.sum_slots(self.factor.inflation + self.v**2)
+        unfinished = np.where(self._gain > tol.NEARLY_CONVERGED, np.sqrt(self._gain), 0.0)
+        return (UNIT_ROUNDOFF * rounding + np.minimum(unfinished, tol.LARGE))[:, 0]
+
+    @cached_property
+    def _restricted(self) -> tuple[Array, Array, Array]:
+        """REML's adjustment, and the fixed effects' whitened residuals and their effects.
+
+        The adjustment is minus half the log determinant of the information on the fixed effects
+        (Harville 1974, Biometrika 61, 383).
+        """
+        given, columns = self.given, self._determinant.fixed_effects
+        axes = np.eye(given.x.shape[1])[None]
+        design = given.model.jacobians(given.x[:1], axes, given.data)[0][:, columns]
+        weights = -given.derivatives(self.v, (0, 0))[0]
+        effects = self.factor.solve(given.onto_slots(weights * design))
+        residuals = design - given.through_rows(effects)
+        information = (self._row_weights * weights * residuals) @ residuals.mT
+        information += (self._slot_weights * effects) @ effects.mT
+        root = inverse_factors(information)
+        value = np.sum(HALF_LOG_TWO_PI + np.log(np.diagonal(root, 0, 1, 2)), axis=1)
+        return value, root @ residuals, root @ effects
+
+    @property
+    def adjustment(self) -> Array:
+        return np.zeros(1) if self._determinant.fixed_effects is None else self._restricted[0]
+
+    @cached_property
+    def covariances(self) -> tuple[Array, Array]:
+        """The variance of each row's predictor, and its covariance with each of the row's effects."""
+        loadings = self.given.loadings
+        covariances = self.factor.covariances(loadings)
+        variances = dot(loadings, covariances)
+        if self._determinant.fixed_effects is not None:
+            _, residuals, effects = self._restricted
+            variances = variances + np.sum(residuals**2, axis=1, keepdims=True)
+            shared = self.given.blocks.at_rows(effects) * residuals[:, :, None]
+            covariances = covariances - shared.sum(axis=1, keepdims=True)
+        return variances, covariances
+
+    def joint_slopes(self, v: Array) -> list[Array]:
+        """Those of the joint log density with the effects held at `v`, over (point, vector, row)."""
+        first, *others = self.given.derivatives(v, (0,), *((j,) for j in self._others))
+        return [
+            first,
+            *np.moveaxis(first[:, :, None] * self.given.blocks.at_rows(v), 2, 0),
+            *others,
+        ]
+
+    def determinant_slopes(
+        self, variances: Array, covariances: Array, pull: Array | None = None
+    ) -> list[Array]:
+        """Those of minus half the log determinant, in which the mode follows the parameters.
+
+        A `pull` on the effects is multiplied by the movement of their mode, and added.
+        """
+        given, others, count = self.given, self._others, len(self._others)
+        second, *of_others = given.derivatives(self.v, (0, 0), *((0, 0, j) for j in others))
+        loadings = second[:, :, None] * covariances
+        of_others = [variances * third / 2 for third in of_others]
+        offset = np.zeros((1, 1, 1))
+        if not given.is_quadratic:
+            orders = (0,), (0, 0, 0), *((0, j) for j in others)
+            first, third, *mixed = given.derivatives(self.v, *orders)
+            offset = variances * third / 2
+            moved = self.factor.solve(given.onto_slots(offset) + (0.0 if pull is None else pull))
+            change = given.through_rows(moved)
+            offset = offset + change * second
+            loadings = loadings + offset[:, :, None] * given.blocks.at_rows(self.v)
+            loadings = loadings + first[:, :, None] * given.blocks.at_rows(moved)
+            of_others = [of_others[j] + change * mixed[j] for j in range(count)]
+        return [offset, *np.moveaxis(loadings, 2, 0), *of_others]
+
+    @cached_property
+    def _of_determinant(self) -> list[Array]:
+        return self.determinant_slopes(*self.covariances)
+
+    @cached_property
+    def slopes(self) -> list[Array]:
+        pairs = zip(self.joint_slopes(self.v), self._of_determinant, strict=True)
+        return [(a + b)[:, 0] for a, b in pairs]
+
+    def curvature(self, basis: Array) -> Array:
+        given, model = self.given, self.given.model
+        moving, axes = self._determinant.moving, np.eye(len(self._determinant.moving))[None]
+        hessian, moves, rates = self._of_joint(basis)
+        directions = basis
+        if not moving.all():
+            # With normal responses only the variances matter, and they are few.
+            directions, moves = axes, 0.0 * moves[:1, :, :1]
+            rates = self._rates(model.jacobians(given.x, axes, given.data))
+        rates = np.maximum(rates, np.abs(directions * self._determinant.bounded[:, None]).max(1))
+        steps = finite(_RELATIVE_STEP / rates)[:, moving]
+        changes = self._differences(directions.mT[:, moving], moves[:, moving], steps)
+        changes = changes @ basis if moving.all() else basis[:, moving].mT @ changes @ basis
+        # The differences include the part in which the channels curve.
+        arguments = self._row_weights[:, 0], [a[:, 0] for a in self._of_determinant], given.data
+        return hessian + changes - model.pulled_back("hessian", given.x, basis, *arguments)
+
+    def _of_joint(self, basis: Array) -> tuple[Array, Array, Array]:
+        """The Hessian of the joint density at its mode, the moves of that mode, and `_rates`."""
+        given, blocks = self.given, self.given.blocks
+        jacobians = given.model.jacobians(given.x, basis, given.data)
+        of_loadings, channels = self._channels(jacobians)
+        first, *seconds = given.derivatives(self.v, (0,), *pairs_of(len(channels)))
+        hessian = quadratic_form(channels, [self._row_weights * second for second in seconds])
+        pulls = sum(second * channel for second, channel in zip(seconds, channels, strict=False))
+        mixed = given.loadings * np.expand_dims(pulls, 2) + first[:, :, None] * of_loadings
+        whitened = self.factor.whiten(blocks.onto_slots(mixed))
+        hessian = hessian + (self._slot_weights * whitened) @ whitened.mT
+        if given.is_quadratic and not self._determinant.moving.all():
+            return hessian, whitened, np.zeros(0)
+        return hessian, self.factor.colour(whitened), self._rates(jacobians)
+
+    def _channels(self, jacobians: list[Array]) -> tuple[Array, list[Array]]:
+        """The Jacobians of the loadings, and of the density's channels with the effects held."""
+        end = 1 + len(self.given.blocks.colours)
+        of_loadings = np.stack(np.broadcast_arrays(*jacobians[1:end]), axis=2)
+        of_predictor = jacobians[0] + dot(of_loadings, self.given.blocks.at_rows(self.v))
+        return of_loadings, [of_predictor, *jacobians[end:]]
+
+    def _rates(self, jacobians: list[Array]) -> Array:
+        """About the relative change in the curvature for a unit step along each direction."""
+        given, (of_loadings, channels) = self.given, self._channels(jacobians)
+        orders = [(0, 0), *((0, 0, j) for j in range(len(channels)))]
+        second, *thirds = map(np.abs, given.derivatives(self.v, *orders))
+        spread = given.blocks.size + np.sum(second * dot(given.loadings, given.loadings), axis=2)
+        rates = np.sqrt(np.sum(second * dot(of_loadings, of_loadings), axis=2) / spread)
+        for third, channel in zip(thirds, channels, strict=True):
+            squares = channel**2
+            rates = rates + finite(
+                np.vecdot(third * np.abs(channel), squares) / np.vecdot(second, squares)
+            )
+        if not given.is_quadratic:
+            # The third derivative vanishes where a probability is one half, but the fourth does not.
+            rates = rates + np.sqrt(np.max(second * channels[0] ** 2, axis=2))
+        return finite(rates)
+
+    def _differences(self, directions: Array, moves: Array, steps: Array) -> Array:
+        """The change in the determinant's gradient along each direction, over (point, direction, :).
+
+        The mode is moved along its tangent. The error of that is the same on both sides, and cancels.
+        """
+        given, blocks = self.given, self.given.blocks
+        count = max(len(a) for a in (directions, moves, steps, given.x, self._weights))
+        count = (
+            count
+            if given.is_quadratic and len(self.factor.leading) == 1
+            else max(count, given.count)
+        )
+        each, size = directions.shape[1:]
+        point, direction, side = np.indices((count, each, 2)).reshape(3, -1)
+
+        def at(array: Array, which: Array) -> Array:
+            return array if len(array) == 1 else array[which]
+
+        signed = (2 * side - 1) * steps[point % len(steps), direction]
+        x = at(given.x, point) + signed[:, None] * directions[point % len(directions), direction]
+        gradients, axes = np.empty((len(point), size)), np.eye(size)[None]
+        for part in map(np.array, pieces(len(point), blocks.entries, ENTRIES_AT_ONCE)):
+            own, v = point[part], given.origin
+            if not given.is_quadratic:
+                shifts = signed[part, None] * moves[own % len(moves), direction[part]]
+                v = at(self.v, own) + shifts[:, None]
+            data = tuple(at(array, own) for array in given.data)
+            moved = Conditional(given.model, blocks, given.is_quadratic, x[part], data)
+            other = Laplace(moved, at(self._weights, own), self._determinant, mode=v)
+            arguments = other._row_weights[:, 0], [a[:, 0] for a in other._of_determinant], data
+            gradients[part] = given.model.pulled_back("gradient", x[part], axes, *arguments)
+        behind, ahead = np.moveaxis(gradients.reshape(count, each, 2, size), 2, 0)
+        return np.where(steps[:, :, None] > 0, (ahead - behind) / (2 * steps[:, :, None]), 0.0)

@@ -1,0 +1,207 @@
+"""The objective of a model whose normal effects enter one linear predictor."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.likelihood.criterion import Criterion
+from likelihoodlab.likelihood.degrees import is_polynomial
+from likelihoodlab.likelihood.graphs import sources_of
+from likelihoodlab.likelihood.integrating.groups import Groups, by_variable
+from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
+from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, laplace_method
+from likelihoodlab.likelihood.integrating.tilt import Tilt
+from likelihoodlab.likelihood.linear import exact_score, rules, variances
+from likelihoodlab.likelihood.linear.blocks import Blocks
+from likelihoodlab.likelihood.linear.conditional import Conditional
+from likelihoodlab.likelihood.linear.integral import Integral
+from likelihoodlab.likelihood.linear.kernels import LinearKernels
+from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant, Laplace
+from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature
+from likelihoodlab.likelihood.linear.recognition import LinearForm
+from likelihoodlab.likelihood.linear.row_model import RowModel
+from likelihoodlab.likelihood.linearity import fixed_effects
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.solvers import Data
+
+# The error that quadrature may leave in a log-likelihood, and in one that only guides a refit.
+_ACCURACY, _REFIT_ACCURACY = 5e-7, 1e-4
+# The groups of a new data set begin with the rule that this share of the fitted ones needed.
+_SHARE_SERVED = 0.6
+# A group usually needs this rule. Finding a mode takes about as long as this many evaluations.
+_USUAL_LEVEL, _MODE_COST = 2, 10
+
+
+class Structure(NamedTuple):
+    form: LinearForm
+    blocks: Blocks
+    is_quadratic: bool
+    by_quadrature: bool
+
+
+class Anchor(NamedTuple):
+    """What the estimate tells of nearby points: the modes, and each group's rules."""
+
+    modes: Array
+    levels: Array
+    refit_levels: Array
+
+
+class LinearObjective(MarginalObjective):
+    """It raises `NeedsCompilingError` if NumPy cannot differentiate the rows one by one."""
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        row_dim: str | None,
+        groups: Groups,
+        structure: Structure,
+        reml: bool,
+        anchor: Anchor | None = None,
+        tilt: Tilt | None = None,
+        *,
+        model: RowModel | None = None,
+    ) -> None:
+        super().__init__(graph, row_dim, groups, structure, reml, anchor, tilt)
+        self._structure, self._anchor, self._tilt = structure, anchor, tilt
+        self._form, self._blocks, is_quadratic, by_quadrature = structure
+        self.criterion = Criterion(
+            fixed_effects=fixed_effects(graph, is_quadratic) if reml else None
+        )
+        self.is_approximate = not (is_quadratic or by_quadrature)
+        self.method = (
+            "adaptive quadrature" if by_quadrature else laplace_method(is_quadratic, 0, tilt)
+        )
+        self._model = model or self._row_model()
+        self.cost = int(self._blocks.entries * (1 if is_quadratic else _MODE_COST))
+        if by_quadrature:
+            self.cost += len(self._blocks.rows) * rules.n_nodes(self._blocks.width, _USUAL_LEVEL)
+
+    def _row_model(self) -> RowModel:
+        graph, form, count = self.graph, self._form, len(self.graph.parameters)
+        inputs = [*graph.parameters, form.predictor, *graph.inputs[count:]]
+        outputs = [form.density, form.offset, *form.loadings, *graph.constraints]
+        program, constants = self._compile(inputs, outputs, count + 1, lambda one: one, "rows")
+        shape = form.predictor.type.shape
+        return RowModel(program, self.parameters, self._blocks, shape, graph.data, constants)
+
+    def _with(self, anchor: Anchor | None, tilt: Tilt | None) -> "LinearObjective":
+        given = self.graph, self.row_dim, self.rows, self._structure, self.criterion.is_restricted
+        other = LinearObjective(*given, anchor, tilt, model=self._model)
+        if "constraints" in vars(self):
+            other.constraints = self.constraints
+        return other
+
+    def coordinates_in(self, *graphs: Variable) -> Array:
+        """Which coordinates belong to a parameter that any of these graphs uses."""
+        found = np.zeros(self.space.size, bool)
+        for parameter, block in zip(self.graph.parameters, self.graph.blocks, strict=True):
+            found[self.parameters.slices[block.name]] = any(
+                sources_of(g, [parameter]) for g in graphs
+            )
+        return found
+
+    @cached_property
+    def scales(self) -> Array | None:
+        """For a generalised linear mixed model, which coordinates set the spread of the effects."""
+        form = self._form
+        scales, of_offset = self.coordinates_in(*form.loadings), self.coordinates_in(form.offset)
+        is_linear = is_polynomial([form.offset], self.graph.parameters, 1)
+        return scales if is_linear and not np.any(scales & of_offset) else None
+
+    def is_concave_at(self, x: Array, data: Data) -> bool:
+        """Whether no row curves upwards in its predictor at the mode, as an outlier's may."""
+        given = self._given(x[None], data)
+        return not np.any(given.derivatives(given.mode(self._start).v, (0, 0))[0] > 0)
+
+    @cached_property
+    def _determinant(self) -> Determinant:
+        moving = self.coordinates_in(self._form.density, *self._form.loadings) | self.is_approximate
+        return Determinant(self.criterion.fixed_effects, moving, self.space.bounded)
+
+    @cached_property
+    def kernels(self) -> LinearKernels:
+        shares = self.rows.sizes / self.rows.sizes.sum()
+        return LinearKernels(self._model, self._blocks, self._integral, self._tilt, shares)
+
+    @property
+    def _start(self) -> Array | None:
+        return self._anchor.modes if self._anchor else None
+
+    def _given(self, x: Array, data: Data) -> Conditional:
+        return Conditional(self._model, self._blocks, self._structure.is_quadratic, x, data)
+
+    def _integral(
+        self, x: Array, weights: Array, data: Data, order: int, is_refit: bool
+    ) -> Integral:
+        given = self._given(x, data)
+        is_own = self._anchor and all(map(np.array_equal, (a[0] for a in data), self.graph.data))
+        start = self._start if is_own else None
+        if not self._structure.by_quadrature:
+            return Laplace(given, weights, self._determinant, start)
+        levels = np.zeros(len(self._blocks.unit_of_block), int)
+        if self._anchor:
+            fitted = self._anchor.refit_levels if is_refit else self._anchor.levels
+            levels += fitted if is_own else np.quantile(fitted, _SHARE_SERVED, method="lower")
+        tolerance = (_REFIT_ACCURACY if is_refit else _ACCURACY) / len(levels)
+        return Quadrature(given, weights, Accuracy(tolerance, levels), order, start)
+
+    @np.errstate(all="ignore")
+    def anchored_at(self, x: Array, data: Data) -> "LinearObjective":
+        if self._structure.is_quadratic:
+            return self
+        cold, ones = self._with(None, None), np.ones((1, self.rows.size))
+        found = [cold._integral(x[None], ones, data, 0, is_refit) for is_refit in (False, True)]
+        levels = [one.levels if isinstance(one, Quadrature) else np.zeros(0) for one in found]
+        modes = found[0].v
+        return self._with(Anchor(modes, *levels), self._tilt) if np.isfinite(modes).all() else self
+
+    def with_draws(self, draws: int) -> LaplaceObjective:
+        return LaplaceObjective(self.graph, self.row_dim, self.rows, False, False, draws)
+
+    def with_tilt(self, tilt: Tilt) -> "LinearObjective":
+        return self._with(self._anchor, tilt)
+
+    def _laplace(self, x: Array, data: Sequence[Array]) -> Laplace:
+        given, ones = (
+            self._given(x[None], tuple(a[None] for a in data)),
+            np.ones((1, self.rows.size)),
+        )
+        return Laplace(given, ones, self._determinant, self._start)
+
+    def check(
+        self, x: Array, data: Sequence[Array], weights: Array, run: int
+    ) -> tuple[Array, bool]:
+        laplace = self._laplace(x, data)
+        others = exact_score.units_with_other_modes(laplace, run)
+        return exact_score.exact_scores(laplace, weights, run), bool(np.any(others & (weights > 0)))
+
+    @np.errstate(all="ignore")
+    def given_latent(self, x: Array, data: Data) -> list[Array]:
+        slots, count = self._blocks.slot_of_entry, max(map(len, (x, *data)))
+        found = np.zeros((count, len(slots)))
+        for part in map(np.array, pieces(count, self._blocks.entries, ENTRIES_AT_ONCE)):
+            points, *own = (a if len(a) == 1 else a[part] for a in (x, *data))
+            modes = self._given(points, tuple(own)).mode(self._start).v
+            found[part] = np.where(slots < 0, 0.0, modes[:, 0, slots])
+        return list(by_variable(self.graph, found).values())
+
+    def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
+        return [mode[0] for mode in self.given_latent(x[None], tuple(a[None] for a in data))]
+
+    def conditional_variances(
+        self, functions: Sequence[Variable], x: Array, data: Sequence[Array]
+    ) -> Array:
+        factor, (modes, fixed) = self._laplace(x, data).factor, self.point(x, data)
+        found = [variances.of_function(factor, self.graph, f, modes, fixed) for f in functions]
+        known = [one for one in found if one is not None]
+        if len(known) < len(found):
+            return super().conditional_variances(functions, x, data)
+        return np.concatenate(known)
+
+    def conditional_factor(self, entries: Array, x: Array, data: Sequence[Array]) -> Array:
+        return variances.square_factor(self._laplace(x, data).factor, entries)

@@ -1,0 +1,230 @@
+"""Adaptive quadrature over the effects of each group, with as many nodes as that group needs.
+
+The nodes are centred on the group's mode and scaled by its curvature. Derivatives are moments under
+the distribution of the effects given the data: the gradient by Fisher's identity, and the Hessian
+by that of Louis (1982).
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.effort import spend
+from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
+from likelihoodlab.likelihood.linear import rules
+from likelihoodlab.likelihood.linear.blocks import Runs, ranges
+from likelihoodlab.likelihood.linear.conditional import Conditional
+from likelihoodlab.likelihood.linear.factor import product, times, transposed
+from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
+from likelihoodlab.likelihood.linear.row_model import Order, RowDensity
+from likelihoodlab.likelihood.linear.rules import Rule
+
+# The nodes need only a rough centre, so the search for it ends at this predicted gain.
+_ROUGH_MODE = 1e-2
+# Nodes times rows that are worked on at once, and up to which a finer rule costs no more time.
+_ENTRIES_AT_ONCE, _FREE_ENTRIES = 2**15, 2**11
+# The effort of a pass over some groups, and of one row at one node for each result.
+_PASS_EFFORT, _ENTRY_EFFORT = 150.0, 0.004
+
+
+class Accuracy(NamedTuple):
+    # The error that is allowed in each group's log-likelihood, and the first rule that it gets.
+    tolerance: float
+    first_levels: Array
+
+
+class _Pass(NamedTuple):
+    """One rule on some of the groups of all points, which are laid end to end, as are their rows."""
+
+    rule: Rule
+    groups: Array
+    rows: Array
+    runs: Runs
+    # Over (node, group): each node's share of the integral.
+    shares: Array
+    # Over (node, row), or smaller: the derivatives of the rows' log densities that were asked for.
+    derivatives: list[Array]
+
+
+class Quadrature:
+    """An `Integral`, for blocks with no border. `order` is that of the derivatives that are needed.
+
+    Groups whose weight is zero are left out, and get a term of zero.
+    """
+
+    adjustment = np.zeros(1)
+
+    def __init__(
+        self,
+        given: Conditional,
+        weights: Array,
+        accuracy: Accuracy,
+        order: int,
+        start: Array | None,
+    ) -> None:
+        self.given, self._tolerance, blocks = given, accuracy.tolerance, given.blocks
+        self._count, self._n_others = max(given.count, len(weights)), given.model.n_others
+        self.v, factor, _ = given.mode(start, _ROUGH_MODE)
+        # The effects and the predictors as multiples of a rule's columns, (1, z).
+        self._effects = np.concatenate(
+            [blocks.split(self.v)[0][:, :, :, None], transposed(factor.leading)], 3
+        )
+        predictors = times(transposed(blocks.runs.spread(self._effects)), given.loadings)
+        predictors[:, :, 0] += given.offset
+        self._predictors = self._flat(predictors[:, 0])
+        priors = -product(transposed(self._effects), self._effects) / 2
+        priors[:, :, 0, 0] -= blocks.split(factor.half_log_determinants)[0].sum(axis=2)
+        self._priors = self._flat(priors.reshape(len(priors), -1, priors.shape[-1]))
+        self._weights = self._flat(weights.take(blocks.unit_of_block, -1)[:, None])[0]
+        self._runs = Runs(np.tile(blocks.runs.lengths, self._count))
+        free = _FREE_ENTRIES / len(blocks.rows)
+        sizes = [rules.n_nodes(blocks.width, k) for k in range(rules.n_rules(blocks.width))]
+        least = max(int(np.searchsorted(sizes, free, "right")) - 1, 0)
+        self.levels = np.tile(np.maximum(accuracy.first_levels, least), self._count)
+        self._terms, self._errors = np.zeros((2, len(self._weights)))
+        self._moments: Array | None = None
+        if order < 2:
+            self._integrate(order)
+
+    def _flat(self, values: Array) -> Array:
+        """From (point, component, item) to (component, point and item)."""
+        whole = np.broadcast_to(values, (self._count, *values.shape[1:]))
+        return whole.swapaxes(0, 1).reshape(values.shape[1], -1)
+
+    def _by_point(self, values: Array) -> Array:
+        return values.reshape(*values.shape[:-1], self._count, -1)
+
+    def _passes(self, *orders: Order) -> Iterator[_Pass]:
+        """Each group at ever finer rules until its error is small. Its last pass is what counts."""
+        density, width = self.given.density((), *orders), self.given.blocks.width
+        n_rows = len(self.given.blocks.rows)
+        arguments = [
+            a.ravel() if a.size == 1 else self._flat(np.broadcast_to(a, (len(a), 1, n_rows)))[0]
+            for a in density.arguments
+        ]
+        waiting, last = self._weights > 0, rules.n_rules(width) - 1
+        for level in range(int(self.levels.min()), last + 1):
+            if not waiting.any():
+                break
+            groups, rule = (
+                np.flatnonzero(waiting & (self.levels == level)),
+                rules.rule(width, level),
+            )
+            entries = np.cumsum(self._runs.lengths[groups]) * len(rule.nodes)
+            cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
+            for some in np.split(groups, cuts) if groups.size else ():
+                yield self._pass(rule, some, density._replace(arguments=arguments))
+            is_done = ~(self._errors[groups] > self._tolerance) | (level == last)
+            waiting[groups[is_done]] = False
+            self.levels[groups[~is_done]] += 1
+
+    def _pass(self, rule: Rule, groups: Array, density: RowDensity) -> _Pass:
+        runs = Runs(self._runs.lengths[groups])
+        rows = ranges(self._runs.starts[groups], runs.lengths)
+        spend(_ENTRY_EFFORT * len(rows) * len(rule.nodes) * (2 + len(density.orders)), _PASS_EFFORT)
+        own = density._replace(arguments=[a if a.size == 1 else a[rows] for a in density.arguments])
+        predictors = rule.nodes @ self._predictors.take(rows, 1)
+        densities, *derivatives = own(predictors)
+        logs = runs.sum(densities) + rule.products @ self._priors.take(groups, 1) + rule.log_weights
+        logs[np.isnan(logs)] = -np.inf
+        highest = logs.max(axis=0)
+        shares = np.exp(logs - highest)
+        total = shares.sum(axis=0)
+        shares /= total
+        self._terms[groups], self._errors[groups] = highest + np.log(total), rule.errors(shares)
+        whole = [np.broadcast_to(a.reshape(a.shape[-2:]), predictors.shape) for a in derivatives]
+        if np.any(is_remote := shares == 0):
+            # A node that has no share may have no finite slope either.
+            whole = [np.where(runs.spread(is_remote), 0.0, a) for a in whole]
+        return _Pass(rule, groups, rows, runs, shares, whole)
+
+    def _first_moments(self, one: _Pass, by_row: Array) -> None:
+        """The means of the predictor's slope times (1, z), and of the other channels' slopes."""
+        size = len(self._predictors)
+        if self._moments is None:
+            self._moments = np.zeros((size + self._n_others, self._predictors.shape[1]))
+        first, *others = one.derivatives[: 1 + self._n_others]
+        self._moments[:size, one.rows] = one.rule.nodes.T @ (by_row * first)
+        for j, slopes in enumerate(others):
+            self._moments[size + j, one.rows] = np.einsum("kr,kr->r", by_row, slopes)
+
+    def _integrate(self, order: int) -> None:
+        for one in self._passes(*[(j,) for j in range(1 + self._n_others) if order]):
+            if order:
+                self._first_moments(one, one.runs.spread(one.shares))
+
+    @property
+    def terms(self) -> Array:
+        terms = self.given.blocks.sum_blocks(self._by_point(self._terms))
+        return np.where(np.isnan(terms), -np.inf, terms)
+
+    @property
+    def errors(self) -> Array:
+        given, blocks = self.given, self.given.blocks
+        own, slopes = given.derivatives(self.v, None, (0,))
+        own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
+        rounding = UNIT_ROUNDOFF * (blocks.sum_rows(own)[:, 0] + 1)
+        return rounding + blocks.sum_blocks(self._by_point(self._errors))
+
+    @cached_property
+    def slopes(self) -> list[Array]:
+        size, blocks = len(self._predictors), self.given.blocks
+        shape = size + self._n_others, self._predictors.shape[1]
+        moments = self._by_point(np.zeros(shape) if self._moments is None else self._moments)
+        loadings = times(blocks.runs.spread(self._effects[:, 0]), moments[:size].swapaxes(0, 1))
+        return [moments[0], *loadings.swapaxes(0, 1), *moments[size:]]
+
+    def curvature(self, basis: Array) -> Array:
+        """The mean of the joint Hessian plus the covariance of the joint score."""
+        given, size, n_others = self.given, len(self._predictors), self._n_others
+        offset, *rest = given.model.jacobians(given.x, basis, given.data)
+        effects = given.blocks.runs.spread(self._effects)
+        channels = [
+            sum((rest[c] * effects[:, :, c, a] for c in range(size - 1)), offset * (a == 0))
+            for a in range(size)
+        ] + rest[size - 1 :]
+        flat = [np.ascontiguousarray(self._flat(channel).T) for channel in channels]
+        # Each of these channels stands for one of the density's, times a column of the rule.
+        pairs = pairs_of(1 + n_others)
+        meaning = [(0, a) for a in range(size)] + [(1 + j, 0) for j in range(n_others)]
+        wanted = [
+            (pairs.index((meaning[a][0], meaning[b][0])), meaning[a][1] * size + meaning[b][1])
+            for a, b in np.transpose(np.triu_indices(len(meaning)))
+        ]
+        means = np.zeros((len(wanted), self._predictors.shape[1]))
+        spread = np.zeros((len(self._weights), basis.shape[-1], basis.shape[-1]))
+        for one in self._passes(*((j,) for j in range(1 + n_others)), *pairs):
+            self._first_moments(one, by_row := one.runs.spread(one.shares))
+            weighted = [by_row * second for second in one.derivatives[1 + n_others :]]
+            for k, (pair, column) in enumerate(wanted):
+                means[k, one.rows] = one.rule.products[:, column] @ weighted[pair]
+            spread[one.groups] = _score_covariances(one, [a[one.rows] for a in flat], size)
+        means = self._by_point(means * self._runs.spread(self._weights))
+        covariance = self._by_point(np.moveaxis(spread, 0, -1) * self._weights).sum(axis=-1)
+        return quadratic_form(channels, list(means[:, :, None])) + np.moveaxis(covariance, -1, 0)
+
+
+def _score_covariances(one: _Pass, jacobians: list[Array], size: int) -> Array:
+    """That of each group's joint score over the nodes, from Jacobians over (row, direction)."""
+    group = one.runs.spread(np.arange(len(one.groups)))
+
+    def summed(jacobian: Array, slopes: Array) -> Array:
+        """Over (group, column of the Jacobian, node)."""
+        n_rows, width = jacobian.shape
+        places, starts = (group[:, None] * width + np.arange(width)).ravel(), np.arange(n_rows + 1)
+        matrix = sparse.csc_array((jacobian.ravel(), places, starts * width))
+        return (matrix @ slopes.T).reshape(len(one.groups), width, -1)
+
+    found = summed(np.hstack(jacobians[:size]), one.derivatives[0])
+    scores = np.einsum(
+        "gapk,ka->gpk", found.reshape(len(found), size, -1, found.shape[2]), one.rule.nodes
+    )
+    for jacobian, slopes in zip(jacobians[size:], one.derivatives[1:], strict=False):
+        scores += summed(jacobian, slopes)
+    shares = one.shares.T[:, None, :]
+    scores -= np.sum(scores * shares, axis=2, keepdims=True)
+    return (scores * shares) @ scores.mT

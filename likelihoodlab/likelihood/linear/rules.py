@@ -1,0 +1,80 @@
+"""Ever finer rules for an integral over a few nearly standard normal variables.
+
+The first are Gauss-Hermite rules. The last are trapezoidal rules on a sinh map, which also converge
+for an integrand with a long tail or a steep side. Each has null rules, whose results estimate its
+error at no further cost.
+"""
+
+from functools import cache, reduce
+from math import factorial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import hermite_e
+
+from likelihoodlab.arrays import Array
+
+# By the number of variables: the nodes along each axis of the Gauss-Hermite rules, and of the others.
+_HERMITE = {1: (5, 7, 10, 14, 20, 28, 40), 2: (5, 7, 9, 12, 16, 22), 3: (5, 7, 10, 14)}
+_TRAPEZOIDAL = {1: (81, 161, 321, 641, 1281), 2: (41, 81, 161), 3: (27, 45)}
+# The trapezoidal rules reach this far, and are evenly spaced to about the second number.
+_REACH, _EVEN_WITHIN = {1: 60.0, 2: 25.0, 3: 14.0}, 3.0
+# A null rule shows the error of a rule with half the degree. The rule's own error is the square of
+# that if convergence is geometric, and this power of it for a logistic curve, which has poles.
+_ERROR_POWER = 1.6
+
+
+class Rule(NamedTuple):
+    # Over (node, 1 + variable), with a first column of ones, and the products of those columns.
+    nodes: Array
+    products: Array
+    # Over (node, 1). They include the reciprocal of the standard normal density but for its constant.
+    log_weights: Array
+    # Over (null rule, node), as multiples of the weights.
+    null_rules: Array
+
+    def errors(self, shares: Array) -> Array:
+        """The relative error of each integral, from the nodes' shares of it over (node, integral)."""
+        return np.sum((self.null_rules @ shares) ** 2, axis=0) ** (_ERROR_POWER / 2)
+
+
+def n_rules(size: int) -> int:
+    return len(_HERMITE[size] + _TRAPEZOIDAL[size])
+
+
+def n_nodes(size: int, level: int) -> int:
+    return (_HERMITE[size] + _TRAPEZOIDAL[size])[level] ** size
+
+
+@cache
+def rule(size: int, level: int) -> Rule:
+    """The product of one rule along each axis."""
+    count = (_HERMITE[size] + _TRAPEZOIDAL[size])[level]
+    is_hermite = level < len(_HERMITE[size])
+    z, log_weights, nulls = _hermite(count) if is_hermite else _trapezoidal(count, _REACH[size])
+    index = np.indices([count] * size).reshape(size, -1)
+    nodes = np.column_stack([np.ones(count**size), *z[index]])
+    products = (nodes[:, :, None] * nodes[:, None, :]).reshape(len(nodes), -1)
+    # Each null rule along one axis meets the lowest polynomials along the others, since the errors
+    # of two lines through a group can cancel in their sum.
+    lowest = np.array([np.ones(count), z, (z**2 - 1) / np.sqrt(2)])[: 3 if is_hermite else 1]
+    by_axis = ([nulls if k == axis else lowest for k in range(size)] for axis in range(size))
+    null_rules = np.concatenate([reduce(np.kron, factors) for factors in by_axis])
+    return Rule(nodes, products, log_weights[index].sum(axis=0)[:, None], null_rules)
+
+
+def _hermite(count: int) -> tuple[Array, Array, Array]:
+    """Its null rules give the last two coefficients of the integrand in Hermite polynomials."""
+    z, weights = hermite_e.hermegauss(count)
+    norms = np.sqrt([float(factorial(degree)) for degree in (count - 2, count - 1)])
+    nulls = hermite_e.hermevander(z, count - 1)[:, -2:] / norms
+    return z, np.log(weights / weights.sum()) + z**2 / 2, nulls.T
+
+
+def _trapezoidal(count: int, reach: float) -> tuple[Array, Array, Array]:
+    """Its null rules compare it with every other node of it, and take the share of its two ends."""
+    t, step = np.linspace(-1, 1, count, retstep=True)
+    stretch = np.arcsinh(reach / _EVEN_WITHIN)
+    weights = step * stretch * _EVEN_WITHIN * np.cosh(stretch * t) / np.sqrt(2 * np.pi)
+    nulls = np.array([(-1.0) ** np.arange(count), np.abs(t) == 1])
+    return _EVEN_WITHIN * np.sinh(stretch * t), np.log(weights), nulls
