@@ -23,8 +23,9 @@ from .plots.studies import plot_coverage, plot_study
 from .plots.uncertainty import plot_bootstrap, plot_uncertainty
 from .predictions.new_observations import prediction_interval
 from .predictions.predict import predict
-from .report.coefficients import coefficient_table, term_tests
+from .report.coefficients import coefficient_table
 from .report.tables import compare, summary
+from .report.terms import term_tests
 from .report.tree import to_datatree
 from .solvers import Status
 from .studies.bounds import cramer_rao

@@ -31,7 +31,9 @@ from likelihoodlab.models.covariates import with_covariates
 from likelihoodlab.models.data_input import aligned, read_observations
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_likelihood import likelihood_of
-from likelihoodlab.models.observations import Intervals
+from likelihoodlab.models.mixed_likelihood import MixedModel
+from likelihoodlab.models.observations import Intervals, Observations
+from likelihoodlab.models.regression import Regression
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis
 
@@ -96,7 +98,7 @@ def fit(
     nan_policy : {"raise", "omit"}
         What to do with missing values in `data`, `covariates` or `weights`. By default, raise.
     covariates : DataFrame, Dataset or dict, optional
-        The variables of the model's formulas, paired with `data` by label. With `dim`, the coords
+        The variables and groups of the model's formulas, paired with `data` by label. With `dim`, the coords
         of `data` can be used too. Never take a formula, which is code, from untrusted input.
     counts : array-like, optional
         How often each value was seen.
@@ -143,15 +145,18 @@ def fit(
     seed = resolve_seed(random_seed)
     if nan_policy is not None:
         check_choice("nan_policy", nan_policy, ["raise", "omit"])
-    of_pymc: dict[str, Any] = {"row_dim": row_dim, "potentials": potentials, "reml": reml or None}
-    of_pymc |= {"parameters": parameters, "latent": latent, "integration": integration}
+    check_choice("integration", "laplace" if integration is None else integration, ["laplace"])
+    if reml not in (None, False, True):
+        raise ModelError(f"`reml` must be True or False, not {reml!r}.")
+    of_pymc: dict[str, Any] = {"row_dim": row_dim, "potentials": potentials}
+    of_pymc |= {"parameters": parameters, "latent": latent}
     if isinstance(model, type) and issubclass(model, Family):
         raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
     if not isinstance(model, Family):
         model = model if bambi_models.is_bambi(model) else pymc_model(model)
         given = {"data": data, "covariates": covariates, "counts": counts, "truncation": truncation}
         _refuse("a PyMC or Bambi model", **given, dim=dim)
-        likelihood, origin = _read_pymc(model, of_pymc)
+        likelihood, origin = _read_pymc(model, of_pymc | {"integration": integration, "reml": reml})
         if nan_policy == "raise" and any(t.present is not None for t in likelihood.rows.terms):
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
         if weights is not None:
@@ -170,11 +175,21 @@ def fit(
     model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy)
     options = {"counts": counts, "weights": weights, "truncation": truncation}
     options |= {"nan_policy": nan_policy, "designs": designs}
+    has_effects = isinstance(model, Regression) and bool(model.effects)
+    if not has_effects:
+        _refuse("a model object with no random effects", integration=integration)
+    if reml and not isinstance(model, Regression):
+        raise ModelError('`reml=True` needs a formula, such as `ll.Normal(mu="~ 1")`.')
+    if is_mixed := has_effects or reml:
+        _refuse("a fit with random effects or by REML", counts=counts, weights=weights, dim=dim)
     if dim is None:
         has_labels = labels_of(covariates) is not None
         labels = frame.index if frame is not None and has_labels else None
         observed = read_observations(model, data, labels=labels, **options)
         origin = Origin(str(getattr(labelled, "name", None) or "y"), frame)
+        if is_mixed and isinstance(model, Regression):
+            mixed = MixedModel(model, bool(integration), bool(reml))
+            return _fit_mixed(mixed, observed, origin, initvals, seed)
         return _fit_one(likelihood_of(model, observed), origin, initvals, seed, observed.labels)
     _refuse("many series, which take their starts from their data", initvals=initvals)
     if is_chunked(data):
@@ -225,6 +240,19 @@ def _fit_one(
     quantities = replace(Quantities.of(likelihood, rows=labels), origin=origin)
     others = found.other_maxima, found.equivalents, found.passed_over
     return _checked(Fit(likelihood, quantities, solution, *others, work, error, found.is_narrow))
+
+
+def _fit_mixed(
+    mixed: MixedModel, observed: Observations, origin: Origin, initvals: Any, seed: int
+) -> Fit:
+    """Groups hold only the rows that are used, so the others are dropped here."""
+    labels = observed.labels
+    if not (used := observed.weights[0] > 0).all():
+        labels = (pd.RangeIndex(len(used)) if labels is None else labels)[used]
+        assert origin.frame is not None
+        origin, observed = Origin(origin.response, origin.frame[used]), observed.expanded()
+    likelihood = mixed.likelihood_of(observed)
+    return _fit_one(likelihood, origin, initvals, seed, labels, may_correct=not mixed.laplace)
 
 
 def _require_accuracy(error: float) -> None:

@@ -53,6 +53,7 @@ class Fit(PointEstimate):
         The verdict in words.
     distribution : Family
         For a model object, that object with every parameter given, by row if it has a formula.
+        Any random effects are at their modes.
     log_likelihood, aic, bic : float
         The criteria count the parameters that are identified, which for a regression is the rank of
         its design. BIC counts a time series at its length. It is NaN for one observation, or for a
@@ -396,7 +397,11 @@ class Fit(PointEstimate):
         model, table = self.likelihood.model, data_of(self.likelihood).table
         designs = {k: v[0, : table.length] for k, v in table.by_row.items() if v.ndim == 3}
         values = self.likelihood.parameters.values(self.solution.finite_x[0])
-        return model.at(**designs, **values).by_row
+        model = model.at(**designs, **values)
+        if self.latent:
+            modes = data_of(self.likelihood).modes(self.solution.finite_x)
+            model = model.with_effects({name: mode[0] for name, mode in modes.items()})
+        return model.by_row
 
     @property
     def statuses(self) -> Array:

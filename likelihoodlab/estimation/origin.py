@@ -54,5 +54,9 @@ class Origin(SentOnce):
     @classmethod
     def of_pymc(cls, model: Any, bambi: Any = None) -> "Origin":
         response = model.observed_RVs[0].name if model.observed_RVs else "y"
-        notes = bambi_models.response_notes(bambi) if bambi else []
+        notes = (
+            [*bambi_models.response_notes(bambi), *bambi_models.effect_notes(bambi)]
+            if bambi
+            else []
+        )
         return cls(response, bambi and bambi.data, Source.of(model), bambi, notes)

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from likelihoodlab.alignment import in_order, is_label, labels_of
-from likelihoodlab.arguments import check_choice, check_names
+from likelihoodlab.arguments import check_names
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.execution import check_size
 from likelihoodlab.inputs import as_column, sampling_weights
@@ -51,9 +51,6 @@ def pymc_likelihood(
     parameters, latent = free_variables("parameters", parameters), free_variables("latent", latent)
     if both := sorted({*parameters} & {*latent}):
         raise ModelError(f"`parameters` and `latent` both name {both}. Choose one.")
-    check_choice("integration", "laplace" if integration is None else integration, ["laplace"])
-    if reml not in (None, False, True):
-        raise ModelError(f"`reml` must be True or False, not {reml!r}.")
     graph = read_model(model, potentials, latent=latent, parameters=parameters)
     graph = replace(graph, coords={**graph.coords, **(coords or {})})
     if graph.latents or reml:

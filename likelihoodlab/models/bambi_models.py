@@ -158,7 +158,25 @@ def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
     for name, component in components_of(model).items():
         for term in component.common_terms.values():
             factors = frozenset(part.name for part in term.term.components)
-            yield Term(name, term.term.name, factors, labels_of(term.alias or term.name))
+            labels, columns = labels_of(term.alias or term.name), np.asarray(term.data, float)
+            about = bool(term.categorical), component.intercept_term is not None
+            yield Term(
+                name, term.term.name, factors, labels, columns.reshape(len(columns), -1), *about
+            )
+
+
+def effect_notes(model: Any) -> list[str]:
+    """Bambi reads lme4's syntax, but leaves out the correlations that lme4 would estimate."""
+    for component in components_of(model).values():
+        terms = component.group_specific_terms.values()
+        factors = [term.term.factor.name for term in terms]
+        has_levels = any(term.categorical and np.ndim(term.predictor) > 1 for term in terms)
+        if has_levels or len(set(factors)) < len(factors):
+            return [
+                "Bambi's effects of one group are uncorrelated, as with `||` in lme4. For their "
+                'correlations, use a model object, as in `ll.Normal(mu="~ x + (1 + x | g)")`.'
+            ]
+    return []
 
 
 def response_notes(model: Any) -> list[str]:

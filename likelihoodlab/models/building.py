@@ -39,6 +39,7 @@ def build_model(family: Any, observed: Observations, starts: Mapping[str, Any]) 
             name: pm.Data(name, np.array(value[0], float)) for name, value in observed.given.items()
         }
         family = family.at(**{name: value for name, value in values.items() if name != WEIGHTS})
+        family = family.with_latent_variables()
         if observed.is_complete:
             model.register_rv(change_dist_size(family.dist(), y.shape), "y", observed=y)
             return model

@@ -11,9 +11,11 @@ from likelihoodlab.alignment import along, common_labels, in_order, labels_of
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import refuse, with_rows_last
 from likelihoodlab.models.data_input import COLUMN, read_bounds
+from likelihoodlab.models.effect_terms import split_formula
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.formulas import Predictor, variables_of
+from likelihoodlab.models.formulas import Predictor, all_variables_of, variables_of
 from likelihoodlab.models.observations import Intervals
+from likelihoodlab.models.random_effects import RandomEffects, groupings_of
 from likelihoodlab.models.regression import Regression, design_name
 
 
@@ -149,7 +151,7 @@ def with_covariates(
         refuse(column.isna().to_numpy(), np.nan, f"covariates[{name!r}]", "missing", remedy)
     if not (kept := is_complete & is_used).any():
         raise DataError("No row has both a value in `data` and all of its `covariates`.")
-    predictors, designs = {}, {}
+    predictors, designs, effects = {}, {}, {}
     for name, formula in model.formulas.items():
         _refuse_dates(name, formula, frame)
         predictors[name], rows = Predictor.of(name, formula, model.ranges[name], frame, kept)
@@ -160,11 +162,18 @@ def with_covariates(
                 design.reshape(*template.shape, -1), dims=(*template.dims, COLUMN)
             )
         designs[design_name(name)] = design
-    return Covariates(Regression(model, predictors, {}), designs, frame if dim is None else None)
+        if split_formula(name, formula)[1]:
+            if dim is not None:
+                raise ModelError("Random effects do not apply to many series. Leave `dim` out.")
+            effects[name] = RandomEffects(
+                name, groupings_of(name, formula, model.ranges[name], frame[kept])
+            )
+    regression = Regression(model, predictors, {}, effects)
+    return Covariates(regression, designs, frame if dim is None else None)
 
 
 def _needed(model: Family, available: Any) -> list[str]:
-    each = (variables_of(name, formula, available) for name, formula in model.formulas.items())
+    each = (all_variables_of(name, formula, available) for name, formula in model.formulas.items())
     names = list(dict.fromkeys(name for some in each for name in some))
     require_columns(names, available, "covariates")
     return names
@@ -213,7 +222,8 @@ def _on_grid(model: Family, data: xr.DataArray, covariates: Any) -> tuple[pd.Dat
 
 
 def _refuse_dates(name: str, formula: str, frame: pd.DataFrame) -> None:
-    for column in variables_of(name, formula, frame.columns):
+    parts = [formula, *(term.effects for term in split_formula(name, formula)[1])]
+    for column in (k for part in parts for k in variables_of(name, part, frame.columns)):
         kind = pd.api.types.infer_dtype(frame[column])
         if kind.startswith(("date", "time", "period")) and f"{column}.dt." not in formula:
             raise ModelError(

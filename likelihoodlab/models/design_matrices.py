@@ -138,7 +138,7 @@ def design_matrix(
                 raise ModelError(
                     f"The factor {factor!r} in the formula for `{name}` has {count:,} levels, and "
                     f"a fit takes {MOST_PARAMETERS:,} parameters at most. Merge levels, or make "
-                    "them random effects in a Bambi or PyMC model."
+                    f"them random effects, as in `(1 | {factor})`."
                 ) from None
             raise DataError(
                 f"The formula for `{name}` cannot be worked out from `{argument}`. {error}"

@@ -144,6 +144,10 @@ class Family:
         """The same distribution, with plain values in the place of any formulas."""
         return self
 
+    def with_latent_variables(self) -> Self:
+        """The same with any random effects, which it adds to the enclosing PyMC model."""
+        return self
+
     @property
     def free(self) -> list[str]:
         return [name for name in self.ranges if name not in self.given]
@@ -391,7 +395,12 @@ class Family:
 
         model, designs, _ = with_covariates(self, data, covariates, None, nan_policy)
         options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy}
-        observed = read_observations(model, data, designs=designs, **options).expanded()
+        observed = read_observations(model, data, designs=designs, **options)
+        if counts is not None and getattr(model, "effects", None):
+            raise ModelError(
+                "`counts` does not apply to a model with random effects. Repeat the rows."
+            )
+        observed = observed.expanded()
         with np.errstate(all="ignore"):
             starts = observed.bind(model).starts(observed.sample)
         start = {name: np.squeeze(starts[0][name]) for name in model.free} if starts else {}

@@ -30,9 +30,9 @@ class FamilyData(ObservedData):
         likelihood: Likelihood,
     ) -> None:
         super().__init__(likelihood)
-        arrays, self.rebuild = iter(self.data), rebuild
+        arrays, self.rebuild, self._length = iter(self.data), rebuild, length
         columns, by_row, shared = ({name: next(arrays) for name in some} for some in names)
-        self.table = Observations(columns, by_row, shared, likelihood.weights, length, in_order)
+        self.table = Observations(columns, by_row, shared, self.weights, length, in_order)
 
     @property
     def n_given(self) -> int:
@@ -48,13 +48,23 @@ class FamilyData(ObservedData):
 
     @property
     def weights(self) -> Array:
-        return self.likelihood.weights
+        # With random effects the likelihood's own weights are those of groups.
+        return np.ones((1, self._length)) if self.graph.latents else self.likelihood.weights
 
     def distribution(self, x: Array) -> Family:
-        """The model at a batch of points, with parameters over (point, row)."""
+        """The model at a batch of points, with parameters over (point, row).
+
+        Any random effects are at their modes, given the data.
+        """
         values = self.likelihood.parameters.values(x).items()
         by_point = {name: np.moveaxis(value, 0, -1)[..., None] for name, value in values}
-        return self.table.bind(self.likelihood.model).at(**by_point)
+        model = self.table.bind(self.likelihood.model).at(**by_point)
+        return model.with_effects(self.modes(x)) if self.graph.latents else model
+
+    def modes(self, x: Array) -> dict[str, Array]:
+        """The standard form of each grouping's effects, over (point, group, effect)."""
+        modes = self.likelihood.objective.given_latent(x, self.data)
+        return {one.name: mode for one, mode in zip(self.graph.latents, modes, strict=True)}
 
     def arrays(self) -> dict[str, Array]:
         used = self.weights[:, : self.table.length] > 0
@@ -89,7 +99,7 @@ class FamilyData(ObservedData):
 
     @property
     def row_of_entries(self) -> Array:
-        return np.arange(self.rows.size)
+        return self.rows.of_entries(0, self.table.columns["y"].shape[1:])
 
     @property
     def is_exact(self) -> Array:

@@ -1,14 +1,17 @@
 """The likelihood of a model object: its density, and the parts that its family knows."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.caches import BoundedCache
 from likelihoodlab.execution import check_size
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.likelihood import Likelihood, Parts
+from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.reading.pymc_model import read_model
 from likelihoodlab.models.building import build_model, censored_sides, column_name
 from likelihoodlab.models.family import Family
@@ -31,25 +34,48 @@ def padded_size(length: int) -> int:
 
 def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> Likelihood:
     """Pad the data with rows of weight zero, so that data of a similar size share one model."""
-    names = tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
     if size is None or size < observed.length:
         size = padded_size(observed.length)
-    check_size(sum(map(len, model.coords.values())) + len(model.free) - len(model.coords), size)
+    check_size(n_coordinates(model), size)
     padded = observed.padded(size)
+    key = model.kind, column_names(observed), censored_sides(observed), size
+    objective = _OBJECTIVES.get(
+        key, lambda: Objective(graph_of(model, padded).weighted_by(WEIGHTS))
+    )
+    return with_family_parts(
+        model, objective, padded, padded.weights, partial(likelihood_of, model)
+    )
 
-    def build() -> Objective:
-        arrays = (*map(column_name, padded.columns), *padded.given)
-        # Complete data are an observed variable, which is an input in any case.
-        variable = arrays[1:] if padded.is_complete else arrays
-        graph = read_model(build_model(model, padded, {}), None, variable)
-        return Objective(graph.weighted_by(WEIGHTS))
 
-    objective = _OBJECTIVES.get((model.kind, names, censored_sides(observed), size), build)
-    arrays = (*padded.columns.values(), *padded.given.values())
+def n_coordinates(model: Family) -> int:
+    return sum(map(len, model.coords.values())) + len(model.free) - len(model.coords)
+
+
+def column_names(observed: Observations) -> tuple[tuple[str, ...], ...]:
+    return tuple(map(tuple, (observed.columns, observed.by_row, observed.shared)))
+
+
+def graph_of(model: Family, observed: Observations, latent: Collection[str] = ()) -> ModelGraph:
+    arrays = (*map(column_name, observed.columns), *observed.given)
+    # Complete data are an observed variable, which is an input in any case.
+    variable = arrays[1:] if observed.is_complete else arrays
+    built, parameters = build_model(model, observed, {}), model.free if latent else None
+    return read_model(built, None, variable, latent=latent, parameters=parameters)
+
+
+def with_family_parts(
+    model: Family,
+    objective: Objective,
+    observed: Observations,
+    weights: Array,
+    rebuild: Callable[..., Likelihood],
+) -> Likelihood:
+    """`weights` are those of the units, and `rebuild` gives the same for other observations."""
+    arrays = (*observed.columns.values(), *observed.given.values())
     pairs = zip(arrays, objective.graph.data, strict=True)
     data = tuple(np.ascontiguousarray(array, like.dtype) for array, like in pairs)
-    rebuild = partial(likelihood_of, model)
-    view = partial(FamilyData, rebuild, names, observed.length, observed.in_order)
-    parts = Parts(view, FamilyPredictive, FamilyTheory, model)
-    likelihood = Likelihood(objective, data, padded.weights, parts)
+    view = partial(FamilyData, rebuild, column_names(observed), observed.length, observed.in_order)
+    likelihood = Likelihood(
+        objective, data, weights, Parts(view, FamilyPredictive, FamilyTheory, model)
+    )
     return replace(likelihood, is_unbounded=bool(likelihood.theory.known_spike.any()))

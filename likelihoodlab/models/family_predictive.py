@@ -46,7 +46,12 @@ class FamilyPredictive(Predictive):
         self, values: dict[str, Array], rng: np.random.Generator, count: int
     ) -> Likelihood:
         first = data_of(self.likelihood.take([0])).table
-        drawn = draw_like(first.bind(self.model).at(**values), first, rng, count)
+        model, latents = first.bind(self.model).at(**values), self.objective.graph.latents
+        if latents:
+            model = model.with_effects(
+                {one.name: rng.normal(size=(count, *one.example.shape)) for one in latents}
+            )
+        drawn = draw_like(model, first, rng, count)
         return self.observed.rebuild(drawn, self.objective.rows.size)
 
     @np.errstate(all="ignore")
@@ -66,7 +71,7 @@ class FamilyPredictive(Predictive):
     @np.errstate(all="ignore")
     def quadrature(self, x: Array) -> Iterator[Likelihood] | None:
         """Nodes by quantiles. Identical rows need only one set, which is laid along the rows."""
-        if not self.table.is_complete:
+        if not self.table.is_complete or self.objective.graph.latents:
             return None
         if self.table.by_row or self.model.support.circular:
             return super().quadrature(x)

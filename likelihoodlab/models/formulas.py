@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,38 +18,52 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import refuse
+from likelihoodlab.models.effect_terms import split_formula
 from likelihoodlab.models.ranges import Range
 
 
-class Term(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Term:
     """A term of a formula, with the factors that it multiplies and its coefficients' labels."""
 
     parameter: str
     name: str
     factors: frozenset[str]
     labels: list[str]
+    # Its columns of the design, whether they code levels, and whether its formula has an intercept.
+    columns: Array
+    is_factor: bool
+    has_intercept: bool
 
 
 def parse(name: str, formula: str) -> Any:
+    """The terms of the fixed effects."""
     # formulaic takes a good part of a second to import, and many programs have no formula.
     import formulaic
 
     try:
-        parsed = formulaic.Formula(formula)
+        parsed = formulaic.Formula(split_formula(name, formula)[0])
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         is_dot = "__formulaic_variables_available__" in str(error)
         reason = "list the columns in place of `.`." if is_dot else str(error).splitlines()[0]
         raise ModelError(f"The formula for `{name}` cannot be read: {reason}") from None
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise ModelError(
-            f"The formula for `{name}` must be one list of terms, as in `~ age + sex`. For random "
-            "effects such as `(1|site)`, fit a Bambi or PyMC model."
+            f"The formula for `{name}` must be one list of terms, as in `~ age + sex`."
         )
     return parsed
 
 
+def all_variables_of(name: str, formula: str, available: Any) -> list[str]:
+    """The covariates that a formula uses, with those of its random effects."""
+    parts = [formula, *(side for term in split_formula(name, formula)[1] for side in term[:2])]
+    return list(
+        dict.fromkeys(k for part in parts for k in variables_of(name, str(part), available))
+    )
+
+
 def variables_of(name: str, formula: str, available: Any) -> list[str]:
-    """The covariates that a formula uses."""
+    """The covariates of the fixed effects."""
     from formulaic.transforms import TRANSFORMS
 
     from likelihoodlab.models.design_matrices import CONTEXT, syntax_of
@@ -160,15 +174,18 @@ class Predictor:
     def labels(self) -> list[str]:
         return self._labels([i for some in self._columns.values() for i in some])
 
-    @property
-    def terms(self) -> list[Term]:
-        coefficient = f"{self.parameter}_coef"
+    def terms(self, design: Array) -> list[Term]:
+        coefficient, states = f"{self.parameter}_coef", self.spec.encoder_state
+        order = [i for some in self._columns.values() for i in some]
         return [
             Term(
                 self.parameter,
                 ":".join(factor.expr for factor in term.factors),
                 frozenset(factor.expr for factor in term.factors),
                 [f"{coefficient}[{label}]" for label in self._labels(columns)],
+                design[:, [order.index(i) for i in columns]],
+                "categories" in states.get(term.factors[0].expr, (None, {}))[1],
+                not self.spec.terms[0].degree,
             )
             for term, columns in self._columns.items()
             if term.degree and columns
@@ -217,17 +234,20 @@ class Predictor:
             linked = f"-log({upper:g} - {name})"
         return f"{linked} {self.formula.strip()}"
 
-    def value(self, design: Any, coefficients: Any) -> Any:
-        """The parameter in each row. A batch of coefficients runs over (coefficient, point, 1)."""
+    def value(self, design: Any, coefficients: Any, effects: Any = None) -> Any:
+        """The parameter in each row. A batch of coefficients runs over (coefficient, point, 1).
+
+        Any `effects` are added to the linear predictor.
+        """
         is_graph = isinstance(coefficients, pt.TensorVariable)
         exp, expit, stack = (
             (pt.exp, pt.sigmoid, pt.stack) if is_graph else (np.exp, special.expit, np.stack)
         )
 
         def linear(some: Any) -> Any:
-            if some.ndim == 1:
-                return design[..., :-1] @ some + design[..., -1]
-            return (design[..., :-1] @ some.swapaxes(0, 1))[..., 0] + design[..., -1]
+            columns = design[..., :-1]
+            fixed = columns @ some if some.ndim == 1 else (columns @ some.swapaxes(0, 1))[..., 0]
+            return fixed + design[..., -1] if effects is None else fixed + design[..., -1] + effects
 
         lower, upper, count = self.allowed.lower, self.allowed.upper, self.allowed.simplex
         if count:

@@ -29,7 +29,7 @@ class Range:
     circular: bool = False
     # The number of weights, for a vector that sums to one.
     simplex: int = 0
-    # The dim of a vector of coefficients.
+    # The dim of a vector of coefficients, standard deviations or correlations.
     dim: str = ""
 
     def __str__(self) -> str:
@@ -80,7 +80,10 @@ class Range:
 
     def flat_prior(self, name: str, start: Any = None) -> Any:
         if self.dim:
-            return pm.Flat(name, dims=self.dim, initval=start if start is None else np.ravel(start))
+            options = {"dims": self.dim, "initval": start if start is None else np.ravel(start)}
+            if np.isfinite(self.upper):
+                return pm.Uniform(name, self.lower, self.upper, **options)
+            return (pm.HalfFlat if self.lower == 0 else pm.Flat)(name, **options)
         if self.simplex:
             return pm.Dirichlet(name, np.ones(self.simplex), initval=start)
         if self.whole:

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pymc as pm
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.formulas import Predictor
-from likelihoodlab.models.ranges import Range
+from likelihoodlab.models.random_effects import RandomEffects
+from likelihoodlab.models.ranges import REAL, Range
 from likelihoodlab.models.sample import Sample
 
 
@@ -22,13 +24,30 @@ def design_name(parameter: str) -> str:
     return f"{parameter}_design"
 
 
+def effects_name(parameter: str) -> str:
+    return f"{parameter}_effects"
+
+
+def standard_name(latent: str) -> str:
+    return f"{latent}_standard"
+
+
+# Random effects start at this share of the rows' own scale, or at this size on a log or logit scale.
+_FIRST_SPREAD = 0.5
+
+
 class Regression(Family):
-    """In place of a parameter `beta`, it has coefficients `beta_coef` and data `beta_design`."""
+    """In place of a parameter `beta`, it has coefficients `beta_coef` and data `beta_design`.
+
+    Random effects bring `beta_sd` and `beta_corr`. What they add to the linear predictor of each
+    row is `beta_effects`, which is zero until it is given.
+    """
 
     inner: Family
     predictors: Mapping[str, Predictor]
     # The coefficients and designs that have been given, by those names.
     values: Mapping[str, Any]
+    effects: Mapping[str, RandomEffects]
 
     def __post_init__(self) -> None:
         """`inner` has checked its own values."""
@@ -42,7 +61,7 @@ class Regression(Family):
 
     @property
     def kind(self) -> Any:
-        return self.inner.kind, tuple((k, *one.labels) for k, one in self.predictors.items())
+        return self.inner.kind, tuple((dim, *labels) for dim, labels in self.coords.items())
 
     @property
     def support(self) -> Range:  # type: ignore[override]
@@ -55,12 +74,17 @@ class Regression(Family):
     @property
     def has_one_maximum(self) -> bool:  # type: ignore[override]
         is_smooth = not any(self.inner.ranges[name].whole for name in self.inner.free)
-        return is_smooth and set(self.predictors) == {self.inner.concave_predictor}
+        return (
+            is_smooth
+            and not self.effects
+            and set(self.predictors) == {self.inner.concave_predictor}
+        )
 
     @property
     def has_concave_predictor(self) -> bool:
         name = self.inner.concave_predictor or self.inner.concave_given_others
-        return self._without_formulas.has_concave_predictor and set(self.predictors) == {name}
+        is_only = set(self.predictors) == {name} and not self.effects
+        return is_only and self._without_formulas.has_concave_predictor
 
     @property
     def corner(self) -> str | None:  # type: ignore[override]
@@ -71,38 +95,76 @@ class Regression(Family):
 
     @property
     def ranges(self) -> dict[str, Range]:
-        return {
-            self._own_name(k): Range(dim=f"{k}_term") if k in self.predictors else allowed
-            for k, allowed in self.inner.ranges.items()
-        }
+        found: dict[str, Range] = {}
+        for k, allowed in self.inner.ranges.items():
+            found[self._own_name(k)] = Range(dim=f"{k}_term") if k in self.predictors else allowed
+            found |= self.effects[k].ranges if k in self.effects else {}
+        return found
+
+    @property
+    def _spreads(self) -> dict[str, list[str]]:
+        """The labels of each vector of standard deviations or correlations, by its name."""
+        return {k: labels for one in self.effects.values() for k, labels in one.labels.items()}
 
     @property
     def coords(self) -> dict[str, list[str]]:
-        return {f"{name}_term": one.labels for name, one in self.predictors.items()}
+        labels = {name: one.labels for name, one in self.predictors.items()} | self._spreads
+        return {f"{name}_term": some for name, some in labels.items()}
 
     @property
     def stated(self) -> Values:
-        names = map(coefficient_name, self.predictors)
+        names = [*map(coefficient_name, self.predictors), *self._spreads]
         return self.inner.given | {name: self.values[name] for name in names if name in self.values}
 
     def at(self, **values: Any) -> Self:
-        own = {name(k) for k in self.predictors for name in (coefficient_name, design_name)}
+        namings = coefficient_name, design_name, effects_name
+        own = {*(name(k) for k in self.predictors for name in namings), *self._spreads}
         inner = self.inner.at(**{name: v for name, v in values.items() if name not in own})
         kept = {name: value for name, value in values.items() if name in own}
         return replace(self, inner=inner, values={**self.values, **kept})
 
+    def with_effects(self, standard: Mapping[str, Any]) -> Self:
+        """At the fitted rows, given the standard form of each grouping's effects."""
+        effects = self.effects.items()
+        return self.at(
+            **{
+                effects_name(k): one.on_rows(self.values, standard, one.fitted)
+                for k, one in effects
+            }
+        )
+
+    def with_latent_variables(self) -> Self:
+        groupings = [grouping for one in self.effects.values() for grouping in one.groupings]
+        standard = {
+            one.name: pm.Normal(standard_name(one.name), shape=one.shape) for one in groupings
+        }
+        for one in self.effects.values():
+            for name, graph in one.graphs(self.values, standard).items():
+                pm.Deterministic(name, graph)
+        return self.with_effects(standard)
+
     @property
     def by_row(self) -> Family:
         """The plain model object, with each formula worked out for the rows of its design."""
+        values = self.values
         found = {
-            name: one.value(self.values[design_name(name)], self.values[coefficient_name(name)])
-            for name, one in self.predictors.items()
+            k: one.value(
+                values[design_name(k)], values[coefficient_name(k)], values.get(effects_name(k))
+            )
+            for k, one in self.predictors.items()
         }
         return self.inner.at(**found)
 
     def reduced_to(self, other: Family) -> Values | None:
         if (found := self.inner.reduced_to(other)) is None:
             return None
+        mine, theirs = (
+            {(k, label) for k, labels in getattr(one, "_spreads", {}).items() for label in labels}
+            for one in (self, other)
+        )
+        if mine != theirs:
+            # A correlation with an effect that is absent has no value to be held at.
+            return {} if theirs < mine else None
         kept = {name: one.labels for name, one in getattr(other, "predictors", {}).items()}
         return found | {
             f"{coefficient_name(name)}[{label}]": 0.0
@@ -145,8 +207,19 @@ class Regression(Family):
                 else value
                 for k, value in start.items()
             }
+            | self._first_spreads(start)
             for start in self._without_formulas.starts(sample)
         ]
+
+    def _first_spreads(self, start: Values) -> Values:
+        """Effects on a parameter that has no link are in the unit of the family's scale."""
+        name, way = self.inner.narrowing or ("", 0)
+        scale = np.mean({**start, **self.inner.given}.get(name, 1.0)) ** -way
+        found: Values = {}
+        for k, one in self.effects.items():
+            is_linked = self.inner.ranges[k] != REAL or not 0 < scale < np.inf
+            found |= one.start(_FIRST_SPREAD * (1.0 if is_linked else scale))
+        return {name: value[None, :, None] for name, value in found.items()}
 
     @property
     def collapsing(self) -> dict[str, int]:
@@ -158,7 +231,7 @@ class Regression(Family):
         return self.by_row.has_finite_information
 
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], Values]]:
-        if not any(one.allowed.simplex for one in self.predictors.values()):
+        if not (self.effects or any(one.allowed.simplex for one in self.predictors.values())):
             yield from (partial(self._relabelled, swap) for swap in self.inner.relabellings())
 
     def _relabelled(self, swap: Callable[..., Values], values: Mapping[str, Array]) -> Values:

@@ -24,38 +24,12 @@ _LEAST_SOBOL_POINTS, _MOST_NODES = 2**8, 2**16
 _SETTLED, _ADEQUATE = 1e-6, 1e-3
 
 
-class GroupAverage:
-    """Graphs in which the effects of each row come from a few standard normal deviates.
+class NormalRule:
+    """Nodes over (node, deviate) and their weights, for a mean over standard normal deviates."""
 
-    `colours` gives each latent input the deviate of each entry. No row touches two of one colour.
-    """
-
-    def __init__(
-        self,
-        graphs: Sequence[Variable],
-        parameters: Sequence[Variable],
-        colours: Mapping[Variable, Array],
-    ) -> None:
-        self._size = 1 + max(int(some.max()) for some in colours.values())
-        predictors = linear_predictors(graphs, colours)
-        if self._size > 1 and len(predictors) == 1 and predictors[0].ndim == 1:
-            # The effects reach each row only through their sum, which is itself normal.
-            self._size, deviates = 1, pt.vector(dtype="float64", shape=(1,))
-            centre, spread = moments_of(predictors[0], colours)
-            effects = {predictors[0]: centre + spread * deviates[0]}
-        else:
-            deviates = pt.vector(dtype="float64", shape=(self._size,))
-            effects = {variable: deviates[some] for variable, some in colours.items()}
-        self._run = over_batch([*parameters, deviates], snapshot(graphs, effects))
+    def __init__(self, size: int) -> None:
+        self._size = size
         self.nodes, self.weights = next(self._rules())
-
-    def __call__(self, given: Sequence[Array], nodes: Array | None = None) -> list[Array]:
-        """Each graph over (point, ..., node)."""
-        nodes, points = self.nodes if nodes is None else nodes, len(given[0])
-        inputs = [np.repeat(values, len(nodes), axis=0) for values in given]
-        found = self._run(*inputs, np.tile(nodes, (points, 1)))
-        whole = (np.broadcast_to(a, (points * len(nodes), *a.shape[1:])) for a in found)
-        return [np.moveaxis(a.reshape(points, len(nodes), *a.shape[1:]), 1, -1) for a in whole]
 
     @property
     def off_the_grid(self) -> Array:
@@ -96,6 +70,39 @@ class GroupAverage:
             if len(nodes) > _MOST_NODES:
                 return
             yield nodes, weights / weights.sum()
+
+
+class GroupAverage:
+    """Graphs in which the effects of each row come from a few standard normal deviates.
+
+    `colours` gives each latent input the deviate of each entry. No row touches two of one colour.
+    """
+
+    def __init__(
+        self,
+        graphs: Sequence[Variable],
+        parameters: Sequence[Variable],
+        colours: Mapping[Variable, Array],
+    ) -> None:
+        self.size = 1 + max(int(some.max()) for some in colours.values())
+        predictors = linear_predictors(graphs, colours)
+        if self.size > 1 and len(predictors) == 1 and predictors[0].ndim == 1:
+            # The effects reach each row only through their sum, which is itself normal.
+            self.size, deviates = 1, pt.vector(dtype="float64", shape=(1,))
+            centre, spread = moments_of(predictors[0], colours)
+            effects = {predictors[0]: centre + spread * deviates[0]}
+        else:
+            deviates = pt.vector(dtype="float64", shape=(self.size,))
+            effects = {variable: deviates[some] for variable, some in colours.items()}
+        self._run = over_batch([*parameters, deviates], snapshot(graphs, effects))
+
+    def __call__(self, given: Sequence[Array], nodes: Array) -> list[Array]:
+        """Each graph over (point, ..., node)."""
+        points = len(given[0])
+        inputs = [np.repeat(values, len(nodes), axis=0) for values in given]
+        found = self._run(*inputs, np.tile(nodes, (points, 1)))
+        whole = (np.broadcast_to(a, (points * len(nodes), *a.shape[1:])) for a in found)
+        return [np.moveaxis(a.reshape(points, len(nodes), *a.shape[1:]), 1, -1) for a in whole]
 
 
 def moments_of(predictor: Variable, colours: Mapping[Variable, Array]) -> tuple[Variable, Variable]:

@@ -20,7 +20,9 @@ from likelihoodlab.estimation.functions import Computed, frozen
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.estimation.lazy import Lazy, for_each_chunk
 from likelihoodlab.estimation.results import Result
-from likelihoodlab.predictions.pymc_rows import GROUPS, PyMCRows
+from likelihoodlab.predictions.grouped_rows import GROUPS
+from likelihoodlab.predictions.mixed_rows import MixedRows
+from likelihoodlab.predictions.pymc_rows import PyMCRows
 from likelihoodlab.predictions.rows import FamilyRows, NewRows
 from likelihoodlab.uncertainty.resampling.refits import Replicates
 
@@ -119,6 +121,8 @@ def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> N
         raise ModelError("`groups` needs a model with latent variables. Leave it out.")
     if fit.likelihood.model is None:
         rows: NewRows = PyMCRows(fit, new_data, groups, wanted)
+    elif fit.latent:
+        rows = MixedRows(fit, new_data, groups, wanted)
     else:
         rows = FamilyRows(fit, new_data)
     if not len(rows.frame):

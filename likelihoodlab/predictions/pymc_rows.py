@@ -1,6 +1,6 @@
 """New rows for a PyMC or Bambi model: its own graphs, with other covariates in them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
@@ -26,22 +25,15 @@ from likelihoodlab.likelihood.graphs import (
     sources_of,
 )
 from likelihoodlab.likelihood.integrating.hessian import greedy_colours
-from likelihoodlab.models.described import Integrated, arguments_of, described
-from likelihoodlab.models.family import Family
+from likelihoodlab.models.described import arguments_of, described
 from likelihoodlab.predictions import pymc_data
 from likelihoodlab.predictions.group_average import GroupAverage, marginal_normal
+from likelihoodlab.predictions.grouped_rows import GroupedRows
 from likelihoodlab.predictions.row_independence import require_rows_apart
-from likelihoodlab.predictions.rows import Evaluator, NewRows
 from likelihoodlab.streams import stream
 
-GROUPS = {
-    "known": "for each row's own group, with the uncertainty of that group's effect",
-    "typical": "for a typical group, whose effects are zero",
-    "average": "averaged over the population of groups",
-}
 
-
-class PyMCRows(NewRows):
+class PyMCRows(GroupedRows):
     def __init__(
         self, fit: Fit, new_data: Any, groups: str | None, wanted: Collection[str]
     ) -> None:
@@ -74,13 +66,9 @@ class PyMCRows(NewRows):
         self._latents = [one for one in self._graph.latents if self._uses(one.input)]
         if self._latents:
             self.groups = groups or ("known" if covariates.has_groups else "typical")
-        self.description = GROUPS.get(self.groups, "")
         self._check(outputs, covariates)
         self._average = self._group_average() if self.groups == "average" else None
-        self.width = len(self.frame) + sum(one.example.size for one in self._latents)
-        if self._average is not None:
-            self._average.refine(self._averages_at_the_estimate)
-            self.width *= len(self._average.weights)
+        self._prepare(self._average.size if self._average else 0)
 
     def __getstate__(self) -> Any:
         # A model's graphs need cloudpickle.
@@ -158,10 +146,9 @@ class PyMCRows(NewRows):
         ]
         return dependence([sum(by_row)], self._inputs, self._point)
 
-    def _split(self, entries: Array) -> list[Array]:
-        ends = np.cumsum([one.example.size for one in self._latents])
-        parts = zip(np.split(entries, ends, axis=1), self._latents, strict=False)
-        return [part.reshape(-1, *one.example.shape) for part, one in parts]
+    @cached_property
+    def _used(self) -> Array:
+        return np.unique(self._touched.indices)
 
     def _group_average(self) -> GroupAverage | None:
         """None if a closed form has taken the effects out of the graphs."""
@@ -177,27 +164,6 @@ class PyMCRows(NewRows):
         if not any(map(self._uses, self._inputs)):
             return None
         return GroupAverage(self._graphs, self._graph.parameters, colours)
-
-    def _averages_at_the_estimate(self) -> Array:
-        """Those that a rule must get right: of each value, and of the CDF at a few places."""
-        assert self._average is not None
-        given = [self._point[v][None] for v in self._graph.parameters]
-        found = self._by_name(self._average(given), n_trailing=1)
-        if (each := found.pop("distribution", None)) is not None:
-            some = self._by_name(self._average(given, self._average.off_the_grid), n_trailing=1)
-            medians = np.moveaxis(some["distribution"].quantile(0.5), -1, 0)
-            found["distribution"] = each.cdf(medians[..., None])
-        return np.concatenate([np.ravel(v @ self._average.weights) for v in found.values()])
-
-    def _modes(self, values: Mapping[str, Array], count: int) -> list[Array]:
-        likelihood = self._fit.likelihood
-        x = likelihood.parameters.space.confine(likelihood.parameters.coordinates(values, (count,)))
-        modes = likelihood.objective.given_latent(x, likelihood.data)
-        return [
-            mode
-            for mode, one in zip(modes, self._graph.latents, strict=True)
-            if one in self._latents
-        ]
 
     def _by_name(
         self, arrays: Sequence[Array], *, is_single: bool = False, n_trailing: int = 0
@@ -218,68 +184,19 @@ class PyMCRows(NewRows):
                 found[name] = own[0]
         return found
 
-    def _chosen(self, names: Collection[str], found: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: found[k] if k in found else self.frame[k].to_numpy() for k in names}
-
-    def _named(
-        self, names: Collection[str], inputs: list[Array], is_single: bool
+    def _given_effects(
+        self, values: Mapping[str, Array], effects: list[Array], is_single: bool
     ) -> dict[str, Any]:
-        """The values at one set of inputs for each point."""
+        inputs = [*(values[name] for name in self._graph.start), *effects]
         arrays = [np.broadcast_to(a, (len(inputs[0]), *a.shape[1:])) for a in self._run(*inputs)]
-        return self._chosen(names, self._by_name(arrays, is_single=is_single))
+        return self._by_name(arrays, is_single=is_single)
 
-    def _at_nodes(self, values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
+    def _at_nodes(
+        self, values: Mapping[str, Array], nodes: Array, is_single: bool
+    ) -> dict[str, Any]:
         assert self._average is not None
-        arrays = self._average([values[name] for name in self._graph.start])
+        arrays = self._average([values[name] for name in self._graph.start], nodes)
         return self._by_name(arrays, is_single=is_single, n_trailing=1)
-
-    def evaluator(self, names: Collection[str]) -> Evaluator:
-        def evaluate(values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
-            if self._average is not None:
-                found, weights = self._at_nodes(values, is_single), self._average.weights
-                whole = {
-                    k: Integrated(v, weights) if k == "distribution" else v @ weights
-                    for k, v in found.items()
-                }
-                return self._chosen(names, whole)
-            given = [values[name] for name in self._graph.start]
-            count = len(given[0])
-            zeros = [np.zeros((count, *one.example.shape)) for one in self._latents]
-            effects = self._modes(values, count) if self.groups == "known" else zeros
-            return self._named(names, given + effects, is_single)
-
-        return evaluate
-
-    def apply(
-        self,
-        function: Callable[[dict[str, Any]], Array],
-        names: Collection[str],
-        values: Mapping[str, Array],
-        is_single: bool,
-    ) -> Array:
-        if self._average is None or not self._varying.intersection(names):
-            return super().apply(function, names, values, is_single)
-        if "distribution" in names:
-            raise ModelError(
-                'With `groups="average"`, a function cannot take both `distribution`, which is the '
-                f"population's, and {min(self._varying.intersection(names))!r}, which is a "
-                "group's. Predict them apart."
-            )
-        found = {k: v for k, v in self._at_nodes(values, is_single).items() if k in names}
-        terms = (
-            weight * function(self._chosen(names, {k: v[..., node] for k, v in found.items()}))
-            for node, weight in enumerate(self._average.weights)
-        )
-        return np.asarray(sum(terms))
-
-    def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
-        values, used = self._fit.likelihood.parameters.values(x), np.unique(self._touched.indices)
-        effects = np.hstack([mode.reshape(len(x), -1) for mode in self._modes(values, len(x))])
-        half = rng.normal(size=((len(x) + 1) // 2, len(used))) @ self._conditional_factor.T
-        effects[:, used] += np.concatenate([half, -half])[: len(x)]
-        found = self._named(["distribution"], [*values.values(), *self._split(effects)], False)
-        by_draw = found["distribution"].mapped(lambda a: np.moveaxis(a, 0, -1))
-        return Integrated(by_draw, np.full(len(x), 1 / len(x)))
 
     @cached_property
     def _varying(self) -> set[str]:
@@ -287,40 +204,6 @@ class PyMCRows(NewRows):
         latent = [self._source.variables[one.name] for one in self._latents]
         own = {k: graphs[0] for k, graphs in self._outputs.items() if k != "distribution"}
         return {name for name, graph in own.items() if set(latent) & set(ancestors([graph]))}
-
-    def latent_factor(
-        self, names: Collection[str], function: Callable[[dict[str, Any]], Array]
-    ) -> Array | None:
-        if self.groups != "known":
-            return None
-        values = self._fit.likelihood.parameters.values(self._fit.typical_x[None])
-        given, modes = list(values.values()), self._modes(values, 1)
-        centre, used = (
-            np.hstack([mode.reshape(1, -1) for mode in modes]),
-            np.unique(self._touched.indices),
-        )
-        moves = np.zeros((len(used), centre.size))
-        moves[:, used] = tol.STEP * self._conditional_factor.T
-        ahead, behind = (
-            np.array(
-                [
-                    function(self._named(names, given + self._split(one[None]), True)).ravel()
-                    for one in points
-                ]
-            )
-            for points in (centre + moves, centre - moves)
-        )
-        return (ahead - behind).T / (2 * tol.STEP)
-
-    @cached_property
-    def _conditional_factor(self) -> Array:
-        continuous = [one for one in self._graph.latents if not one.is_discrete]
-        is_used = np.repeat(
-            [one in self._latents for one in continuous], [one.example.size for one in continuous]
-        )
-        return self._fit.conditional_factor(
-            np.flatnonzero(is_used)[np.unique(self._touched.indices)]
-        )
 
 
 def _constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:

@@ -85,18 +85,25 @@ class FamilyRows(NewRows):
                 one.require_rows_apart()
                 given[design_name(name)] = one.design(frame, "new_data")
         self._model: Family = model.at(**given)
-        self._free, self._columns, self.width = model.free, frame, len(frame)
-        self.frame = frame[needed] if needed else frame
-        plain = getattr(model, "inner", model)
-        self.names = [*plain.ranges, *model.free, *map(str, frame.columns)]
+        self._free, self.columns, self.width = model.free, frame, len(frame)
+        self.needed, self.frame = needed, frame[needed] if needed else frame
+        self.own_names = [*getattr(model, "inner", model).ranges, *model.free]
+        self.names = [*self.own_names, *map(str, frame.columns)]
+
+    def broadcasting(self, values: Mapping[str, Array], is_single: bool) -> dict[str, Array]:
+        """The free parameters in the form that broadcasts against the rows."""
+        return {k: values[k][0] if is_single else _by_point(values[k]) for k in self._free}
+
+    def values_at(self, own: Mapping[str, Array], effects: Mapping[str, Array]) -> dict[str, Any]:
+        """Those of `own_names` and of "distribution"."""
+        plain, zeros = self._model.at(**own, **effects).by_row, np.zeros(self.width)
+        by_row = {k: v + zeros for k, v in plain.given.items() if not plain.ranges[k].simplex}
+        return {**own, **plain.given, **by_row, "distribution": plain.at(**by_row)}
 
     def evaluator(self, names: Collection[str]) -> Evaluator:
         def evaluate(values: Mapping[str, Array], is_single: bool) -> dict[str, Any]:
-            own = {k: values[k][0] if is_single else _by_point(values[k]) for k in self._free}
-            plain, zeros = self._model.at(**own).by_row, np.zeros(self.width)
-            by_row = {k: v + zeros for k, v in plain.given.items() if not plain.ranges[k].simplex}
-            found = {**own, **plain.given, **by_row, "distribution": plain.at(**by_row)}
-            return {k: found[k] if k in found else self._columns[k].to_numpy() for k in names}
+            found = self.values_at(self.broadcasting(values, is_single), {})
+            return {k: found[k] if k in found else self.columns[k].to_numpy() for k in names}
 
         return evaluate
 

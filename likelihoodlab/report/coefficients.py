@@ -1,39 +1,30 @@
-"""The tables of a paper: one row for each quantity, and one for each term of a formula."""
+"""The table of a paper, with one row for each quantity."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
-from likelihoodlab.errors import ModelError, collected_warnings, warn
-from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
+from likelihoodlab.errors import collected_warnings, warn
+from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Noted
-from likelihoodlab.models import bambi_models
-from likelihoodlab.models.formulas import Term
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.sampling_distributions import chi2_sf
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import METHODS, lr_test, p_value_beside
-from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
-from likelihoodlab.uncertainty.hypotheses.quadratic import wald_test
+from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import p_value_beside
+from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES
 from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     deviances_at_zero,
     has_one_regular_maximum,
 )
-from likelihoodlab.uncertainty.regime import takes_wald
 from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.standard_errors import errors_of
-from likelihoodlab.uncertainty.wald_intervals import wald_p_values
-
-# What a test raises when it cannot be made, as opposed to a fault in our code.
-_FAILURES = (ArithmeticError, ValueError)
+from likelihoodlab.uncertainty.wald_intervals import wald_freedom, wald_p_values
 
 
 @shows_progress("Finding intervals")
@@ -60,7 +51,8 @@ def coefficient_table(
     Returns
     -------
     pandas.DataFrame
-        One row for each quantity. It prints to the digits that the errors warrant.
+        One row for each quantity. It prints to the digits that the errors warrant. After REML, `df`
+        holds Satterthwaite's degrees of freedom for each t interval.
 
     Examples
     --------
@@ -89,9 +81,18 @@ def coefficient_table(
         },
         pd.Index(fit.layout.labels, name="variable"),
     )
+    if fit.criterion.is_restricted:
+        frame.insert(4, "df", _freedom(fit, request, limits))
     verdict = [fit.message] * (fit.status != "ok" or fit.integration.is_large)
     notes = [*fit.notes, *verdict, *errors.notes, *limits.notes, *notes]
     return Noted.of(frame, list(dict.fromkeys(notes)))
+
+
+def _freedom(fit: Fit, request: Request, limits: Uncertainty) -> Array:
+    freedom = np.full(fit.layout.size, np.nan)
+    if (by_wald := np.char.startswith(limits.methods, "wald")).any():
+        freedom[by_wald] = wald_freedom(fit.only(by_wald), request)
+    return np.where(np.isfinite(freedom), freedom, np.nan)
 
 
 def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
@@ -112,78 +113,6 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
         label = fit.layout.labels[k]
         try:
             p_values[k] = p_value_beside(fit, label, limits.methods[k])
-        except _FAILURES as error:
+        except FAILURES as error:
             warn([f"{label}: no p-value. {error}"])
     return p_values
-
-
-@shows_progress("Testing")
-def term_tests(fit: Fit, *, method: str | None = None, clusters: Any = None) -> pd.DataFrame:
-    """Test each term of a formula that no interaction contains, as R's `drop1` does.
-
-    Parameters
-    ----------
-    fit : Fit
-        Of a model object with a formula, or of a Bambi model.
-    method : str, optional
-        As for `lr_test`, whose default allows for a small sample. "asymptotic" gives R's χ²
-        p-values. "wald" is the default with weights, clusters or REML.
-    clusters : array-like, optional
-        A label for each row.
-
-    Returns
-    -------
-    pandas.DataFrame
-        By `parameter` and `term`: the `statistic`, which is the plain deviance unless the test is
-        Wald's, its `df`, the `p_value` and its `method`.
-
-    Examples
-    --------
-    >>> import likelihoodlab as ll
-    >>> site = {"site": ["a", "a", "b", "b"]}
-    >>> fit = ll.fit(ll.Poisson(mu="~ site"), [11, 13, 24, 18], covariates=site)
-    >>> round(float(ll.term_tests(fit).loc[("mu", "site"), "statistic"]), 3)
-    4.972
-    """
-    require_maximum(fit, "`term_tests`")
-    terms = terms_of(fit)
-    if not terms:
-        raise ModelError(
-            "`term_tests` needs a formula with terms, on a model object or in Bambi. For a PyMC "
-            "model, give `lr_test` the coefficients of each term."
-        )
-    if clusters is not None and method not in (None, "wald"):
-        raise ModelError('`clusters` applies only to `method="wald"`. Leave one of them out.')
-    if method != "wald":
-        check_choice("method", method or "asymptotic", METHODS)
-        if method is not None:
-            require_true_likelihood(fit, f'`method="{method}"`')
-
-    def test(term: Term) -> HypothesisTest:
-        null = dict.fromkeys(term.labels, 0.0)
-        by_default = method is None and (clusters is not None or takes_wald(fit.select(null)).all())
-        if method == "wald" or by_default:
-            return replace(wald_test(fit, null, clusters=clusters), method="wald")
-        try:
-            return lr_test(fit, null, method=method)
-        except _FAILURES as error:
-            warn([f"{term.name}: no test. {error}"])
-            return HypothesisTest(term.name, np.nan, np.nan, len(term.labels), method or "")
-
-    outer = [
-        a
-        for a in terms
-        if not any(a.parameter == b.parameter and a.factors < b.factors for b in terms)
-    ]
-    with collected_warnings() as notes:
-        tests = [test(term) for term in outer]
-    columns = ["statistic", "df", "p_value", "mc_error", "method"]
-    index = pd.MultiIndex.from_tuples([term[:2] for term in outer], names=["parameter", "term"])
-    return Noted.of(pd.DataFrame(map(vars, tests), index)[columns], list(dict.fromkeys(notes)))
-
-
-def terms_of(fit: Fit) -> list[Term]:
-    if (bambi := fit.quantities.origin.bambi) is not None:
-        return list(bambi_models.terms_of(bambi, lambda name: fit.select(name).layout.labels))
-    predictors = getattr(fit.likelihood.model, "predictors", {})
-    return [term for one in predictors.values() for term in one.terms]

@@ -90,7 +90,11 @@ def row_labels(result: PointEstimate, labels: Any, argument: str) -> Array:
     require_order(result, f"`{argument}`")
     size = result.unit_weights.shape[1]
     used = result.unit_weights.any(axis=0)
-    if not isinstance(result, Fit) or result.likelihood.model is not None:
+    if isinstance(result, Fit) and result.likelihood.model is not None and result.latent:
+        ordered = in_order(labels, result.layout.rows, argument)
+        codes = as_labels(ordered, result.likelihood.observed.n_given, argument)
+        codes = result.likelihood.rows.by_unit(codes, argument)
+    elif not isinstance(result, Fit) or result.likelihood.model is not None:
         length = result.likelihood.observed.n_given if isinstance(result, Fit) else size
         codes = as_labels(in_order(labels, result.layout.rows, argument), length, argument)
         codes = np.append(codes, np.full(size - length, -1))

@@ -99,6 +99,11 @@ def wald_p_values(fit: Fit, request: Request) -> Array:
     return 2 * t_sf(np.abs(distance) / pivot.errors.values, pivot.freedom)[0]
 
 
+def wald_freedom(fit: Fit, request: Request) -> Array:
+    """The degrees of freedom behind each Wald interval of one series."""
+    return _pivot(fit, request).freedom[0]
+
+
 def _space_of(source: PointEstimate) -> Space:
     lower, upper = source.limits.T
     return Space(lower, upper, np.zeros(len(lower), bool))

@@ -11,6 +11,8 @@ from likelihoodlab.errors import warn
 from likelihoodlab.estimation.printing import Printed, Table
 from likelihoodlab.sampling_distributions import chi2_sf, normal_isf
 
+# What a test raises when it cannot be made, as opposed to a fault in our code.
+FAILURES = (ArithmeticError, ValueError)
 NOT_CHI2 = (
     "The chi-squared distribution does not hold for this null or this fit, so the p-value is only "
     'a rough guide. `lr_test(..., method="bootstrap")` holds, for a model that can be simulated.'
@@ -35,6 +37,9 @@ class HypothesisTest(Printed):
     z : float or None
         For a test of one value, the normal deviate with this p-value. It is positive if the
         estimate is above that value.
+    denominator_df : float or None
+        For a Wald test that refers `statistic / df` to an F distribution, the second of its degrees
+        of freedom.
     mc_error : float
         The Monte Carlo error of the p-value.
 
@@ -54,6 +59,7 @@ class HypothesisTest(Printed):
     mc_error: float = 0.0
     note: str = ""
     z: float | None = None
+    denominator_df: float | None = None
 
     @classmethod
     def asymptotic(cls, name: str, statistic: float, df: int, note: str = "") -> "HypothesisTest":

@@ -93,7 +93,11 @@ def wald_test(
         return HypothesisTest.asymptotic(name, statistic, held.df, note).signed(held.sign)
     p_value = float(f_sf(ratio, held.df, min(freedom, _AS_INFINITE)))
     warn([note] if note else [])
-    return HypothesisTest(name, statistic, p_value, held.df, method, note=note).signed(held.sign)
+    denominator = float(freedom) if method == "satterthwaite" else None
+    found = HypothesisTest(
+        name, statistic, p_value, held.df, method, note=note, denominator_df=denominator
+    )
+    return found.signed(held.sign)
 
 
 @np.errstate(all="ignore")
