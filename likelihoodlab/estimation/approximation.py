@@ -109,7 +109,7 @@ def with_error_measured(
     draws = min(_SAMPLING_BUDGET // len(plain.rows.unit_of_term) // 2 * 2, _DRAWS[1])
     # A tilt cannot move an estimate off its bound.
     is_stuck = solution.has(Diagnosis.BOUND)[0] and best.error.is_worth_correcting
-    if draws >= _DRAWS[0] and (best.error.is_large or is_stuck):
+    if draws >= _DRAWS[0] and (best.error.size > plain.worth_sampling or is_stuck):
         best = refitted(sampling := plain.with_draws(draws), best)
         untilted = sampling if best.likelihood.objective is sampling else plain
     for _ in range(_MOST_TILTS):

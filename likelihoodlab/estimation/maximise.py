@@ -9,15 +9,16 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_names
 from likelihoodlab.arrays import Array, assign, join, pieces
 from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.estimation.mixed_search import from_few_starts
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, with_angles_wrapped
+from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.likelihood.linearity import has_linear_predictors
 from likelihoodlab.likelihood.subsample import subsample
 from likelihoodlab.solvers import Diagnosis, Solution
-from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.refitting.from_starts import solve_from
 from likelihoodlab.solvers.searching.multistart import (
     STARTS_A_ROUND,
@@ -40,8 +41,6 @@ _TRIAL_SIZES = (0.1, 1e6)
 # at least the second number, and is too slow if it affords less than the third.
 _FEW_STARTS, _LEAST_STARTS, _LEAST_AFFORDABLE = 12, 6, 0.5
 _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 10_000, 10
-# A mixed model is also started with the spread of its effects this far off, on a log scale.
-_CHECK_MOVES, _MOST_CHECK_STEPS = (-2.0, 2.0), 30
 
 
 @np.errstate(all="ignore")
@@ -62,6 +61,12 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     # A subsample has its latent variables at zero, so it only adds to the search of such a model.
     breadth = Breadth.LINES if likelihood.theory.may_have_faint_peaks else Breadth.LEADS
     breadth = Breadth.FULL if leads is None or likelihood.graph.latents else breadth
+    if (
+        isinstance(objective := likelihood.objective, MarginalObjective)
+        and objective.is_approximate
+    ):
+        # Far from the estimate, scattered starts would climb the error of the approximation.
+        breadth, leads = Breadth.LEADS, guesses[1:] if leads is None else leads
     found = search(likelihood.problem, guesses, numbers, seed, leads=leads, breadth=breadth)
     if found is None:
         raise _impossible(likelihood, guesses)
@@ -99,7 +104,7 @@ def _without_search(likelihood: Likelihood, guesses: Array) -> Solution | None:
     """The maximum, if theory or a few starts show that a search could add nothing."""
     theory, problem = likelihood.theory, likelihood.problem
     if isinstance(objective := likelihood.objective, LinearObjective):
-        return _of_mixed_model(likelihood, objective, guesses)
+        return from_few_starts(likelihood, objective, guesses[:1])
     if theory.has_one_maximum:
         solution = single_maximum(problem, guesses[:1])
     elif (checks := theory.check_starts()) is not None:
@@ -107,25 +112,6 @@ def _without_search(likelihood: Likelihood, guesses: Array) -> Solution | None:
     else:
         return None
     return solution if theory.is_settled_by(solution) else None
-
-
-def _of_mixed_model(
-    likelihood: Likelihood, objective: LinearObjective, guesses: Array
-) -> Solution | None:
-    """The regular maximum of a generalised linear mixed model, if a few starts agree on it."""
-    problem, space = likelihood.problem, objective.space
-    if objective.scales is None or likelihood.theory.has_components or space.integer.any():
-        return None
-    solution = single_maximum(problem, guesses[:1])
-    if not (solution.diagnosis == Diagnosis.REGULAR).all():
-        return None
-    if not objective.is_concave_at(solution.x[0], likelihood.data):
-        return None
-    if problem.is_large:
-        return solution
-    moved = solution.x + np.outer(_CHECK_MOVES, objective.scales & space.bounded)
-    ends = newton(problem, moved, iterations=_MOST_CHECK_STEPS, tolerance=tol.DISTINCT)
-    return None if np.any(ends.lower_bound > solution.value + tol.SAME_HEIGHT) else solution
 
 
 @np.errstate(all="ignore")

@@ -39,6 +39,11 @@ class Theory:
         return is_linear or objective.is_concave
 
     @property
+    def has_plain_profiles(self) -> bool:
+        """Whether holding a coefficient at any value is expected to leave a single maximum."""
+        return self.has_one_maximum or self.likelihood.objective.scales is not None
+
+    @property
     def may_have_faint_peaks(self) -> bool:
         """Whether the highest maximum might not show in a subsample, as a weak signal does not."""
         return True

@@ -106,7 +106,11 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     by_profile = (
         is_testable & np.equal(limits.methods, "profile") & np.isinf(fit.limits).all(axis=1)
     )
-    if by_profile.any() and fit.likelihood.theory.has_one_maximum and has_one_regular_maximum(fit):
+    if (
+        by_profile.any()
+        and has_one_regular_maximum(fit)
+        and fit.likelihood.theory.has_plain_profiles
+    ):
         deviances = deviances_at_zero(fit, fit.quantities.coordinate[by_profile])
         p_values[by_profile] = chi2_sf(deviances, 1)
     for k in np.flatnonzero(is_testable & ~by_wald & np.isnan(p_values)):

@@ -174,13 +174,9 @@ class Problem:
         return np.asarray(self.weights).sum(axis=1)
 
     @property
-    def is_large(self) -> bool:
-        return self.density.cost * self.space.size > _LARGE
-
-    @property
     def is_large_and_concave(self) -> bool:
         """Whether Hessians and probes are dear, and theory allows fewer of them."""
-        return self.is_large and self.density.is_concave
+        return self.density.cost * self.space.size > _LARGE and self.density.is_concave
 
     @property
     def unpenalised(self) -> "Problem":

@@ -18,6 +18,8 @@ from likelihoodlab.uncertainty.regime import Regime, Route, calibration_budget, 
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.request import Request
 
+# With latent variables, the refits of one draw take at least this effort for each unit of cost.
+_LEAST_REFIT_EFFORT = 0.1
 _TOO_SLOW = (
     "{}: this interval can be too short for a sample like this one, but calibrating it is slow. "
     'Ask for that with `method="calibrated"`.'
@@ -163,6 +165,8 @@ def _calibrated(fit: Fit, k: int, request: Request) -> Uncertainty | None:
     """The calibrated interval of one entry, if the model can be simulated within its budget."""
     one = fit.select([fit.layout.labels[k]])
     if fit.likelihood.predictive.why_not_simulated or not (budget := calibration_budget(one)):
+        return None
+    if fit.latent and request.draws * fit.likelihood.objective.cost * _LEAST_REFIT_EFFORT > budget:
         return None
     [(kept, key)] = _places(one, request, "calibrated")
     if key not in kept:

@@ -112,6 +112,11 @@ class Objective(SentOnce):
         return is_concave_glm(self.graph)
 
     @property
+    def scales(self) -> Array | None:
+        """For a generalised linear mixed model, which coordinates set the spread of the effects."""
+        return None
+
+    @property
     def responses(self) -> list[int]:
         # A censored model object has no observed variable, and its values are its first covariate.
         arrays = self.graph.data[: max(len(self.graph.observed), 1)]

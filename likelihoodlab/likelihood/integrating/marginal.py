@@ -46,6 +46,8 @@ class MarginalObjective(Objective):
     method: str
     # Whether it rests on Laplace's approximation, and so has the three methods that follow `modes`.
     is_approximate = False
+    # The error of that, in standard errors, from which importance sampling repays its compiling.
+    worth_sampling = 0.1
 
     def __init__(
         self, graph: ModelGraph, row_dim: str | None, groups: Groups, *options: Any

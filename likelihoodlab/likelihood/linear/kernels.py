@@ -41,7 +41,7 @@ class LinearKernels:
         shares: Array,
     ) -> None:
         self._model, self._blocks, self._integrate = model, blocks, integrate
-        self._tilt, self._shares = tilt, shares
+        self._tilt, self._shares, self._ones = tilt, shares, np.ones((1, blocks.n_units))
         # A fit, its errors and its intervals all ask for the same results at the estimate.
         self._latest = BoundedCache[list[Array]](_RESULTS_KEPT)
 
@@ -54,12 +54,10 @@ class LinearKernels:
         return np.where(usable, total, -np.inf), np.where(usable & np.isfinite(error), error, 0.0)
 
     def terms(self, x: Array, data: Data) -> Array:
-        return self._run(self._terms, 1, (x, np.ones((1, self._blocks.n_units))), data)[0]
+        return self._run(self._terms, 1, (x, self._ones), data)[0]
 
     def gradients(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
-        is_refit = not all(map(is_shared, (weights, *data)))
-        kernel = self._rough_gradients if is_refit else self._gradients
-        total, gradient = self._run(kernel, 1, (x, weights), data)
+        total, gradient = self._run(self._gradients, 1, (x, weights), data)
         return total, gradient
 
     def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
@@ -80,13 +78,13 @@ class LinearKernels:
     def _tilted(self, terms: Array, x: Array) -> Array:
         return terms + self._tilt(x)[:, None] * self._shares if self._tilt else terms
 
-    def _values(self, data: Data, x: Array, weights: Array) -> list[Array]:
+    def _values(self, _: bool, data: Data, x: Array, weights: Array) -> list[Array]:
         integral = self._integrate(x, weights, data, 0, False)
         errors = np.where(weights > 0, integral.errors, 0.0)
         return [self._total(integral, x, weights), np.vecdot(errors, weights)]
 
-    def _terms(self, data: Data, x: Array, weights: Array) -> list[Array]:
-        return [self._tilted(self._integrate(x, weights, data, 0, False).terms, x)]
+    def _terms(self, is_refit: bool, data: Data, x: Array, weights: Array) -> list[Array]:
+        return [self._tilted(self._integrate(x, weights, data, 0, is_refit).terms, x)]
 
     def _pulled_back(
         self, name: str, integral: Integral, x: Array, basis: Array, weights: Array, data: Data
@@ -94,12 +92,7 @@ class LinearKernels:
         by_row = weights.take(self._blocks.unit_of_row, -1)
         return self._model.pulled_back(name, x, basis, by_row, integral.slopes, data)
 
-    def _rough_gradients(self, data: Data, x: Array, weights: Array) -> list[Array]:
-        return self._gradients(data, x, weights, is_refit=True)
-
-    def _gradients(
-        self, data: Data, x: Array, weights: Array, is_refit: bool = False
-    ) -> list[Array]:
+    def _gradients(self, is_refit: bool, data: Data, x: Array, weights: Array) -> list[Array]:
         integral, axes = self._integrate(x, weights, data, 1, is_refit), np.eye(x.shape[1])[None]
         gradient = self._pulled_back("gradient", integral, x, axes, weights, data)
         if self._tilt:
@@ -117,11 +110,13 @@ class LinearKernels:
             scores = scores + (basis.mT @ self._tilt.slopes(x)[:, :, None]) * self._shares
         return np.where(weights[:, None] > 0, scores, 0.0)
 
-    def _scores(self, data: Data, x: Array, weights: Array) -> list[Array]:
-        integral = self._integrate(x, weights, data, 1, False)
+    def _scores(self, is_refit: bool, data: Data, x: Array, weights: Array) -> list[Array]:
+        integral = self._integrate(x, weights, data, 1, is_refit)
         return [self._of_units(integral, x, np.eye(x.shape[1])[None], weights, data).mT]
 
-    def _derivatives(self, data: Data, x: Array, weights: Array, basis: Array) -> list[Array]:
+    def _derivatives(
+        self, _: bool, data: Data, x: Array, weights: Array, basis: Array
+    ) -> list[Array]:
         integral = self._integrate(x, weights, data, 2, False)
         hessian = integral.curvature(basis)
         hessian = hessian + self._pulled_back("hessian", integral, x, basis, weights, data)
@@ -142,8 +137,9 @@ class LinearKernels:
     ) -> list[Array]:
         x, weights, *basis = arguments
         spend(len(x) * _LANE_EFFORT, _CALL_EFFORT)
-        run = partial(self._in_pieces, kernel, max(width, 1), arguments, data)
-        if len(x) != 1 or not all(map(is_shared, (weights, *data))):
+        is_refit = not all(map(is_shared, (weights, *data)))
+        run = partial(self._in_pieces, partial(kernel, is_refit), max(width, 1), arguments, data)
+        if len(x) != 1 or is_refit:
             return run()
         key = kernel.__name__, *(a.tobytes() for a in (x, *basis))
         return [array.copy() for array in self._latest.get(key, run, (weights, *data))]

@@ -21,7 +21,7 @@ from likelihoodlab.likelihood.linear.conditional import Conditional
 from likelihoodlab.likelihood.linear.integral import Integral
 from likelihoodlab.likelihood.linear.kernels import LinearKernels
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant, Laplace
-from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature
+from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors
 from likelihoodlab.likelihood.linear.recognition import LinearForm
 from likelihoodlab.likelihood.linear.row_model import RowModel
 from likelihoodlab.likelihood.linearity import fixed_effects
@@ -30,6 +30,8 @@ from likelihoodlab.solvers import Data
 
 # The error that quadrature may leave in a log-likelihood, and in one that only guides a refit.
 _ACCURACY, _REFIT_ACCURACY = 5e-7, 1e-4
+# That which it may estimate during the first steps of a search.
+_ROUGH_ACCURACY = 0.1
 # The groups of a new data set begin with the rule that this share of the fitted ones needed.
 _SHARE_SERVED = 0.6
 # A group usually needs this rule. Finding a mode takes about as long as this many evaluations.
@@ -44,15 +46,18 @@ class Structure(NamedTuple):
 
 
 class Anchor(NamedTuple):
-    """What the estimate tells of nearby points: the modes, and each group's rules."""
+    """What one point tells of those near it: the modes, and the rules that the groups need."""
 
-    modes: Array
-    levels: Array
-    refit_levels: Array
+    modes: Array | None
+    accuracy: Accuracy
+    of_refits: Accuracy
 
 
 class LinearObjective(MarginalObjective):
     """It raises `NeedsCompilingError` if NumPy cannot differentiate the rows one by one."""
+
+    # Nothing else here is compiled, so importance sampling takes many times as long as the fit.
+    worth_sampling = 0.5
 
     def __init__(
         self,
@@ -67,7 +72,7 @@ class LinearObjective(MarginalObjective):
         model: RowModel | None = None,
     ) -> None:
         super().__init__(graph, row_dim, groups, structure, reml, anchor, tilt)
-        self._structure, self._anchor, self._tilt = structure, anchor, tilt
+        self._structure, self._tilt = structure, tilt
         self._form, self._blocks, is_quadratic, by_quadrature = structure
         self.criterion = Criterion(
             fixed_effects=fixed_effects(graph, is_quadratic) if reml else None
@@ -77,6 +82,7 @@ class LinearObjective(MarginalObjective):
             "adaptive quadrature" if by_quadrature else laplace_method(is_quadratic, 0, tilt)
         )
         self._model = model or self._row_model()
+        self._anchor = anchor or Anchor(None, self._cold(_ACCURACY), self._cold(_REFIT_ACCURACY))
         self.cost = int(self._blocks.entries * (1 if is_quadratic else _MODE_COST))
         if by_quadrature:
             self.cost += len(self._blocks.rows) * rules.n_nodes(self._blocks.width, _USUAL_LEVEL)
@@ -89,7 +95,7 @@ class LinearObjective(MarginalObjective):
         shape = form.predictor.type.shape
         return RowModel(program, self.parameters, self._blocks, shape, graph.data, constants)
 
-    def _with(self, anchor: Anchor | None, tilt: Tilt | None) -> "LinearObjective":
+    def _with(self, anchor: Anchor, tilt: Tilt | None) -> "LinearObjective":
         given = self.graph, self.row_dim, self.rows, self._structure, self.criterion.is_restricted
         other = LinearObjective(*given, anchor, tilt, model=self._model)
         if "constraints" in vars(self):
@@ -105,9 +111,12 @@ class LinearObjective(MarginalObjective):
             )
         return found
 
+    @property
+    def is_quadratic(self) -> bool:
+        return self._structure.is_quadratic
+
     @cached_property
     def scales(self) -> Array | None:
-        """For a generalised linear mixed model, which coordinates set the spread of the effects."""
         form = self._form
         scales, of_offset = self.coordinates_in(*form.loadings), self.coordinates_in(form.offset)
         is_linear = is_polynomial([form.offset], self.graph.parameters, 1)
@@ -130,7 +139,7 @@ class LinearObjective(MarginalObjective):
 
     @property
     def _start(self) -> Array | None:
-        return self._anchor.modes if self._anchor else None
+        return self._anchor.modes
 
     def _given(self, x: Array, data: Data) -> Conditional:
         return Conditional(self._model, self._blocks, self._structure.is_quadratic, x, data)
@@ -139,26 +148,49 @@ class LinearObjective(MarginalObjective):
         self, x: Array, weights: Array, data: Data, order: int, is_refit: bool
     ) -> Integral:
         given = self._given(x, data)
-        is_own = self._anchor and all(map(np.array_equal, (a[0] for a in data), self.graph.data))
+        is_own = self._start is not None and self._is_fitted(data)
         start = self._start if is_own else None
         if not self._structure.by_quadrature:
             return Laplace(given, weights, self._determinant, start)
-        levels = np.zeros(len(self._blocks.unit_of_block), int)
-        if self._anchor:
-            fitted = self._anchor.refit_levels if is_refit else self._anchor.levels
-            levels += fitted if is_own else np.quantile(fitted, _SHARE_SERVED, method="lower")
-        tolerance = (_REFIT_ACCURACY if is_refit else _ACCURACY) / len(levels)
-        return Quadrature(given, weights, Accuracy(tolerance, levels), order, start)
+        accuracy = self._anchor.of_refits if is_refit else self._anchor.accuracy
+        if not is_own:
+            usual = np.quantile(accuracy.first_levels, _SHARE_SERVED, method="lower")
+            accuracy = accuracy._replace(first_levels=np.full_like(accuracy.first_levels, usual))
+        return Quadrature(given, weights, accuracy, order, start)
+
+    def _is_fitted(self, data: Data) -> bool:
+        """Whether these are the model's own responses, and not simulated ones."""
+        return all(
+            len(a) == 1 and np.array_equal(a[0], b)
+            for a, b in zip(data[:1], self.graph.data, strict=False)
+        )
+
+    def _cold(self, error: float) -> Accuracy:
+        """The accuracy that allows this error in all, with nothing known of the groups."""
+        count, width = len(self._blocks.unit_of_block), self._blocks.width
+        factors = np.ones(rules.n_rules(width) if self._structure.by_quadrature else 0)
+        return Accuracy(error / count, np.zeros(count, int), factors)
+
+    @property
+    def rough(self) -> "LinearObjective":
+        """The same with few nodes, for the first steps of a search."""
+        return self._with(Anchor(None, *[self._cold(_ROUGH_ACCURACY)] * 2), self._tilt)
 
     @np.errstate(all="ignore")
     def anchored_at(self, x: Array, data: Data) -> "LinearObjective":
         if self._structure.is_quadratic:
             return self
-        cold, ones = self._with(None, None), np.ones((1, self.rows.size))
-        found = [cold._integral(x[None], ones, data, 0, is_refit) for is_refit in (False, True)]
-        levels = [one.levels if isinstance(one, Quadrature) else np.zeros(0) for one in found]
-        modes = found[0].v
-        return self._with(Anchor(modes, *levels), self._tilt) if np.isfinite(modes).all() else self
+        given, ones = self._given(x[None], data), np.ones((1, self.rows.size))
+        modes, accuracies = (
+            given.mode(self._start).v,
+            [*map(self._cold, (_ACCURACY, _REFIT_ACCURACY))],
+        )
+        if self._structure.by_quadrature:
+            factors = calibrated_factors(given, ones, accuracies[0].tolerance)
+            for i, (tolerance, first, _) in enumerate(accuracies):
+                found = Quadrature(given, ones, Accuracy(tolerance, first, factors), 0, modes)
+                accuracies[i] = Accuracy(tolerance, found.levels, factors)
+        return self._with(Anchor(modes, *accuracies), self._tilt)
 
     def with_draws(self, draws: int) -> LaplaceObjective:
         return LaplaceObjective(self.graph, self.row_dim, self.rows, False, False, draws)

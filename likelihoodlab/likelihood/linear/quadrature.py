@@ -29,12 +29,17 @@ _ROUGH_MODE = 1e-2
 _ENTRIES_AT_ONCE, _FREE_ENTRIES = 2**15, 2**11
 # The effort of a pass over some groups, and of one row at one node for each result.
 _PASS_EFFORT, _ENTRY_EFFORT = 150.0, 0.004
+# The errors of the rules are measured on about this many rows, and are then allowed for with this
+# margin and within these factors of their estimates.
+_ROWS_CALIBRATED, _MARGIN, _FACTORS = 4000, 2.0, (1e-3, 1e3)
 
 
 class Accuracy(NamedTuple):
     # The error that is allowed in each group's log-likelihood, and the first rule that it gets.
     tolerance: float
     first_levels: Array
+    # For each rule, the multiple of its estimated errors that was found to bound the true ones.
+    factors: Array
 
 
 class _Pass(NamedTuple):
@@ -66,7 +71,7 @@ class Quadrature:
         order: int,
         start: Array | None,
     ) -> None:
-        self.given, self._tolerance, blocks = given, accuracy.tolerance, given.blocks
+        self.given, self._accuracy, blocks = given, accuracy, given.blocks
         self._count, self._n_others = max(given.count, len(weights)), given.model.n_others
         self.v, factor, _ = given.mode(start, _ROUGH_MODE)
         # The effects and the predictors as multiples of a rule's columns, (1, z).
@@ -85,7 +90,7 @@ class Quadrature:
         sizes = [rules.n_nodes(blocks.width, k) for k in range(rules.n_rules(blocks.width))]
         least = max(int(np.searchsorted(sizes, free, "right")) - 1, 0)
         self.levels = np.tile(np.maximum(accuracy.first_levels, least), self._count)
-        self._terms, self._errors = np.zeros((2, len(self._weights)))
+        self.group_terms, self.group_errors = np.zeros((2, len(self._weights)))
         self._moments: Array | None = None
         if order < 2:
             self._integrate(order)
@@ -118,7 +123,8 @@ class Quadrature:
             cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
             for some in np.split(groups, cuts) if groups.size else ():
                 yield self._pass(rule, some, density._replace(arguments=arguments))
-            is_done = ~(self._errors[groups] > self._tolerance) | (level == last)
+            self.group_errors[groups] *= self._accuracy.factors[level]
+            is_done = ~(self.group_errors[groups] > self._accuracy.tolerance) | (level == last)
             waiting[groups[is_done]] = False
             self.levels[groups[~is_done]] += 1
 
@@ -135,7 +141,10 @@ class Quadrature:
         shares = np.exp(logs - highest)
         total = shares.sum(axis=0)
         shares /= total
-        self._terms[groups], self._errors[groups] = highest + np.log(total), rule.errors(shares)
+        self.group_terms[groups], self.group_errors[groups] = (
+            highest + np.log(total),
+            rule.errors(shares),
+        )
         whole = [np.broadcast_to(a.reshape(a.shape[-2:]), predictors.shape) for a in derivatives]
         if np.any(is_remote := shares == 0):
             # A node that has no share may have no finite slope either.
@@ -159,7 +168,7 @@ class Quadrature:
 
     @property
     def terms(self) -> Array:
-        terms = self.given.blocks.sum_blocks(self._by_point(self._terms))
+        terms = self.given.blocks.sum_blocks(self._by_point(self.group_terms))
         return np.where(np.isnan(terms), -np.inf, terms)
 
     @property
@@ -168,7 +177,7 @@ class Quadrature:
         own, slopes = given.derivatives(self.v, None, (0,))
         own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
         rounding = UNIT_ROUNDOFF * (blocks.sum_rows(own)[:, 0] + 1)
-        return rounding + blocks.sum_blocks(self._by_point(self._errors))
+        return rounding + blocks.sum_blocks(self._by_point(self.group_errors))
 
     @cached_property
     def slopes(self) -> list[Array]:
@@ -228,3 +237,23 @@ def _score_covariances(one: _Pass, jacobians: list[Array], size: int) -> Array:
     shares = one.shares.T[:, None, :]
     scores -= np.sum(scores * shares, axis=2, keepdims=True)
     return (scores * shares) @ scores.mT
+
+
+def calibrated_factors(given: Conditional, weights: Array, tolerance: float) -> Array:
+    """`Accuracy.factors`, from each rule's true errors in some groups at one point.
+
+    The estimates that null rules give are often a hundred times too large.
+    """
+    count, factors = len(given.blocks.unit_of_block), np.ones(rules.n_rules(given.blocks.width))
+    step = 1 + len(given.blocks.rows) // _ROWS_CALIBRATED
+    weights = weights * (np.arange(weights.shape[1]) % step == 0)
+    finest = Quadrature(given, weights, Accuracy(tolerance, np.zeros(count, int), factors), 0, None)
+    for level in range(finest.levels.max()):
+        found = Quadrature(
+            given, weights, Accuracy(np.inf, np.full(count, level), factors), 0, finest.v
+        )
+        if (is_coarser := (finest.levels > level) & (found.levels == level)).any():
+            true = np.abs(found.group_terms - finest.group_terms)[is_coarser].sum()
+            ratio = _MARGIN * true / found.group_errors[is_coarser].sum()
+            factors[level] = np.clip(np.nan_to_num(ratio, nan=1.0), *_FACTORS)
+    return factors

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from scipy import sparse
 
@@ -51,13 +51,12 @@ def linear_form(graph: ModelGraph, pattern: sparse.csr_array, n_rows: int) -> Li
     predictor, entries = _predictor(graph), coloured(pattern[:n_rows])
     if predictor is None or entries is None:
         return None
-    latents, shape = graph.latent_inputs, np.shape(evaluate([predictor], graph.example)[0])
+    shape = np.shape(evaluate([predictor], graph.example)[0])
     if np.prod(shape) != n_rows:
         return None
     stand_in = pt.tensor("predictor", dtype="float64", shape=shape)
     [density] = snapshot(graph.densities, {predictor: stand_in})
-    [offset] = with_values([predictor], {one.input: one.example for one in graph.latents})
-    moved = linear_part(predictor, latents, graph.example)
+    offset, moved = _parts(predictor, graph.latent_inputs, graph.example)
     size = pattern.shape[1]
     loadings = [
         with_values([moved], by_variable(graph, np.bincount(own[own >= 0], None, size) > 0))[0]
@@ -81,36 +80,45 @@ def _predictor(graph: ModelGraph) -> Variable | None:
     return None
 
 
-def linear_part(
+def _parts(
     output: Variable, sources: Collection[Variable], point: Mapping[Variable, Array]
-) -> Variable:
-    """A graph of degree one less its constant part, without the rounding of a subtraction."""
-    moving = dependants([output], sources)
-    parts: dict[Variable, Variable] = {source: source for source in sources}
-    for node in (node for node in toposort([output]) if node.outputs[0] in moving):
-        kinds, operation = kinds_of(node.op), scalar_op(node.outputs[0])
-        # The inputs that are added to each other or set side by side, and not multiplied.
-        terms = range(0)
-        if isinstance(operation, ps.Add | ps.Sub) or "MakeVector" in kinds:
-            terms = range(len(node.inputs))
-        elif isinstance(operation, ps.Switch):
-            terms = range(1, 3)
-        elif "Join" in kinds:
-            terms = range(node.inputs[0].ndim == 0, len(node.inputs))
-        elif any("IncSubtensor" in kind for kind in kinds):
-            terms = range(2)
+) -> tuple[Variable, Variable]:
+    """The constant and the linear part of a graph of degree one, with no subtraction to round."""
+    moving, known = (
+        dependants([output], sources),
+        degrees_of_each([output], dict.fromkeys(sources, LINEAR)),
+    )
+    nodes = [node for node in toposort([output]) if node.outputs[0] in moving]
+    summands = {
+        (node, i): v for node in nodes for i, v in enumerate(node.inputs) if i in _summed(node)
+    }
+    vanishing = [v for v in known if v in moving and known[v] <= LINEAR]
+    needed = list({*summands.values(), *vanishing})
+    # These are constants, because `pt.zeros_like` would seem to depend on the parameters.
+    pairs = zip(needed, evaluate(needed, point), strict=True)
+    zeros = {v: pt.constant(np.zeros(np.shape(value), v.dtype)) for v, value in pairs}
+    linear: dict[Variable, Variable] = {source: source for source in sources}
+    for node in nodes:
         inputs = [
-            parts.get(v, _zeros_like(v, point) if i in terms else v)
+            linear.get(v, zeros[v] if (node, i) in summands else v)
             for i, v in enumerate(node.inputs)
         ]
         copies = node.clone_with_new_inputs(inputs, strict=False).outputs
-        parts.update(zip(node.outputs, copies, strict=True))
-    return parts[output]
+        linear.update(zip(node.outputs, copies, strict=True))
+    return snapshot([output], {v: zeros[v] for v in vanishing})[0], linear[output]
 
 
-def _zeros_like(variable: Variable, point: Mapping[Variable, Array]) -> Variable:
-    """A constant, since `pt.zeros_like` would seem to depend on the parameters."""
-    return pt.constant(np.zeros(np.shape(evaluate([variable], point)[0]), variable.dtype))
+def _summed(node: Apply) -> range:
+    """The inputs that are added to each other or set side by side, and not multiplied."""
+    kinds, operation = kinds_of(node.op), scalar_op(node.outputs[0])
+    if isinstance(operation, ps.Add | ps.Sub) or "MakeVector" in kinds:
+        return range(len(node.inputs))
+    if isinstance(operation, ps.Switch):
+        return range(1, 3)
+    if "Join" in kinds:
+        # In PyTensor 2 the axis of a join is its first input.
+        return range(node.inputs[0].ndim == 0, len(node.inputs))
+    return range(2 if any("IncSubtensor" in kind for kind in kinds) else 0)
 
 
 def coloured(pattern: sparse.csr_array) -> Array | None:

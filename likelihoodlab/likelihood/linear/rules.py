@@ -6,7 +6,6 @@ error at no further cost.
 """
 
 from functools import cache, reduce
-from math import factorial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +18,12 @@ _HERMITE = {1: (5, 7, 10, 14, 20, 28, 40), 2: (5, 7, 9, 12, 16, 22), 3: (5, 7, 1
 _TRAPEZOIDAL = {1: (81, 161, 321, 641, 1281), 2: (41, 81, 161), 3: (27, 45)}
 # The trapezoidal rules reach this far, and are evenly spaced to about the second number.
 _REACH, _EVEN_WITHIN = {1: 60.0, 2: 25.0, 3: 14.0}, 3.0
-# A null rule shows the error of a rule with half the degree. The rule's own error is the square of
-# that if convergence is geometric, and this power of it for a logistic curve, which has poles.
+# A null rule shows the error of a rule with half the nodes. The rule's own error is the square of
+# that if convergence is geometric, and about this power of it for a logistic curve, which has poles.
 _ERROR_POWER = 1.6
+# With its null rules on this scale, a Gauss-Hermite rule's error was below its estimate in 19 of 20
+# simulated groups with logistic, Poisson and Student t rows.
+_HERMITE_SCALE = 0.07
 
 
 class Rule(NamedTuple):
@@ -64,11 +66,14 @@ def rule(size: int, level: int) -> Rule:
 
 
 def _hermite(count: int) -> tuple[Array, Array, Array]:
-    """Its null rules give the last two coefficients of the integrand in Hermite polynomials."""
+    """Its null rules alternate in sign, and give zero for the lowest third of the polynomials."""
     z, weights = hermite_e.hermegauss(count)
-    norms = np.sqrt([float(factorial(degree)) for degree in (count - 2, count - 1)])
-    nulls = hermite_e.hermevander(z, count - 1)[:, -2:] / norms
-    return z, np.log(weights / weights.sum()) + z**2 / 2, nulls.T
+    weights /= weights.sum()
+    polynomials = hermite_e.hermevander(z, count // 3)
+    polynomials /= np.sqrt(weights @ polynomials**2)
+    nulls = (-1.0) ** np.arange(count) * np.array([np.ones(count), z])
+    nulls -= (nulls * weights) @ polynomials @ polynomials.T
+    return z, np.log(weights) + z**2 / 2, _HERMITE_SCALE * nulls
 
 
 def _trapezoidal(count: int, reach: float) -> tuple[Array, Array, Array]:

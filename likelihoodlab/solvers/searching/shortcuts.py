@@ -19,17 +19,21 @@ _MOST_STEPS = 30
 def single_maximum(problem: Problem, start: Array) -> Solution:
     """The maximum that one start leads to, with its diagnosis."""
     record("starts", 1)
-    if problem.is_large_and_concave:
-        # Gradients do most of the climb, since one Hessian costs as much as dozens of them.
-        factor = whiten(problem, start).factor
-        path = bfgs(problem, start, factor, evaluations=_MOST_STEPS, tolerance=tol.NEARLY_CONVERGED)
-        start = path.x + path.converged * np.einsum("bik,bk->bi", factor, path.step)
-        if path.converged[0] and (found := _if_regular(problem, start)) is not None:
+    if problem.is_large_and_concave and (near := by_gradients(problem, start)) is not None:
+        if (found := if_regular(problem, near)) is not None:
             return found
+        start = near
     return solve_mixed(problem, start)
 
 
-def _if_regular(problem: Problem, x: Array) -> Solution | None:
+def by_gradients(problem: Problem, start: Array) -> Array | None:
+    """Where BFGS converges, if it does. In a large problem one Hessian costs many gradients."""
+    factor = whiten(problem, start).factor
+    path = bfgs(problem, start, factor, evaluations=_MOST_STEPS, tolerance=tol.NEARLY_CONVERGED)
+    return path.x + np.einsum("bik,bk->bi", factor, path.step) if path.converged[0] else None
+
+
+def if_regular(problem: Problem, x: Array) -> Solution | None:
     """BFGS also stops where curvature has vanished, so the gain is judged by the Hessian at `x`."""
     (value, noise), whitening = problem.values(x), whiten(problem, x)
     gain = np.sum((problem.gradients(x)[1] @ whitening.factor[0]) ** 2, axis=1) / 2

@@ -15,6 +15,10 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import ProximalPenalty, whiten
+from likelihoodlab.uncertainty.profiles.near_quadratic import (
+    ends_near_wald,
+    has_one_regular_maximum,
+)
 from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
 _MOST_ITERATIONS = 25
@@ -65,6 +69,11 @@ class Contour:
         if start is None:
             rise = self._frames(centre, series, entry)[0][:, :, :1]
             start = centre + root[:, None] * (factor @ rise)[:, :, 0]
+            own = np.flatnonzero(self.quantities.coordinate[entry] >= 0)
+            if self.fit.latent and has_one_regular_maximum(self.fit):
+                # A Hessian of a marginal likelihood costs as much as many gradients.
+                near = ends_near_wald(self.fit, self.quantities.coordinate[entry[own]], root[own])
+                start[own] = np.where(np.isnan(near), start[own], near)
         found = Points(start.copy(), np.zeros(count, bool), np.zeros(factor.shape), np.zeros(count))
         last_good, live = centre.copy(), np.flatnonzero(np.isfinite(start.sum(axis=1) + root))
         for _ in range(_MOST_ITERATIONS):

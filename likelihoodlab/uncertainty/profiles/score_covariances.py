@@ -13,6 +13,9 @@ from likelihoodlab.uncertainty.leverage import leverages
 _DEAREST_EXPECTATION, _FEW_UNITS = 1e6, 10
 # Simulated scores may cost this much for each parameter, within these numbers of data sets.
 _SIMULATION_BUDGET, _DATA_SETS = 1e7, (100, 1000)
+# Each independent group of a simulated data set is a draw of its own. There are at least the first
+# number of them for each parameter, and need be no more than the second in all.
+_GROUPS_EACH, _MOST_GROUPS = 30, 1500
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 _ENTRIES_AT_ONCE = 2**21
@@ -65,6 +68,13 @@ class ScoreCovariances:
         self.is_simulated = may_simulate and is_simulated(fit, nodes[0])
         effort = fit.likelihood.objective.cost * fit.n_parameters
         count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
+        self._is_by_unit = not self.is_simulated or bool(fit.latent and has_own_scores(fit))
+        if self.is_simulated and self._is_by_unit:
+            ends = (
+                np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS])
+                / fit.likelihood.n_units[0]
+            )
+            count = int(np.ceil(max(min(_SIMULATION_BUDGET / effort, ends[1]), ends[0], 2)))
         for i, some in enumerate(nodes):
             own = fit.likelihood.take([i])
             if self.is_simulated:
@@ -80,14 +90,14 @@ class ScoreCovariances:
         mass, scores = mass * self._counts, finite(scores)
         if self.is_simulated:
             means = np.add.reduceat(mass[:, :, None] * scores, self._first)
-            scores = scores - (means / np.add.reduceat(mass, self._first)[:, :, None])[owner]
+            scores = scores - finite(means / np.add.reduceat(mass, self._first)[:, :, None])[owner]
         self._weighted = mass[:, :, None] * scores
         self.information = np.add.reduceat(self._weighted.mT @ scores, self._first)
 
     def _by_unit(self, lanes: Array, x: Array, series: Array) -> tuple[Array, Array]:
-        """Terms and whitened scores. A simulated data set counts as a single unit."""
+        """Terms and whitened scores. A simulated data set may count as a single unit."""
         problem = self._problem.take(lanes)
-        if self.is_simulated:
+        if not self._is_by_unit:
             terms, scores = (part[:, None] for part in problem.gradients(x))
         else:
             terms, scores = problem.terms(x), problem.scores(x)

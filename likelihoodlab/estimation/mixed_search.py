@@ -1,0 +1,44 @@
+"""The maximum of a generalised linear mixed model, which a few starts are enough to find."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array
+from likelihoodlab.effort import record
+from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.linear.objective import LinearObjective
+from likelihoodlab.solvers import Diagnosis, Problem, Solution
+from likelihoodlab.solvers.optimising.newton import newton
+from likelihoodlab.solvers.searching.shortcuts import by_gradients, if_regular, single_maximum
+
+# The search is repeated with the spread of the effects this far off, on a log scale.
+_CHECK_MOVES, _MOST_STEPS = (-2.0, 1.5), 40
+# Beyond this cost of an evaluation times coordinates, a problem gets one start.
+_DEAR = 3e5
+
+
+def from_few_starts(
+    likelihood: Likelihood, objective: LinearObjective, start: Array
+) -> Solution | None:
+    """None unless it is a regular maximum, at which the rows' log densities are concave."""
+    space, (data, weights) = objective.space, (likelihood.data, likelihood.weights)
+    if objective.scales is None or likelihood.theory.has_components or space.integer.any():
+        return None
+    is_dear, rough = objective.cost * space.size > _DEAR, Problem.of(objective.rough, weights, data)
+    if not (is_dear and (near := by_gradients(rough, start)) is not None):
+        near = newton(rough, start, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
+    problem = replace(likelihood, objective=objective.anchored_at(near[0], data)).problem
+    solution = (if_regular(problem, near) if is_dear else None) or single_maximum(problem, near)
+    if np.any(solution.diagnosis != Diagnosis.REGULAR):
+        return None
+    if not objective.is_concave_at(solution.x[0], data):
+        return None
+    if is_dear:
+        return solution
+    record("starts", len(_CHECK_MOVES))
+    moved = solution.x + np.outer(_CHECK_MOVES, objective.scales & space.bounded)
+    ends = newton(rough, moved, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
+    is_lower = np.subtract(*problem.values(ends)) < solution.value + tol.SAME_HEIGHT
+    return solution if is_lower.all() else None
