@@ -97,7 +97,16 @@ def with_error_measured(
         checked = _check(plain, other, found._replace(spike=solution.spike), next(runs))
         return checked if checked.error.size < best.error.size else best
 
-    best, untilted = _check(plain, likelihood, solution, next(runs)), plain
+    def with_tilts(untilted: MarginalObjective, best: _Checked) -> _Checked:
+        for _ in range(_MOST_TILTS):
+            if not best.error.is_worth_correcting:
+                break
+            before, best = best, refitted(_tilted(untilted, best), best)
+            if best is before:
+                break
+        return best
+
+    best = _check(plain, likelihood, solution, next(runs))
     if not may_correct:
         return best[:3]
     if np.isinf(best.error.size):
@@ -107,18 +116,14 @@ def with_error_measured(
         )
     # Importance sampling also corrects the height and the curvature, but has to be compiled.
     draws = min(_SAMPLING_BUDGET // len(plain.rows.unit_of_term) // 2 * 2, _DRAWS[1])
-    # A tilt cannot move an estimate off its bound.
-    is_stuck = solution.has(Diagnosis.BOUND)[0] and best.error.is_worth_correcting
-    if draws >= _DRAWS[0] and (best.error.size > plain.worth_sampling or is_stuck):
-        best = refitted(sampling := plain.with_draws(draws), best)
-        untilted = sampling if best.likelihood.objective is sampling else plain
-    for _ in range(_MOST_TILTS):
-        if not best.error.is_worth_correcting:
-            break
-        before, best = best, refitted(_tilted(untilted, best), best)
-        if best is before:
-            break
-    return best[:3]
+    may_sample = draws >= _DRAWS[0]
+    if not (may_sample and best.error.size > plain.worth_sampling):
+        tilted = with_tilts(plain, best)
+        # A tilt cannot move an estimate off its bound, so it may leave a large error.
+        if not (may_sample and tilted.error.is_large):
+            return tilted[:3]
+    sampled = refitted(sampling := plain.with_draws(draws), best)
+    return with_tilts(plain if sampled is best else sampling, sampled)[:3]
 
 
 def _tilted(objective: MarginalObjective, at: _Checked) -> MarginalObjective:

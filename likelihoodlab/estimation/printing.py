@@ -85,6 +85,8 @@ class Noted(pd.DataFrame):
         for name in self.select_dtypes(float):
             digits = 3 if name.endswith(("mc_error", "efficiency", "p_value")) else 6
             shown[name] = [number(value, digits) for value in self[name]]
+        for name in {"df", "denominator_df"} & {*self.select_dtypes(float)}:
+            shown[name] = ["" if np.isnan(value) else f"{value:.1f}" for value in self[name]]
         if "p_value" in self:
             shown["p_value"] = [_p_value(value) for value in self["p_value"]]
         if {"se", "lower", "upper"} <= {*self}:

@@ -15,12 +15,15 @@ from likelihoodlab.predictions.predict import new_rows
 
 # The most groups in a panel, and the most rows that a curve averages.
 _MOST_GROUPS, _MOST_AVERAGED = 7, 300
+# The most groups that are drawn as thin lines.
+_MOST_LINES = 400
 
 
 class FittedRows:
     """The fitted rows: their covariates and observations, and the members of each group."""
 
-    def __init__(self, fit: Fit, action: str, by: str | None) -> None:
+    def __init__(self, fit: Fit, action: str, by: str | None, any_groups: bool = False) -> None:
+        """With `any_groups`, `by` may name a factor of random effects with any number of levels."""
         require_maximum(fit, action)
         observed, fitted = fit.likelihood.observed, new_rows(fit, None, None, {"distribution"})
         used = observed.weights[0] > 0
@@ -34,9 +37,15 @@ class FittedRows:
         self.weights = np.ones(len(self.y)) if at is None else fit.likelihood.data[at][0, used]
         self.is_censored = self.recorded[:, 0] < self.recorded[:, 1]
         self.members = {"": np.ones(len(self.y), bool)}
+        self.has_many_groups = False
         if by is not None:
             check_choice("by", by, list(self.frame))
-            if len(levels := levels_of(self.frame[by])) > _MOST_GROUPS:
+            is_many = len(levels := levels_of(self.frame[by])) > _MOST_GROUPS
+            self.has_many_groups = is_many and any_groups and by in self.groups
+            if self.has_many_groups:
+                self.by = None
+                return
+            if is_many:
                 raise ModelError(
                     f"`by={by!r}` has {len(levels)} levels, and a panel can show {_MOST_GROUPS}. "
                     "Draw the result of `predict` yourself."
@@ -62,6 +71,12 @@ class FittedRows:
 
     def along(self, members: Array, x: str, values: Any) -> pd.DataFrame:
         return self.held(members).drop(columns=x).merge(pd.DataFrame({x: values}), how="cross")
+
+    def along_each_group(self, by: str, x: str, values: Any) -> pd.DataFrame:
+        """The held row at these values for each group in turn, or for an even choice of many."""
+        groups = self.frame[[by]].drop_duplicates().sort_values(by)
+        groups = groups.iloc[:: 1 + len(groups) // _MOST_LINES]
+        return groups.merge(self.along(self.members[""], x, values), how="cross")
 
     def describe(self, but: str) -> str:
         row = self.held(next(iter(self.members.values()))).iloc[0]

@@ -39,7 +39,8 @@ def plot_predictions(
     """The data against one covariate, with the fitted curve and its confidence band.
 
     Other covariates are held at their median, or at their commonest level. In a hierarchical model
-    the curve is that of a typical group, unless `by` names the groups.
+    the curve is that of a typical group, unless `by` names the groups. More than seven of those are
+    drawn as thin lines around the typical one.
 
     Parameters
     ----------
@@ -69,7 +70,7 @@ def plot_predictions(
     >>> ll.plot_predictions(fit)[0].get_xlabel()
     'x'
     """
-    rows = FittedRows(fit, "`plot_predictions`", by)
+    rows = FittedRows(fit, "`plot_predictions`", by, any_groups=True)
     choices = [name for name in rows.frame if name != by and name not in rows.groups]
     if not choices:
         raise ModelError("`plot_predictions` needs a model with a covariate. Use `plot_fit`.")
@@ -85,6 +86,13 @@ def plot_predictions(
     function = quantity or (_mean if trials is None else _probability)
     curves = _curves(fit, grids, function, ci_prob, options)
     [panel] = axes = style.panels(ax, 1, size=_SIZE)
+    if by is not None and rows.has_many_groups:
+        places = np.arange(len(ticks)) if ticks else grids[0][x].to_numpy()
+        each = predict(fit, rows.along_each_group(by, x, grids[0][x]), curve=function)
+        lines = panel.plot(
+            places, each.values.reshape(-1, len(places)).T, color=style.ink(), lw=0.5, alpha=0.35
+        )
+        lines[0].set_label(style.plain(f"each {by}"))
     y = rows.y if trials is None else rows.y / trials
     for i, ((label, members), grid, curve) in enumerate(
         zip(rows.members.items(), grids, curves, strict=True)

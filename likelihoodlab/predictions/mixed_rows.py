@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.covariates import require_columns
 from likelihoodlab.models.location import Normal
+from likelihoodlab.models.random_effects import GroupedDesign, Grouping
 from likelihoodlab.models.regression import effects_name
 from likelihoodlab.predictions.grouped_rows import GroupedRows
 from likelihoodlab.predictions.rows import FamilyRows, require_complete
@@ -30,16 +32,26 @@ class MixedRows(GroupedRows):
         self.group_columns = [name for name in dict.fromkeys(factors) if name not in covariates]
         is_named = any(name in frame for name in self.group_columns or factors)
         self.groups = groups or ("known" if is_named else "typical")
+        # Unless all are asked for, the rows are typical of any factor that they do not name.
+        self._named = [
+            one
+            for one in groupings
+            if self.groups == "known" and (groups or all(name in frame for name in one.columns))
+        ]
+        if self.groups == "known" and not self._named:
+            require_columns(factors, frame.columns, "new_data")
         if self.groups == "typical":
             groupings, covariates = [], self._fixed.needed
-        needed = list(dict.fromkeys([*covariates, *(factors if self.groups == "known" else ())]))
+        needed = list(
+            dict.fromkeys([*covariates, *(k for one in self._named for k in one.columns)])
+        )
         require_columns(needed, frame.columns, "new_data")
         require_complete(frame[needed])
         self.frame = frame[needed] if needed else frame
         self._designs = {
             name: some.fitted
             if new_data is None
-            else [one.at_rows(frame, "new_data", self.groups == "known") for one in some.groupings]
+            else [self._design_of(one, frame) for one in some.groupings]
             for name, some in self._effects.items()
             if groupings
         }
@@ -53,6 +65,14 @@ class MixedRows(GroupedRows):
         self._prepare(
             len(self._effects) if self.groups == "average" and not self._is_widened else 0
         )
+        self.is_partly_known = bool(self._named) and len(self._named) < len(groupings)
+        if absent := [one.factor for one in groupings if self._named and one not in self._named]:
+            self.description += f", and for a typical {' and '.join(absent)}"
+
+    def _design_of(self, grouping: Grouping, frame: pd.DataFrame) -> GroupedDesign:
+        rows = grouping.at_rows(frame, "new_data", grouping in self._named)
+        is_typical = self.groups == "known" and grouping not in self._named
+        return rows._replace(design=0 * rows.design) if is_typical else rows
 
     def _column(self, name: str) -> Array:
         return self._fixed.columns[name].to_numpy()

@@ -10,6 +10,7 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.errors import DataError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
@@ -100,6 +101,11 @@ def prediction_interval(
     check_choice("groups", groups or "known", _DESCRIPTIONS)
     tails, seed = tail_areas(ci_prob, alternative), resolve_seed(random_seed)
     rows = new_rows(fit, new_data, groups, {"distribution"})
+    if rows.is_partly_known:
+        raise DataError(
+            f"`new_data` names the groups of only some of {list(rows.group_columns)}. Name all of "
+            'them, or pass `groups="average"` for an observation from new groups.'
+        )
     if rows.groups == "typical":
         groups, rows = "average", new_rows(fit, new_data, "average", {"distribution"})
     means = predict(

@@ -30,6 +30,8 @@ class NewRows:
     group_columns: Sequence[str] = ()
     # The one of `GROUPS` that applies, if the rows use any latent variable.
     groups: str = ""
+    # Whether the rows name the groups of some factors, and are typical of the others.
+    is_partly_known = False
     # How many numbers one point takes to work out.
     width: int
 

@@ -175,7 +175,7 @@ def observed_group(fit: Fit) -> xr.Dataset:
     likelihood = fit.likelihood
     observed, dims = likelihood.observed.arrays(), dict(likelihood.graph.dims)
     if likelihood.model is not None:
-        observed |= {"counts": likelihood.weights[:, : likelihood.observed.n_given]}
+        observed |= {"counts": likelihood.observed.weights[:, : likelihood.observed.n_given]}
         observed |= data_of(likelihood).fixed_by_row
         dims = dict.fromkeys(observed, ("y_dim_0",))
     return fit.layout.labelling(observed, dims)

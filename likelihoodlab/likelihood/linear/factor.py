@@ -12,8 +12,8 @@ from scipy.linalg import lapack
 from likelihoodlab.arrays import Array, diagonal_of
 from likelihoodlab.likelihood.linear.blocks import Blocks, sums
 
-# Matrices with a longer side go to LAPACK one at a time.
-_LONGEST_VECTORISED = 6
+# Matrices with a longer side go to LAPACK one at a time: to be factored, and to be multiplied.
+_LONGEST_VECTORISED, _LONGEST_MULTIPLIED = 6, 100
 
 
 def times(matrices: Array, vectors: Array) -> Array:
@@ -64,6 +64,18 @@ def inverse_factors(matrices: Array) -> Array:
         # The transpose is in Fortran's order, so LAPACK needs to copy nothing.
         upper, failure = lapack.dpotrf(matrices[index].T)
         found[index] = np.nan if failure else lapack.dtrtri(upper, overwrite_c=True)[0].T
+    return found
+
+
+def _grams(triangles: Array) -> Array:
+    """LᵀL for a stack of lower triangles. LAPACK knows their shape, and does a third of the work."""
+    if triangles.shape[-1] <= _LONGEST_MULTIPLIED:
+        return triangles.mT @ triangles
+    found = np.empty(triangles.shape)
+    for index in np.ndindex(triangles.shape[:-2]):
+        upper = lapack.dlauum(triangles[index].T)[0]
+        np.add(upper, upper.T, out=found[index])
+        np.fill_diagonal(found[index], upper.diagonal())
     return found
 
 
@@ -138,7 +150,7 @@ class Factor:
         upper = transposed(self.leading)
         if not (links := self.blocks.links):
             return (product(upper, self.leading),)
-        border = self._border.mT @ self._border
+        border = _grams(self._border)
         carried = links.times(self._below, border)
         inner = links.runs.sum(outer(carried, self._below)) + np.eye(self.blocks.width)[:, :, None]
         own = product(product(upper, inner), self.leading)

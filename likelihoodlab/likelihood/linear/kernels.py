@@ -1,6 +1,7 @@
 """The solvers' kernels for a marginal likelihood that NumPy works out through a linear predictor."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from likelihoodlab.arrays import Array
 from likelihoodlab.caches import BoundedCache
 from likelihoodlab.effort import spend
+from likelihoodlab.execution import one_blas_thread
 from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.integral import Integral
@@ -159,7 +161,11 @@ class LinearKernels:
             points, *others = (a if is_shared(a) else a[lanes] for a in arguments)
             # What depends only on the point is then worked out once for all the data sets.
             points = points[:1] if np.all(points == points[0]) else points
-            found = kernel(tuple(a if is_shared(a) else a[lanes] for a in data), points, *others)
+            # NumPy and SciPy each have threads for linear algebra, which get in each other's way.
+            with one_blas_thread() if self._blocks.links else nullcontext():
+                found = kernel(
+                    tuple(a if is_shared(a) else a[lanes] for a in data), points, *others
+                )
             results = results or [np.empty((len(x), *array.shape[1:])) for array in found]
             for result, array in zip(results, found, strict=True):
                 result[lanes] = array

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.tensor as pt
 from pymc.exceptions import TruncationError
+from pytensor.graph.basic import Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
@@ -12,7 +13,13 @@ from pytensor.tensor.random.type import RandomType
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import spend
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.graphs import Interpreter, dependants, over_batch
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    dependants,
+    distribution_name,
+    over_batch,
+    rebuild,
+)
 from likelihoodlab.likelihood.predicting.censoring import draw_limits
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.roots import invert
@@ -28,6 +35,14 @@ _TOO_REMOTE = (
 )
 
 
+def _without_scipy(x: Variable) -> Variable | None:
+    """PyTensor draws a Bernoulli variable through `scipy.stats`, which is slow to import."""
+    if distribution_name(x) != "bernoulli" or isinstance(x.type, RandomType):
+        return None
+    generator, size, p = x.owner.inputs
+    return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
+
+
 class Simulator:
     def __init__(self, graph: ModelGraph) -> None:
         self._graph = graph
@@ -41,6 +56,7 @@ class Simulator:
             pt.constant(one.data) if i in self._inverted else one.draw
             for i, one in enumerate(graph.observed)
         ]
+        draws = rebuild(draws, _without_scipy)
         generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
         random = dependants(draws, generators)
         given = [*graph.parameters, *(covariate.input for covariate in graph.covariates)]

@@ -17,6 +17,8 @@ _MOST_CHANGE = 0.5
 # The error that is allowed in a deviance, as a share of it. Beyond the third number a p-value is
 # zero in floating point, so the second share is enough.
 _DEVIANCE_ERROR, _ROUGH_ERROR, _UNDERFLOW = 2e-7, 0.02, 1600.0
+# No refit is made beyond the point at which the quadratic gives this multiple of that deviance.
+_FAR_ENOUGH = 2.0
 
 
 def has_one_regular_maximum(fit: Fit) -> bool:
@@ -61,13 +63,19 @@ def deviances_at_zero(fit: Fit, coordinates: Array) -> Array:
     """
     [centre], [factor], first = fit.solution.finite_x, fit.warm_start.factor, np.zeros(1, int)
     variances = np.sum(factor[coordinates] ** 2, axis=1)
-    starts = centre - (centre[coordinates] / variances)[:, None] * (factor[coordinates] @ factor.T)
     held = np.eye(len(centre), dtype=bool)[coordinates]
     factors = np.concatenate([fit.warm_start.factor_given(first, [j]) for j in coordinates])
     by_wald = centre[coordinates] ** 2 / variances
     is_rough = by_wald > (1 + 10 * _ROUGH_ERROR) * _UNDERFLOW
+    # A profile only falls on the way to zero, so a point on the way that underflows is enough.
+    shares = np.sqrt(np.minimum(_FAR_ENOUGH * _UNDERFLOW / by_wald, 1.0))
+    moves = (shares * centre[coordinates] / variances)[:, None] * (factor[coordinates] @ factor.T)
+    starts, by_wald = (
+        np.where(held & (shares[:, None] == 1), 0.0, centre - moves),
+        by_wald * shares**2,
+    )
     steps = np.sqrt(np.where(is_rough, _ROUGH_ERROR, _DEVIANCE_ERROR) * np.maximum(by_wald, 1))
-    found = quick_refit(fit.problem.holding(held), starts * ~held, factors, last_step=steps)
+    found = quick_refit(fit.problem.holding(held), starts, factors, last_step=steps)
     deviances = 2 * (fit.solution.value - found.value)
     is_found = found.has_maximum & (deviances > np.where(is_rough, _UNDERFLOW, -tol.DISTINCT))
     return np.where(is_found, np.maximum(deviances, 0), np.nan)

@@ -14,8 +14,8 @@ _DEAREST_EXPECTATION, _FEW_UNITS = 1e6, 10
 # Simulated scores may cost this much for each parameter, within these numbers of data sets.
 _SIMULATION_BUDGET, _DATA_SETS = 1e7, (100, 1000)
 # Each independent group of a simulated data set is a draw of its own. There are at least the first
-# number of them for each parameter, and need be no more than the second in all.
-_GROUPS_EACH, _MOST_GROUPS = 30, 1500
+# number of them for each parameter, and need be no more than the second in all, within this budget.
+_GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 5e5
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 _ENTRIES_AT_ONCE = 2**21
@@ -74,7 +74,7 @@ class ScoreCovariances:
                 np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS])
                 / fit.likelihood.n_units[0]
             )
-            count = int(np.ceil(max(min(_SIMULATION_BUDGET / effort, ends[1]), ends[0], 2)))
+            count = int(np.ceil(max(min(_GROUP_BUDGET / effort, ends[1]), ends[0], 2)))
         for i, some in enumerate(nodes):
             own = fit.likelihood.take([i])
             if self.is_simulated:
