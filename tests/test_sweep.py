@@ -109,9 +109,28 @@ def restricted(rng):
     return mixed(rng, respond, reml=True)
 
 
+def grouped(rng):
+    rows = covariates(rng, 180).assign(ward=np.repeat(np.arange(15), 12), age=rng.normal(size=180))
+    effects = rng.normal(0, 0.6, (2, 15))[:, rows["ward"]]
+    return rows, 0.02 * (rows["year"] - 2000) + effects[0], effects[1] * rows["age"]
+
+
+def slopes(rng):
+    rows, eta, own = grouped(rng)
+    family = ll.Normal(mu="~ year + site + (1 + age | ward)")
+    return regression(family, "mu_coef[year]", rng.normal(eta + own), rows)
+
+
+def frailty(rng):
+    rows, eta, _ = grouped(rng)
+    y = np.exp(eta) * rng.weibull(2, 180)
+    lives = ll.Intervals(np.minimum(y, 2), np.where(y < 2, y, np.inf))
+    return regression(ll.Weibull(beta="~ year + site + (1 | ward)"), "alpha", lives, rows)
+
+
 MODELS = [
     extremes, mixture, counts, censored, weighted, collinear, separated, curve, logistic_mixed,
-    restricted,
+    restricted, slopes, frailty,
 ]  # fmt: skip
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
@@ -35,7 +36,10 @@ from likelihoodlab.models.mixed_likelihood import MixedModel
 from likelihoodlab.models.observations import Intervals, Observations
 from likelihoodlab.models.regression import Regression
 from likelihoodlab.progress import shows_progress
-from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.solvers import Diagnosis, Solution
+
+# The move of a log scale at which the integration is tried, if a search has failed.
+_FURTHER_SCALE = 2.0
 
 
 class _Options(TypedDict, total=False):
@@ -232,7 +236,7 @@ def _fit_one(
             found = maximise(likelihood, initvals, seed)
         solution = found.solution
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
-            _require_accuracy(likelihood.problem.values(solution.finite_x)[1][0])
+            _require_accuracy(likelihood, solution)
             objective = likelihood.objective.anchored_at(solution.finite_x[0], likelihood.data)
             likelihood = replace(likelihood, objective=objective)
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
@@ -255,8 +259,11 @@ def _fit_mixed(
     return _fit_one(likelihood, origin, initvals, seed, labels, may_correct=not mixed.laplace)
 
 
-def _require_accuracy(error: float) -> None:
-    if error > tol.NOISY:
+def _require_accuracy(likelihood: Likelihood, solution: Solution) -> None:
+    """A search that failed may have stopped just short of where the integration does."""
+    further = _FURTHER_SCALE * likelihood.parameters.space.bounded * solution.has(Diagnosis.UNKNOWN)
+    points = solution.finite_x + np.outer([0, 1], further)
+    if (error := likelihood.problem.values(points[: 1 + further.any()])[1].max()) > tol.NOISY:
         raise ModelError(
             "The latent variables cannot be integrated out accurately: the log-likelihood at the "
             f"best point is uncertain by {error:.2g}. Their density given the data may have no "

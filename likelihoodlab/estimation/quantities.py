@@ -39,6 +39,7 @@ class Quantities:
         graph = likelihood.graph
         shapes = {name: block.shape for name, block in likelihood.parameters.blocks.items()}
         shapes |= {name: () for name, one in graph.deterministics.items() if one.ndim == 0}
+        shapes |= {name: (len(graph.coords[f"{name}_term"]),) for name in graph.also_shown}
         return cls(likelihood, Layout(shapes, graph.dims, graph.coords, **labels))
 
     @property

@@ -227,6 +227,6 @@ class RandomEffects:
     def start(self, scale: float) -> dict[str, Array]:
         """Independent effects, each of which moves a typical row by about `scale`."""
         sizes = np.concatenate([np.sqrt(np.mean(rows.design**2, axis=0)) for rows in self.fitted])
-        starts = scale / np.where(sizes > 0, sizes, 1.0), 0.0
+        starts = scale / np.where(sizes > 0, sizes, 1.0), np.zeros(())
         pairs = zip(self.labels.items(), starts, strict=False)
         return {name: np.broadcast_to(start, len(labels)) for (name, labels), start in pairs}

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 
 import likelihoodlab as ll
 from likelihoodlab import tolerances as tol
-from likelihoodlab.report import coefficients
+from likelihoodlab.report import terms
 from likelihoodlab.uncertainty.degrees_of_freedom import joint_freedom
 from likelihoodlab.uncertainty.hypotheses import likelihood_ratio
 
@@ -174,7 +174,7 @@ def test_a_term_that_cannot_be_tested_leaves_a_note(monkeypatch):
     def failing(*_, **__):
         raise ValueError("It went wrong.")
 
-    monkeypatch.setattr(coefficients, "lr_test", failing)
+    monkeypatch.setattr(terms, "lr_test", failing)
     found = ll.term_tests(ll.fit(ll.Gamma(beta="~ x"), VALUES, covariates={"x": np.arange(10)}))
     assert found["p_value"].isna().all() and "x: no test. It went wrong." in found.attrs["notes"]
 

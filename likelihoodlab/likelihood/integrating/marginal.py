@@ -1,7 +1,7 @@
 """What the objectives of all models with latent variables share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.kernels import Kernels
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.integrating import moments
@@ -123,5 +124,6 @@ class MarginalObjective(Objective):
         return [np.stack(some) for some in zip(*found, strict=True)]
 
     def _call(self, function: Callable[..., Any], x: Array, data: Any, *rest: Any) -> Any:
+        constants = cast(Kernels, self.kernels).constants
         with double_precision():
-            return jax.tree.map(np.asarray, function(self.kernels.constants, x, tuple(data), *rest))
+            return jax.tree.map(np.asarray, function(constants, x, tuple(data), *rest))

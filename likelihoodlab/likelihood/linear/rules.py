@@ -18,12 +18,15 @@ _HERMITE = {1: (5, 7, 10, 14, 20, 28, 40), 2: (5, 7, 9, 12, 16, 22), 3: (5, 7, 1
 _TRAPEZOIDAL = {1: (81, 161, 321, 641, 1281), 2: (41, 81, 161), 3: (27, 45)}
 # The trapezoidal rules reach this far, and are evenly spaced to about the second number.
 _REACH, _EVEN_WITHIN = {1: 60.0, 2: 25.0, 3: 14.0}, 3.0
-# A null rule shows the error of a rule with half the nodes. The rule's own error is the square of
+# Hermite null rules show the error of a rule with half the nodes. The rule's own error is the square of
 # that if convergence is geometric, and about this power of it for a logistic curve, which has poles.
 _ERROR_POWER = 1.6
 # With its null rules on this scale, a Gauss-Hermite rule's error was below its estimate in 19 of 20
 # simulated groups with logistic, Poisson and Student t rows.
 _HERMITE_SCALE = 0.07
+# A trapezoidal rule's error is a Fourier coefficient of the integrand. Those at a sixth and a third
+# of its frequency show how they decay: geometric decay would go on to the fourth power of their ratio.
+_DECAY_POWER = 3
 
 
 class Rule(NamedTuple):
@@ -34,10 +37,17 @@ class Rule(NamedTuple):
     log_weights: Array
     # Over (null rule, node), as multiples of the weights.
     null_rules: Array
+    # For a trapezoidal rule: null rules of half the frequency, and which nodes lie on its edge.
+    slower_rules: Array | None = None
+    edge: Array | None = None
 
     def errors(self, shares: Array) -> Array:
         """The relative error of each integral, from the nodes' shares of it over (node, integral)."""
-        return np.sum((self.null_rules @ shares) ** 2, axis=0) ** (_ERROR_POWER / 2)
+        found = np.linalg.norm(self.null_rules @ shares, axis=0)
+        if self.slower_rules is None:
+            return found**_ERROR_POWER
+        slower = np.linalg.norm(self.slower_rules @ shares, axis=0)
+        return found * np.fmin(found / slower, 1.0) ** _DECAY_POWER + self.edge @ shares
 
 
 def n_rules(size: int) -> int:
@@ -53,33 +63,43 @@ def rule(size: int, level: int) -> Rule:
     """The product of one rule along each axis."""
     count = (_HERMITE[size] + _TRAPEZOIDAL[size])[level]
     is_hermite = level < len(_HERMITE[size])
-    z, log_weights, nulls = _hermite(count) if is_hermite else _trapezoidal(count, _REACH[size])
+    z, log_weights = _hermite(count) if is_hermite else _trapezoidal(count, _REACH[size])
     index = np.indices([count] * size).reshape(size, -1)
     nodes = np.column_stack([np.ones(count**size), *z[index]])
     products = (nodes[:, :, None] * nodes[:, None, :]).reshape(len(nodes), -1)
-    # Each null rule along one axis meets the lowest polynomials along the others, since the errors
-    # of two lines through a group can cancel in their sum.
-    lowest = np.array([np.ones(count), z, (z**2 - 1) / np.sqrt(2)])[: 3 if is_hermite else 1]
-    by_axis = ([nulls if k == axis else lowest for k in range(size)] for axis in range(size))
-    null_rules = np.concatenate([reduce(np.kron, factors) for factors in by_axis])
-    return Rule(nodes, products, log_weights[index].sum(axis=0)[:, None], null_rules)
+    parts = nodes, products, log_weights[index].sum(axis=0)[:, None]
+
+    def along_each_axis(nulls: Array, across: Array) -> Array:
+        by_axis = ([nulls if k == axis else across for k in range(size)] for axis in range(size))
+        return np.concatenate([reduce(np.kron, factors) for factors in by_axis])
+
+    if is_hermite:
+        # The errors of two lines through a group can cancel, but hardly under all these weights.
+        lowest = np.array([np.ones(count), z, (z**2 - 1) / np.sqrt(2)])
+        return Rule(*parts, along_each_axis(_hermite_nulls(count), lowest))
+    angles = (2 * np.pi * np.arange(count) / period for period in (3, 6))
+    waves = (along_each_axis(np.array([np.cos(a), np.sin(a)]), np.ones((1, count))) for a in angles)
+    return Rule(*parts, next(waves), next(waves), 1.0 * np.isin(index, [0, count - 1]).any(axis=0))
 
 
-def _hermite(count: int) -> tuple[Array, Array, Array]:
-    """Its null rules alternate in sign, and give zero for the lowest third of the polynomials."""
+def _hermite(count: int) -> tuple[Array, Array]:
+    z, weights = hermite_e.hermegauss(count)
+    return z, np.log(weights / weights.sum()) + z**2 / 2
+
+
+def _hermite_nulls(count: int) -> Array:
+    """They alternate in sign, and give zero for the lowest third of the polynomials."""
     z, weights = hermite_e.hermegauss(count)
     weights /= weights.sum()
     polynomials = hermite_e.hermevander(z, count // 3)
     polynomials /= np.sqrt(weights @ polynomials**2)
     nulls = (-1.0) ** np.arange(count) * np.array([np.ones(count), z])
     nulls -= (nulls * weights) @ polynomials @ polynomials.T
-    return z, np.log(weights) + z**2 / 2, _HERMITE_SCALE * nulls
+    return np.asarray(_HERMITE_SCALE * nulls)
 
 
-def _trapezoidal(count: int, reach: float) -> tuple[Array, Array, Array]:
-    """Its null rules compare it with every other node of it, and take the share of its two ends."""
+def _trapezoidal(count: int, reach: float) -> tuple[Array, Array]:
     t, step = np.linspace(-1, 1, count, retstep=True)
     stretch = np.arcsinh(reach / _EVEN_WITHIN)
     weights = step * stretch * _EVEN_WITHIN * np.cosh(stretch * t) / np.sqrt(2 * np.pi)
-    nulls = np.array([(-1.0) ** np.arange(count), np.abs(t) == 1])
-    return _EVEN_WITHIN * np.sinh(stretch * t), np.log(weights), nulls
+    return _EVEN_WITHIN * np.sinh(stretch * t), np.log(weights)

@@ -89,6 +89,8 @@ class ModelGraph:
     coords: dict[str, Any]
     # The position in `data` of any sampling weights, which multiply the rows' log densities.
     weights_at: int | None = None
+    # Deterministics that are reported by default, although they are not scalars.
+    also_shown: tuple[str, ...] = ()
 
     @property
     def is_weighted(self) -> bool:

@@ -123,6 +123,23 @@ def without_ends_if_angle(
     return Block(block.name, block.shape, -endless, endless, turn_from=float(block.lower.min()))
 
 
+def spreads_of(rv: Variable, packed: Variable) -> dict[str, tuple[Variable, list[str]]]:
+    """The standard deviations and correlations of an `LKJCholeskyCov`, by name and with labels."""
+    if not isinstance(rv.owner.op, _LKJCholeskyCovRV) or packed.ndim != 1:
+        return {}
+    size = int(np.sqrt(2 * packed.type.shape[-1]))
+    rows = [packed[j * (j + 1) // 2 : (j + 1) * (j + 2) // 2] for j in range(size)]
+    deviations = [pt.sqrt(pt.sum(row**2)) for row in rows]
+    pairs = [(c, j) for j in range(size) for c in range(j)]
+    correlations = [
+        pt.sum(rows[c] * rows[j][: c + 1]) / deviations[c] / deviations[j] for c, j in pairs
+    ]
+    found = {f"{rv.name}_sd": (pt.stack(deviations), [str(j) for j in range(size)])}
+    if pairs:
+        found[f"{rv.name}_correlation"] = pt.stack(correlations), [f"{c}, {j}" for c, j in pairs]
+    return found
+
+
 def _on_deviations(rv: Variable, inputs: Mapping[Variable, Variable]) -> list[Variable]:
     """The support that `LKJCholeskyCov` takes from the prior of its standard deviations."""
     if not isinstance(rv.owner.op, _LKJCholeskyCovRV):

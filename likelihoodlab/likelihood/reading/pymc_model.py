@@ -42,7 +42,7 @@ from likelihoodlab.likelihood.reading.observed_variables import (
     read_observed,
     refuse_unreadable,
 )
-from likelihoodlab.likelihood.reading.priors import read_prior, without_ends_if_angle
+from likelihoodlab.likelihood.reading.priors import read_prior, spreads_of, without_ends_if_angle
 from likelihoodlab.likelihood.reading.standardising import (
     read_latent,
     with_checks_by_entry,
@@ -254,6 +254,16 @@ class _Reader:
         absent = [one for one in absent if one in self.point and one not in latent]
         graphs = zip(model.deterministics, snapshot(model.deterministics, inputs), strict=True)
         named = {v.name: g for v, g in graphs if not (sources_of(g, absent) or _is_random(g))}
+        coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
+        spreads = {}
+        for rv in self.blocks:
+            for name, (graph, labels) in spreads_of(rv, inputs[rv]).items():
+                if name not in model.named_vars:
+                    spreads[name], dims[name], coords[f"{name}_term"] = (
+                        graph,
+                        (f"{name}_term",),
+                        labels,
+                    )
         of_latent = {k: g for k, g in named.items() if sources_of(g, latent)}
         return ModelGraph(
             blocks=list(self.blocks.values()),
@@ -264,12 +274,13 @@ class _Reader:
             terms=[_term(k, v, dims.get(k, ()), self.masks.get(k)) for k, v in shapes.items()],
             densities=densities,
             constraints=self.constraints,
-            deterministics={k: g for k, g in named.items() if not sources_of(g, latent)},
+            deterministics={k: g for k, g in named.items() if not sources_of(g, latent)} | spreads,
             latents=self.latents,
             latent_deterministics=of_latent,
             series=self._series(of_latent),
             dims=dims,
-            coords={dim: labels for dim, labels in model.coords.items() if labels is not None},
+            coords=coords,
+            also_shown=tuple(spreads),
         )
 
 

@@ -94,10 +94,10 @@ def wald_test(
     p_value = float(f_sf(ratio, held.df, min(freedom, _AS_INFINITE)))
     warn([note] if note else [])
     denominator = float(freedom) if method == "satterthwaite" else None
-    found = HypothesisTest(
+    test = HypothesisTest(
         name, statistic, p_value, held.df, method, note=note, denominator_df=denominator
     )
-    return found.signed(held.sign)
+    return test.signed(held.sign)
 
 
 @np.errstate(all="ignore")

@@ -14,7 +14,7 @@ from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers import ProximalPenalty, whiten
+from likelihoodlab.solvers import Diagnosis, ProximalPenalty, whiten
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
@@ -30,6 +30,8 @@ _PLANE = 1e-6
 _OVERSHOOT = 1.5
 # The shares of the way out at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
+# Moves of a bounded coordinate, from the warm start towards its bound, at which it is tried.
+_TOWARDS_BOUND = np.array([0.0, 1.0, 2.0, 4.0, 8.0])
 
 
 class Points(NamedTuple):
@@ -44,16 +46,21 @@ class Points(NamedTuple):
 
 
 class Contour:
-    """For a fit whose series all have regular maxima, or for estimable functions of one series."""
+    """For a fit whose series all have regular maxima, or for regular functions of one series."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.quantities = fit, fit.quantities
         self.centre, self._problem = fit.solution.finite_x, fit.problem
+        # Coordinates that are held: on a bound, or along a direction that the data leave open. An
+        # estimable function is the same wherever the latter are.
+        self._on_bound = fit.solution.diagnosis[0] == Diagnosis.BOUND
+        stiffness = 1.0 * self._on_bound
         if found := fit.unidentified.get(0):
-            # An estimable function is the same wherever these directions are held.
-            stiffness = np.isin(np.arange(fit.n_parameters), found.pivots) / found.scale**2
+            stiffness += np.isin(np.arange(fit.n_parameters), found.pivots) / found.scale**2
+        self.factor = fit.warm_start.factor
+        if found or stiffness.any():
             self._problem = fit.problem.adding(ProximalPenalty(self.centre, stiffness[None]))
-        self.factor = whiten(self._problem, self.centre).factor if found else fit.warm_start.factor
+            self.factor = whiten(self._problem, self.centre).factor
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= fit.n_parameters == 1
 
@@ -94,7 +101,18 @@ class Contour:
             way = centre[which, None] + _WAY_OUT[:, None] * (found.x - centre)[which, None]
             changes = np.diff(self.quantities.each_own(way, entry[which])) * root[which, None]
             found.found[which] = np.all(changes > 0, axis=1)
+        if self._on_bound.any():
+            found.found[found.found] = self._stays_on_bounds(found.x[found.found])
         return found
+
+    def _stays_on_bounds(self, x: Array) -> Array:
+        """Whether no coordinate that is on a bound at the estimate would now gain by leaving it."""
+        [inside], probes = self.fit.warm_start.x, [x]
+        for j in np.flatnonzero(self._on_bound):
+            for value in inside[j] + np.sign(self.centre[0, j]) * _TOWARDS_BOUND:
+                probes.append(np.where(np.arange(len(inside)) == j, value, x))
+        values, noise = self.fit.problem.values_around(np.stack(probes, axis=1))
+        return ~tol.is_higher(values, values[:, :1], noise, tol.NEGLIGIBLE).any(axis=1)
 
     def is_extreme(self, x: Array, entry: Array, root: Array) -> Array:
         """For one series, whether no point on the outline of the likelihood region goes further.

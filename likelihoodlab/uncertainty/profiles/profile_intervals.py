@@ -46,7 +46,7 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits = np.full((*fit.values.shape, 2), np.nan)
     functions = np.flatnonzero(fit.quantities.coordinate < 0)
     which = np.flatnonzero(fit.is_regular)
-    if len(fit.solution.x) == 1 and is_regular_where_identified(fit):
+    if len(fit.solution.x) == 1 and (is_regular_where_identified(fit) or _has_no_spread(fit)):
         which, functions = (
             np.zeros(1, int),
             functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR],
@@ -60,6 +60,16 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits[np.ix_(which, functions)] = fit.limits[functions]
     limits[which[series], entry, end] = np.where(found, contour.values(points.x, entry), np.nan)
     return limits
+
+
+def _has_no_spread(fit: Fit) -> bool:
+    """Whether a mixed model is irregular only in having some spread of its effects on a bound."""
+    [diagnosis], scales = fit.solution.diagnosis, fit.likelihood.objective.scales
+    if scales is None or not diagnosis.any():
+        return False
+    return bool(
+        np.all((diagnosis == Diagnosis.REGULAR) | (scales & (diagnosis == Diagnosis.BOUND)))
+    )
 
 
 def is_regular_where_identified(fit: Fit) -> bool:

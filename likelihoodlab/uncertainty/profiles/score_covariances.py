@@ -15,7 +15,7 @@ _DEAREST_EXPECTATION, _FEW_UNITS = 1e6, 10
 _SIMULATION_BUDGET, _DATA_SETS = 1e7, (100, 1000)
 # Each independent group of a simulated data set is a draw of its own. There are at least the first
 # number of them for each parameter, and need be no more than the second in all, within this budget.
-_GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 5e5
+_GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 _ENTRIES_AT_ONCE = 2**21
