@@ -30,6 +30,14 @@ def is_wrong(fit, rows, width):
     return not any(abs(p.mu - rows.mean()) < 2 * width and p.sigma < 3 * width for p in parts)
 
 
+def is_wrong_in_the_plane(seed):
+    """Two unit normals 3 apart, with 60 rows each. No component should be as narrow as 0.2."""
+    y = np.random.default_rng([6, seed]).normal(size=(120, 2)) + np.repeat([[0, 0], [3, 0]], 60, 0)
+    fit = ll.fit(ll.Mixture([ll.MvNormal()] * 2), y)
+    narrowest = min(np.linalg.eigvalsh(part.cov)[0] for part in fit.distribution.components)
+    return narrowest < 0.2**2, fit.status != "local"
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ll.FitWarning)
     samples = int(sys.argv[1]) if sys.argv[1:] else 100
@@ -44,3 +52,5 @@ if __name__ == "__main__":
             wrong += is_wrong(fit, rows, width)
             irregular += fit.status != "local"
         print(f"| {name} | {wrong} | {irregular} |", flush=True)
+    wrong, irregular = np.sum([*map(is_wrong_in_the_plane, range(samples))], axis=0)
+    print(f"| Two bivariate normals 3 apart, n = 120 | {wrong} | {irregular} |")

@@ -12,6 +12,7 @@ from .models.extremes import GEV, GeneralizedPareto, Gumbel
 from .models.family import Family
 from .models.location import Cauchy, Laplace, Logistic, Normal, StudentT
 from .models.mixture import Mixture
+from .models.multivariate import MvNormal
 from .models.observations import Intervals
 from .models.positive import Exponential, Gamma, LogNormal, Pareto, Weibull
 from .models.wrapped import family
@@ -21,6 +22,7 @@ from .plots.predictions import plot_predictions, plot_return_levels, plot_surviv
 from .plots.profiles import plot_profile
 from .plots.studies import plot_coverage, plot_study
 from .plots.uncertainty import plot_bootstrap, plot_uncertainty
+from .predictions.membership import membership
 from .predictions.new_observations import prediction_interval
 from .predictions.predict import predict
 from .report.coefficients import coefficient_table
@@ -75,6 +77,7 @@ __all__ = [
     "Logistic",
     "Mixture",
     "ModelError",
+    "MvNormal",
     "NegativeBinomial",
     "Normal",
     "Pareto",
@@ -104,6 +107,7 @@ __all__ = [
     "latent_values",
     "log_likelihood",
     "lr_test",
+    "membership",
     "monte_carlo",
     "plot_bootstrap",
     "plot_coverage",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,8 @@ from likelihoodlab.models.data_input import aligned, read_observations
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_likelihood import likelihood_of
 from likelihoodlab.models.mixed_likelihood import MixedModel
+from likelihoodlab.models.multivariate import read_table
+from likelihoodlab.models.multivariate_likelihood import multivariate_likelihood
 from likelihoodlab.models.observations import Intervals, Observations
 from likelihoodlab.models.regression import Regression
 from likelihoodlab.progress import shows_progress
@@ -40,6 +42,16 @@ from likelihoodlab.solvers import Diagnosis, Solution
 
 # The move of a log scale at which the integration is tried, if a search has failed.
 _FURTHER_SCALE = 2.0
+
+
+class _Climb(NamedTuple):
+    """How one maximum is sought."""
+
+    initvals: Any
+    seed: int
+    is_local: bool
+    # Whether Laplace's approximation may be corrected.
+    may_correct: bool
 
 
 class _Options(TypedDict, total=False):
@@ -55,6 +67,7 @@ class _Options(TypedDict, total=False):
     latent: Iterable[str] | None
     integration: str | None
     reml: bool
+    search: str
     random_seed: Seed
     progressbar: bool
 
@@ -83,6 +96,7 @@ def fit(
     latent: Iterable[str] | None = None,
     integration: str | None = None,
     reml: bool = False,
+    search: str = "global",
     random_seed: Seed = 0,
     progressbar: bool = True,
 ) -> Fit | Lazy:
@@ -125,6 +139,8 @@ def fit(
         accurate method that is affordable.
     reml : bool
         Restricted maximum likelihood, for a linear model with normal errors.
+    search : {"global", "local"}
+        "local" climbs only from `initvals`, or from the default start. The maximum is still checked.
     random_seed : int or Generator
         Chooses the scattered starts. The default is fixed, so a fit can be repeated.
     progressbar : bool
@@ -146,7 +162,9 @@ def fit(
     >>> float(fit.estimate["mu"]), str(fit.status)
     (6.0, 'ok')
     """
+    check_choice("search", search, ["global", "local"])
     seed = resolve_seed(random_seed)
+    climb = _Climb(initvals, seed, is_local=search == "local", may_correct=integration is None)
     if nan_policy is not None:
         check_choice("nan_policy", nan_policy, ["raise", "omit"])
     check_choice("integration", "laplace" if integration is None else integration, ["laplace"])
@@ -165,13 +183,26 @@ def fit(
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
         if weights is not None:
             likelihood = with_weights(likelihood, weights, nan_policy or "raise", row_dim)
-        return _fit_one(likelihood, origin, initvals, seed, may_correct=integration is None)
+        return _fit_one(likelihood, origin, climb)
 
     _refuse("a model object", **of_pymc)
     if data is None:
         raise DataError(f"`data` is missing. Call `ll.fit(ll.{model.name}(), data)`.")
     if any(isinstance(value, pt.TensorVariable) for value in model.given.values()):
         raise ModelError("This model object holds PyMC variables. Fit their model instead.")
+    if model.is_multivariate:
+        given = {"covariates": covariates, "truncation": truncation, "dim": dim, "counts": counts}
+        _refuse(
+            "a multivariate model",
+            **given,
+            integration=integration,
+            reml=reml or None,
+            weights=weights,
+        )
+        table = read_table(data, nan_policy or "raise")
+        return _fit_one(
+            multivariate_likelihood(model, table), Origin(frame=table), climb, table.index
+        )
     labelled, nan_policy = (
         data.lower if isinstance(data, Intervals) else data,
         nan_policy or "raise",
@@ -193,9 +224,13 @@ def fit(
         origin = Origin(str(getattr(labelled, "name", None) or "y"), frame)
         if is_mixed and isinstance(model, Regression):
             mixed = MixedModel(model, bool(integration), bool(reml))
-            return _fit_mixed(mixed, observed, origin, initvals, seed)
-        return _fit_one(likelihood_of(model, observed), origin, initvals, seed, observed.labels)
-    _refuse("many series, which take their starts from their data", initvals=initvals)
+            return _fit_mixed(mixed, observed, origin, climb)
+        return _fit_one(likelihood_of(model, observed), origin, climb, observed.labels)
+    _refuse(
+        "many series, which take their starts from their data",
+        initvals=initvals,
+        search=climb.is_local or None,
+    )
     if is_chunked(data):
         # Chunks are cut by position, so the labels have to agree first.
         found = aligned(model, data, (counts, weights), truncation, dim)
@@ -224,31 +259,25 @@ def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]
 
 
 def _fit_one(
-    likelihood: Likelihood,
-    origin: Origin,
-    initvals: Any,
-    seed: int,
-    labels: pd.Index | None = None,
-    may_correct: bool = True,
+    likelihood: Likelihood, origin: Origin, climb: _Climb, labels: pd.Index | None = None
 ) -> Fit:
     with counting() as work:
         with compiling_check(likelihood), one_blas_thread():
-            found = maximise(likelihood, initvals, seed)
+            found = maximise(likelihood, climb.initvals, climb.seed, climb.is_local)
         solution = found.solution
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
             _require_accuracy(likelihood, solution)
             objective = likelihood.objective.anchored_at(solution.finite_x[0], likelihood.data)
             likelihood = replace(likelihood, objective=objective)
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
-        likelihood, solution, error = with_error_measured(likelihood, solution, may_correct)
+        likelihood, solution, error = with_error_measured(likelihood, solution, climb.may_correct)
     quantities = replace(Quantities.of(likelihood, rows=labels), origin=origin)
     others = found.other_maxima, found.equivalents, found.passed_over
-    return _checked(Fit(likelihood, quantities, solution, *others, work, error, found.is_narrow))
+    about = found.is_narrow, climb.is_local, found.listed
+    return _checked(Fit(likelihood, quantities, solution, *others, work, error, *about))
 
 
-def _fit_mixed(
-    mixed: MixedModel, observed: Observations, origin: Origin, initvals: Any, seed: int
-) -> Fit:
+def _fit_mixed(mixed: MixedModel, observed: Observations, origin: Origin, climb: _Climb) -> Fit:
     """Groups hold only the rows that are used, so the others are dropped here."""
     labels = observed.labels
     if not (used := observed.weights[0] > 0).all():
@@ -256,7 +285,7 @@ def _fit_mixed(
         assert origin.frame is not None
         origin, observed = Origin(origin.response, origin.frame[used]), observed.expanded()
     likelihood = mixed.likelihood_of(observed)
-    return _fit_one(likelihood, origin, initvals, seed, labels, may_correct=not mixed.laplace)
+    return _fit_one(likelihood, origin, climb, labels)
 
 
 def _require_accuracy(likelihood: Likelihood, solution: Solution) -> None:

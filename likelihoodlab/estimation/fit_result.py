@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
@@ -17,6 +18,7 @@ from likelihoodlab.estimation.diagnostics import Diagnostics, gradient_and_condi
 from likelihoodlab.estimation.identification import Unidentified
 from likelihoodlab.estimation.kept import Kept
 from likelihoodlab.estimation.layout import Layout
+from likelihoodlab.estimation.maxima import table_of_maxima
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION, NARROW_SEARCH, explain, listing
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
@@ -28,6 +30,7 @@ from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.models.regression import Regression
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, Status, WarmStart
+from likelihoodlab.solvers.searching.multistart import Listed
 
 Value = TypeVar("Value")
 # On the way to a limit, a function has settled if a second step changes it by less than the first
@@ -54,6 +57,9 @@ class Fit(PointEstimate):
     distribution : Family
         For a model object, that object with every parameter given, by row if it has a formula.
         Any random effects are at their modes.
+    maxima : pandas.DataFrame
+        The distinct maxima that were found, highest first: their `log_likelihood`, which one was
+        `chosen`, the `reason`, and the estimates at each.
     log_likelihood, aic, bic : float
         The criteria count the parameters that are identified, which for a regression is the rank of
         its design. BIC counts a time series at its length. It is NaN for one observation, or for a
@@ -89,6 +95,9 @@ class Fit(PointEstimate):
     integration: IntegrationError = field(default_factory=IntegrationError)
     # Whether the problem was too large for the search to scatter any starts.
     is_search_narrow: bool = False
+    # Whether the user asked for one start, and else the other points at which searches converged.
+    is_search_local: bool = False
+    listed: Listed | None = None
     kept: Kept = field(default_factory=Kept)
 
     @classmethod
@@ -195,7 +204,7 @@ class Fit(PointEstimate):
         return finite(self.problem.scores(self.solution.finite_x)[0])
 
     def source_name(self, among_others: bool) -> str:
-        model = self.likelihood.model
+        model = self.likelihood.declared
         return f"{model!r} fit" if among_others and model is not None else "likelihood"
 
     @property
@@ -390,10 +399,12 @@ class Fit(PointEstimate):
     def distribution(self) -> Family:
         """The model object at the estimate, with `pdf`, `cdf`, `quantile` and `simulate`."""
         self.layout.require_one_series("`distribution`")
-        if self.likelihood.model is None:
+        if (declared := self.likelihood.declared) is None:
             raise ModelError("Only a fit of a model object has a `distribution`.")
         if not self.solution.has_maximum[0]:
             raise ModelError(f"This fit has no distribution. {self.message}")
+        if declared.is_multivariate:
+            return declared.at(**self.likelihood.parameters.values(self.solution.finite_x[0]))
         model, table = self.likelihood.model, data_of(self.likelihood).table
         designs = {k: v[0, : table.length] for k, v in table.by_row.items() if v.ndim == 3}
         values = self.likelihood.parameters.values(self.solution.finite_x[0])
@@ -402,6 +413,11 @@ class Fit(PointEstimate):
             modes = data_of(self.likelihood).modes(self.solution.finite_x)
             model = model.with_effects({name: mode[0] for name, mode in modes.items()})
         return model.by_row
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        self.layout.require_one_series("`maxima`")
+        return table_of_maxima(self.quantities, self.solution, self.listed)
 
     @property
     def statuses(self) -> Array:
@@ -420,7 +436,11 @@ class Fit(PointEstimate):
         if self.layout.series.ndim:
             return f"Of {self.layout.series.size} series, {count_statuses(self.solution.status)}."
         message = explain(
-            self.quantities, self.solution, self._distinct_equivalents, self.passed_over
+            self.quantities,
+            self.solution,
+            self._distinct_equivalents,
+            self.passed_over,
+            self.is_search_local,
         )
         steep = INFINITE_INFORMATION if self.has_infinite_information[0] else ""
         narrow = NARROW_SEARCH if self.is_search_narrow and self.has_estimate[0] else ""
@@ -489,6 +509,6 @@ class Fit(PointEstimate):
         notes.append(self.message)
         if self.criterion.is_restricted:
             title = f"Restricted maximum-likelihood fit: {self.status}"
-        if self.likelihood.model is None:
+        if self.likelihood.declared is None:
             notes.append("The priors were ignored, except for their support.")
         return Table(title, self.layout.labels, {"estimate": self.values[0]}, notes)

@@ -19,11 +19,13 @@ from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.likelihood.linearity import has_linear_predictors
 from likelihoodlab.likelihood.subsample import subsample
 from likelihoodlab.solvers import Diagnosis, Solution
+from likelihoodlab.solvers.optimising.feasibility import find_feasible
 from likelihoodlab.solvers.refitting.from_starts import solve_from
 from likelihoodlab.solvers.searching.multistart import (
     STARTS_A_ROUND,
     Breadth,
     Found,
+    among,
     best_ends,
     search,
     starts_a_round,
@@ -44,15 +46,25 @@ _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 10_000, 10
 
 
 @np.errstate(all="ignore")
-def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: int) -> Found:
-    """The maximum for a single data set, with all the care that can be taken."""
-
+def maximise(
+    likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: int, is_local: bool = False
+) -> Found:
+    """The maximum for a single data set. If it `is_local`, it is that which the first start leads to."""
     if initvals is not None:
         # A mistake in them is reported even if a closed form leaves them unused.
         coordinates_of(likelihood, initvals, "initvals")
     if (solution := _by_closed_form(likelihood)) is not None:
         return Found.only(solution)
+    if not is_local and (found := _by_own_search(likelihood, initvals, seed)) is not None:
+        return found._replace(solution=_in_conventional_form(likelihood, found.solution))
     guesses = _guesses(likelihood, initvals)
+    if is_local:
+        start = find_feasible(likelihood.problem, guesses[:1])
+        if np.isinf(likelihood.problem.values(start)[0][0]):
+            raise _impossible(likelihood, guesses)
+        return Found.only(
+            _in_conventional_form(likelihood, single_maximum(likelihood.problem, start))
+        )
     if (solution := _without_search(likelihood, guesses)) is not None:
         return Found.only(_in_conventional_form(likelihood, solution))
     guesses = np.concatenate([guesses, *likelihood.theory.search_starts()])
@@ -71,6 +83,18 @@ def maximise(likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: i
     if found is None:
         raise _impossible(likelihood, guesses)
     return found._replace(solution=_in_conventional_form(likelihood, found.solution))
+
+
+def _by_own_search(
+    likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: int
+) -> Found | None:
+    """The best of the maxima that the model's own method finds, provided that it is regular."""
+    if (points := likelihood.theory.local_maxima(seed)) is None:
+        return None
+    leads = points[0, :-1][np.isfinite(points[0, :-1]).all(axis=1)]
+    leads = leads if initvals is None else np.vstack([_guesses(likelihood, initvals)[:1], leads])
+    found = among(likelihood.problem, leads) if len(leads) else None
+    return found if found and np.all(found.solution.diagnosis == Diagnosis.REGULAR) else None
 
 
 def _maxima_of_a_subsample(

@@ -15,7 +15,7 @@ _MOST_NAMES = 8
 _NOTICEABLE_DROP = 1.92
 # An outcome whose log probability is within this of zero counts as certain.
 _CERTAIN = 1e-4
-_UNIQUE = "A unique maximum, checked."
+_UNIQUE, _CHECKED = "A unique maximum, checked.", "A maximum, checked."
 _HIGHEST = "A maximum, checked, and the highest that the search found."
 NARROW_SEARCH = (
     "The problem is too large for the usual search, so only a few starts were tried. If the model "
@@ -37,7 +37,11 @@ def listing(names: Sequence[str]) -> str:
 
 
 def explain(
-    quantities: Quantities, solution: Solution, equivalents: Array, passed_over: float
+    quantities: Quantities,
+    solution: Solution,
+    equivalents: Array,
+    passed_over: float,
+    is_local: bool,
 ) -> str:
     """The message for a single solution."""
     parameters = quantities.select(quantities.likelihood.parameters.blocks)
@@ -52,12 +56,14 @@ def explain(
             _about(Diagnosis(diagnosis), labels[which], values[which], ends[:, which], may_separate)
         )
     is_interior = Diagnosis.is_interior(diagnoses).all()
+    is_unique = quantities.likelihood.theory.has_one_maximum
     if solution.spike.any() and is_interior:
         sentences.append(_about_spike(parameters, solution))
     if passed_over > tol.BETTER:
         sentences.append(
             f"A narrower maximum, higher by {passed_over:.3g} in log-likelihood, was passed over "
-            "as spurious, because it loses that lead without its few best observations."
+            "as spurious, because it loses that lead without its few best observations. "
+            "`fit.maxima` lists it."
         )
     if solution.has_maximum[0]:
         sentences += _about_flat_integers(parameters, problem, solution)
@@ -65,9 +71,9 @@ def explain(
         if equivalent := _about_equivalents(parameters, values, equivalents):
             sentences.insert(0, equivalent)
         elif not solution.spike.any():
-            sentences.insert(
-                0, _UNIQUE if quantities.likelihood.theory.has_one_maximum else _HIGHEST
-            )
+            sentences.insert(0, _UNIQUE if is_unique else _CHECKED if is_local else _HIGHEST)
+    if is_local and not is_unique:
+        sentences.append('No other maximum was sought, because of `search="local"`.')
     return " ".join(sentences)
 
 

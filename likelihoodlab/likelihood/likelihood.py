@@ -26,6 +26,8 @@ class Parts:
     theory: Callable[["Likelihood"], Theory] = Theory
     # The model object, if there is one. Its class belongs to a higher layer.
     model: Any = None
+    # A multivariate one, whose data are held as a PyMC model's are.
+    multivariate: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,11 @@ class Likelihood:
     @property
     def model(self) -> Any:
         return self.parts.model
+
+    @property
+    def declared(self) -> Any:
+        """The model object, of either kind."""
+        return self.parts.model or self.parts.multivariate
 
     @property
     def graph(self) -> ModelGraph:

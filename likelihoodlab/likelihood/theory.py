@@ -52,6 +52,14 @@ class Theory:
         """Starts for a single fit that would lead to any second maximum, if such are known."""
         return None
 
+    def local_maxima(self, seed: int | None) -> Array | None:
+        """Points near the best maxima, over (data set, point, coordinate), if it has its own search.
+
+        Those that failed are NaN, and the last of each data set is a fallback that is no maximum.
+        With no seed the data sets are replicates.
+        """
+        return None
+
     def search_starts(self) -> list[Array]:
         """Further starts, which only the full search of a single fit tries."""
         return []

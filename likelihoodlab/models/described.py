@@ -117,6 +117,10 @@ class _Mixed(_Compound):
         lower, upper = min(one.lower for one in ranges), max(one.upper for one in ranges)
         return Range(lower, upper, closed=True, whole=all(one.whole for one in ranges))
 
+    @property
+    def weighted_parts(self) -> list[tuple[Any, Family]]:
+        return list(zip(self.shares, self.parts, strict=True))
+
     def mapped(self, function: Callable[[Any], Any]) -> "_Mixed":
         return _Mixed([part.mapped(function) for part in self.parts], [*map(function, self.shares)])
 

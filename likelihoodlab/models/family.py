@@ -76,6 +76,8 @@ class Family:
     has_one_maximum: ClassVar[bool] = False
     # Whether it is made of components whose labels can be swapped.
     has_components: ClassVar[bool] = False
+    # Whether each row is a vector.
+    is_multivariate: ClassVar[bool] = False
     # The parameter that sets how heavy the tails are, and so which moments exist.
     tail_parameter: ClassVar[str | None] = None
     # Parameters that are never estimated, even in a study of the others.
@@ -213,7 +215,7 @@ class Family:
         return [self.start(sample)]
 
     def check_starts(self, sample: Sample) -> list[Values]:
-        """For a mixture or a family with a `shape`: starts that would lead to a second maximum."""
+        """For a family with a `shape`: starts that would lead to a second maximum."""
         return []
 
     def search_starts(self, sample: Sample) -> list[Values]:
@@ -272,6 +274,12 @@ class Family:
     def relabellings(self) -> Iterator[Callable[[Mapping[str, Array]], Values]]:
         """Maps of the free parameters that leave the density unchanged."""
         return iter(())
+
+    @property
+    def place(self) -> Any:
+        """A number by which components are ordered: by location, and then from narrow to wide."""
+        centre = self.mean() if self.support.whole or self.support.circular else self.quantile(0.5)
+        return centre + tol.AS_TYPED * (self.quantile(0.75) - self.quantile(0.25))
 
     def disorder(self, values: Mapping[str, Array]) -> Array:
         """How far each of a batch of values is from carrying the conventional labels."""

@@ -11,16 +11,13 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.theory import Theory
 from likelihoodlab.models.family import Family, Irregular
 from likelihoodlab.models.family_data import data_of
-from likelihoodlab.models.scan import scan_statistic
-from likelihoodlab.solvers import Diagnosis, Solution, whiten
+from likelihoodlab.models.mixture_maxima import like_component, local_maxima
+from likelihoodlab.solvers import Diagnosis, Solution
 
 # A spike is out of sight of the maximum while no value holds more than this share of the data.
 _LARGEST_TIE = 0.02
 # With a concave predictor, the other parameters are also started this far off, on a log scale.
 _CHECK_MOVES = (-2.0, 2.0)
-# For a mixture to need no search: the largest standard error of a log scale or of a logit weight,
-# and how far its scan statistic may exceed log n. benchmarks/single_maxima.py checks them.
-_LARGEST_RELATIVE_ERROR, _SCAN_MARGIN = 0.15, 6.0
 
 
 class FamilyTheory(Theory):
@@ -87,6 +84,13 @@ class FamilyTheory(Theory):
         starts = table.bind(model).check_starts(sample)
         return np.concatenate([self._coordinates(start) for start in starts]) if starts else None
 
+    def local_maxima(self, seed: int | None) -> Array | None:
+        model, table = self.table.bind(self.model), self.table
+        if not table.is_complete or table.by_row or (part := like_component(model)) is None:
+            return None
+        y, coordinates = table.columns["y"][:, :, None], self.parameters.coordinates
+        return local_maxima(part, len(model.components), y, table.weights, coordinates, seed)
+
     def search_starts(self) -> list[Array]:
         starts = self.table.bind(self.model).search_starts(self.table.sample)
         return [self._coordinates(start) for start in starts]
@@ -99,22 +103,9 @@ class FamilyTheory(Theory):
         if self._has_concave_predictor:
             return True
         if (shape := self.model.shape) is None:
-            return self._is_clear_mixture(solution.finite_x)
+            return False
         value = self.parameters.values(solution.finite_x[0])[shape.name]
         return bool(shape.least < value < shape.greatest)
-
-    def _is_clear_mixture(self, x: Array) -> bool:
-        """Whether its components are well determined, and leave no clump of data unexplained.
-
-        A higher maximum would then have to have nearly the same density, and so the same values.
-        """
-        [errors], sample = whiten(self.likelihood.problem, x).errors, self.table.sample
-        is_table, bounded = sample.weights.max() > 1, self.parameters.space.bounded
-        if is_table or np.any(errors[bounded] > _LARGEST_RELATIVE_ERROR):
-            return False
-        y = sample.y[sample.weights > 0]
-        fitted = self.table.bind(self.model).at(**self.parameters.values(x[0]))
-        return scan_statistic(np.ravel(fitted.cdf(y))) < np.log(len(y)) + _SCAN_MARGIN
 
     @property
     def has_corner(self) -> bool:

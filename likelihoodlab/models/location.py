@@ -52,6 +52,10 @@ class Normal(Family):
         squares = sample.variance if self.mu is None else sample.of((sample.y - self.mu) ** 2).mean
         return {"mu": sample.mean, "sigma": np.sqrt(squares)}
 
+    @property
+    def place(self) -> Any:
+        return self.mu + tol.AS_TYPED * self.sigma
+
     def from_moments(self, sample: Sample) -> Values:
         return self.closed_form(sample)
 

@@ -48,6 +48,8 @@ class Mixture(Family):
             raise ModelError("`components` must list two or more families, none of them a mixture.")
         if len({(part.support.whole, part.support.circular) for part in parts}) > 1:
             raise ModelError("`components` must all be continuous, all counts or all directions.")
+        if len({part.is_multivariate for part in parts}) > 1:
+            raise ModelError("`components` must all be `MvNormal`, or none of them.")
         object.__setattr__(self, "components", tuple(parts))
         if self.w is not None:
             object.__setattr__(self, "w", self.ranges["w"].check("w", self.w))
@@ -135,10 +137,12 @@ class Mixture(Family):
         parts = [part.evaluate(method, *first, **options) for part in self.components]
         if method == "rvs":
             level = options["random_state"].random(options["size"])
+            level = level[..., None] if self.is_multivariate else level
             return np.select([level < edge for edge in np.cumsum(self.w, axis=0)], parts, parts[-1])
         if method == "var":
             means = [part.mean() - self.mean() for part in self.components]
-            parts = [variance + mean**2 for variance, mean in zip(parts, means, strict=True)]
+            squares = [np.outer(mean, mean) if self.is_multivariate else mean**2 for mean in means]
+            parts = [variance + square for variance, square in zip(parts, squares, strict=True)]
         pairs = zip(self.w, parts, strict=True)
         if method.startswith("log"):
             return special.logsumexp(
@@ -166,12 +170,6 @@ class Mixture(Family):
                 found.append(start)
         return found
 
-    def check_starts(self, sample: Sample) -> list[Values]:
-        is_smooth = all(part.has_one_maximum and part.corner is None for part in self.components)
-        is_plain = not (self.support.whole or self.support.circular)
-        # Whether a component with a given parameter can collapse is known only to the search.
-        return self.starts(sample) if is_smooth and is_plain and not self.given else []
-
     def _alike(self, i: int, j: int) -> bool:
         a, b = self.components[i], self.components[j]
         return (
@@ -180,6 +178,14 @@ class Mixture(Family):
             and all(np.array_equal(value, b.given[name]) for name, value in a.given.items())
             and ("w" not in self.given or self.w[i] == self.w[j])
         )
+
+    @property
+    def has_like_components(self) -> bool:
+        return all(self._alike(0, j) for j in range(1, len(self.components)))
+
+    @property
+    def is_multivariate(self) -> bool:  # type: ignore[override]
+        return self.components[0].is_multivariate
 
     def _pairs_alike(self) -> list[tuple[int, int]]:
         return [pair for pair in combinations(range(len(self.components)), 2) if self._alike(*pair)]
@@ -206,19 +212,11 @@ class Mixture(Family):
     def disorder(self, values: Mapping[str, Array]) -> Array:
         placed = self.at(**{name: value[:, None] for name, value in values.items()}).components
 
-        def place(part: Family) -> Array:
-            centre = (
-                part.mean() if self.support.whole or self.support.circular else part.quantile(0.5)
-            )
-            # Components with one location go from narrow to wide.
-            return np.mean(
-                centre + tol.AS_TYPED * (part.quantile(0.75) - part.quantile(0.25)), axis=-1
-            )
-
         pairs = [
             (i, j) for i, j in self._pairs_alike() if placed[i].given and self.components[i].free
         ]
-        return np.sum([(j - i) * (place(placed[i]) > place(placed[j])) for i, j in pairs], axis=0)
+        places = {k: np.mean(placed[k].place, axis=-1) for pair in pairs for k in pair}
+        return np.sum([(j - i) * (places[i] > places[j]) for i, j in pairs], axis=0)
 
     @property
     def collapsing(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.plots import style
+from likelihoodlab.plots.multivariate import draw_ellipses
 from likelihoodlab.plots.style import Panels
 from likelihoodlab.predictions.predict import fitted_distribution
 from likelihoodlab.uncertainty.fitted_distribution import Fitted
@@ -25,7 +26,8 @@ def plot_fit(
 
     Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. For a
     regression they are the quantile residuals against the fitted values and the rows, and their
-    Q-Q and P-P plots. Envelopes are pointwise, from `draws` simulated and refitted data sets.
+    Q-Q and P-P plots. Envelopes are pointwise, from `draws` simulated and refitted data sets. A
+    multivariate fit shows each pair of its first six columns, with an ellipse for each component.
 
     Parameters
     ----------
@@ -59,6 +61,8 @@ def plot_fit(
         axes = style.panels(ax, 1)
         style.say(axes[0], fit.message)
         return axes
+    if fit.likelihood.parts.multivariate:
+        return draw_ellipses(fit, ci_prob, ax)
     fitted = Fitted(fit, resolve_seed(random_seed))
     positions, ordered, envelope = fitted.order_statistics(ci_prob, draws)
     axes = style.panels(ax, 4, columns=2, size=(4.2, 3.4))

@@ -119,6 +119,10 @@ def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> N
     check_choice("groups", groups or "known", GROUPS)
     if groups and not fit.latent:
         raise ModelError("`groups` needs a model with latent variables. Leave it out.")
+    if fit.likelihood.parts.multivariate:
+        raise ModelError(
+            "A multivariate model has no covariates to predict from. Use `fit.distribution`."
+        )
     if fit.likelihood.model is None:
         rows: NewRows = PyMCRows(fit, new_data, groups, wanted)
     elif fit.latent:

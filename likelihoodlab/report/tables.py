@@ -176,7 +176,7 @@ def _named(fits: Any) -> dict[str, Any]:
         else:
             require(fit, Fit, "`compare`")
             fit.layout.require_one_series("`compare`")
-            found.append((str(fit.likelihood.model or "model") if key is None else key, fit))
+            found.append((str(fit.likelihood.declared or "model") if key is None else key, fit))
     names = [name for name, _ in found]
     return {k if names.count(k) == 1 else f"{k} {i}": fit for i, (k, fit) in enumerate(found)}
 

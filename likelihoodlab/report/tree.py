@@ -129,7 +129,7 @@ def verdict_group(point: PointEstimate) -> xr.Dataset:
     }
     attrs = {"message": point.message}
     if isinstance(point, Fit):
-        attrs["model"] = str(point.likelihood.model or "model")
+        attrs["model"] = str(point.likelihood.declared or "model")
         attrs |= {"criterion": "reml"} if point.criterion.is_restricted else {}
     return xr.Dataset(labelled, attrs=attrs)
 

@@ -130,7 +130,7 @@ def test_the_order_of_rows_and_missing_ones_change_nothing(frame):
 
 
 def test_a_variance_of_zero_gets_the_mixture_of_two_chi_squares(frame):
-    y = frame["y"] - 0.7 * frame.groupby("site")["y"].transform("mean")
+    y = frame["y"] - 0.3 * frame.groupby("site")["y"].transform("mean")
     mixed, plain = (ll.fit(ll.Normal(mu=f), y, covariates=frame) for f in ("~ x + (1|site)", "~ x"))
     half = stats.chi2.sf(2 * (mixed.log_likelihood - plain.log_likelihood), 1) / 2
     assert_allclose(ll.lr_test(mixed, plain).p_value, half, rtol=1e-6)

@@ -1,8 +1,9 @@
 """Tell the spurious maxima of an unbounded likelihood from the ones that describe the data.
 
-A mixture has a genuine local maximum at every close pair of rows. Following Seo and Kim (2012,
-Computational Statistics and Data Analysis 56, 2454), maxima are compared with the most favourable
-rows deleted: a narrow maximum is spurious if a much broader one then beats it.
+A mixture has a genuine local maximum at every close pair of rows. Seo and Kim (2012, Computational
+Statistics and Data Analysis 56, 2454) compare maxima with the most favourable rows deleted. The
+rest of the rule is our own: the number that is deleted, that only a much broader maximum can win in
+this way, and that a cluster which lies apart from all the other rows is never spurious.
 """
 
 import numpy as np
@@ -18,6 +19,10 @@ _LEAST_DELETED, _DELETED_PER_LOG_N = 3.0, 0.75
 _WIDTH_RATIO = 3.0
 # The step for the curvature of the density, as a share of the spread of the observations.
 _DATA_STEP = 1e-4
+# The surroundings of a row lie this many of the narrowest widths to either side of it.
+_SURROUNDINGS = 6.0
+# The rows of the narrowest feature are those at which the density is at most this many times wider.
+_SAME_WIDTH = 1.5
 
 
 def best_genuine(problem: Problem, points: Array, heights: Array, is_maximum: Array) -> Array:
@@ -34,7 +39,7 @@ def best_genuine(problem: Problem, points: Array, heights: Array, is_maximum: Ar
 @np.errstate(all="ignore")
 def is_much_narrower(problem: Problem, start: Array, x: Array) -> Array:
     """Whether each point is so much narrower than its start that it could be spurious."""
-    before, after = (_log_width(problem, at, problem.terms(at)) for at in (start, x))
+    before, after = (_log_widths(problem, at, problem.terms(at)).min(axis=1) for at in (start, x))
     return after < before - np.log(_WIDTH_RATIO)
 
 
@@ -50,8 +55,8 @@ def is_spurious(problem: Problem, points: Array, is_maximum: Array) -> Array:
     repeated = problem.repeated(count, each)
     weights = np.broadcast_to(np.asarray(problem.weights), (count, problem.n_units))[:, None]
     rows = repeated.terms(points.reshape(-1, size))
-    width = _log_width(repeated, points.reshape(-1, size), rows).reshape(count, each)
-    rows = np.where(weights > 0, rows.reshape(count, each, -1), 0.0)
+    widths = _log_widths(repeated, points.reshape(-1, size), rows).reshape(count, each, -1)
+    width, rows = widths.min(axis=2), np.where(weights > 0, rows.reshape(count, each, -1), 0.0)
     is_maximum = is_maximum & np.isfinite(rows).all(axis=2)
     spurious = np.zeros((count, each), bool)
     for j in np.flatnonzero(is_maximum.any(axis=0)):
@@ -59,27 +64,59 @@ def is_spurious(problem: Problem, points: Array, is_maximum: Array) -> Array:
         owner, point = np.nonzero(narrower)
         lead = _lead_after_deletion(problem, rows[owner, point], rows[owner, j], weights[owner, 0])
         spurious[owner, point] = lead < 0
+    owner, point = np.nonzero(spurious)
+    if owner.size and problem.density.responses:
+        doubted = points[owner, point], rows[owner, point], widths[owner, point]
+        spurious[owner, point] = ~_lies_apart(problem.take(owner), *doubted)
     return spurious
 
 
-def _log_width(problem: Problem, x: Array, rows: Array) -> Array:
-    """The width of the density's narrowest feature, from its curvature in the observations.
+def _log_widths(problem: Problem, x: Array, rows: Array) -> Array:
+    """The width of the density at each row, from its curvature in the observations.
 
-    Where the observations are hidden inside a potential, its highest value has to serve.
+    Where the observations are hidden inside a potential, its value has to serve.
     """
     used = np.asarray(problem.weights) > 0
-    if not (responses := problem.density.responses):
-        return -np.max(rows, axis=1, where=used, initial=-np.inf)
-    curvature = 2 * rows
-    for side in (-1, 1):
-        data = list(problem.data)
-        for i in responses:
-            y = np.asarray(data[i])
-            data[i] = y + side * _DATA_STEP * y.std(axis=tuple(range(1, y.ndim)), keepdims=True)
-        curvature = curvature - problem.density.kernels.terms(x, tuple(data))
+    if not problem.density.responses:
+        return np.where(used, -rows, np.inf)
+    curvature = 2 * rows - _on_both_sides(problem, x, np.array([_DATA_STEP]))
     # No feature counts as wider than the data are, or any curvature would be narrow beside none.
     known = used & np.isfinite(curvature)
-    return -np.log(np.max(curvature, axis=1, where=known, initial=_DATA_STEP**2)) / 2
+    return -np.log(np.maximum(np.where(known, curvature, 0.0), _DATA_STEP**2)) / 2
+
+
+def _on_both_sides(problem: Problem, x: Array, shifts: Array) -> Array:
+    """The sum of each row's log densities below and above it, by these shares of the data's spread."""
+    total = np.zeros(())
+    for side in (-1, 1):
+        data = list(problem.data)
+        for i in problem.density.responses:
+            y = np.asarray(data[i])
+            data[i] = y + side * shifts.reshape(-1, *[1] * (y.ndim - 1)) * y.std(
+                axis=min(y.ndim - 1, 1), keepdims=True
+            )
+        total = total + problem.density.kernels.terms(x, tuple(data))
+    return total
+
+
+def _lies_apart(problem: Problem, x: Array, rows: Array, widths: Array) -> Array:
+    """Whether the narrowest feature is a cluster in a place where the rest would put no row.
+
+    It must have twice as many rows as its shape needs to be defined.
+    """
+    weights, width = np.asarray(problem.weights), widths.min(axis=1, keepdims=True)
+    around = _on_both_sides(problem, x, _SURROUNDINGS * _DATA_STEP * np.exp(width)) / 2
+    lowest = _lowest_expected(rows, weights)
+    is_member = (widths < width + np.log(_SAME_WIDTH)) & (around < lowest) & (rows > lowest)
+    columns = sum(np.size(problem.data[i][0]) for i in problem.density.responses) // problem.n_units
+    original = weights if problem.original_weights is None else problem.original_weights
+    return np.sum(original * (is_member & (weights > 0)), axis=1) >= 2 * (columns + 1)
+
+
+def _lowest_expected(rows: Array, weights: Array) -> Array:
+    """About the least log density that is to be expected among so many rows."""
+    n = weights.sum(axis=-1, keepdims=True)
+    return np.sum(weights * rows, axis=-1, keepdims=True) / n - np.log(n)
 
 
 def _lead_after_deletion(problem: Problem, narrow: Array, broad: Array, weights: Array) -> Array:
@@ -88,7 +125,7 @@ def _lead_after_deletion(problem: Problem, narrow: Array, broad: Array, weights:
     deleted = np.minimum(np.maximum(_LEAST_DELETED, _DELETED_PER_LOG_N * np.log(n)), (n - 1) / 3)
     # A row that the broad maximum cannot explain at all is evidence of a real cluster. So what
     # it gains up to the lowest density expected among n rows is never deleted.
-    lowest = np.sum(weights * broad, axis=1, keepdims=True) / n - np.log(n)
+    lowest = _lowest_expected(broad, weights)
     gain = np.where(weights > 0, np.maximum(narrow - np.maximum(broad, lowest), 0.0), 0.0)
     # The copies that a resample makes of one observation are deleted together.
     original = weights if problem.original_weights is None else problem.original_weights

@@ -14,6 +14,7 @@ from likelihoodlab.solvers.optimising.newton import Ascent
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.pool import Pool
+from likelihoodlab.solvers.searching.shortcuts import by_gradients, if_regular
 from likelihoodlab.solvers.searching.starts import (
     exchanges,
     integer_grid,
@@ -36,7 +37,9 @@ _PATIENCE = 2
 _CLOSE_IN_DEVIATIONS, _CLOSE = 3.5, 5.0
 # The distance in a bounded coordinate that may lead onto a plateau, and the most steps back.
 _FAR_OUT, _MOST_STEPS_BACK = 7.0, 100
-_MOST_COMPARED, _MOST_OTHER_MAXIMA = 200, 4
+_MOST_COMPARED, _MOST_OTHER_MAXIMA, _MOST_LISTED = 200, 4, 20
+# In a large problem, a lead that is this far below the best one is not finished.
+_FAR_BEHIND = 20.0
 
 
 class Breadth(Enum):
@@ -49,6 +52,14 @@ class Breadth(Enum):
     FULL = auto()
 
 
+class Listed(NamedTuple):
+    """End points of a search, one of each height, highest first."""
+
+    x: Array
+    value: Array
+    is_spurious: Array
+
+
 class Found(NamedTuple):
     solution: Solution
     # Other maxima, close enough in height that a resample could favour them.
@@ -59,6 +70,8 @@ class Found(NamedTuple):
     passed_over: float = 0.0
     # Whether the problem was too large for any scattered starts.
     is_narrow: bool = False
+    # The other points at which searches converged.
+    listed: Listed | None = None
 
     @classmethod
     def only(cls, solution: Solution) -> "Found":
@@ -91,6 +104,22 @@ def search(
         return None
     found = _compare_maxima(problem, pool, _choose(problem, pool))
     return found._replace(is_narrow=count < 2 and leads is None)
+
+
+@np.errstate(all="ignore")
+def among(problem: Problem, leads: Array) -> Found | None:
+    """The best maximum of those near some points, which another method has found."""
+    record("searches", 1)
+    pool, heights = Pool(problem), problem.values(leads)[0]
+    if not np.isfinite(heights).any():
+        return None
+    if starts_a_round(problem.density.cost, problem.space.size) < 1:
+        leads = leads[heights > heights.max() - _FAR_BEHIND]
+        near = by_gradients(problem, leads) if len(leads) == 1 else None
+        if near is not None and (solution := if_regular(problem, near)) is not None:
+            return Found.only(solution)
+    pool.add(leads, iterations=80)
+    return _compare_maxima(problem, pool, _choose(problem, pool))
 
 
 @np.errstate(all="ignore")
@@ -235,7 +264,16 @@ def _compare_maxima(problem: Problem, pool: Pool, solution: Solution) -> Found:
     distinct = close[np.diff(deficit[close], prepend=-np.inf) > tol.SAME_HEIGHT]
     # Where noise blurs the terms, any point would pass for an equivalent one.
     equivalents = ascents.x[same & (ascents.noise < tol.NOISY)]
-    return Found(solution, ascents.x[distinct[:_MOST_OTHER_MAXIMA]], equivalents, passed_over)
+    others = ascents.x[distinct[:_MOST_OTHER_MAXIMA]]
+    return Found(solution, others, equivalents, passed_over, listed=_listed(pool, solution))
+
+
+def _listed(pool: Pool, solution: Solution) -> Listed:
+    value = pool.ascents.value
+    which = np.flatnonzero(pool.is_maximum & (np.abs(value - solution.value) > tol.DISTINCT))
+    which = which[np.argsort(-value[which], kind="stable")]
+    which = which[np.diff(-value[which], prepend=-np.inf) > tol.DISTINCT][:_MOST_LISTED]
+    return Listed(pool.ascents.x[which], value[which], pool.spurious[which])
 
 
 def _has_higher_neighbour(problem: Problem, ascents: Ascent, estimate: Array) -> Array:
