@@ -7,9 +7,12 @@ from .estimation.fit_result import Fit
 from .estimation.lazy import Lazy
 from .estimators.ecdf import EmpiricalCDF, ecdf
 from .models.bounded import Beta, Uniform, VonMises
-from .models.discrete import Bernoulli, Binomial, NegativeBinomial, Poisson
+from .models.categories import Categorical, Ordinal
+from .models.discrete import Bernoulli, BetaBinomial, Binomial, NegativeBinomial, Poisson
+from .models.excess_zeros import Hurdle, ZeroInflated
 from .models.extremes import GEV, GeneralizedPareto, Gumbel
 from .models.family import Family
+from .models.links import Formula
 from .models.location import Cauchy, Laplace, Logistic, Normal, StudentT
 from .models.mixture import Mixture
 from .models.multivariate import MvNormal
@@ -22,6 +25,8 @@ from .plots.predictions import plot_predictions, plot_return_levels, plot_surviv
 from .plots.profiles import plot_profile
 from .plots.studies import plot_coverage, plot_study
 from .plots.uncertainty import plot_bootstrap, plot_uncertainty
+from .predictions.contrasts import contrasts
+from .predictions.marginal_means import marginal_means
 from .predictions.membership import membership
 from .predictions.new_observations import prediction_interval
 from .predictions.predict import predict
@@ -55,8 +60,10 @@ __all__ = [
     "GEV",
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
     "Bootstrap",
+    "Categorical",
     "Cauchy",
     "DataError",
     "EmpiricalCDF",
@@ -65,9 +72,11 @@ __all__ = [
     "Family",
     "Fit",
     "FitWarning",
+    "Formula",
     "Gamma",
     "GeneralizedPareto",
     "Gumbel",
+    "Hurdle",
     "HypothesisTest",
     "Intervals",
     "Jackknife",
@@ -80,6 +89,7 @@ __all__ = [
     "MvNormal",
     "NegativeBinomial",
     "Normal",
+    "Ordinal",
     "Pareto",
     "Poisson",
     "Status",
@@ -88,9 +98,11 @@ __all__ = [
     "Uniform",
     "VonMises",
     "Weibull",
+    "ZeroInflated",
     "bootstrap",
     "coefficient_table",
     "compare",
+    "contrasts",
     "covariance",
     "cramer_rao",
     "derive",
@@ -107,6 +119,7 @@ __all__ = [
     "latent_values",
     "log_likelihood",
     "lr_test",
+    "marginal_means",
     "membership",
     "monte_carlo",
     "plot_bootstrap",

@@ -25,7 +25,9 @@ from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.execution import check_memory, one_blas_thread
 from likelihoodlab.inputs import split_series, with_rows_last
 from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refits
+from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.graphs import sharing_copies
+from likelihoodlab.likelihood.jeffreys import JeffreysObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models import bambi_models
 from likelihoodlab.models.covariates import with_covariates
@@ -67,6 +69,7 @@ class _Options(TypedDict, total=False):
     latent: Iterable[str] | None
     integration: str | None
     reml: bool
+    penalty: str | None
     search: str
     random_seed: Seed
     progressbar: bool
@@ -96,6 +99,7 @@ def fit(
     latent: Iterable[str] | None = None,
     integration: str | None = None,
     reml: bool = False,
+    penalty: str | None = None,
     search: str = "global",
     random_seed: Seed = 0,
     progressbar: bool = True,
@@ -139,6 +143,9 @@ def fit(
         accurate method that is affordable.
     reml : bool
         Restricted maximum likelihood, for a linear model with normal errors.
+    penalty : {"jeffreys"}, optional
+        Add half the log determinant of the information, in a logistic or Poisson regression. That
+        is Firth's estimate, which is finite even under separation.
     search : {"global", "local"}
         "local" climbs only from `initvals`, or from the default start. The maximum is still checked.
     random_seed : int or Generator
@@ -162,6 +169,9 @@ def fit(
     >>> float(fit.estimate["mu"]), str(fit.status)
     (6.0, 'ok')
     """
+    check_choice("penalty", "jeffreys" if penalty is None else penalty, ["jeffreys"])
+    if penalty:
+        _refuse("a penalised fit", weights=weights, dim=dim, reml=reml or None)
     check_choice("search", search, ["global", "local"])
     seed = resolve_seed(random_seed)
     climb = _Climb(initvals, seed, is_local=search == "local", may_correct=integration is None)
@@ -183,6 +193,8 @@ def fit(
             raise DataError('The model has missing observations. Pass `nan_policy="omit"`.')
         if weights is not None:
             likelihood = with_weights(likelihood, weights, nan_policy or "raise", row_dim)
+        if penalty:
+            likelihood = Likelihood.of(JeffreysObjective(likelihood.graph, row_dim))
         return _fit_one(likelihood, origin, climb)
 
     _refuse("a model object", **of_pymc)
@@ -191,7 +203,13 @@ def fit(
     if any(isinstance(value, pt.TensorVariable) for value in model.given.values()):
         raise ModelError("This model object holds PyMC variables. Fit their model instead.")
     if model.is_multivariate:
-        given = {"covariates": covariates, "truncation": truncation, "dim": dim, "counts": counts}
+        given = {
+            "covariates": covariates,
+            "truncation": truncation,
+            "dim": dim,
+            "counts": counts,
+            "penalty": penalty,
+        }
         _refuse(
             "a multivariate model",
             **given,
@@ -203,6 +221,7 @@ def fit(
         return _fit_one(
             multivariate_likelihood(model, table), Origin(frame=table), climb, table.index
         )
+    model, data = model.for_response(data)
     labelled, nan_policy = (
         data.lower if isinstance(data, Intervals) else data,
         nan_policy or "raise",
@@ -216,7 +235,13 @@ def fit(
     if reml and not isinstance(model, Regression):
         raise ModelError('`reml=True` needs a formula, such as `ll.Normal(mu="~ 1")`.')
     if is_mixed := has_effects or reml:
-        _refuse("a fit with random effects or by REML", counts=counts, weights=weights, dim=dim)
+        _refuse(
+            "a fit with random effects or by REML",
+            penalty=penalty,
+            counts=counts,
+            weights=weights,
+            dim=dim,
+        )
     if dim is None:
         has_labels = labels_of(covariates) is not None
         labels = frame.index if frame is not None and has_labels else None
@@ -225,7 +250,10 @@ def fit(
         if is_mixed and isinstance(model, Regression):
             mixed = MixedModel(model, bool(integration), bool(reml))
             return _fit_mixed(mixed, observed, origin, climb)
-        return _fit_one(likelihood_of(model, observed), origin, climb, observed.labels)
+        likelihood = likelihood_of(
+            model, observed, kind=JeffreysObjective if penalty else Objective
+        )
+        return _fit_one(likelihood, origin, climb, observed.labels)
     _refuse(
         "many series, which take their starts from their data",
         initvals=initvals,
@@ -261,6 +289,8 @@ def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]
 def _fit_one(
     likelihood: Likelihood, origin: Origin, climb: _Climb, labels: pd.Index | None = None
 ) -> Fit:
+    if isinstance(likelihood.objective, JeffreysObjective):
+        likelihood.objective.require_full_rank(likelihood.weights, likelihood.data)
     with counting() as work:
         with compiling_check(likelihood), one_blas_thread():
             found = maximise(likelihood, climb.initvals, climb.seed, climb.is_local)

@@ -459,7 +459,9 @@ class Fit(PointEstimate):
         return self.likelihood.parameters.space.size
 
     def _criterion(self, penalty: Any) -> Any:
-        is_known = self.solution.has_maximum & (not self.criterion.is_weighted)
+        is_known = self.solution.has_maximum & (
+            not (self.is_weighted or self.criterion.is_penalised)
+        )
         value = np.where(is_known, self.solution.value, np.nan)
         return self.layout.per_series(penalty * self.rank - 2 * value)
 
@@ -477,8 +479,9 @@ class Fit(PointEstimate):
         size = self.likelihood.observed.sample_size[0]
         rows = "One row" if self.n_obs == 1 else f"{self.n_obs} rows"
         rows = f"{size:.0f} observations" if size > self.n_obs else rows
-        if self.criterion.is_weighted:
-            return f"{rows}, weighted log-likelihood {self.log_likelihood:.4f}"
+        if self.criterion.is_weighted or self.criterion.is_penalised:
+            kind = "weighted" if self.is_weighted else "Jeffreys-penalised"
+            return f"{rows}, {kind} log-likelihood {self.log_likelihood:.4f}"
         criteria = f"AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         return f"{rows}, log-likelihood {self.log_likelihood:.4f}, {criteria}"
 

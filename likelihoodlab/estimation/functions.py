@@ -42,6 +42,9 @@ class Computed:
     # The labels along its dims, where they are known, and the range of its entries.
     axes: Any = None
     limits: Any = (-np.inf, np.inf)
+    # The value that a table tests it against, and whether a later prediction may take its name.
+    null_value = np.nan
+    is_prediction = False
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
         raise NotImplementedError

@@ -22,6 +22,11 @@ _LEAST_P_VALUE = 1e-10
 _MOST_PLACES = 8
 # The columns that are often the same in every row.
 _SETTINGS = ("ci_prob", "method", "status", "mc_error")
+_MARKDOWN_SPECIAL, _LATEX_SPECIAL = r"[\\`*_\[\]<>|$~&]", r"[\\&%$#_{}~^<>|]|^\["
+_LATEX_NAMES = {
+    "\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum",
+    "<": "textless", ">": "textgreater", "|": "textbar",
+}  # fmt: skip
 
 
 class Table(NamedTuple):
@@ -97,6 +102,7 @@ class Noted(pd.DataFrame):
             errors = errors.where(errors > 0).groupby(level="variable").transform("min")
             for name in {"estimate", "se", "lower", "upper"} & {*self}:
                 shown[name] = [to_error(*pair) for pair in zip(self[name], errors, strict=True)]
+        shown = shown.mask(pd.DataFrame(self).isna(), "")
         constant = [k for k in _SETTINGS if k in self and len(self) > 1 and shown[k].nunique() == 1]
         constant += [
             k for k in ("se", "p_value") if k in self and self[k].isna().all() and "lower" in self
@@ -116,6 +122,49 @@ class Noted(pd.DataFrame):
     def _repr_html_(self) -> str:
         shown, notes = self._shown()
         return as_html("", shown.to_html(max_rows=200), notes)
+
+    def to_html(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        """With the digits that it prints, as the next two have."""
+        return self._shown()[0].to_html(*arguments, **options)
+
+    def to_latex(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        shown = _with_text(self._shown()[0], _LATEX_SPECIAL, _in_latex)
+        alignment = "l" * shown.index.nlevels * options.get("index", True) + "r" * len(
+            options.get("columns") or shown.columns
+        )
+        return shown.to_latex(
+            *arguments,
+            **{"column_format": alignment, "multirow": False, **options, "escape": False},
+        )
+
+    def to_markdown(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        shown, has_index = (
+            _with_text(self._shown()[0], _MARKDOWN_SPECIAL, r"\\\g<0>"),
+            options.pop("index", True),
+        )
+        flat = shown.reset_index(allow_duplicates=True) if has_index else shown
+        return flat.to_markdown(*arguments, **{"index": False, "disable_numparse": True, **options})
+
+
+def _in_latex(found: re.Match[str]) -> str:
+    character = found[0]
+    return (
+        f"\\{_LATEX_NAMES[character]}{{}}"
+        if character in _LATEX_NAMES
+        else "{[}"
+        if character == "["
+        else f"\\{character}"
+    )
+
+
+def _with_text(table: pd.DataFrame, special: str, replacement: Any) -> pd.DataFrame:
+    """With every label and cell escaped, so that none is taken for markup."""
+
+    def escaped(value: Any) -> str:
+        return re.sub(special, replacement, str(value))
+
+    names = [name and escaped(name) for name in table.index.names]
+    return table.map(escaped).rename(index=escaped, columns=escaped).rename_axis(index=names)
 
 
 def _p_value(value: float) -> str:

@@ -192,6 +192,16 @@ class Quantities:
 
         return self._gather(ends).T
 
+    @cached_property
+    def null_values(self) -> Array:
+        """What a table tests each entry against. That is zero for a coordinate of either sign."""
+        own = self._gather(
+            lambda k: np.full(self.size_of(k), self.derived.get(k, Computed).null_value)
+        )
+        return np.where(
+            (self.coordinate >= 0) & (self.limits[:, 0] < 0) & (self.limits[:, 1] > 0), 0.0, own
+        )
+
     def _parameters_of(self, name: str) -> set[str]:
         """The parameters that a variable is written in terms of."""
         graph = self.likelihood.graph
@@ -279,7 +289,7 @@ def _given_the_distribution(function: Any, likelihood: Likelihood) -> Any:
     model = likelihood.model
     if "distribution" not in signature.parameters:
         return function
-    if model.coords:
+    if getattr(model, "predictors", None):
         raise ModelError("With a formula, `distribution` differs between rows. Use `predict`.")
 
     def of_parameters(**values: Array) -> Any:

@@ -15,6 +15,9 @@ class Criterion:
     # For REML, the coordinates of the fixed effects. Its height can be compared only between
     # models that have the same ones, so it gives them no profile and no likelihood-ratio test.
     fixed_effects: Array | None = None
+    # A penalty differs between models, so heights can be compared only within one. That allows
+    # profiles and their tests, with the cut-offs of chi-squared.
+    is_penalised: bool = False
 
     @property
     def is_restricted(self) -> bool:
@@ -23,4 +26,4 @@ class Criterion:
     @property
     def is_log_density(self) -> bool:
         """Whether it is the logarithm of the density of the data."""
-        return not (self.is_weighted or self.is_restricted)
+        return not (self.is_weighted or self.is_restricted or self.is_penalised)

@@ -1,6 +1,9 @@
 """Prove from a model's graph whether it is linear and normal, concave, or smooth."""
 
+from typing import NamedTuple
+
 import numpy as np
+import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
@@ -119,8 +122,16 @@ def _is_common_factor(scale: Variable, parameter: Variable) -> bool:
     return is_factor(scale)
 
 
-def is_concave_glm(graph: ModelGraph) -> bool:
-    """Whether this is a logistic or log-linear regression with coefficients that are not bounded.
+class CanonicalTerm(NamedTuple):
+    """An observed variable whose linear predictor is its natural parameter."""
+
+    predictor: Variable
+    # The number of trials, or None for Poisson counts.
+    trials: Variable | None
+
+
+def canonical_terms(graph: ModelGraph) -> list[CanonicalTerm]:
+    """Those of a logistic or log-linear regression with unbounded coefficients, and else none.
 
     Its log-likelihood is smooth and concave (Wedderburn 1976, Biometrika 63, 27).
     """
@@ -130,25 +141,27 @@ def is_concave_glm(graph: ModelGraph) -> bool:
     )
     has_more = graph.latents or graph.constraints or len(graph.terms) != len(graph.observed)
     if has_more or graph.is_weighted or not is_free:
-        return False
-    predictors = []
+        return []
+    found = []
     for one in graph.observed:
-        if one.distribution_name not in _INVERSE_LINKS:
-            return False
+        if (name := one.distribution_name) not in _INVERSE_LINKS:
+            return []
         *others, mean = one.draw.owner.op.dist_params(one.draw.owner)
         while mean.owner and (
             isinstance(mean.owner.op, ViewOp | DimShuffle)
             or isinstance(scalar_op(mean), ps.Identity)
         ):
             mean = mean.owner.inputs[0]
-        is_linked = isinstance(scalar_op(mean), _INVERSE_LINKS[one.distribution_name])
+        is_linked = isinstance(scalar_op(mean), _INVERSE_LINKS[name])
         if not is_linked or any(sources_of(other, graph.parameters) for other in others):
-            return False
-        predictors.append(mean.owner.inputs[0])
+            return []
+        trials = others[0] if others else pt.constant(1) if name == "bernoulli" else None
+        found.append(CanonicalTerm(mean.owner.inputs[0], trials))
+    predictors = [one.predictor for one in found]
     # The draw of one observed variable may hold the draw of another.
     if any(isinstance(leaf.type, RandomType) for leaf in graph_inputs(predictors)):
-        return False
-    return is_polynomial(predictors, graph.parameters, 1)
+        return []
+    return found if is_polynomial(predictors, graph.parameters, 1) else []
 
 
 def has_linear_predictors(graph: ModelGraph) -> bool:

@@ -10,27 +10,19 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.models.formulas import Term
+from likelihoodlab.models.links import Link
 
 ROW_DIM = "__obs__"
 _INTERVAL_CENSORED = 2
 
 
-def _inverse_probit(eta: Any) -> Any:
-    return 0.5 * pt.erfc(-eta / np.sqrt(2))
-
-
-def _inverse_cloglog(eta: Any) -> Any:
-    return -pt.expm1(-pt.exp(eta))
-
-
-# Bambi's own keep a probability away from 0 and 1, so that no row can cost more than 36.
-_INVERSE_LINKS = {"logit": pt.sigmoid, "probit": _inverse_probit, "cloglog": _inverse_cloglog}
+# Bambi's own inverses of these keep a probability away from 0 and 1, so no row can cost more than 36.
+_CLIPPED_LINKS = ("logit", "probit", "cloglog")
 
 
 def is_bambi(model: Any) -> bool:
@@ -46,7 +38,8 @@ def rebuilt(model: Any) -> Any:
     other = _private_copy(model)
     other.center_predictors = other.noncentered = False
     for name, link in other.family.link.items():
-        if exact := _INVERSE_LINKS.get(link.name):
+        if link.name in _CLIPPED_LINKS:
+            exact = Link(link.name).inverse
             other.family.link[name] = type(link)(
                 f"exact {link.name}", link.link, link.linkinv, exact
             )
@@ -163,6 +156,13 @@ def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
             yield Term(
                 name, term.term.name, factors, labels, columns.reshape(len(columns), -1), *about
             )
+
+
+def factors_of(model: Any) -> set[str]:
+    """The columns that are coded by their levels."""
+    terms = [term for part in components_of(model).values() for term in part.common_terms.values()]
+    parts = [part for term in terms for part in term.term.components if part.kind == "categoric"]
+    return {name for part in parts for name in part.var_names}
 
 
 def effect_notes(model: Any) -> list[str]:

@@ -106,6 +106,8 @@ class Uniform(Family):
 class Beta(Family):
     """Shares strictly between 0 and 1, with shapes `alpha` and `beta`.
 
+    `Beta(mu=...)` has the mean `mu` and the precision `nu`, which is the sum of the shapes.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -118,6 +120,16 @@ class Beta(Family):
     support = Range(0, 1)
     has_one_maximum = True
     narrowing = "alpha", 1
+
+    def __new__(cls, *positional: Any, **given: Any) -> Any:
+        # That module builds on this one.
+        from likelihoodlab.models.by_mean import by_mean
+
+        return (
+            by_mean("Beta", positional, given)
+            if given.keys() & {"mu", "nu"}
+            else super().__new__(cls)
+        )
 
     def dist(self) -> Any:
         return pm.Beta.dist(self.alpha, self.beta)

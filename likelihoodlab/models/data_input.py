@@ -73,7 +73,7 @@ def read_observations(
     known = lower if lower is upper else np.where(np.isnan(upper), upper, lower)
     weights = weights * ~check_missing(known, "data", nan_policy)
     given = model.given.items()
-    varying = {k: by_row(v, k) for k, v in given if np.ndim(v) and not model.ranges[k].simplex}
+    varying = {k: by_row(v, k) for k, v in given if np.ndim(v) and not model.ranges[k].is_vector}
     shared = {name: np.asarray(value)[None] for name, value in given if name not in varying}
     first = data.lower if isinstance(data, Intervals) else data
     for name, design in _designs_by_series(designs or {}, first, dim).items():
@@ -103,7 +103,7 @@ def read_observations(
     if largest > _LARGEST or 0 < largest < _SMALLEST:
         raise DataError(f"`data` reach {largest:.0e} in size, where squares fail. Change the unit.")
     ranges = (model.ranges[name] for name in model.free)
-    needed = max(sum(len(model.coords.get(r.dim, ())) or max(r.simplex - 1, 1) for r in ranges), 1)
+    needed = max(sum(max(r.simplex - 1, 0) or len(model.coords.get(r.dim, [0])) for r in ranges), 1)
     if dim is None and weights.sum() < needed:
         raise DataError(
             f"`data` has too few rows: {weights.sum():.0f} usable, where {model!r} needs at least "

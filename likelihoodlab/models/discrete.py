@@ -11,6 +11,7 @@ from scipy import special
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
+from likelihoodlab.errors import ModelError
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
 from likelihoodlab.models.sample import Sample
@@ -200,6 +201,54 @@ def _first_loss(gain: Callable[[Array], Array], least: Array) -> Array:
         low = np.where(rising, middle, low)
         high = np.where(rising & (middle < high), high, middle)
     return np.where(high < 2.0**50, high, np.nan)
+
+
+class BetaBinomial(Family):
+    """Successes among `k` trials, whose probability differs between rows and has the mean `p`.
+
+    Two trials of one row have the correlation `1 / (1 + nu)`. If the data vary no more than binomial
+    counts, `nu` runs to infinity and the status is "no_maximum". `k` has to be given.
+
+    Examples
+    --------
+    >>> import likelihoodlab as ll
+    >>> round(float(ll.BetaBinomial(k=3, p=0.5, nu=2).pdf(1)), 6)
+    0.25
+    """
+
+    k: Any = parameter(Range(1, closed=True, whole=True))
+    p: Any = parameter(Range(0, 1))
+    nu: Any = parameter(POSITIVE)
+    support = COUNT
+    always_given = ("k",)
+    concave_given_others = "p"
+    special_cases: ClassVar = {"Binomial": {"nu": np.inf}}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.k is None:
+            raise ModelError("`k` is missing. Give the number of trials, or one for each row.")
+
+    def dist(self) -> Any:
+        trials = pt.as_tensor(self.k).astype("int64")
+        return pm.BetaBinomial.dist(n=trials, alpha=self.p * self.nu, beta=(1 - self.p) * self.nu)
+
+    def scipy(self) -> tuple[Any, ...]:
+        nu = np.minimum(self.nu, _NEARLY_INFINITE * self.k)
+        return stats.betabinom, np.asarray(self.k).astype(int), self.p * nu, (1 - self.p) * nu
+
+    def mean(self) -> Any:
+        self.require_given()
+        return self.k * self.p
+
+    def limits(self) -> tuple[Any, Any]:
+        return 0, self.k
+
+    def start(self, sample: Sample) -> Values:
+        p = (sample.total + 0.5) / (sample.of(self.k).total + 1)
+        excess = sample.of((sample.y - self.k * p) ** 2 / (p * (1 - p)) - self.k).total
+        correlation = np.nan_to_num(excess / sample.of(self.k * (self.k - 1.0)).total)
+        return {"p": p, "nu": 1 / np.clip(correlation, 0.01, 0.9) - 1}
 
 
 class Bernoulli(Family):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -76,6 +77,10 @@ class Family:
     has_one_maximum: ClassVar[bool] = False
     # Whether it is made of components whose labels can be swapped.
     has_components: ClassVar[bool] = False
+    # Whether a regular maximum to which all of its own starts lead needs no wider search.
+    needs_few_starts: ClassVar[bool] = False
+    # For a distribution over categories: their labels, in the order of the codes 0, 1, 2 and so on.
+    levels: ClassVar[tuple[Any, ...]] = ()
     # Whether each row is a vector.
     is_multivariate: ClassVar[bool] = False
     # The parameter that sets how heavy the tails are, and so which moments exist.
@@ -146,6 +151,10 @@ class Family:
         """The same distribution, with plain values in the place of any formulas."""
         return self
 
+    def for_response(self, data: Any) -> tuple["Family", Any]:
+        """The model and the data, with any categories as codes and their labels in the model."""
+        return self, data
+
     def with_latent_variables(self) -> Self:
         """The same with any random effects, which it adds to the enclosing PyMC model."""
         return self
@@ -162,7 +171,15 @@ class Family:
 
     def mapped(self, function: Callable[[Any], Any]) -> "Family":
         """A copy with the function applied to each parameter that is an array."""
-        return self.at(**{name: function(v) for name, v in self.given.items() if np.ndim(v)})
+        arrays = {
+            name: v for name, v in self.given.items() if np.ndim(v) > self.ranges[name].is_vector
+        }
+        return self.at(
+            **{
+                name: np.stack([*map(function, v)]) if self.ranges[name].is_vector else function(v)
+                for name, v in arrays.items()
+            }
+        )
 
     def reduced_to(self, other: "Family") -> Values | None:
         """Values of its parameters that give the other model, as far as they are known.
@@ -293,6 +310,38 @@ class Family:
     def graph_logcdf(self, value: Any) -> Any:
         return pm.logcdf(self.dist(), value, warn_rvs=False)
 
+    def custom_dist(self) -> Any:
+        """For counts: a PyMC distribution with this family's own `graph_logp` and sampler."""
+        given = {name: pt.as_tensor(value) for name, value in self.given.items()}
+        sizes = {name: self.vector_size(name) for name in given if self.ranges[name].is_vector}
+        flat = [
+            one
+            for k, v in given.items()
+            for one in ([v[j] for j in range(sizes[k])] if k in sizes else [v])
+        ]
+        blank = self.at(**dict.fromkeys(given))
+
+        def at(arguments: tuple[Any, ...]) -> Family:
+            each = iter(arguments)
+            return blank.at(
+                **{k: [*islice(each, sizes[k])] if k in sizes else next(each) for k in given}
+            )
+
+        def draw(*arguments: Any, rng: Any, size: Any) -> Any:
+            shape = np.broadcast_shapes(*map(np.shape, arguments)) if size is None else size
+            return at(arguments).evaluate("rvs", size=shape, random_state=rng)
+
+        return pm.CustomDist.dist(
+            *flat,
+            logp=lambda value, *arguments: at(arguments).graph_logp(value),
+            random=draw,
+            dtype="int64",
+            class_name=self.name,
+        )
+
+    def vector_size(self, name: str) -> int:
+        return self.ranges[name].simplex or len(self.coords[self.ranges[name].dim])
+
     def graph_logsf(self, value: Any) -> Any:
         return pt.log1mexp(self.graph_logcdf(value))
 
@@ -401,7 +450,12 @@ class Family:
         # A regression is itself a family, so its module has to be imported after this one.
         from likelihoodlab.models.covariates import with_covariates
 
-        model, designs, _ = with_covariates(self, data, covariates, None, nan_policy)
+        if self.is_multivariate:
+            raise ModelError(
+                "`to_pymc` takes univariate models. Write this one with `pm.MvNormal`."
+            )
+        model, data = self.for_response(data)
+        model, designs, _ = with_covariates(model, data, covariates, None, nan_policy)
         options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy}
         observed = read_observations(model, data, designs=designs, **options)
         if counts is not None and getattr(model, "effects", None):

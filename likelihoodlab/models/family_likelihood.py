@@ -32,23 +32,27 @@ def padded_size(length: int) -> int:
     return max(-(-length // step) * step, _LEAST_ROWS)
 
 
-def likelihood_of(model: Family, observed: Observations, size: int | None = None) -> Likelihood:
+def likelihood_of(
+    model: Family,
+    observed: Observations,
+    size: int | None = None,
+    *,
+    kind: type[Objective] = Objective,
+) -> Likelihood:
     """Pad the data with rows of weight zero, so that data of a similar size share one model."""
     if size is None or size < observed.length:
         size = padded_size(observed.length)
     check_size(n_coordinates(model), size)
     padded = observed.padded(size)
-    key = model.kind, column_names(observed), censored_sides(observed), size
-    objective = _OBJECTIVES.get(
-        key, lambda: Objective(graph_of(model, padded).weighted_by(WEIGHTS))
-    )
+    key = kind, model.kind, column_names(observed), censored_sides(observed), size
+    objective = _OBJECTIVES.get(key, lambda: kind(graph_of(model, padded).weighted_by(WEIGHTS)))
     return with_family_parts(
-        model, objective, padded, padded.weights, partial(likelihood_of, model)
+        model, objective, padded, padded.weights, partial(likelihood_of, model, kind=kind)
     )
 
 
 def n_coordinates(model: Family) -> int:
-    return sum(map(len, model.coords.values())) + len(model.free) - len(model.coords)
+    return sum(len(model.coords.get(model.ranges[name].dim, [0])) for name in model.free)
 
 
 def column_names(observed: Observations) -> tuple[tuple[str, ...], ...]:

@@ -56,7 +56,8 @@ class FamilyTheory(Theory):
 
     @property
     def has_one_maximum(self) -> bool:
-        return self.model.has_one_maximum and self.table.is_plain
+        is_penalised = self.likelihood.objective.criterion.is_penalised
+        return self.model.has_one_maximum and self.table.is_plain and not is_penalised
 
     @property
     def _has_concave_predictor(self) -> bool:
@@ -70,6 +71,8 @@ class FamilyTheory(Theory):
 
     def check_starts(self) -> Array | None:
         model, table = self.model, self.table
+        if model.needs_few_starts and table.is_plain and (starts := self.starts()) is not None:
+            return starts[0]
         if self._has_concave_predictor:
             starts, bounded = self.starts(), self.parameters.space.bounded
             return None if starts is None else starts[0, 0] + np.outer(_CHECK_MOVES, bounded)
@@ -100,7 +103,7 @@ class FamilyTheory(Theory):
             return bool(solution.has_maximum[0])
         if not super().is_settled_by(solution):
             return False
-        if self._has_concave_predictor:
+        if self._has_concave_predictor or self.model.needs_few_starts:
             return True
         if (shape := self.model.shape) is None:
             return False

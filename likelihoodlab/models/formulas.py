@@ -19,6 +19,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import refuse
 from likelihoodlab.models.effect_terms import split_formula
+from likelihoodlab.models.links import Link
 from likelihoodlab.models.ranges import Range
 
 
@@ -145,8 +146,17 @@ class Predictor:
         if not blank.labels:
             raise ModelError(f"The formula for `{name}` has no coefficient. Give its values.")
         design = blank._arranged(matrix, "covariates")
+        if blank.link.can_leave and split_formula(name, formula)[1]:
+            raise ModelError(
+                f"With `link={blank.link.name!r}`, normal random effects would take `{name}` out of "
+                "its range. Leave the link out."
+            )
         found = replace(blank, centre=design.mean(axis=0), example_design=design[shown].copy())
         return found, design
+
+    @cached_property
+    def link(self) -> Link:
+        return Link.of(self.parameter, self.formula, self.allowed)
 
     @cached_property
     def _column_names(self) -> list[str]:
@@ -160,22 +170,34 @@ class Predictor:
 
     @property
     def _columns(self) -> dict[Any, list[int]]:
-        indices = self.spec.term_indices.items()
-        return {term: list(some) for term, some in indices if not _is_offset(term.factors[0])}
+        """Those of each term that has coefficients. Cutpoints take the place of an intercept."""
+        return {
+            term: list(some)
+            for term, some in self.spec.term_indices.items()
+            if not _is_offset(term.factors[0]) and (term.degree or not self.allowed.is_relative)
+        }
 
     def _labels(self, columns: list[int]) -> list[str]:
         names = [self._column_names[i] for i in columns]
         # Weights have a set of coefficients for each component but the first.
         if self.allowed.simplex > 2:
-            return [f"{j}: {name}" for j in range(1, self.allowed.simplex) for name in names]
+            entries = self.allowed.names or range(self.allowed.simplex)
+            return [f"{entry}: {name}" for entry in entries[1:] for name in names]
         return names
 
     @property
     def labels(self) -> list[str]:
         return self._labels([i for some in self._columns.values() for i in some])
 
+    @property
+    def factors(self) -> list[str]:
+        """The expressions that are coded by their levels."""
+        return [
+            name for name, (_, state) in self.spec.encoder_state.items() if "categories" in state
+        ]
+
     def terms(self, design: Array) -> list[Term]:
-        coefficient, states = f"{self.parameter}_coef", self.spec.encoder_state
+        coefficient = f"{self.parameter}_coef"
         order = [i for some in self._columns.values() for i in some]
         return [
             Term(
@@ -184,7 +206,7 @@ class Predictor:
                 frozenset(factor.expr for factor in term.factors),
                 [f"{coefficient}[{label}]" for label in self._labels(columns)],
                 design[:, [order.index(i) for i in columns]],
-                "categories" in states.get(term.factors[0].expr, (None, {}))[1],
+                term.factors[0].expr in self.factors,
                 not self.spec.terms[0].degree,
             )
             for term, columns in self._columns.items()
@@ -204,7 +226,13 @@ class Predictor:
             remedy = "Correct those rows, or change the transform."
             refuse(~np.isfinite(column), column, argument, f"not finite in {label!r}", remedy)
         own = [i for some in self._columns.values() for i in some]
-        return np.column_stack([matrix[:, own], np.delete(matrix, own, axis=1).sum(axis=1)])
+        offsets = [
+            i
+            for term, some in self.spec.term_indices.items()
+            if _is_offset(term.factors[0])
+            for i in some
+        ]
+        return np.column_stack([matrix[:, own], matrix[:, offsets].sum(axis=1)])
 
     def require_rows_apart(self) -> None:
         """Refuse a transform that would take its mean or range from the new rows."""
@@ -219,19 +247,11 @@ class Predictor:
 
     @property
     def description(self) -> str:
-        name, lower, upper = self.parameter, self.allowed.lower, self.allowed.upper
-        linked = name
-        if self.allowed.simplex:
-            linked = f"log({name}[{1 if self.allowed.simplex == 2 else 'j'}] / {name}[0])"
-        elif np.isfinite(upper - lower):
-            share = (
-                name if (lower, upper) == (0, 1) else f"({name} - {lower:g}) / {upper - lower:g}"
-            )
-            linked = f"logit({share})"
-        elif np.isfinite(lower):
-            linked = f"log({name} - {lower:g})" if lower else f"log({name})"
-        elif np.isfinite(upper):
-            linked = f"-log({upper:g} - {name})"
+        name, count = self.parameter, self.allowed.simplex
+        linked = self.link.describing(name)
+        if count:
+            first, second, *_ = self.allowed.names or range(count)
+            linked = f"log({name}[{second if count == 2 else 'j'}] / {name}[{first}])"
         return f"{linked} {self.formula.strip()}"
 
     def value(self, design: Any, coefficients: Any, effects: Any = None) -> Any:
@@ -240,41 +260,36 @@ class Predictor:
         Any `effects` are added to the linear predictor.
         """
         is_graph = isinstance(coefficients, pt.TensorVariable)
-        exp, expit, stack = (
-            (pt.exp, pt.sigmoid, pt.stack) if is_graph else (np.exp, special.expit, np.stack)
-        )
 
         def linear(some: Any) -> Any:
             columns = design[..., :-1]
             fixed = columns @ some if some.ndim == 1 else (columns @ some.swapaxes(0, 1))[..., 0]
             return fixed + design[..., -1] if effects is None else fixed + design[..., -1] + effects
 
-        lower, upper, count = self.allowed.lower, self.allowed.upper, self.allowed.simplex
-        if count:
+        if count := self.allowed.simplex:
             size = len(self.centre) - 1
             odds = [linear(coefficients[j * size : (j + 1) * size]) for j in range(count - 1)]
-            softmax = pt.special.softmax if is_graph else special.softmax
+            softmax, stack = (
+                (pt.special.softmax, pt.stack) if is_graph else (special.softmax, np.stack)
+            )
             return softmax(stack([0 * odds[0], *odds]), axis=0)
-        eta = linear(coefficients)
-        if np.isfinite(upper - lower):
-            return lower + (upper - lower) * expit(eta)
-        if np.isfinite(lower):
-            return lower + exp(eta)
-        return upper - exp(-eta) if np.isfinite(upper) else eta
+        value = self.link.inverse(linear(coefficients))
+        if is_graph or not self.link.can_leave:
+            return value
+        # A fitted row may lie on the edge of the range, to within rounding.
+        inside = np.clip(value, self.allowed.lower, self.allowed.upper)
+        return np.where(np.abs(value - inside) < tol.SAME_VALUE, inside, np.nan)
 
     @np.errstate(all="ignore")
     def start(self, design: Array, value: Any) -> Array:
         """Coefficients that give each series about one value, over (series, coefficient, 1)."""
-        lower, upper = self.allowed.lower, self.allowed.upper
+        if self.allowed.is_relative:
+            return np.zeros((1, design.shape[2] - 1, 1))
         if self.allowed.simplex:
-            linked = np.log(value[1:] / value[0])[None]
+            weights = np.reshape(value, (-1, self.allowed.simplex))
+            linked = np.log(weights[:, 1:] / weights[:, :1])
         else:
-            ends = [
-                np.log(side * (value - end)) * side
-                for side, end in ((1, lower), (-1, upper))
-                if np.isfinite(end)
-            ]
-            linked = np.atleast_2d(sum(ends) if ends else value).mean(axis=1, keepdims=True)
+            linked = np.atleast_2d(self.link(value)).mean(axis=1, keepdims=True)
         # These coefficients give a predictor of one in every row, as an intercept does.
         constant = np.eye(design.shape[2] - 1)[None, :, :1]
         if self.spec.terms[0].degree:

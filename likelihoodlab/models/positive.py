@@ -61,6 +61,8 @@ class Exponential(Family):
 class Gamma(Family):
     """The gamma distribution, with shape `alpha` and rate `beta`.
 
+    `Gamma(mu=...)` has the mean `mu` in place of the rate, as a gamma regression usually does.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -75,6 +77,12 @@ class Gamma(Family):
     concave_predictor = "beta"
     narrowing = "alpha", 1
     special_cases: ClassVar = {"Exponential": {"alpha": 1.0}}
+
+    def __new__(cls, *positional: Any, **given: Any) -> Any:
+        # That module builds on this one.
+        from likelihoodlab.models.by_mean import by_mean
+
+        return by_mean("Gamma", positional, given) if "mu" in given else super().__new__(cls)
 
     def dist(self) -> Any:
         return pm.Gamma.dist(self.alpha, self.beta)

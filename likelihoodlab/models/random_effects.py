@@ -107,7 +107,9 @@ def groupings_of(name: str, formula: str, allowed: Range, frame: pd.DataFrame) -
                 )
             by_factor.setdefault(frozenset(columns), (columns, []))[1].append(term)
     if by_factor and allowed.simplex > 2:
-        raise ModelError(f"`{name}` can have random effects only in a mixture of two components.")
+        raise ModelError(
+            f"`{name}` can have random effects only if it has two entries. Write the model in PyMC."
+        )
     return [_grouping(name, *found, frame) for found in by_factor.values()]
 
 

@@ -31,6 +31,16 @@ class Range:
     simplex: int = 0
     # The dim of a vector of coefficients, standard deviations or correlations.
     dim: str = ""
+    # Whether it is a rising vector, and whether it counts only in relation to such a vector.
+    ordered: bool = False
+    is_relative: bool = False
+    # The names of a simplex's entries, if they are not their positions.
+    names: tuple[str, ...] = ()
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether a value is one vector for all rows, with its entries along the first axis."""
+        return bool(self.simplex or self.ordered)
 
     def __str__(self) -> str:
         kind = "whole numbers" if self.whole else "numbers"
@@ -52,8 +62,9 @@ class Range:
         if isinstance(value, pt.TensorVariable):
             return value
         if isinstance(value, str) and "~" in value:
-            if self.whole or not value.lstrip().startswith("~"):
+            if self.whole or self.ordered or not value.lstrip().startswith("~"):
                 cause = "it is a whole number" if self.whole else "that must begin with the ~"
+                cause = "it is a vector" if self.ordered else cause
                 raise ModelError(f"`{name}` cannot have the formula {value!r}, because {cause}.")
             return value
         try:
@@ -72,20 +83,31 @@ class Range:
             raise ModelError(
                 f"`{name}` must be {self.simplex} weights that sum to 1, not {value!r}."
             )
-        if isinstance(value, xr.DataArray) and value.ndim and not self.simplex:
+        if self.ordered and (values.ndim != 1 or np.any(np.diff(values) <= 0)):
+            raise ModelError(f"`{name}` must be a list of rising numbers, not {value!r}.")
+        if isinstance(value, xr.DataArray) and value.ndim and not self.is_vector:
             return value.copy(data=values)
-        if isinstance(value, pd.Series | pd.DataFrame) and not self.simplex:
+        if isinstance(value, pd.Series | pd.DataFrame) and not self.is_vector:
             return pd.Series(as_column(values, name), value.index)
         return values[()]
 
     def flat_prior(self, name: str, start: Any = None) -> Any:
-        if self.dim:
+        if self.ordered:
+            start = (
+                np.arange(len(pm.modelcontext(None).coords[self.dim]), dtype=float)
+                if start is None
+                else np.ravel(start)
+            )
+            return pm.Flat(
+                name, dims=self.dim, transform=pm.distributions.transforms.ordered, initval=start
+            )
+        if self.dim and not self.simplex:
             options = {"dims": self.dim, "initval": start if start is None else np.ravel(start)}
             if np.isfinite(self.upper):
                 return pm.Uniform(name, self.lower, self.upper, **options)
             return (pm.HalfFlat if self.lower == 0 else pm.Flat)(name, **options)
         if self.simplex:
-            return pm.Dirichlet(name, np.ones(self.simplex), initval=start)
+            return pm.Dirichlet(name, np.ones(self.simplex), dims=self.dim or None, initval=start)
         if self.whole:
             lower, upper = np.clip([self.lower, self.upper], -_NO_INTEGER_LIMIT, _NO_INTEGER_LIMIT)
             start = np.clip(0, lower, upper) if start is None else start

@@ -61,7 +61,8 @@ class Regression(Family):
 
     @property
     def kind(self) -> Any:
-        return self.inner.kind, tuple((dim, *labels) for dim, labels in self.coords.items())
+        links = tuple(one.link for one in self.predictors.values())
+        return self.inner.kind, links, tuple((dim, *labels) for dim, labels in self.coords.items())
 
     @property
     def support(self) -> Range:  # type: ignore[override]
@@ -72,18 +73,35 @@ class Regression(Family):
         return self.inner.has_components
 
     @property
+    def _keeps_concavity(self) -> bool:
+        """Both tails of the normal and Gumbel distributions are log-concave, as the logistic's are."""
+        links = [one.link for one in self.predictors.values()]
+        is_binary = self.inner.support.whole and all(
+            link.name in ("probit", "cloglog") for link in links
+        )
+        return not self.effects and (is_binary or all(link.is_default for link in links))
+
+    @property
+    def needs_few_starts(self) -> bool:  # type: ignore[override]
+        return self.inner.needs_few_starts and self._keeps_concavity
+
+    @property
+    def levels(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.inner.levels
+
+    @property
     def has_one_maximum(self) -> bool:  # type: ignore[override]
         is_smooth = not any(self.inner.ranges[name].whole for name in self.inner.free)
         return (
             is_smooth
-            and not self.effects
+            and self._keeps_concavity
             and set(self.predictors) == {self.inner.concave_predictor}
         )
 
     @property
     def has_concave_predictor(self) -> bool:
         name = self.inner.concave_predictor or self.inner.concave_given_others
-        is_only = set(self.predictors) == {name} and not self.effects
+        is_only = set(self.predictors) == {name} and self._keeps_concavity
         return is_only and self._without_formulas.has_concave_predictor
 
     @property
@@ -109,7 +127,9 @@ class Regression(Family):
     @property
     def coords(self) -> dict[str, list[str]]:
         labels = {name: one.labels for name, one in self.predictors.items()} | self._spreads
-        return {f"{name}_term": some for name, some in labels.items()}
+        return self._without_formulas.coords | {
+            f"{name}_term": some for name, some in labels.items()
+        }
 
     @property
     def stated(self) -> Values:
@@ -157,6 +177,12 @@ class Regression(Family):
 
     def reduced_to(self, other: Family) -> Values | None:
         if (found := self.inner.reduced_to(other)) is None:
+            return None
+        if any(
+            one.link != self.predictors[k].link
+            for k, one in getattr(other, "predictors", {}).items()
+            if k in self.predictors
+        ):
             return None
         mine, theirs = (
             {(k, label) for k, labels in getattr(one, "_spreads", {}).items() for label in labels}

@@ -1,7 +1,7 @@
 """`predict`: functions of a model's distribution at new rows, as quantities of a result."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from likelihoodlab.estimation.functions import Computed, frozen
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.estimation.lazy import Lazy, for_each_chunk
 from likelihoodlab.estimation.results import Result
+from likelihoodlab.predictions import pymc_data
 from likelihoodlab.predictions.grouped_rows import GROUPS
 from likelihoodlab.predictions.mixed_rows import MixedRows
 from likelihoodlab.predictions.pymc_rows import PyMCRows
@@ -57,7 +58,8 @@ def predict(
         average over all groups. The default is "known" if `new_data` names the groups, and else
         "typical". Each variable's `attrs["description"]` says which.
     **functions : callable or str
-        The quantities, by name. The default is `mean`. A function may take `distribution`, the
+        The quantities, by name. The default is `mean`, or for categories the `probability` of each
+        `level`. A function may take `distribution`, the
         model's parameters or deterministics at the new rows, and covariates. Text stands for the
         one of that name.
 
@@ -75,25 +77,51 @@ def predict(
     >>> new.estimate["none"].values.round(5).tolist()
     [0.00248]
     """
-    chosen = {k: f if isinstance(f, str) else frozen(f) for k, f in functions.items()}
-    return _predict(result, new_data, groups, chosen or {"mean": _mean})
+    return predicted(result, new_data, groups, frozen_functions(functions))
+
+
+def frozen_functions(functions: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: one if isinstance(one, str) else frozen(one) for name, one in functions.items()}
 
 
 def _mean(distribution: Any) -> Any:
     return distribution.mean()
 
 
+def _probabilities(distribution: Any) -> Any:
+    return np.stack([distribution.pdf(k) for k in range(int(distribution.support.upper) + 1)], -1)
+
+
+def levels_of(fit: Fit) -> Sequence[Any]:
+    """The categories of the response, if it has them."""
+    if fit.likelihood.declared is not None:
+        return fit.likelihood.declared.levels
+    return pymc_data.levels_of(fit)
+
+
+def _default_functions(fit: Fit) -> dict[str, Any]:
+    if not len(levels_of(fit)):
+        return {"mean": _mean}
+    return {"probability": _probabilities if fit.likelihood.model else pymc_data.PROBABILITY}
+
+
 @for_each_chunk
-def _predict(result: Any, new_data: Any, groups: str | None, functions: dict[str, Any]) -> Any:
+def predicted(
+    result: Any,
+    new_data: Any,
+    groups: str | None,
+    functions: dict[str, Any],
+    combine: Callable[["Prediction"], Computed] | None = None,
+) -> Any:
+    """`combine` makes each prediction into another quantity, which takes its place."""
     require(result, Result, "`predict`")
     require(fit := result.point, Fit, "`predict`")
+    functions = functions or _default_functions(fit)
     wanted = {name: _arguments(name, function) for name, function in functions.items()}
     rows = new_rows(fit, new_data, groups, {name for some in wanted.values() for name in some})
     # A prediction replaces an earlier one of its name.
     kept = {
-        k: v
-        for k, v in fit.quantities.derived.items()
-        if k not in functions or not isinstance(v, Prediction)
+        k: v for k, v in fit.quantities.derived.items() if k not in functions or not v.is_prediction
     }
     quantities, dim = replace(fit.quantities, derived=kept), _free_dim(fit)
     # A deterministic of the fitted rows may give its name to the same one at new rows.
@@ -101,11 +129,16 @@ def _predict(result: Any, new_data: Any, groups: str | None, functions: dict[str
     if taken := [name for name in functions if name in own]:
         raise ModelError(f"{taken[0]!r} is already a name in this result. Choose another.")
     made = {k: Prediction(k, functions[k], wanted[k], rows, fit, dim) for k in functions}
-    quantities = quantities.adding(made, fit.typical_x).select(list(made))
+    quantities = quantities.adding(
+        {k: combine(v) for k, v in made.items()} if combine else made, fit.typical_x
+    ).select(list(made))
     about = {name: f"The predictions are {rows.description}." for name in made if rows.description}
     layout = replace(
         quantities.layout,
-        covariates={**fit.layout.covariates, dim: rows.frame.set_axis(row_labels(rows))},
+        covariates={
+            **fit.layout.covariates,
+            **({} if combine else {dim: rows.frame.set_axis(row_labels(rows))}),
+        },
         descriptions={**fit.layout.descriptions, **about},
     )
     fit = replace(fit, quantities=replace(quantities, layout=layout))
@@ -139,6 +172,12 @@ def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> N
     return rows
 
 
+def fitted_rows(fit: Fit, functions: Mapping[str, Any]) -> NewRows:
+    """Those that the fit has, with the covariates that these functions need."""
+    chosen = (functions or _default_functions(fit)).items()
+    return new_rows(fit, None, None, {k for name, one in chosen for k in _arguments(name, one)})
+
+
 def fitted_distribution(fit: Fit, new_data: Any = None) -> Any:
     """That of each row at the estimate."""
     evaluate = new_rows(fit, new_data, None, {"distribution"}).evaluator(["distribution"])
@@ -170,6 +209,8 @@ def _arguments(name: str, function: Any) -> list[str]:
 class Prediction(Computed):
     """A function that proves to work entry by entry gets a whole batch of points in one call."""
 
+    is_prediction = True
+
     def __init__(
         self, name: str, function: Any, names: list[str], rows: NewRows, fit: Fit, dim: str
     ) -> None:
@@ -190,12 +231,20 @@ class Prediction(Computed):
         self.shape = singly.shape[1:]
         along = [i for i, length in enumerate(self.shape) if length == len(rows.frame)]
         # An array of a model has its rows first, and one made by broadcasting has them last.
-        row_axis = along[0 if isinstance(function, str) else -1] if along else None
+        is_by_level = function in (_probabilities, pymc_data.PROBABILITY) and bool(
+            len(levels_of(fit))
+        )
+        self.row_axis = row_axis = (
+            along[0 if isinstance(function, str) or is_by_level else -1] if along else None
+        )
         self.axes = {
             dim if i == row_axis else f"{name}_dim_{i}": row_labels(rows) if i == row_axis else None
             for i in range(len(self.shape))
         }
-        if function is _mean:
+        if is_by_level:
+            self.axes = {dim: row_labels(rows), "level": pd.Index(levels_of(fit))}
+            self.limits = 0.0, 1.0
+        elif function is _mean:
             support = rows.evaluator(names)(values, True)["distribution"].support
             self.limits = support.lower, support.upper
 

@@ -15,10 +15,13 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.inputs import as_numbers, refuse
-from likelihoodlab.likelihood.graphs import dependants, distribution_name
+from likelihoodlab.likelihood.graphs import dependants, distribution_name, evaluate
 from likelihoodlab.models import bambi_models, bambi_rows
 from likelihoodlab.models.covariates import as_frame, require_columns
 from likelihoodlab.predictions.rows import require_complete
+
+# The name under which a function gets the probabilities of a categorical response.
+PROBABILITY = "probability"
 
 
 class Covariates(NamedTuple):
@@ -60,15 +63,32 @@ def of_bambi(fit: Fit, new_data: Any, groups: str | None) -> Covariates:
     return Covariates(shown, fitted, new, has_groups, [], group_columns)
 
 
+def levels_of(fit: Fit) -> list[Any]:
+    """Those of a model's one observed variable, if it is categorical."""
+    origin = fit.quantities.origin
+    if (
+        len(observed := origin.source.observed) != 1
+        or distribution_name(observed[0]) != "categorical"
+    ):
+        return []
+    if origin.bambi is not None:
+        return list(bambi_models.response_of(origin.bambi).levels)
+    [draw] = (one.draw for one in fit.likelihood.graph.observed)
+    [p] = evaluate([draw.owner.op.dist_params(draw.owner)[0].shape], fit.likelihood.graph.example)
+    return list(range(p[-1]))
+
+
 def level_probabilities(
     bambi: Any, observed: Sequence[Variable], wanted: Collection[str]
 ) -> dict[str, list[Variable]]:
     """Bambi reports each level's probability under a name that its graph gives to their sums."""
-    name = bambi.family.likelihood.parent
-    name = bambi_models.components_of(bambi)[name].alias or name
-    if name not in wanted or distribution_name(rv := observed[0]) != "categorical":
+    if len(observed) != 1 or distribution_name(rv := observed[0]) != "categorical":
         return {}
-    return {name: list(rv.owner.op.dist_params(rv.owner))}
+    names = [PROBABILITY]
+    if bambi is not None:
+        parent = bambi.family.likelihood.parent
+        names.append(bambi_models.components_of(bambi)[parent].alias or parent)
+    return {name: list(rv.owner.op.dist_params(rv.owner)) for name in names if name in wanted}
 
 
 def of_pymc(fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Variable]) -> Covariates:

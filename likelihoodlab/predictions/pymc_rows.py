@@ -41,8 +41,8 @@ class PyMCRows(GroupedRows):
         source = self._source = origin.source
         self.names = [*self._graph.start, *(v.name for v in source.deterministics), *source.data]
         self._outputs = {k: [source.variables[k]] for k in wanted if k in self.names}
-        if origin.bambi is not None:
-            self._outputs |= pymc_data.level_probabilities(origin.bambi, source.observed, wanted)
+        self._outputs |= pymc_data.level_probabilities(origin.bambi, source.observed, wanted)
+        self.names += self._outputs
         if "distribution" in wanted:
             if len(source.observed) != 1:
                 raise ModelError(

@@ -99,7 +99,7 @@ class FamilyRows(NewRows):
     def values_at(self, own: Mapping[str, Array], effects: Mapping[str, Array]) -> dict[str, Any]:
         """Those of `own_names` and of "distribution"."""
         plain, zeros = self._model.at(**own, **effects).by_row, np.zeros(self.width)
-        by_row = {k: v + zeros for k, v in plain.given.items() if not plain.ranges[k].simplex}
+        by_row = {k: v + zeros for k, v in plain.given.items() if not plain.ranges[k].is_vector}
         return {**own, **plain.given, **by_row, "distribution": plain.at(**by_row)}
 
     def evaluator(self, names: Collection[str]) -> Evaluator:

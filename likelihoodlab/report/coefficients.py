@@ -23,6 +23,7 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
 )
 from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.request import Request
+from likelihoodlab.uncertainty.simultaneous import LargestDeviate
 from likelihoodlab.uncertainty.standard_errors import errors_of
 from likelihoodlab.uncertainty.wald_intervals import wald_freedom, wald_p_values
 
@@ -35,11 +36,13 @@ def coefficient_table(
     ci_prob: float = 0.95,
     var_names: str | Iterable[str] | None = None,
     clusters: Any = None,
+    simultaneous: bool = False,
 ) -> pd.DataFrame:
     """Each quantity's estimate, standard error, interval and p-value against zero.
 
     The p-value comes from the test that agrees with the interval. It is given for the parameters
-    that can have either sign. For any other quantity, name a null value in `lr_test`.
+    that can have either sign, and for `contrasts`, where a ratio is tested against 1. For any other
+    quantity, name a null value in `lr_test`.
 
     Parameters
     ----------
@@ -47,6 +50,9 @@ def coefficient_table(
         The fit of one data set.
     method, ci_prob, var_names, clusters : optional
         As for `interval`. `method="wald"` gives the table of most other software.
+    simultaneous : bool
+        Make the intervals and the p-values hold for all rows at once. For all pairs of means that is
+        Tukey's method.
 
     Returns
     -------
@@ -66,6 +72,8 @@ def coefficient_table(
     request = resolved(
         fit, Request(tail_areas(ci_prob), method, clusters=clusters, progressbar=True)
     )
+    if largest := LargestDeviate(fit, request) if simultaneous else None:
+        request = request._replace(tails=largest.tails)
     limits, errors = limits_of(fit, request), errors_of(fit, request.covariance, clusters)
     with collected_warnings() as notes:
         p_values = _p_values(fit, request, limits)
@@ -75,7 +83,7 @@ def coefficient_table(
             "se": errors.values[0],
             "lower": limits.values[0, :, 0],
             "upper": limits.values[0, :, 1],
-            "p_value": p_values,
+            "p_value": largest.adjusted(p_values) if largest else p_values,
             "ci_prob": ci_prob,
             "method": limits.methods,
         },
@@ -84,7 +92,9 @@ def coefficient_table(
     if fit.criterion.is_restricted:
         frame.insert(4, "df", _freedom(fit, request, limits))
     verdict = [fit.message] * (fit.status != "ok" or fit.integration.is_large)
-    notes = [*fit.notes, *verdict, *errors.notes, *limits.notes, *notes]
+    about = [fit.layout.descriptions[k] for k in fit.layout.shapes if k in fit.layout.descriptions]
+    together = ["The intervals and p-values hold for all rows at once."] if largest else []
+    notes = [*about, *together, *fit.notes, *verdict, *errors.notes, *limits.notes, *notes]
     return Noted.of(frame, list(dict.fromkeys(notes)))
 
 
@@ -96,15 +106,18 @@ def _freedom(fit: Fit, request: Request, limits: Uncertainty) -> Array:
 
 
 def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
-    """Against zero, each by the method of its interval. One that fails is NaN, with a warning."""
-    is_testable = (fit.limits[:, 0] < 0) & (fit.limits[:, 1] > 0) & ~fit.is_function
+    """Each by the method of its interval. One that fails is NaN, with a warning."""
+    is_testable = ~np.isnan(nulls := fit.quantities.null_values)
     is_testable &= ~np.isnan(limits.values[0]).any(axis=1) & (fit.diagnoses[0] != Diagnosis.FLAT)
     p_values = np.full(fit.layout.size, np.nan)
     if (by_wald := is_testable & np.char.startswith(limits.methods, "wald")).any():
         p_values[by_wald] = wald_p_values(fit.only(by_wald), request)
     # A coordinate is zero just where its parameter is, unless the parameter has bounds.
     by_profile = (
-        is_testable & np.equal(limits.methods, "profile") & np.isinf(fit.limits).all(axis=1)
+        is_testable
+        & np.equal(limits.methods, "profile")
+        & np.isinf(fit.limits).all(axis=1)
+        & ~fit.is_function
     )
     if (
         by_profile.any()
@@ -116,7 +129,7 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     for k in np.flatnonzero(is_testable & ~by_wald & np.isnan(p_values)):
         label = fit.layout.labels[k]
         try:
-            p_values[k] = p_value_beside(fit, label, limits.methods[k])
+            p_values[k] = p_value_beside(fit, label, nulls[k], limits.methods[k])
         except FAILURES as error:
             warn([f"{label}: no p-value. {error}"])
     return p_values

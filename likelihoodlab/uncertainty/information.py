@@ -1,5 +1,6 @@
 """The covariance of a fit's coordinates, from each kind of information."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,9 @@ def covariance_factor(fit: Fit, method: str) -> Array:
     Coordinates that sit on an edge are held there. So is one for each unidentified direction, which
     gives a generalised inverse, and that is right for every estimable function.
     """
-    problem, solution, x = fit.problem, fit.solution, fit.solution.finite_x
+    # The information is that of the likelihood itself, at a penalised estimate too.
+    problem = replace(fit.problem, density=fit.likelihood.objective.unpenalised)
+    solution, x = fit.solution, fit.solution.finite_x
     basis = _regular_directions(fit, method)
     factor, used, _, _ = whiten(problem, x, basis, outer=float(method in FROM_SCORES))
     if method == "opg":

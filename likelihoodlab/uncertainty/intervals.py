@@ -31,7 +31,7 @@ from likelihoodlab.uncertainty.resampling.bootstrap_intervals import bootstrap_l
 from likelihoodlab.uncertainty.resampling.jackknife import Jackknife
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.resampling.schemes import batches_of
-from likelihoodlab.uncertainty.simultaneous import simultaneous_tails
+from likelihoodlab.uncertainty.simultaneous import LargestDeviate
 from likelihoodlab.uncertainty.standard_errors import OF_ESTIMATES
 from likelihoodlab.uncertainty.transformed_intervals import limits_through_parameters
 from likelihoodlab.uncertainty.units import Codes
@@ -155,7 +155,7 @@ def interval(
     result = result.select(var_names)
     attrs: dict[str, Any] = {"ci_prob": ci_prob, "tails": tails}
     if simultaneous:
-        request = request._replace(tails=simultaneous_tails(result, request))
+        request = request._replace(tails=LargestDeviate(result, request).tails)
         attrs["pointwise_tails"] = request.tails
     uncertainty = limits_of(result, request)
     if "calibrated" in uncertainty.methods:

@@ -54,7 +54,7 @@ def takes_wald(fit: Fit) -> Array:
 
 def routes_of(fit: Fit) -> list[Route]:
     """That of each entry of one series. It does not depend on which others are reported."""
-    if not fit.solution.has_maximum[0]:
+    if not fit.solution.has_maximum[0] or fit.criterion.is_penalised:
         return [Route.PROFILE] * fit.layout.size
     regime = Regime.of(fit)
     is_thin = np.zeros(fit.layout.size, bool) if regime.is_small[0] else rests_on_few_units(fit)

@@ -27,6 +27,11 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
     """The order of the rows, and whether they are tabulated, make no difference."""
     for fit in fits:
         require_true_likelihood(fit, action)
+        if fit.criterion.is_penalised:
+            raise ModelError(
+                f"{action} cannot set a penalised fit against another, because the penalty differs "
+                "between models. Use `term_tests`, or give `lr_test` the coefficients to test."
+            )
     for i, other in enumerate(fits[1:], start=2):
         pair = fits[0], other
         _require_same_fixed_effects(pair, action)

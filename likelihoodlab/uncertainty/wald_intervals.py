@@ -89,13 +89,13 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
 
 @np.errstate(all="ignore")
 def wald_p_values(fit: Fit, request: Request) -> Array:
-    """For each parameter of one series, the level at which its Wald interval reaches zero."""
+    """For each parameter of one series, the level at which its Wald interval reaches its null value."""
     pivot, [values] = _pivot(fit, request), fit.values
-    distance = values
+    distance = values - (nulls := fit.quantities.null_values)
     if pivot.is_unconstrained:
         space = _space_of(fit)
         x = space.coordinates(values)
-        distance = (x - space.coordinates(np.zeros(len(x)))) * space.slope(x)
+        distance = (x - space.coordinates(nulls)) * space.slope(x)
     return 2 * t_sf(np.abs(distance) / pivot.errors.values, pivot.freedom)[0]
 
 

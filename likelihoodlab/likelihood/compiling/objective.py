@@ -23,7 +23,7 @@ from likelihoodlab.likelihood.compiling.structure import (
 )
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.graphs import over_batch, sources_of
-from likelihoodlab.likelihood.linearity import is_concave_glm, normal_linear_effects
+from likelihoodlab.likelihood.linearity import canonical_terms, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
@@ -109,7 +109,11 @@ class Objective(SentOnce):
 
     @cached_property
     def is_concave(self) -> bool:
-        return is_concave_glm(self.graph)
+        return bool(canonical_terms(self.graph))
+
+    @property
+    def unpenalised(self) -> "Objective":
+        return self
 
     @property
     def scales(self) -> Array | None:

@@ -121,9 +121,9 @@ def lr_test(
 
 
 @np.errstate(all="ignore")
-def p_value_beside(fit: Fit, label: str, interval_method: str) -> float:
-    """That of an entry against zero, from the test that inverts this kind of interval."""
-    nested = of_given_values(fit, {label: 0.0})
+def p_value_beside(fit: Fit, label: str, value: float, interval_method: str) -> float:
+    """That of an entry against a value, from the test that inverts this kind of interval."""
+    nested = of_given_values(fit, {label: value})
     tests = _Tests(nested, _statistic(nested), draws=999, seed=0, progressbar=True)
     if found := tests.settled():
         return found.p_value
@@ -167,6 +167,8 @@ class _Tests:
 
     def default(self) -> HypothesisTest:
         nested, held = self.nested, self.nested.held
+        if nested.larger.criterion.is_penalised:
+            return self.asymptotic()
         if found := self.exact() or self.boundary():
             return found
         obstacle = nested.null.predictive.why_not_simulated

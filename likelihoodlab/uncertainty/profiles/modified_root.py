@@ -37,8 +37,8 @@ _SERIES_AT_ONCE = 2**13
 
 
 def why_no_modified_root(fit: Fit, may_simulate: bool) -> str | None:
-    if fit.criterion.is_restricted:
-        return "a restricted likelihood is not the density of the data"
+    if fit.criterion.is_restricted or fit.criterion.is_penalised:
+        return "a restricted or penalised likelihood is not the density of the data"
     if has_own_scores(fit) or (may_simulate and not fit.likelihood.predictive.why_not_simulated):
         return None
     return "the model has too few separate rows, and is not simulated"
