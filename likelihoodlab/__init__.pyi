@@ -18,7 +18,7 @@ from .models.mixture import Mixture
 from .models.multivariate import MvNormal
 from .models.observations import Intervals
 from .models.positive import Exponential, Gamma, LogNormal, Pareto, Weibull
-from .models.wrapped import family
+from .models.wrapping import family
 from .plots.fits import plot_fit
 from .plots.latent import plot_latent
 from .plots.predictions import plot_predictions, plot_return_levels, plot_survival

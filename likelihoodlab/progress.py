@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import wraps
+from contextvars import ContextVar, copy_context
+from functools import partial, wraps
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from rich.console import Console
@@ -12,9 +13,39 @@ from rich.progress import Progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_QUIET_SECONDS = 1.0
+_QUIET_SECONDS, _SECONDS_BETWEEN_UPDATES = 1.0, 0.25
 # The display of the outermost call, which the work inside it shares. It is None if that is silent.
 _DISPLAY: ContextVar[Progress | None] = ContextVar("display")
+
+
+class _InNotebook(Progress):
+    """Rich's live display needs ipywidgets in a notebook. This updates an ordinary output."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._show, daemon=True)
+        # Output belongs to the cell in whose context it is made.
+        self._context = copy_context()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _show(self) -> None:
+        # IPython is there whenever a notebook is.
+        display = partial(self._context.run, import_module("IPython.display").display, raw=True)
+        handle = display(self._bundle(), display_id=True)
+        while not self._stopped.wait(_SECONDS_BETWEEN_UPDATES):
+            display(self._bundle(), display_id=handle.display_id, update=True)
+        display({"text/plain": "", "text/html": ""}, display_id=handle.display_id, update=True)
+
+    def _bundle(self) -> dict[str, str]:
+        return self.make_tasks_table(self.tasks)._repr_mimebundle_((), ())
 
 
 @contextmanager
@@ -25,7 +56,8 @@ def _display(enabled: bool) -> Iterator[Progress | None]:
     console = Console(stderr=True)
     is_main = threading.current_thread() is threading.main_thread()
     is_shown = enabled and is_main and (console.is_terminal or console.is_jupyter)
-    display = Progress(console=console, transient=True) if is_shown else None
+    kind = _InNotebook if console.is_jupyter else Progress
+    display = kind(console=console, transient=True) if is_shown else None
     token = _DISPLAY.set(display)
     # Compiling reports no steps, so a timer starts the display.
     timer = threading.Timer(_QUIET_SECONDS, display.start) if display else None
@@ -38,7 +70,7 @@ def _display(enabled: bool) -> Iterator[Progress | None]:
         if timer and display:
             timer.cancel()
             timer.join()
-            if display.live.is_started:
+            if display.live.is_started or console.is_jupyter:
                 display.stop()
 
 

@@ -60,6 +60,8 @@ class Fit(PointEstimate):
     maxima : pandas.DataFrame
         The distinct maxima that were found, highest first: their `log_likelihood`, which one was
         `chosen`, the `reason`, and the estimates at each.
+    initvals : dict
+        The estimate as `pm.sample(initvals=)` takes it. One on a boundary is moved just inside.
     log_likelihood, aic, bic : float
         The criteria count the parameters that are identified, which for a regression is the rank of
         its design. BIC counts a time series at its length. It is NaN for one observation, or for a
@@ -128,6 +130,17 @@ class Fit(PointEstimate):
     @property
     def warm_start(self) -> WarmStart:
         return self.once("warm start", lambda: WarmStart(self.problem, self.solution))
+
+    @property
+    def initvals(self) -> dict[str, Array]:
+        self.layout.require_one_series("`initvals`")
+        if not self.has_estimate[0]:
+            raise ModelError(f"This fit has no estimate to start from. {self.message}")
+        parameters = self.likelihood.parameters
+        return {
+            name: np.asarray(value, int if parameters.blocks[name].integer else float)
+            for name, value in parameters.values(self.warm_start.x[0]).items()
+        }
 
     @property
     def typical_x(self) -> Array:

@@ -124,7 +124,8 @@ def _about(
             if may_separate:
                 cause = (
                     "This is separation: a predictor tells some outcomes perfectly, so no "
-                    "coefficient is large enough. Drop the predictor or merge its levels"
+                    "coefficient is large enough. Drop the predictor, merge its levels, fit with "
+                    '`penalty="jeffreys"` for finite estimates'
                 )
             return (
                 f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
@@ -14,6 +15,7 @@ from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.execution import check_size
 from likelihoodlab.inputs import as_column, sampling_weights
 from likelihoodlab.likelihood.compiling.objective import Objective
+from likelihoodlab.likelihood.degrees import is_polynomial
 from likelihoodlab.likelihood.integrating.choice import marginal_objective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.reading.model_graph import Covariate
@@ -65,8 +67,9 @@ def with_weights(
     likelihood: Likelihood, weights: Any, nan_policy: str, row_dim: str | None
 ) -> Likelihood:
     """The same with a sampling weight for each row."""
-    graph, groups = likelihood.graph, likelihood.rows.groups
-    if graph.latents or likelihood.objective.criterion.is_restricted or len(groups) > 1:
+    graph, totals = likelihood.graph, _expected_totals(likelihood)
+    groups = [group for group in likelihood.rows.groups if group.rows[0] not in totals]
+    if graph.latents or likelihood.objective.criterion.is_restricted or len(groups) != 1:
         raise ModelError(
             "`weights` needs a model with one set of independent rows, no latent variables and no "
             "REML. Give the observed variables one dim, or leave `weights` out."
@@ -80,9 +83,28 @@ def with_weights(
         raise DataError(
             f"`weights` has {len(column)} values. Give one for each of {group.length} rows."
         )
-    [scaled], counts = sampling_weights(
-        column[None, group.positions], likelihood.weights, nan_policy
-    )
+    counts, scaled = np.array(likelihood.weights), np.zeros(likelihood.rows.size)
+    given = column[None, group.positions]
+    [own], counts[:, group.rows] = sampling_weights(given, counts[:, group.rows], nan_policy)
+    # An expected total has a weight of one on the user's scale.
+    scaled[group.rows], scaled[totals] = own, own.max() / given[0, own.argmax()]
     covariate = Covariate(pt.tensor("weights", dtype="float64", shape=scaled.shape), scaled)
     graph = replace(graph, covariates=[*graph.covariates, covariate]).weighted_by("weights")
+    graph = replace(graph, expected_totals=tuple(totals))
     return replace(Likelihood.of(Objective(graph, row_dim)), weights=counts)
+
+
+def _expected_totals(likelihood: Likelihood) -> list[int]:
+    """The rows that hold an extended likelihood's expected number of events, and so no data.
+
+    They are scalar potentials that are linear in each parameter, as sums and products of yields are.
+    The log density of an auxiliary measurement is not.
+    """
+    graph, observed = likelihood.graph, {one.name for one in likelihood.graph.observed}
+    names = {
+        term.name
+        for term, density in zip(graph.terms, graph.densities, strict=True)
+        if not (term.shape or term.name in observed)
+        and all(is_polynomial([density], [one], 1) for one in graph.parameters)
+    }
+    return [int(group.rows[0]) for group in likelihood.rows.groups if group.names[0] in names]

@@ -332,11 +332,16 @@ def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> lis
     return Interpreter(list(values), outputs)(*values.values())
 
 
+def is_users_own(op: object) -> bool:
+    """Whether an operation runs the user's own Python code, as `wrap_py` and `pm.ode` do."""
+    return bool(getattr(op, "itypes", None) or getattr(op, "_itypes", None))
+
+
 def note_shapes(outputs: Sequence[Variable], point: Mapping[Variable, Any]) -> None:
     """Tag the results of users' own operations with the shapes that they have at a valid point.
 
     JAX needs them before any value exists, and such an operation may fail at made-up values.
     """
-    own = [v for v in ancestors(outputs) if v.owner and getattr(v.owner.op, "itypes", None)]
+    own = [v for v in ancestors(outputs) if v.owner and is_users_own(v.owner.op)]
     for variable, value in zip(own, evaluate(own, point), strict=True):
         variable.tag.known_shape = np.shape(value)

@@ -102,7 +102,7 @@ class _Categories(Family):
             cuts = np.cumsum(np.broadcast_arrays(*(p for _, p in each[:-1])), axis=0)
             return 1.0 * sum(cut < (1 - level if method == "isf" else level) for cut in cuts)
         holds = {"pdf": np.equal, "cdf": np.less_equal}.get(method[-3:], np.greater)
-        found = sum(p * holds(k, first[0]) for k, p in each)
+        found = np.minimum(sum(p * holds(k, first[0]) for k, p in each), 1.0)
         return np.log(found) if method.startswith("log") else found
 
 

@@ -269,6 +269,10 @@ class Family:
         return is_smooth and bool(self.concave_predictor or self.concave_given_others)
 
     @property
+    def has_sampler(self) -> bool:
+        return True
+
+    @property
     def tail_index(self) -> Any:
         """The order from which moments are infinite, or None if that is not known."""
         return np.inf
@@ -311,7 +315,7 @@ class Family:
         return pm.logcdf(self.dist(), value, warn_rvs=False)
 
     def custom_dist(self) -> Any:
-        """For counts: a PyMC distribution with this family's own `graph_logp` and sampler."""
+        """A PyMC distribution with this family's own `graph_logp` and sampler."""
         given = {name: pt.as_tensor(value) for name, value in self.given.items()}
         sizes = {name: self.vector_size(name) for name in given if self.ranges[name].is_vector}
         flat = [
@@ -335,7 +339,7 @@ class Family:
             *flat,
             logp=lambda value, *arguments: at(arguments).graph_logp(value),
             random=draw,
-            dtype="int64",
+            dtype="int64" if self.support.whole else "float64",
             class_name=self.name,
         )
 

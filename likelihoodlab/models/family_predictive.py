@@ -40,7 +40,7 @@ class FamilyPredictive(Predictive):
 
     @property
     def _obstacle(self) -> str | None:
-        return None
+        return None if self.model.has_sampler else "it is given by its log density alone"
 
     def _simulate(
         self, values: dict[str, Array], rng: np.random.Generator, count: int
@@ -75,7 +75,7 @@ class FamilyPredictive(Predictive):
     @np.errstate(all="ignore")
     def quadrature(self, x: Array) -> Iterator[Likelihood] | None:
         """Nodes by quantiles. Identical rows need only one set, which is laid along the rows."""
-        if not self.table.is_complete or self.objective.graph.latents:
+        if not self.table.is_complete or self.objective.graph.latents or self._obstacle:
             return None
         if self.table.by_row or self.model.support.circular:
             return super().quadrature(x)

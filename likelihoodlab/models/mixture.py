@@ -106,6 +106,10 @@ class Mixture(Family):
         return None if any(index is None for index in indices) else reduce(np.minimum, indices)
 
     @property
+    def has_sampler(self) -> bool:
+        return all(one.has_sampler for one in self.components)
+
+    @property
     def weighted_parts(self) -> list[tuple[Any, Family]]:
         return list(zip(self.w, self.components, strict=True))
 

@@ -253,6 +253,10 @@ class Regression(Family):
         return {name: way for name, way in found.items() if name not in self.predictors}
 
     @property
+    def has_sampler(self) -> bool:
+        return self.inner.has_sampler
+
+    @property
     def has_finite_information(self) -> Any:
         return self.by_row.has_finite_information
 

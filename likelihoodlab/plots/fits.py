@@ -24,8 +24,8 @@ def plot_fit(
 ) -> Panels:
     """Four views of how well the model fits, as an array of axes. The model needs a CDF.
 
-    Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. For a
-    regression they are the quantile residuals against the fitted values and the rows, and their
+    Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. Binned
+    counts have their pulls in place of the P-P plot. For a regression or a time series they are the quantile residuals against the fitted values and the rows, and their
     Q-Q and P-P plots. Envelopes are pointwise, from `draws` simulated and refitted data sets. A
     multivariate fit shows each pair of its first six columns, with an ellipse for each component.
 
@@ -80,12 +80,15 @@ def plot_fit(
         _draw_residuals(axes[:2], fitted)
         scale = ndtri
         quantities = ("normal quantile", "quantile residual")
+    if fitted.is_binned and fitted.rows_are_alike:
+        _draw_pulls(axes[3], fitted, name)
     band = f"{style.percent(ci_prob)} pointwise\nsimulated envelope"
     views: list[tuple[Any, tuple[str, str], str]] = [
         (scale, quantities, "Q-Q"),
-        (np.asarray, ("fitted probability", "observed probability"), "P-P"),
+        (np.asarray, ("empirical probability", "fitted CDF at the data"), "P-P"),
     ]
-    for panel, (to_axis, names, title) in zip(axes[2:], views, strict=True):
+    views = views[:1] if fitted.is_binned and fitted.rows_are_alike else views
+    for panel, (to_axis, names, title) in zip(axes[2:], views, strict=False):
         x = to_axis(positions)
         if envelope is not None:
             panel.fill_between(
@@ -95,9 +98,8 @@ def plot_fit(
         panel.plot(x, x, color=style.colour(1), linewidth=1)
         panel.plot(x, to_axis(ordered), ".", color=style.colour(0), markersize=4)
         randomised = fitted.is_discrete or fitted.is_censored.any()
-        panel.set(xlabel=names[0], ylabel=names[1] if title == "Q-Q" else "fitted CDF at the data")
+        panel.set(xlabel=names[0], ylabel=names[1])
         panel.set_title(title + " (randomised)" * bool(randomised), fontsize="medium")
-    axes[3].set_xlabel("empirical probability")
     if fitted.bulk and fitted.rows_are_alike:
         decade = 10 ** np.round(np.log10(np.abs(fitted.bulk).max()))
         axes[2].set_xscale("symlog", linthresh=decade)
@@ -105,6 +107,24 @@ def plot_fit(
     if ax is None:
         axes[0].figure.get_layout_engine().set(hspace=0.08)
     return axes
+
+
+def _draw_pulls(ax: Any, fitted: Fitted, name: str) -> None:
+    """Pearson's residual of each bin's count. Empty bins between the others count too."""
+    edges = np.unique([fitted.lower, fitted.upper])
+    counts = np.bincount(np.searchsorted(edges, fitted.lower), fitted.counts, len(edges) - 1)
+    expected = fitted.counts.sum() * np.diff(fitted.cdf(edges))
+    pulls, ends = (counts - expected) / np.sqrt(expected), fitted.with_closed_bins(edges)
+    # An open bin is drawn as wide as a typical one.
+    seen = ends[np.isfinite(ends)]
+    width = np.median(np.diff(seen)) if len(seen) > 1 else 1.0
+    ends = np.where(np.isfinite(ends), ends, np.clip(ends, seen[0] - width, seen[-1] + width))
+    ax.stairs(pulls, ends, fill=True, color=style.colour(0), alpha=0.45)
+    ax.axhline(0, color=style.colour(1), linewidth=1)
+    for level in (-2, 2):
+        ax.axhline(level, color=style.ink(), linewidth=0.6, linestyle=":")
+    ax.set(xlabel=name, ylabel="(count − fitted) / √fitted")
+    ax.set_title("Pulls", fontsize="medium")
 
 
 def _show_bulk(ax: Any, fitted: Fitted, bulk: tuple[float, float]) -> None:
@@ -148,7 +168,8 @@ def _draw_density(ax: Any, fitted: Fitted) -> None:
         # A mass at an upper bound belongs to the bin below it.
         shares = np.histogram(np.nextafter(values, -np.inf), edges, weights=mass)[0]
         heights = shares / np.diff(edges)
-        label = "data, adjusted for censoring" if fitted.is_censored.any() else "data"
+        is_censored = fitted.is_censored.any() and not fitted.is_binned
+        label = "data, adjusted for censoring" if is_censored else "data"
         ax.stairs(heights, edges, fill=True, color=style.colour(0), alpha=0.45, label=label)
         cuts = np.linspace(*style.span(fitted.bulk or [*edges, *values], 0.05), 400)
         cuts = np.unique(np.round(cuts)) if fitted.is_discrete else cuts

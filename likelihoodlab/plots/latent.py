@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_names, check_probability
 from likelihoodlab.deferred import stats
 from likelihoodlab.estimation.fit_result import Fit
@@ -29,7 +30,7 @@ def plot_latent(
 ) -> Panels:
     """Each latent entry's mode with a normal interval around it, in order of size.
 
-    A series or a Gaussian process is instead drawn in its own order, as a line with a band. A
+    A series or a Gaussian process is instead drawn in its own order, as a line with a band. It is drawn over any data that are normal about it. A
     discrete variable shows its mean and standard deviation given the data, so that a state of 0
     or 1 shows its probability. Scalars, as from a loop, share a panel.
 
@@ -73,6 +74,8 @@ def plot_latent(
     for panel, array in zip(axes, panels, strict=True):
         draw = _draw_series if array.attrs.get("series_dim") in array.dims else _draw_caterpillar
         draw(panel, array)
+        if isinstance(fit, Fit) and draw is _draw_series:
+            _draw_data(panel, fit, array)
         panel.set_title(str(array.attrs.get("title", "")), fontsize="medium")
     return axes
 
@@ -99,6 +102,29 @@ def _draw_series(panel: Any, array: xr.DataArray) -> None:
             times, centre - width, centre + width, color=style.colour(i), alpha=0.2, lw=0
         )
     panel.set(xlabel=style.plain(dim), ylabel=style.plain(array.name))
+
+
+def _draw_data(panel: Any, fit: Fit, array: xr.DataArray) -> None:
+    """Data are on the scale of a series if it is their mean, but for a term in the parameters."""
+    graph, times = fit.likelihood.graph, array[array.attrs["series_dim"]]
+    if array.ndim != 2:
+        return
+    for one in graph.observed:
+        y = fit.likelihood.observed.arrays()[one.name][0]
+        if one.normal_mean is None or y.shape != times.shape:
+            continue
+        values = list(fit.likelihood.parameters.values(fit.solution.finite_x).values())
+        objective, data = fit.likelihood.objective, fit.likelihood.data
+        given = (*data, *objective.given_latent(fit.solution.finite_x, data))
+        mean = objective.interpret(one.normal_mean, values, given)[0]
+        centre = array.values[0] if one.present is None else array.values[0][one.present]
+        offset = np.broadcast_to(mean, centre.shape) - centre
+        if np.ptp(offset) <= tol.SAME_VALUE * np.nanstd(y) + tol.ROUNDING * np.abs(mean).max():
+            is_shifted = abs(offset[0]) > tol.SAME_VALUE * np.nanstd(y)
+            label = style.plain(one.name) + f", less {offset[0]:.4g}" * bool(is_shifted)
+            at = times.values if times.dtype.kind in "iufM" else np.arange(times.size)
+            panel.plot(at, y - offset[0], ".", color=style.ink(), ms=3, zorder=1, label=label)
+            panel.legend(fontsize="small", frameon=False)
 
 
 def _centres_and_widths(array: xr.DataArray, ci_prob: float) -> xr.DataArray:

@@ -225,7 +225,10 @@ def plot_survival(
     for i, (label, members) in enumerate(rows.members.items()):
         grid, shares = rows.distinct(members)
         curve = _average_survival(fit, grid, shares, times[1:], ci_prob, options)
-        _draw_band(panel, times[1:], curve, i, label or "fitted")
+        # At the first time the curve is one, unless the model gives some probability to it or less.
+        first = _average_survival(fit, grid, shares, times[:1], ci_prob, options)
+        first = np.where(np.isnan(first), first[0], first)
+        _draw_band(panel, times, np.hstack([first, curve]), i, label or "fitted")
         at, survival = empirical_survival(
             rows.recorded[members], rows.counts[members] * rows.weights[members]
         )
@@ -250,6 +253,7 @@ def plot_survival(
     )
     panel.plot([], [], color=style.ink(), lw=0.8, label="Kaplan-Meier" if is_right else "Turnbull")
     panel.set(xlabel=style.plain(rows.response), ylabel="probability of survival", ylim=(0, 1.02))
+    panel.set_xlim(left=times[0])
     _finish(panel, ci_prob, options, "")
     return axes
 

@@ -34,7 +34,7 @@ def plot_uncertainty(
     Parameters
     ----------
     *results : Fit, Estimate, Bootstrap or Jackknife
-        Or one saved tree.
+        Or one saved tree. The result of `pm.sample` may stand beside a fit.
     methods, ci_prob, var_names : optional
         As for `summary`.
     ax : matplotlib axes or array of them, optional
@@ -81,7 +81,9 @@ def plot_uncertainty(
         panel.set_yticks(range(len(order)), [style.plain(name) * leftmost for name in order])
         panel.set(xlim=(left, right), ylim=(len(order) - 0.5, -0.5), xlabel=style.plain(variable))
         panel.locator_params("x", nbins=4)
-        status = "".join(f", {s}" for s in dict.fromkeys(table["status"].values[own]) if s != "ok")
+        status = "".join(
+            f", {s}" for s in dict.fromkeys(table["status"].values[own]) if s not in ("ok", "")
+        )
         panel.set_title(
             f"{style.percent(table.attrs['ci_prob'])} intervals{status}", fontsize="medium"
         )

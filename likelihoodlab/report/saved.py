@@ -10,6 +10,7 @@ import xarray as xr
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.report.comparison import comparison_of, records_of
+from likelihoodlab.report.posterior import is_sampled, with_posterior
 from likelihoodlab.report.tree import ESCAPES, FORMAT_VERSION, renamed
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.intervals import tail_areas
@@ -45,6 +46,13 @@ def comparison_for(
     clusters: Any = None,
 ) -> xr.Dataset:
     """The comparison of some results, or the part of a saved one that is asked for."""
+    if posteriors := [one for one in results if is_sampled(one)]:
+        if not (others := [one for one in results if not is_sampled(one)]):
+            raise ModelError("A posterior is shown beside a fit. Give the result of `fit` as well.")
+        table = comparison_for(others, methods, ci_prob, var_names, clusters)
+        for i, sampled in enumerate(posteriors):
+            table = with_posterior(table, sampled, f"posterior {i + 1}" if i else "posterior")
+        return table
     if len(results) != 1 or not isinstance(results[0], xr.DataTree):
         level = 0.95 if ci_prob is None else ci_prob
         return comparison_of(records_of(results, methods, level, var_names, clusters), level)

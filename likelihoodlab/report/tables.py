@@ -37,7 +37,7 @@ def summary(
     Parameters
     ----------
     *results : Fit, Estimate, Bootstrap or Jackknife
-        Or one saved tree, or one study.
+        Or one saved tree, or one study. The result of `pm.sample` may stand beside a fit.
     methods : list of str, optional
         Methods of `interval`. A method of `standard_error`, such as "sandwich", stands for the Wald
         interval from it. A result to which none applies keeps its defaults: Wald and the best

@@ -31,7 +31,8 @@ def freedom_of(fit: Fit, slopes: Array) -> Array:
 
 def _of_weighted(fit: Fit, slopes: Array, factor: Array) -> Array:
     """One less than the effective number of rows in the variance, as for the mean of a group."""
-    weights = fit.likelihood.data[fit.likelihood.graph.weights_at or 0][:, None]
+    weights = fit.likelihood.data[fit.likelihood.graph.weights_at or 0][:, None].copy()
+    weights[..., list(fit.likelihood.graph.expected_totals)] = 0
     groups = leverage.in_pieces(fit, leverage.directions_of(slopes, factor))
     variances = (weights * leverage.along(fit, moves)[1] for moves in groups)
     counts = np.hstack([leverage.effective_number(one, fit.unit_weights) for one in variances])

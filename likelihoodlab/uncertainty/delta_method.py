@@ -136,7 +136,8 @@ def _checked_method(fit: Fit, method: str | None, clusters: Any) -> str:
     method = method or ("jackknife" if clusters is not None else default_information(fit))
     if method not in ROBUST:
         require_true_likelihood(fit, f"The {method} information")
-    if method in (*ROBUST, "opg"):
+    is_extended = method == "sandwich" and clusters is None and fit.likelihood.graph.expected_totals
+    if method in (*ROBUST, "opg") and not is_extended:
         require_separate_rows(fit, f"The {method} covariance")
     return method
 
@@ -177,7 +178,7 @@ def _of_maxima(
         return _Covariance(method, basis, slopes, _LOST_IN_A_REFIT, is_lost)
     if method in FROM_SCORES:
         return _Covariance(method, basis, slopes, "", none_lost)
-    if allows_for_leverage:
+    if allows_for_leverage and not fit.likelihood.graph.expected_totals:
         leverages = leverage.leverages(fit, basis)
         if np.any((inflation := leverage.score_inflation(leverages)) > 1):
             shares = leverage.share_of_exact_rows(

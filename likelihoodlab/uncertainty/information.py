@@ -102,6 +102,10 @@ def sandwich_factor(
 ) -> Array:
     """From the factor of the observed information. `inflation` multiplies each unit's score."""
     x, weights = fit.solution.finite_x, fit.likelihood.weights[:, :, None]
+    if expected := list(fit.likelihood.graph.expected_totals):
+        # The events are a Poisson process, and their expected number does not vary.
+        inflation = np.ones(weights.shape[:2])
+        inflation[:, expected] = 0
     if clusters is not None:
         totals = sum_by_group(weights * finite(fit.problem.scores(x)) @ factor, clusters)
         variance = totals.mT @ totals

@@ -45,8 +45,9 @@ def expecting_refits(count: float) -> Iterator[None]:
 class AdaptiveKernels(Kernels):
     """Kernels that are compiled only for a large batch, or for a graph that needs it."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    def __init__(self, *arguments: Any, calls_python: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._calls_python = calls_python
         self._entry_effort *= _SLOWNESS
         self._evaluators: dict[tuple[Any, ...], Evaluator | None] = {}
         # A fit, its errors and its intervals all ask for the same results at the estimate.
@@ -63,7 +64,7 @@ class AdaptiveKernels(Kernels):
         return tuple(a[None] for a in (*self._constants.of_program, *self._constants.of_graph))
 
     def _evaluator(self, size: int, data: Data) -> Evaluator | None:
-        if _REFITS.get() * self._entries >= _WORTH_COMPILING:
+        if _REFITS.get() * self._entries >= _WORTH_COMPILING and not self._calls_python:
             return None
         arrays = [array.array if isinstance(array, Picked) else array for array in data]
         kinds = tuple((array.shape[1:], array.dtype) for array in (*arrays, *self._shared))
@@ -74,12 +75,26 @@ class AdaptiveKernels(Kernels):
                 found = Evaluator(
                     partial(_terms, self._function, counts), size, self._n_units, kinds
                 )
+                found = found if found.has_derivatives or self._calls_python else None
             self._evaluators[kinds] = found
         return self._evaluators[kinds]
 
     def prepare(self, x: Array, weights: Array, data: Data) -> None:
         if self._evaluator(x.shape[1], data) is None:
             super().prepare(x, weights, data)
+
+    def _differentiated(
+        self,
+        kernel: Callable[..., Any],
+        width: int,
+        arguments: tuple[Array, ...],
+        data: Data,
+        keep: tuple[int, ...],
+    ) -> list[Array] | None:
+        evaluator = self._evaluator(arguments[0].shape[1], data)
+        if evaluator is not None and not evaluator.has_derivatives:
+            return None
+        return super()._differentiated(kernel, width, arguments, data, keep)
 
     def _evaluate(
         self,

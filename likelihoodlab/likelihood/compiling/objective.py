@@ -64,6 +64,7 @@ class Objective(SentOnce):
                 bounded,
                 program.largest_array,
                 relative_cost=program.relative_cost,
+                calls_python=program.calls_python,
             )
 
         graph = self.graph

@@ -29,10 +29,12 @@ from likelihoodlab.likelihood.evaluating.nodes import NumpyForms
 from likelihoodlab.likelihood.graphs import (
     Interpreter,
     dependants,
+    is_users_own,
     node_function,
     over_batch,
     rewriting,
 )
+from likelihoodlab.likelihood.row_function import RowFunction
 
 Mode = Literal["exact", "with_errors", "fast"]
 # The derivatives that are taken of a graph in each mode.
@@ -87,6 +89,11 @@ class Program:
         """The most entries in any array that depends on the varying inputs."""
         shapes = (getattr(variable.type, "shape", ()) for variable in self._varying)
         return max(math.prod(length or 1 for length in shape) for shape in shapes)
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether it holds a function that compiled code could only call back."""
+        return any(is_users_own(n.op) or isinstance(n.op, RowFunction) for n in self._nodes)
 
     @property
     def relative_cost(self) -> float:

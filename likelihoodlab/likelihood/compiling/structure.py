@@ -10,7 +10,7 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.likelihood.graphs import dependants, evaluate, snapshot
+from likelihoodlab.likelihood.graphs import dependants, evaluate, is_users_own, snapshot
 
 # The most entries of a constant that count as structure. Whole numbers may be shapes.
 _LARGEST_STRUCTURAL = {"f": 8, "i": 64, "u": 64}
@@ -55,7 +55,8 @@ def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Hash
     steps = []
     for step, node in enumerate(toposort(list(outputs))):
         op = getattr(node.op, "scalar_op", None) or getattr(node.op, "core_op", node.op)
-        if isinstance(op, HasInnerGraph) or not type(op).__module__.startswith(_KNOWN_MODULES):
+        is_known = type(op).__module__.startswith(_KNOWN_MODULES) and not is_users_own(op)
+        if isinstance(op, HasInnerGraph) or not is_known:
             return None
         steps.append((node.op, *(names[variable] for variable in node.inputs)))
         names |= {output: ("step", step, k) for k, output in enumerate(node.outputs)}

@@ -14,11 +14,12 @@ import numpy as np
 
 from likelihoodlab.arrays import Traced
 from likelihoodlab.likelihood.evaluating import expressions as ex
-from likelihoodlab.likelihood.evaluating import matrices
+from likelihoodlab.likelihood.evaluating import matrices, user_functions
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating.expressions import Expression, varies
 from likelihoodlab.likelihood.evaluating.operations import Shape
 from likelihoodlab.likelihood.evaluating.slopes import RULES
+from likelihoodlab.likelihood.evaluating.user_functions import UserFunction
 
 # The derivative of each entry of an array in the matching entry of each predictor.
 Partials = dict[Expression, Traced]
@@ -35,16 +36,23 @@ def is_predictor(one: Expression) -> bool:
     return not isinstance(one.operation, ops.Elementwise | ops.Broadcast)
 
 
-def require_rules(output: Traced) -> None:
+def has_rules(output: Traced) -> bool:
+    """Whether every operation on the way to it has a known derivative."""
     for one in filter(varies, ex.ancestors([output])):
         operation = one.operation
         if isinstance(operation, ops.Elementwise):
             rules = RULES.get(operation.function, [None] * len(one.arguments))
             pairs = zip(one.arguments, rules, strict=True)
             if any(varies(argument) and rule is None for argument, rule in pairs):
-                raise ops.NeedsCompilingError
-        elif isinstance(operation, ops.Opaque):
-            raise ops.NeedsCompilingError
+                return False
+        elif type(operation) is ops.Opaque:
+            return False
+    return True
+
+
+def require_rules(output: Traced) -> None:
+    if not has_rules(output):
+        raise ops.NeedsCompilingError
 
 
 def _total(parts: list[Traced]) -> Traced:
@@ -188,6 +196,8 @@ class Derivatives:
         operation, (first, *others) = one.operation, one.arguments
         if isinstance(operation, ops.Concatenate):
             return ex.concatenate([self.tangent(part) for part in one.arguments])
+        if isinstance(operation, UserFunction):
+            return ex.product(self.tangent(first), user_functions.jacobian(one))
         if isinstance(operation, matrices.OPERATIONS):
             moves = [self._moved(a, one.ndim) if varies(a) else None for a in one.arguments]
             return matrices.tangent(one, moves)
@@ -214,6 +224,9 @@ class Derivatives:
                 halves.append(
                     matrices.half_curvature(one, adjoint, partial(self._moved, ndim=one.ndim))
                 )
+            if isinstance(one.operation, UserFunction):
+                moves = self.tangent(one.arguments[0])
+                halves.append(user_functions.half_curvature(one, adjoint, moves))
         half = ex.broadcast_to(_total(halves), (self._count, self._count))
         return half + half.mT
 
@@ -246,6 +259,8 @@ def _transposed(one: Expression, adjoint: Traced) -> list[tuple[Expression, Trac
             found = ex.scatter(adjoint, one.arguments[1], first.size)
         case ops.Scatter():
             found = ex.gather(adjoint, one.arguments[1])
+        case UserFunction():
+            found = ex.matmul(user_functions.jacobian(one), ex.broadcast_to(adjoint, one.shape))
         case ops.MatMul() | ops.Cholesky() | ops.Inverse():
             return [
                 (a, _summed_product(own, np.float64(1), own.shape, a.shape))

@@ -10,7 +10,7 @@ from likelihoodlab.arrays import Array, Traced, pieces
 from likelihoodlab.likelihood.compiling.program import Mode
 from likelihoodlab.likelihood.evaluating import expressions as ex
 from likelihoodlab.likelihood.evaluating.data_stage import DataStage
-from likelihoodlab.likelihood.evaluating.derivatives import Derivatives, require_rules
+from likelihoodlab.likelihood.evaluating.derivatives import Derivatives, has_rules
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError, Shape
 from likelihoodlab.likelihood.evaluating.row_blocks import Sliced, for_block
@@ -39,7 +39,7 @@ class _Traced(NamedTuple):
 
 
 class Evaluator:
-    """For data of one shape. It raises `NeedsCompilingError` if it cannot differentiate them."""
+    """For data of one shape. It raises `NeedsCompilingError` if it cannot evaluate them."""
 
     def __init__(
         self, function: Terms, size: int, n_units: int, data: Sequence[tuple[Shape, np.dtype]]
@@ -56,7 +56,7 @@ class Evaluator:
         self._weights: dict[int, Expression] = {}
         terms = self._in_mode("with_errors").terms
         self.n_blocks = -(-n_units // np.size(terms))
-        require_rules(terms)
+        self.has_derivatives = has_rules(terms)
         if len(ex.ancestors([terms])) > _MOST_OPERATIONS:
             raise NeedsCompilingError
 

@@ -1,8 +1,10 @@
 """Each operation of a PyTensor graph as a function of expressions."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import pairwise
 
 import numpy as np
 from pytensor import scalar as ps
@@ -22,8 +24,16 @@ from likelihoodlab.likelihood.evaluating import expressions as ex
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating import slopes
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
-from likelihoodlab.likelihood.graphs import kinds_of, node_function, numpy_name, scalar_op
+from likelihoodlab.likelihood.evaluating.user_functions import UserFunction
+from likelihoodlab.likelihood.graphs import (
+    is_users_own,
+    kinds_of,
+    node_function,
+    numpy_name,
+    scalar_op,
+)
 from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
+from likelihoodlab.likelihood.row_function import RowFunction
 
 Form = Callable[..., Traced]
 
@@ -49,6 +59,8 @@ _SELECTING = {
     "Split",
 }
 _UPDATING = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
+# A user's function with more inputs than this is differenced in the model's parameters.
+_MOST_DIFFERENCED = 12
 
 
 def numpy_function(operation: object) -> ops.Kernel | None:
@@ -79,6 +91,10 @@ class NumpyForms:
 def numpy_form(node: Apply) -> Form:
     op = getattr(node.op, "core_op", node.op)
     kinds, operation = kinds_of(op), scalar_op(node.outputs[0]) or op
+    if isinstance(op, RowFunction):
+        return partial(elementwise, op.function)
+    if is_users_own(node.op):
+        return partial(_users_own, node)
     if isinstance(operation, ps.Identity) or kinds & _UNCHANGED:
         return lambda value, *_: value
     if isinstance(operation, ps.Cast):
@@ -247,6 +263,41 @@ def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Tr
     places = ex.positions_in(base)[index]
     entries = ex.reshape(ex.broadcast_to(added, places.shape), [places.size])
     return base + ex.reshape(ex.scatter(entries, places.ravel(), np.size(base)), np.shape(base))
+
+
+def _users_own(node: Apply, *values: Traced) -> Traced:
+    """A forward model, as a function of all its inputs end to end."""
+    shapes = [getattr(output.tag, "known_shape", output.type.shape) for output in node.outputs]
+    if any(None in shape for shape in shapes):
+        raise ops.NeedsCompilingError
+    run, traced = (
+        node_function(node),
+        {i: v for i, v in enumerate(values) if isinstance(v, Expression)},
+    )
+    starts = np.cumsum([0, *(value.size for value in traced.values())])
+    ends = np.cumsum([0, *(math.prod(shape) for shape in shapes)])
+
+    def call(u: Array) -> Array:
+        parts = zip(traced.items(), np.split(u, starts[1:-1]), strict=True)
+        given = {i: part.reshape(v.shape).astype(node.inputs[i].dtype) for (i, v), part in parts}
+        try:
+            results = run(*(given.get(i, value) for i, value in enumerate(values)))
+        except Exception:
+            # The operation ran at the model's start, so its code works. A search also tries absurd
+            # values, and one at which it fails is impossible.
+            return np.full(ends[-1], np.nan)
+        return np.concatenate([np.ravel(result) for result in results], dtype=float)
+
+    flat = ex.concatenate([value.ravel().astype(float) for value in traced.values()])
+    if all(map(ex.varies, traced.values())) and flat.size <= _MOST_DIFFERENCED:
+        found = UserFunction.applied(call, flat, int(ends[-1]))
+    else:
+        found = ex.node(ops.Opaque(call, (flat.shape,)), [flat], (int(ends[-1]),), float)
+    pairs = zip(pairwise(ends), shapes, node.outputs, strict=True)
+    results = [
+        ex.reshape(found[a:b], shape).astype(_widened(v.dtype)) for (a, b), shape, v in pairs
+    ]
+    return results if len(results) > 1 else results[0]
 
 
 def _opaque(node: Apply, *values: Traced, failure: int | None = None) -> Traced:

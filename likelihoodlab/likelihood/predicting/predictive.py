@@ -66,7 +66,8 @@ class Predictive:
     def cdf(self, x: Array, y: Array) -> Array:
         """The CDF of each observed entry at `y`, for a batch of points.
 
-        Any latent variables are at their modes, given the data.
+        Any latent variables are at their modes, given the data. A value of a series is given the
+        earlier ones.
         """
         return np.exp(self._log_cdf(x, y))
 
@@ -77,15 +78,21 @@ class Predictive:
     def _log_cdf(self, x: Array, y: Array) -> Array:
         observed = self.objective.graph.observed
         values = list(self.parameters.values(x).values())
-        missing = [one.name for one in observed if one.log_cdf is None]
-        if missing or not observed:
-            culprit = repr(missing[0]) if missing else "this likelihood"
-            raise ModelError(f"PyMC has no CDF for {culprit}. Give a `CustomDist` a `logcdf`.")
+        for one in (one for one in observed if one.log_cdf is None):
+            raise ModelError(
+                f"PyMC has no CDF for {one.name!r}, and this needs one. A `CustomDist` takes a "
+                "`logcdf`, and a time series needs an `init_dist` that has one."
+            )
+        if not observed:
+            raise ModelError("A likelihood of potentials has no CDF. Give it an observed variable.")
         data = [*self.data, *self.objective.given_latent(x, self.data)]
         moved = self.likelihood.observed.data_with(y)
         parts = []
         for i, one in enumerate(observed):
-            own = (*data[:i], moved[i], *data[i + 1 :])
+            at = moved[i]
+            if one.sequential_location is not None:
+                at = at - self.objective.interpret(one.sequential_location, values, tuple(data))
+            own = (*data[:i], at, *data[i + 1 :])
             parts.append(self.objective.interpret(one.log_cdf, values, own))
         return side_by_side(parts)
 

@@ -32,6 +32,9 @@ class ObservedVariable:
     is_hard_to_draw: bool
     # Its mean, if it is normal or multivariate normal.
     normal_mean: Variable | None
+    # For a series or a vector, the location that the earlier values of `input` give to each one.
+    # Its `log_cdf` is then that of the departure from this location.
+    sequential_location: Variable | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,8 @@ class ModelGraph:
     coords: dict[str, Any]
     # The position in `data` of any sampling weights, which multiply the rows' log densities.
     weights_at: int | None = None
+    # With weights, the rows that hold the expected number of events of an extended likelihood.
+    expected_totals: tuple[int, ...] = ()
     # Deterministics that are reported by default, although they are not scalars.
     also_shown: tuple[str, ...] = ()
 

@@ -28,6 +28,7 @@ from likelihoodlab.likelihood.graphs import (
 )
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
 from likelihoodlab.likelihood.reading.model_graph import ObservedVariable
+from likelihoodlab.likelihood.reading.sequential import sequential
 from likelihoodlab.likelihood.reading.standardising import LOCATION_AND_SCALE_LAST
 
 
@@ -49,16 +50,30 @@ def read_observed(
     op = rv.owner.op
     kind = distribution_name(rv)
     additive = op.dist_params(rv.owner)[-2:] if kind in LOCATION_AND_SCALE_LAST else []
-    log_cdf, additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
+    (location, log_cdf), additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
     is_mixture, bounds = type(op).__module__ == mixture.__name__, _bounds_of(rv, inputs)
     is_normal = kind in ("normal", "multivariate_normal")
     mean = snapshot(op.dist_params(rv.owner)[:1], inputs)[0] if is_normal else None
     return ObservedVariable(
-        name, inputs[rv], data, present, draw, log_cdf, additive, kind, is_mixture, *bounds, mean
+        name,
+        inputs[rv],
+        data,
+        present,
+        draw,
+        log_cdf,
+        additive,
+        kind,
+        is_mixture,
+        *bounds,
+        mean,
+        location,
     )
 
 
-def _log_cdf(rv: Variable, inputs: Mapping[Variable, Variable]) -> Variable | None:
+def _log_cdf(
+    rv: Variable, inputs: Mapping[Variable, Variable]
+) -> tuple[Variable | None, Variable | None]:
+    """For a series, its location given the earlier values. Then the log CDF, about any location."""
     value = rv.type()
     # PyMC would otherwise try to rewrite the priors as well.
     others = sources_of(rv, [other for other in inputs if other is not rv and other.owner])
@@ -66,10 +81,11 @@ def _log_cdf(rv: Variable, inputs: Mapping[Variable, Variable]) -> Variable | No
     stand_ins = {**inputs, **{new: inputs[old] for old, new in plain.items()}, value: inputs[rv]}
     with silence(), corrected_densities():
         try:
-            graph = pm.logcdf(graph_replace(rv, plain, strict=False), value, warn_rvs=False)
-            return snapshot([graph], stand_ins)[0]
+            own = graph_replace(rv, plain, strict=False)
+            location, log_cdf = snapshot(list(sequential(own, value, value)), stand_ins)
+            return location if getattr(rv.owner.op, "ndim_supp", 0) else None, log_cdf
         except (NotImplementedError, TypeError, ValueError):
-            return None
+            return None, None
 
 
 def _bounds_of(

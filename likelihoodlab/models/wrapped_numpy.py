@@ -1,0 +1,176 @@
+"""A SciPy distribution, or a log density written in NumPy, as a model object."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
+from likelihoodlab.errors import ModelError, silence
+from likelihoodlab.likelihood.row_function import RowFunction
+from likelihoodlab.models.family import Values
+from likelihoodlab.models.ranges import Range
+from likelihoodlab.models.sample import Sample
+from likelihoodlab.models.wrapped import Wrapped
+
+# A start leaves this share of the data's spread between them and an end of the support.
+_MARGIN = 0.2
+
+
+@dataclass(frozen=True)
+class _Method:
+    """One of a model's methods, as a function of the observations and of each parameter in turn."""
+
+    kind: type[Wrapped]
+    arguments: tuple[Any, ...]
+    name: str
+
+    def __call__(self, y: Array, *values: Array) -> Array:
+        model = self.kind(*self.arguments, {})
+        return model.at(**dict(zip(model.ranges, values, strict=True))).evaluate(self.name, y)
+
+
+class _InNumpy(Wrapped):
+    def _graph(self, method: str, value: Any) -> Any:
+        function = _Method(type(self), (self.distribution, self.allowed, self.whole), method)
+        return RowFunction(function)(value, *self.given.values())
+
+    def dist(self) -> Any:
+        return self.custom_dist()
+
+    def graph_logp(self, value: Any) -> Any:
+        return self._graph("logpdf", value)
+
+
+class FromLogDensity(_InNumpy):
+    @property
+    def has_sampler(self) -> bool:
+        return False
+
+    def graph_logcdf(self, value: Any) -> Any:
+        return self.evaluate("logcdf", value)
+
+    @np.errstate(all="ignore")
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        if method != "logpdf":
+            raise ModelError(
+                f"{self.name} is given by its log density alone, and this needs its CDF, its "
+                "moments or a sampler. Give `family` a subclass of `scipy.stats.rv_continuous`."
+            )
+        self.require_given()
+        y, *values = np.broadcast_arrays(np.asarray(first[0], float), *self.given.values())
+        # The function sees plain columns, whatever batch they stand for.
+        columns = {name: value.flatten() for name, value in zip(self.given, values, strict=True)}
+        try:
+            found = np.asarray(self.distribution(y.flatten(), **columns), float)
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"`{self.name}` failed: {error}. It gets an array for each parameter, with a value "
+                "for each row, so write it with NumPy's functions, and `np.where` for `if`."
+            ) from error
+        if found.shape != (y.size,):
+            raise ModelError(
+                f"`{self.name}` must give the log density of each row, but gave the shape "
+                f"{found.shape} for {y.size} rows. Do not sum over them."
+            )
+        return found.reshape(y.shape)[()]
+
+
+def scipy_ranges(distribution: Any) -> dict[str, Range]:
+    """Those that `scipy.stats.fit` uses. A distribution of counts is not shifted."""
+    names = distribution.shapes.replace(",", " ").split() if distribution.shapes else []
+    # SciPy has no public list of its ranges, and a user's own subclass may state none.
+    known = distribution._shape_info() if hasattr(distribution, "_shape_info") else []
+    ranges = {name: Range(0) for name in names}
+    for one in known:
+        ends = (
+            (np.ceil(one.domain[0]), np.floor(one.domain[1])) if one.integrality else one.endpoints
+        )
+        is_closed = one.integrality or all(one.inclusive[k] or np.isinf(ends[k]) for k in (0, 1))
+        ranges[one.name] = Range(
+            float(ends[0]),
+            float(ends[1]),
+            bool(is_closed and np.isfinite(ends).any()),
+            bool(one.integrality),
+        )
+    if isinstance(distribution, stats.rv_continuous):
+        ranges |= {"loc": Range(), "scale": Range(0)}
+    return ranges
+
+
+class FromScipy(_InNumpy):
+    def scipy(self) -> tuple[Any, ...]:
+        return self.distribution, *self.given.values()
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        with silence():
+            # Some of SciPy's densities raise an error at the absurd values that a search tries.
+            with suppress(ArithmeticError, RuntimeError):
+                return super().evaluate(method, *first, **options)
+            arrays = (*first, *self.given.values())
+            return np.full(
+                options.get("size") or np.broadcast_shapes(*map(np.shape, arrays)), np.nan
+            )
+
+    def graph_logp(self, value: Any) -> Any:
+        """The ends of the support are in the graph, where the solvers find their constraints."""
+        density = super().graph_logp(value)
+        has_fixed_ends = type(self.distribution)._get_support is stats.rv_continuous._get_support
+        if self.whole or not has_fixed_ends:
+            return density
+        loc, scale = self.values["loc"], self.values["scale"]
+        if np.isfinite(self.distribution.a):
+            density = pt.switch(pt.ge(value, loc + self.distribution.a * scale), density, -np.inf)
+        if np.isfinite(self.distribution.b):
+            density = pt.switch(pt.le(value, loc + self.distribution.b * scale), density, -np.inf)
+        return density
+
+    def graph_logcdf(self, value: Any) -> Any:
+        return self._graph("logcdf", value)
+
+    def graph_logsf(self, value: Any) -> Any:
+        return self._graph("logsf", value)
+
+    def starts(self, sample: Sample) -> list[Values]:
+        """With middling shapes: the quartiles matched, and all the data within the support."""
+        if self.whole:
+            return []
+        names = list(self.ranges)[:-2]
+        shapes = [
+            np.mean(self.given.get(k, _middling(self.ranges[k], i))) for i, k in enumerate(names)
+        ]
+        with silence():
+            low, median, high = self.distribution.ppf([0.25, 0.5, 0.75], *shapes)
+            least, most = self.distribution.support(*shapes)
+        width = sample.highest - sample.lowest + 2 * _MARGIN * sample.spread
+        scale = np.maximum(1.349 * sample.spread / (high - low), width / (most - least))
+        loc = np.clip(
+            sample.median - scale * median,
+            sample.highest + _MARGIN * sample.spread - scale * most,
+            sample.lowest - _MARGIN * sample.spread - scale * least,
+        )
+        return [{**dict(zip(names, shapes, strict=True)), "loc": loc, "scale": scale}]
+
+    def search_starts(self, sample: Sample) -> list[Values]:
+        """SciPy's own estimate, so that the search ends no lower than a maximum that it finds."""
+        if self.whole or any(map(np.ndim, self.given.values())):
+            return []
+        y = np.repeat(sample.y[0], np.ceil(sample.weights[0]).clip(0, 100).astype(int))
+        fixed = {f"f{name}": value for name, value in self.given.items()}
+        with silence(), suppress(ArithmeticError, RuntimeError, ValueError):
+            found = dict(zip(self.ranges, self.distribution.fit(y, **fixed), strict=True))
+            if all(self.ranges[name].holds(np.float64(value)) for name, value in found.items()):
+                return [found]
+        return []
+
+
+def _middling(allowed: Range, position: int) -> float:
+    """A value well inside a range. Later shapes get larger ones, as an upper end needs."""
+    if np.isfinite(allowed.upper - allowed.lower):
+        value = (allowed.lower + allowed.upper) / 2
+    else:
+        value = float(np.clip(0.5 + position, allowed.lower + 2 + position, allowed.upper - 1))
+    return round(value) if allowed.whole else value
