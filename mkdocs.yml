@@ -22,7 +22,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Models: [models.md, regression.md, pymc-models.md, hierarchical.md, estimators.md]
+  - Models: [models.md, regression.md, hierarchical.md, mixtures.md, pymc-models.md, estimators.md]
   - Results: [statuses.md, intervals.md, plots.md, saved-format.md]
   - Background: [scaling.md, numerics.md, performance.md, coming-from.md, architecture.md]
   - reference.md

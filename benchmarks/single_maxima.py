@@ -12,24 +12,11 @@ import likelihoodlab as ll
 from likelihoodlab.models.family_theory import FamilyTheory
 
 RNG, SAMPLES = np.random.default_rng(0), 300
-NORMALS, GAMMAS = ll.Mixture([ll.Normal(), ll.Normal()]), ll.Mixture([ll.Gamma(), ll.Gamma()])
-
-
-def two(first, second):
-    share = RNG.uniform(0.15, 0.85)
-    return ll.Mixture([first, second], w=[share, 1 - share])
-
-
-def normals():
-    return two(ll.Normal(0, 1), ll.Normal(RNG.uniform(2.5, 8), RNG.uniform(0.3, 2)))
-
 
 # Each has the model, a source of distributions to draw from, and the sizes of the samples.
 CASES = [
     (ll.StudentT(), lambda: ll.StudentT(RNG.uniform(1, 6), 0, 1), [50, 60, 120]),
     (ll.GEV(), lambda: ll.GEV(0, 1, RNG.uniform(-0.5, 0.7)), [50, 60, 120]),
-    (NORMALS, normals, [250, 500, 1000]),
-    (GAMMAS, lambda: two(ll.Gamma(6, 3), ll.Gamma(25, RNG.uniform(1.5, 5))), [500, 1000]),
 ]
 
 

@@ -16,6 +16,7 @@ import likelihoodlab as ll
 
 DATA, ROUNDS = Path(__file__).parents[1] / "examples" / "data", 5
 FORMULAS = "import statsmodels.formula.api as smf"
+SIMULATED = ["rows = pandas.DataFrame(generator.normal(size=(1000, 2)), columns=['x', 'z'])"]
 
 
 class Job(NamedTuple):
@@ -83,6 +84,25 @@ JOBS = {
             "    fit = ll.fit()",
         ],
         ["import statsmodels.api as sm", "print(sm.Logit(values, design).fit().summary())"],
+    ),
+    "Ordinal regression, 1,000 simulated rows": Job(
+        "statsmodels",
+        [*SIMULATED, "rows['y'] = numpy.digitize(generator.logistic(rows['x']), [-1, 0, 1])"],
+        ["fit = ll.fit(ll.Ordinal(eta='~ x + z'), rows['y'], covariates=rows)"],
+        [
+            FORMULAS,
+            "from statsmodels.miscmodels.ordinal_model import OrderedModel",
+            "print(OrderedModel.from_formula('y ~ x + z', rows, distr='logit').fit().summary())",
+        ],
+    ),
+    "Zero-inflated Poisson regression, 1,000 simulated rows": Job(
+        "statsmodels",
+        [*SIMULATED, "rows['y'] = generator.poisson(3 ** rows['x']) * (rows.index % 3 > 0)"],
+        ["fit = ll.fit(ll.ZeroInflated(ll.Poisson(mu='~ x + z')), rows['y'], covariates=rows)"],
+        [
+            "import statsmodels.api as sm",
+            "print(sm.ZeroInflatedPoisson.from_formula('y ~ x + z', rows).fit().summary())",
+        ],
     ),
     "Two normals, 272 eruptions": Job(
         "scikit-learn",

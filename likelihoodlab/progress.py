@@ -38,7 +38,8 @@ class _InNotebook(Progress):
 
     def _show(self) -> None:
         # IPython is there whenever a notebook is.
-        display = partial(self._context.run, import_module("IPython.display").display, raw=True)
+        show: Callable[..., Any] = self._context.run
+        display = partial(show, import_module("IPython.display").display, raw=True)
         handle = display(self._bundle(), display_id=True)
         while not self._stopped.wait(_SECONDS_BETWEEN_UPDATES):
             display(self._bundle(), display_id=handle.display_id, update=True)

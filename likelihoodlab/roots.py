@@ -23,7 +23,7 @@ def middle_float(a: Array, b: Array) -> Array:
 
     def mirror(bits: Array) -> Array:
         """Between the bits of floats and integers that are in the same order."""
-        return np.where(bits < 0, _SIGN - bits, bits)
+        return np.where(bits < 0, np.subtract(_SIGN, bits), bits)
 
     low, high = (mirror(np.asarray(end, float).view(np.int64)) for end in (a, b))
     return mirror((low >> 1) + (high >> 1) + ((low | high) & 1)).view(float)

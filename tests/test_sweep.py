@@ -12,7 +12,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import likelihoodlab as ll
 
@@ -128,9 +128,52 @@ def frailty(rng):
     return regression(ll.Weibull(beta="~ year + site + (1 | ward)"), "alpha", lives, rows)
 
 
+def ordinal(rng):
+    rows = covariates(rng, 200)
+    y = np.digitize(0.1 * (rows["year"] - 2005) + rng.logistic(size=200), [-1, 1])
+    return regression(ll.Ordinal(eta="~ year + site"), "eta_coef[year]", y, rows)
+
+
+def categorical(rng):
+    rows, y = covariates(rng, 200), rng.choice(["bus", "car", "foot"], 200)
+    fit = ll.fit(ll.Categorical(p="~ year"), y, covariates=rows)
+    return Case(fit, fit.layout.labels[1], rows[["year"]])
+
+
+def excess_zeros(rng, kind=ll.ZeroInflated):
+    rows, y = covariates(rng, 200), rng.poisson(4, 200) * (rng.random(200) < 0.7)
+    return regression(kind(ll.Poisson(mu="~ year + site")), "mu_coef[year]", y, rows)
+
+
+def hurdle(rng):
+    return excess_zeros(rng, ll.Hurdle)
+
+
+def beta_binomial(rng):
+    rows, y = covariates(rng, 150), rng.binomial(12, rng.beta(2, 3, 150))
+    return regression(ll.BetaBinomial(k=12, p="~ year + site"), "p_coef[year]", y, rows)
+
+
+def gamma_by_mean(rng):
+    rows = covariates(rng, 80)
+    return regression(ll.Gamma(mu="~ year + site"), "mu_coef[year]", rng.gamma(3, 2, 80), rows)
+
+
+def beta_by_mean(rng):
+    rows = covariates(rng, 80)
+    return regression(ll.Beta(mu="~ year + site"), "mu_coef[year]", rng.beta(3, 2, 80), rows)
+
+
+def from_scipy(rng):
+    return Case(
+        ll.fit(ll.family(stats.fisk)(loc=0), stats.fisk.rvs(3, size=80, random_state=rng)), "c"
+    )
+
+
 MODELS = [
     extremes, mixture, counts, censored, weighted, collinear, separated, curve, logistic_mixed,
-    restricted, slopes, frailty,
+    restricted, slopes, frailty, ordinal, categorical, excess_zeros, hurdle, beta_binomial,
+    gamma_by_mean, beta_by_mean, from_scipy,
 ]  # fmt: skip
 
 
@@ -168,10 +211,11 @@ def check_table(fit, label, is_likelihood):
 
 def check_predictions(fit, rows):
     first = ll.predict(fit, rows[:3])
-    mean = first.estimate["mean"]
-    assert_allclose(mean, ll.predict(fit).estimate["mean"][:3], rtol=1e-9, equal_nan=False)
-    lower, upper = ll.interval(first)["mean"].values.T
+    [(name, mean)] = first.estimate.items()
+    assert_allclose(mean, ll.predict(fit).estimate[name][:3], rtol=1e-9, equal_nan=False)
+    lower, upper = np.moveaxis(ll.interval(first)[name].values, -1, 0)
     assert np.all((lower <= mean + 1e-9) & (mean - 1e-9 <= upper))
-    lower, upper = ll.prediction_interval(fit, rows[:3], draws=39)["observation"].values.T
-    assert np.all(lower <= upper)
+    if name == "mean":
+        lower, upper = ll.prediction_interval(fit, rows[:3], draws=39)["observation"].values.T
+        assert np.all(lower <= upper)
     assert ll.plot_predictions(fit, "year")[0].get_lines()

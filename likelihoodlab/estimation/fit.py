@@ -120,8 +120,9 @@ def fit(
     nan_policy : {"raise", "omit"}
         What to do with missing values in `data`, `covariates` or `weights`. By default, raise.
     covariates : DataFrame, Dataset or dict, optional
-        The variables and groups of the model's formulas, paired with `data` by label. With `dim`, the coords
-        of `data` can be used too. Never take a formula, which is code, from untrusted input.
+        The variables and groups of the model's formulas, paired with `data` by label. With `dim`,
+        the coords of `data` can be used too. Never take a formula, which is code, from untrusted
+        input.
     counts : array-like, optional
         How often each value was seen.
     weights : array-like, optional
@@ -147,7 +148,8 @@ def fit(
         Add half the log determinant of the information, in a logistic or Poisson regression. That
         is Firth's estimate, which is finite even under separation.
     search : {"global", "local"}
-        "local" climbs only from `initvals`, or from the default start. The maximum is still checked.
+        "local" climbs only from `initvals`, or from the default start. The maximum is still
+        checked.
     random_seed : int or Generator
         Chooses the scattered starts. The default is fixed, so a fit can be repeated.
     progressbar : bool

@@ -49,7 +49,7 @@ _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 10_000, 10
 def maximise(
     likelihood: Likelihood, initvals: Mapping[Any, Any] | None, seed: int, is_local: bool = False
 ) -> Found:
-    """The maximum for a single data set. If it `is_local`, it is that which the first start leads to."""
+    """The maximum for a single data set. If it `is_local`, only the first start is climbed."""
     if initvals is not None:
         # A mistake in them is reported even if a closed form leaves them unused.
         coordinates_of(likelihood, initvals, "initvals")

@@ -97,8 +97,8 @@ def with_weights(
 def _expected_totals(likelihood: Likelihood) -> list[int]:
     """The rows that hold an extended likelihood's expected number of events, and so no data.
 
-    They are scalar potentials that are linear in each parameter, as sums and products of yields are.
-    The log density of an auxiliary measurement is not.
+    They are scalar potentials that are linear in each parameter, as sums and products of yields
+    are. The log density of an auxiliary measurement is not.
     """
     graph, observed = likelihood.graph, {one.name for one in likelihood.graph.observed}
     names = {

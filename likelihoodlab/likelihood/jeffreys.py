@@ -34,8 +34,10 @@ class JeffreysObjective(Objective):
             self.rows.size,
         ):
             raise ModelError(
-                '`penalty="jeffreys"` needs a binary or binomial regression with the logit link, or a '
-                "Poisson one with the log link, and no weights, random effects or bounds. Leave it out."
+                '`penalty="jeffreys"` needs a binary or binomial regression with the logit '
+                "link, or a "
+                "Poisson one with the log link, and no weights, random effects or bounds. "
+                "Leave it out."
             )
         [self._term], self.criterion = terms, Criterion(is_penalised=True)
         self._plain, self._designs = Objective(graph, row_dim), BoundedCache[tuple[Array, Any]](2)
@@ -71,13 +73,17 @@ class JeffreysObjective(Objective):
         sizes = np.linalg.norm(columns, axis=1, keepdims=True)
         if not sizes.all() or np.linalg.matrix_rank(columns / sizes) < len(columns):
             raise ModelError(
-                '`penalty="jeffreys"` is not defined, because the design has a redundant column or an '
+                '`penalty="jeffreys"` is not defined, because the design has a redundant '
+                "column or an "
                 "empty cell. Drop that term, or merge levels."
             )
 
 
 class _Penalty:
     """At a batch of points. Arrays for rows are over (point, row)."""
+
+    _first: Array
+    _second: Array
 
     def __init__(self, design: Array, trials: Any, x: Array, weights: Array) -> None:
         self._columns, eta = design[1:], design[0] + x @ design[1:]

@@ -53,7 +53,7 @@ class Theory:
         return None
 
     def local_maxima(self, seed: int | None) -> Array | None:
-        """Points near the best maxima, over (data set, point, coordinate), if it has its own search.
+        """Points near the best maxima, over (data set, point, coordinate), from its own search.
 
         Those that failed are NaN, and the last of each data set is a fallback that is no maximum.
         With no seed the data sets are replicates.

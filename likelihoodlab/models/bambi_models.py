@@ -21,7 +21,8 @@ ROW_DIM = "__obs__"
 _INTERVAL_CENSORED = 2
 
 
-# Bambi's own inverses of these keep a probability away from 0 and 1, so no row can cost more than 36.
+# Bambi's own inverses of these keep a probability away from 0 and 1, so no row can cost more than
+# 36.
 _CLIPPED_LINKS = ("logit", "probit", "cloglog")
 
 

@@ -20,6 +20,8 @@ from likelihoodlab.solvers import Diagnosis
 
 # Multiples of the mean count at which a dispersion, and a number of trials, stand for infinity.
 _AS_POISSON, _NEARLY_INFINITE = 1e9, 1e6
+# Up to this many trials, a tail of the beta-binomial is summed over every possible count.
+_MOST_SUMMED = 1000
 
 
 class Poisson(Family):
@@ -206,8 +208,8 @@ def _first_loss(gain: Callable[[Array], Array], least: Array) -> Array:
 class BetaBinomial(Family):
     """Successes among `k` trials, whose probability differs between rows and has the mean `p`.
 
-    Two trials of one row have the correlation `1 / (1 + nu)`. If the data vary no more than binomial
-    counts, `nu` runs to infinity and the status is "no_maximum". `k` has to be given.
+    Two trials of one row have the correlation `1 / (1 + nu)`. If the data vary no more than
+    binomial counts, `nu` runs to infinity and the status is "no_maximum". `k` has to be given.
 
     Examples
     --------
@@ -236,6 +238,20 @@ class BetaBinomial(Family):
     def scipy(self) -> tuple[Any, ...]:
         nu = np.minimum(self.nu, _NEARLY_INFINITE * self.k)
         return stats.betabinom, np.asarray(self.k).astype(int), self.p * nu, (1 - self.p) * nu
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        """SciPy sums each tail in a loop over the rows. This sums all the rows together."""
+        if method not in ("cdf", "sf") or np.max(self.k) > _MOST_SUMMED:
+            return super().evaluate(method, *first, **options)
+        self.require_given()
+        _, k, a, b = self.scipy()
+        log_mass, total = special.betaln(a, b + k) - special.betaln(a, b), np.zeros(())
+        with np.errstate(all="ignore"):
+            for y in range(np.max(k) + 1):
+                is_in_tail = (y <= k) & ((y <= np.asarray(first[0])) == (method == "cdf"))
+                total = total + np.where(is_in_tail, np.exp(log_mass), 0.0)
+                log_mass = log_mass + np.log((k - y) * (a + y) / ((y + 1) * (b + k - y - 1)))
+        return np.minimum(total, 1.0)
 
     def mean(self) -> Any:
         self.require_given()

@@ -36,7 +36,8 @@ class _ExcessZeros(Family):
             or inner.has_components
         ):
             raise ModelError(
-                f"`family` must be a model object for counts, such as `ll.Poisson()`, not {inner!r}."
+                "`family` must be a model object for counts, such as `ll.Poisson()`, not "
+                f"{inner!r}."
             )
         if self.psi is not None:
             object.__setattr__(self, "psi", PROBABILITY.check("psi", self.psi))

@@ -44,7 +44,7 @@ def likelihood_of(
         size = padded_size(observed.length)
     check_size(n_coordinates(model), size)
     padded = observed.padded(size)
-    key = kind, model.kind, column_names(observed), censored_sides(observed), size
+    key = kind.__name__, model.kind, column_names(observed), censored_sides(observed), size
     objective = _OBJECTIVES.get(key, lambda: kind(graph_of(model, padded).weighted_by(WEIGHTS)))
     return with_family_parts(
         model, objective, padded, padded.weights, partial(likelihood_of, model, kind=kind)

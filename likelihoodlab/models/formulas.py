@@ -148,7 +148,8 @@ class Predictor:
         design = blank._arranged(matrix, "covariates")
         if blank.link.can_leave and split_formula(name, formula)[1]:
             raise ModelError(
-                f"With `link={blank.link.name!r}`, normal random effects would take `{name}` out of "
+                f"With `link={blank.link.name!r}`, normal random effects would take "
+                f"`{name}` out of "
                 "its range. Leave the link out."
             )
         found = replace(blank, centre=design.mean(axis=0), example_design=design[shown].copy())

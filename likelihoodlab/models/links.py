@@ -110,7 +110,8 @@ class Link(NamedTuple):
             or upper <= image.lower
         ):
             raise ModelError(
-                f"`link={name!r}` does not apply to `{parameter}`, which takes {allowed}. Leave it out."
+                f"`link={name!r}` does not apply to `{parameter}`, which takes {allowed}. "
+                "Leave it out."
             )
         if image == _UNIT:
             return default._replace(name=name, is_default=False)

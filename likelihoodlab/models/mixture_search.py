@@ -1,4 +1,4 @@
-"""The local maxima of a mixture, by the EM algorithm from many starts and for many data sets at once.
+"""The local maxima of a mixture, by the EM algorithm from many starts, for many data sets at once.
 
 K components are grown from the best fit of one fewer: by splitting each of its components, and by
 adding one where rows are denser than it expects. Random partitions join those starts. All of them
@@ -57,7 +57,7 @@ class _Fits(NamedTuple):
 
 
 class _Neighbourhoods(NamedTuple):
-    """For some central rows: their nearest rows in order, and how far each number of those reach."""
+    """For some central rows: their nearest rows in order, and how far the first few reach."""
 
     nearest: Array
     sizes: Array

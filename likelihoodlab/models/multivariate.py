@@ -149,7 +149,8 @@ def read_table(data: Any, nan_policy: str, columns: Sequence[Any] | None = None)
         data = pd.DataFrame(data, columns=columns if is_named else None)
     if isinstance(data, np.ndarray | list | tuple | pd.Series):
         raise DataError(
-            "`data` must be a DataFrame or a matrix, with a row for each observation. For one column, use `ll.Normal()`."
+            "`data` must be a DataFrame or a matrix, with a row for each observation. For "
+            "one column, use `ll.Normal()`."
         )
     frame = as_frame(data, "data")
     require_columns(columns or (), frame.columns, "data")

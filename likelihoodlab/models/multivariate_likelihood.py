@@ -27,7 +27,7 @@ from likelihoodlab.models.mixture_maxima import like_component, local_maxima
 from likelihoodlab.models.multivariate import Covariance, MvNormal
 from likelihoodlab.solvers import Diagnosis, Solution
 
-_COLUMN_DIMS = ("column", "other_column")
+_COLUMN_DIMS: tuple[str, ...] = ("column", "other_column")
 
 
 def multivariate_likelihood(model: Family, table: pd.DataFrame) -> Likelihood:

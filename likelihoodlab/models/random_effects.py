@@ -84,7 +84,8 @@ class Grouping:
         if np.any(codes < 0):
             unseen = ":".join(map(str, keys[np.argmax(codes < 0)]))
             raise DataError(
-                f"`{argument}` has the group {unseen!r} of {self.factor!r}, which the model was not "
+                f"`{argument}` has the group {unseen!r} of {self.factor!r}, which the model "
+                "was not "
                 'fitted to. For a new group, pass `groups="average"` or `groups="typical"`.'
             )
         return GroupedDesign(codes, design)
@@ -208,7 +209,7 @@ class RandomEffects:
         standard: Mapping[str, Any],
         designs: Sequence[GroupedDesign],
     ) -> Any:
-        """What they add to the linear predictor. `standard` has arrays over (..., group, effect)."""
+        """What they add to the linear predictor. `standard` is over (..., group, effect)."""
         return sum(
             loading * standard[one.name][..., c][..., rows.codes]
             for one, rows, some in zip(

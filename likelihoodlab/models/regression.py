@@ -32,7 +32,8 @@ def standard_name(latent: str) -> str:
     return f"{latent}_standard"
 
 
-# Random effects start at this share of the rows' own scale, or at this size on a log or logit scale.
+# Random effects start at this share of the rows' own scale, or at this size on a log or logit
+# scale.
 _FIRST_SPREAD = 0.5
 
 
@@ -74,7 +75,7 @@ class Regression(Family):
 
     @property
     def _keeps_concavity(self) -> bool:
-        """Both tails of the normal and Gumbel distributions are log-concave, as the logistic's are."""
+        """Both tails of the normal and Gumbel distributions are log-concave too."""
         links = [one.link for one in self.predictors.values()]
         is_binary = self.inner.support.whole and all(
             link.name in ("probit", "cloglog") for link in links

@@ -1,5 +1,6 @@
 """A SciPy distribution, or a log density written in NumPy, as a model object."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,18 +19,20 @@ from likelihoodlab.models.wrapped import Wrapped
 
 # A start leaves this share of the data's spread between them and an end of the support.
 _MARGIN = 0.2
+# What some of SciPy's densities raise at the absurd values that a search tries.
+_FAILURES = (ArithmeticError, RuntimeError, SystemError)
 
 
 @dataclass(frozen=True)
 class _Method:
     """One of a model's methods, as a function of the observations and of each parameter in turn."""
 
-    kind: type[Wrapped]
+    kind: Callable[..., Wrapped]
     arguments: tuple[Any, ...]
     name: str
 
     def __call__(self, y: Array, *values: Array) -> Array:
-        model = self.kind(*self.arguments, {})
+        model = self.kind(*self.arguments, values={})
         return model.at(**dict(zip(model.ranges, values, strict=True))).evaluate(self.name, y)
 
 
@@ -107,8 +110,7 @@ class FromScipy(_InNumpy):
 
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         with silence():
-            # Some of SciPy's densities raise an error at the absurd values that a search tries.
-            with suppress(ArithmeticError, RuntimeError):
+            with suppress(*_FAILURES):
                 return super().evaluate(method, *first, **options)
             arrays = (*first, *self.given.values())
             return np.full(
@@ -160,7 +162,7 @@ class FromScipy(_InNumpy):
             return []
         y = np.repeat(sample.y[0], np.ceil(sample.weights[0]).clip(0, 100).astype(int))
         fixed = {f"f{name}": value for name, value in self.given.items()}
-        with silence(), suppress(ArithmeticError, RuntimeError, ValueError):
+        with silence(), suppress(*_FAILURES, ValueError):
             found = dict(zip(self.ranges, self.distribution.fit(y, **fixed), strict=True))
             if all(self.ranges[name].holds(np.float64(value)) for name, value in found.items()):
                 return [found]

@@ -85,10 +85,10 @@ def _parameter_names(function: Any, stated: list[str]) -> list[str]:
     """Those after a function's first argument that have a stated range, or no default value."""
     if not hasattr(function, "__name__") or isinstance(function, type) or not callable(function):
         return []
-    _, *rest = list(signature(function).parameters.values()) or [None]
-    if any(one and one.kind is Parameter.VAR_KEYWORD for one in rest):
+    rest = list(signature(function).parameters.values())[1:]
+    if any(one.kind is Parameter.VAR_KEYWORD for one in rest):
         return stated
-    return [p.name for p in rest if p and (p.default is Parameter.empty or p.name in stated)]
+    return [p.name for p in rest if p.default is Parameter.empty or p.name in stated]
 
 
 def _instance(

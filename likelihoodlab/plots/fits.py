@@ -25,9 +25,10 @@ def plot_fit(
     """Four views of how well the model fits, as an array of axes. The model needs a CDF.
 
     Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. Binned
-    counts have their pulls in place of the P-P plot. For a regression or a time series they are the quantile residuals against the fitted values and the rows, and their
-    Q-Q and P-P plots. Envelopes are pointwise, from `draws` simulated and refitted data sets. A
-    multivariate fit shows each pair of its first six columns, with an ellipse for each component.
+    counts have their pulls in place of the P-P plot. For a regression or a time series they are the
+    quantile residuals against the fitted values and the rows, and their Q-Q and P-P plots.
+    Envelopes are pointwise, from `draws` simulated and refitted data sets. A multivariate fit shows
+    each pair of its first six columns, with an ellipse for each component.
 
     Parameters
     ----------

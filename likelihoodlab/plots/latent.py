@@ -30,9 +30,10 @@ def plot_latent(
 ) -> Panels:
     """Each latent entry's mode with a normal interval around it, in order of size.
 
-    A series or a Gaussian process is instead drawn in its own order, as a line with a band. It is drawn over any data that are normal about it. A
-    discrete variable shows its mean and standard deviation given the data, so that a state of 0
-    or 1 shows its probability. Scalars, as from a loop, share a panel.
+    A series or a Gaussian process is instead drawn in its own order, as a line with a band. It is
+    drawn over any data that are normal about it. A discrete variable shows its mean and standard
+    deviation given the data, so that a state of 0 or 1 shows its probability. Scalars, as from a
+    loop, share a panel.
 
     Parameters
     ----------

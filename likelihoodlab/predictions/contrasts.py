@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,9 @@ def contrasts(
 ) -> AnyResult:
     """The same result with comparisons along one dim as its quantities, such as of marginal means.
 
-    By default they are the differences of all pairs, in the order 1 - 2, 1 - 3, 2 - 3. They run over
-    the dim `contrast`. `coefficient_table` tests a difference against 0 and a ratio against 1, and
-    with `simultaneous=True` it allows for their number.
+    By default they are the differences of all pairs, in the order 1 - 2, 1 - 3, 2 - 3. They run
+    over the dim `contrast`. `coefficient_table` tests a difference against 0 and a ratio against 1,
+    and with `simultaneous=True` it allows for their number.
 
     Parameters
     ----------
@@ -75,7 +75,7 @@ def contrasts(
     about = {f"{k}_{kind}": v for k, v in fit.layout.descriptions.items() if k in names}
     layout = replace(quantities.layout, descriptions={**fit.layout.descriptions, **about})
     fit = replace(fit, quantities=replace(quantities, layout=layout))
-    return replace(given, source=fit) if isinstance(given, Replicates) else fit
+    return cast(AnyResult, replace(given, source=fit) if isinstance(given, Replicates) else fit)
 
 
 def _weights(levels: list[Any], weights: Any, reference: Any, sign: str) -> pd.DataFrame:
@@ -93,7 +93,8 @@ def _weights(levels: list[Any], weights: Any, reference: Any, sign: str) -> pd.D
         pairs = [(k, base) for k in range(len(levels)) if k != base]
     if not 0 < len(pairs) <= _MOST_PAIRS:
         raise ModelError(
-            f"`dim` has {len(levels)} levels, which give no pair or more than {_MOST_PAIRS}. Choose "
+            f"`dim` has {len(levels)} levels, which give no pair or more than "
+            f"{_MOST_PAIRS}. Choose "
             "other levels, or give a `reference`."
         )
     rows = np.subtract(*np.eye(len(levels))[np.transpose(pairs)])
@@ -117,8 +118,8 @@ def _given_weights(levels: list[Any], weights: Any) -> pd.DataFrame:
     matrix = np.atleast_2d(as_numbers(weights, "weights"))
     if matrix.ndim != 2 or matrix.shape[1] != len(levels) or not np.isfinite(matrix).all():
         raise ModelError(
-            f"`weights` has the shape {matrix.shape}, or is not finite. Give a row for each contrast, "
-            f"with a number for each of the levels {levels}."
+            f"`weights` has the shape {matrix.shape}, or is not finite. Give a row for each "
+            f"contrast, with a number for each of the levels {levels}."
         )
     return pd.DataFrame(matrix, names)
 

@@ -135,7 +135,8 @@ def _values(fit: Fit, column: pd.Series, given: Any, is_dim: bool) -> pd.Series:
     if given is None:
         if is_dim and len(levels) > _MOST_LEVELS and not _is_factor(fit, column):
             raise ModelError(
-                f"{column.name!r} is a number with {len(levels)} values. Choose some of them, as in "
+                f"{column.name!r} is a number with {len(levels)} values. Choose some of "
+                "them, as in "
                 f'`at={{"{column.name}": [{levels.iloc[0]:.3g}, {levels.iloc[-1]:.3g}]}}`.'
             )
         return levels

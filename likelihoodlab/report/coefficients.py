@@ -51,8 +51,8 @@ def coefficient_table(
     method, ci_prob, var_names, clusters : optional
         As for `interval`. `method="wald"` gives the table of most other software.
     simultaneous : bool
-        Make the intervals and the p-values hold for all rows at once. For all pairs of means that is
-        Tukey's method.
+        Make the intervals and the p-values hold for all rows at once. For all pairs of means that
+        is Tukey's method.
 
     Returns
     -------

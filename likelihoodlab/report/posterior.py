@@ -68,6 +68,7 @@ def _notes(table: xr.Dataset, rows: xr.Dataset) -> list[str]:
             effects.append(f"its interval is {share:.0%} as wide as the likelihood's")
         if effects:
             notes.append(
-                f"The prior has moved the {row.source} for {row.variable}: {', and '.join(effects)}."
+                f"The prior has moved the {row.source} for {row.variable}: "
+                f"{', and '.join(effects)}."
             )
     return notes

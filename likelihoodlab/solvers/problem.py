@@ -126,6 +126,10 @@ class Density(Protocol):
         """About how many entries of a log density one evaluation works out."""
 
     @property
+    def has_forward_model(self) -> bool:
+        """Whether each evaluation calls a function of the user's, which may be slow."""
+
+    @property
     def responses(self) -> list[int]:
         """The positions in the data of the continuous observations."""
 

@@ -1,4 +1,4 @@
-"""Intervals and p-values that hold for many quantities together, from the largest of their deviates.
+"""Intervals and p-values that hold for many quantities together, from their largest deviate.
 
 For a curve that is the sup-t band, and for all pairs of means it is Tukey's method.
 """

@@ -89,7 +89,7 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
 
 @np.errstate(all="ignore")
 def wald_p_values(fit: Fit, request: Request) -> Array:
-    """For each parameter of one series, the level at which its Wald interval reaches its null value."""
+    """For each parameter of one series, the level at which its Wald interval reaches the null."""
     pivot, [values] = _pivot(fit, request), fit.values
     distance = values - (nulls := fit.quantities.null_values)
     if pivot.is_unconstrained:

@@ -7,7 +7,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.variable import TensorConstant
 
 from likelihoodlab.arrays import Array, Traced, namespace
@@ -22,7 +22,7 @@ from likelihoodlab.likelihood.compiling.structure import (
     with_data_as_inputs,
 )
 from likelihoodlab.likelihood.criterion import Criterion
-from likelihoodlab.likelihood.graphs import over_batch, sources_of
+from likelihoodlab.likelihood.graphs import is_users_own, over_batch, sources_of
 from likelihoodlab.likelihood.linearity import canonical_terms, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
@@ -111,6 +111,10 @@ class Objective(SentOnce):
     @cached_property
     def is_concave(self) -> bool:
         return bool(canonical_terms(self.graph))
+
+    @cached_property
+    def has_forward_model(self) -> bool:
+        return any(is_users_own(v.owner.op) for v in ancestors(self.graph.densities) if v.owner)
 
     @property
     def unpenalised(self) -> "Objective":

@@ -67,7 +67,7 @@ class Links:
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array, Array]:
-        """Each link with each one up to it in its block, and where they meet in a lower triangle."""
+        """Each link with each one up to it in its block, and their place in a lower triangle."""
         first = self.runs.spread(self.runs.starts)
         counts = np.arange(len(first)) - first + 1
         later, earlier = np.repeat(np.arange(len(first)), counts), ranges(first, counts)

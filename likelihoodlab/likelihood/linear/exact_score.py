@@ -1,9 +1,10 @@
 """The exact score of a mixed model at one point, by Monte Carlo, to check Laplace's approximation.
 
-By Fisher's identity it is the mean of the joint score given the data. That score varies far too much
-to be averaged as it is. So terms of mean zero are added, by Stein's identity, which would cancel all
-of its variation if the effects were normal given the data. They have the form of Laplace's own
-gradient, with the effects' covariance changed by a product of each draw with its Newton step.
+By Fisher's identity it is the mean of the joint score given the data. That score varies far too
+much to be averaged as it is. So terms of mean zero are added, by Stein's identity, which would
+cancel all of its variation if the effects were normal given the data. They have the form of
+Laplace's own gradient, with the effects' covariance changed by a product of each draw with its
+Newton step.
 """
 
 import numpy as np

@@ -68,7 +68,7 @@ def inverse_factors(matrices: Array) -> Array:
 
 
 def _grams(triangles: Array) -> Array:
-    """LᵀL for a stack of lower triangles. LAPACK knows their shape, and does a third of the work."""
+    """LᵀL for a stack of lower triangles. LAPACK uses their shape, to do a third of the work."""
     if triangles.shape[-1] <= _LONGEST_MULTIPLIED:
         return triangles.mT @ triangles
     found = np.empty(triangles.shape)

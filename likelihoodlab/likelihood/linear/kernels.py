@@ -1,4 +1,4 @@
-"""The solvers' kernels for a marginal likelihood that NumPy works out through a linear predictor."""
+"""The solvers' kernels for a marginal likelihood that NumPy finds through a linear predictor."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext

@@ -103,7 +103,7 @@ class Laplace:
 
     @cached_property
     def covariances(self) -> tuple[Array, Array]:
-        """The variance of each row's predictor, and its covariance with each of the row's effects."""
+        """The variance of each row's predictor, and its covariance with each of its effects."""
         loadings = self.given.loadings
         covariances = self.factor.covariances(loadings)
         variances = dot(loadings, covariances)
@@ -115,7 +115,7 @@ class Laplace:
         return variances, covariances
 
     def joint_slopes(self, v: Array) -> list[Array]:
-        """Those of the joint log density with the effects held at `v`, over (point, vector, row)."""
+        """Those of the joint log density with the effects at `v`, over (point, vector, row)."""
         first, *others = self.given.derivatives(v, (0,), *((j,) for j in self._others))
         return [
             first,
@@ -208,14 +208,16 @@ class Laplace:
                 np.vecdot(third * np.abs(channel), squares) / np.vecdot(second, squares)
             )
         if not given.is_quadratic:
-            # The third derivative vanishes where a probability is one half, but the fourth does not.
+            # The third derivative vanishes where a probability is one half, but the fourth does
+            # not.
             rates = rates + np.sqrt(np.max(second * channels[0] ** 2, axis=2))
         return finite(rates)
 
     def _differences(self, directions: Array, moves: Array, steps: Array) -> Array:
-        """The change in the determinant's gradient along each direction, over (point, direction, :).
+        """The change in the determinant's gradient, over (point, direction, coordinate).
 
-        The mode is moved along its tangent. The error of that is the same on both sides, and cancels.
+        The mode is moved along its tangent. The error of that is the same on both sides, and
+        cancels.
         """
         given, blocks = self.given, self.given.blocks
         count = max(len(a) for a in (directions, moves, steps, given.x, self._weights))

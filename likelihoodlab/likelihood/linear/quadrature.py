@@ -43,7 +43,7 @@ class Accuracy(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    """One rule on some of the groups of all points, which are laid end to end, as are their rows."""
+    """One rule on some of the groups of all points. They lie end to end, as do their rows."""
 
     rule: Rule
     groups: Array

@@ -13,19 +13,22 @@ from numpy.polynomial import hermite_e
 
 from likelihoodlab.arrays import Array
 
-# By the number of variables: the nodes along each axis of the Gauss-Hermite rules, and of the others.
+# By the number of variables: the nodes along each axis of the Gauss-Hermite rules, and of the
+# others.
 _HERMITE = {1: (5, 7, 10, 14, 20, 28, 40), 2: (5, 7, 9, 12, 16, 22), 3: (5, 7, 10, 14)}
 _TRAPEZOIDAL = {1: (81, 161, 321, 641, 1281), 2: (41, 81, 161), 3: (27, 45)}
 # The trapezoidal rules reach this far, and are evenly spaced to about the second number.
 _REACH, _EVEN_WITHIN = {1: 60.0, 2: 25.0, 3: 14.0}, 3.0
-# Hermite null rules show the error of a rule with half the nodes. The rule's own error is the square of
-# that if convergence is geometric, and about this power of it for a logistic curve, which has poles.
+# Hermite null rules show the error of a rule with half the nodes. The rule's own error is the
+# square of that if convergence is geometric, and about this power of it for a logistic curve, which
+# has poles.
 _ERROR_POWER = 1.6
 # With its null rules on this scale, a Gauss-Hermite rule's error was below its estimate in 19 of 20
 # simulated groups with logistic, Poisson and Student t rows.
 _HERMITE_SCALE = 0.07
 # A trapezoidal rule's error is a Fourier coefficient of the integrand. Those at a sixth and a third
-# of its frequency show how they decay: geometric decay would go on to the fourth power of their ratio.
+# of its frequency show how they decay: geometric decay would go on to the fourth power of their
+# ratio.
 _DECAY_POWER = 3
 
 
@@ -33,7 +36,8 @@ class Rule(NamedTuple):
     # Over (node, 1 + variable), with a first column of ones, and the products of those columns.
     nodes: Array
     products: Array
-    # Over (node, 1). They include the reciprocal of the standard normal density but for its constant.
+    # Over (node, 1). They include the reciprocal of the standard normal density but for its
+    # constant.
     log_weights: Array
     # Over (null rule, node), as multiples of the weights.
     null_rules: Array
@@ -42,7 +46,7 @@ class Rule(NamedTuple):
     edge: Array | None = None
 
     def errors(self, shares: Array) -> Array:
-        """The relative error of each integral, from the nodes' shares of it over (node, integral)."""
+        """The relative error of each integral, from the nodes' shares over (node, integral)."""
         found = np.linalg.norm(self.null_rules @ shares, axis=0)
         if self.slower_rules is None:
             return found**_ERROR_POWER

@@ -56,7 +56,7 @@ def of_function(
 
 
 def _covariances(factor: Factor, first: Array, second: Array) -> Array:
-    """Those of pairs of slots, or NaN unless they share a block or a border. A slot of -1 is none."""
+    """Those of pairs of slots, or NaN unless they share a block or border. A slot of -1 is none."""
     blocks, (own, *others) = factor.blocks, factor.selected_inverse
     first, second = np.broadcast_arrays(first, second)
     count, found = len(blocks.unit_of_block), np.where((first < 0) | (second < 0), 0.0, np.nan)

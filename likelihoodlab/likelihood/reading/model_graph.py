@@ -34,7 +34,7 @@ class ObservedVariable:
     normal_mean: Variable | None
     # For a series or a vector, the location that the earlier values of `input` give to each one.
     # Its `log_cdf` is then that of the departure from this location.
-    sequential_location: Variable | None
+    sequential_location: Variable | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,10 +37,9 @@ def sequential(rv: Variable, history: Any, innovation: Any) -> Sequential:
         return _joined(start, Sequential(location, steps))
     if isinstance(op, RandomWalkRV) and op.ndim_supp == 1:
         first, step = inputs[:2]
-        start = sequential(first, history[..., 0], innovation[..., 0])
-        steps = pm.logcdf(step, pt.moveaxis(innovation[..., 1:], -1, 0), warn_rvs=False)
-        start = Sequential(*(part[..., None] for part in start))
-        return _joined(start, Sequential(history[..., :-1], pt.moveaxis(steps, 0, -1)))
+        start = sequential(first, history[..., :1], innovation[..., :1])
+        steps = pm.logcdf(step, innovation[..., 1:], warn_rvs=False)
+        return _joined(start, Sequential(history[..., :-1], steps))
     if distribution_name(rv) == "multivariate_normal":
         mean, covariance = op.dist_params(rv.owner)
         factor = pt.linalg.cholesky(covariance)

@@ -86,7 +86,7 @@ def _log_widths(problem: Problem, x: Array, rows: Array) -> Array:
 
 
 def _on_both_sides(problem: Problem, x: Array, shifts: Array) -> Array:
-    """The sum of each row's log densities below and above it, by these shares of the data's spread."""
+    """The sum of each row's log densities below and above it, by these shares of the spread."""
     total = np.zeros(())
     for side in (-1, 1):
         data = list(problem.data)

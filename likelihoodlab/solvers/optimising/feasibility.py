@@ -24,6 +24,7 @@ class _PhaseOne:
     constraints: Constraints
     is_bounded: bool = True
     is_concave: bool = False
+    has_forward_model: bool = False
     cost: int = 1
     responses: list[int] = field(default_factory=list)
 

@@ -30,6 +30,8 @@ _EXHAUSTIVE_BUDGET = 5e6
 _FAR = 5.0
 # The logit beyond which a mixture's weight is taken to be at its end.
 _VANISHED = 16.0
+# With a forward model, only this many of a round's starts are climbed: the highest ones.
+_MOST_COSTLY_CLIMBS = 6
 
 
 class Pool:
@@ -50,6 +52,10 @@ class Pool:
     def add(self, starts: Array, iterations: int) -> None:
         if not len(starts):
             return
+        if self.problem.density.has_forward_model and len(starts) > _MOST_COSTLY_CLIMBS:
+            # A height costs one call of the user's function, and a climb costs hundreds.
+            heights = self.problem.values(starts)[0]
+            starts = starts[np.sort(np.argsort(-heights, kind="stable")[:_MOST_COSTLY_CLIMBS])]
         record("starts", len(starts))
         method = newton_with_pattern_moves if iterations > _BRIEF else newton
         ascent = method(self.problem, starts, iterations=iterations, tolerance=tol.NEARLY_CONVERGED)

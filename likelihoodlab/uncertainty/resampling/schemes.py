@@ -129,8 +129,8 @@ class Blocks:
 def batches_of(used: Array, block_length: int | None = None) -> Array:
     """A code for each row that cuts a series into a few long runs, which are nearly independent.
 
-    Their number grows as the cube root of the length, as in the method of batch means (Schmeiser
-    1982, Operations Research 30, 556). None is shorter than a block.
+    This is the method of batch means. That their number grows as the cube root of the length is our
+    own choice. None is shorter than a block.
     """
     n = int(used.sum())
     count = min(round(np.cbrt(n)) + 1, n // (block_length or 1), _BATCHES[1])
