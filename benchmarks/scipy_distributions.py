@@ -3,11 +3,10 @@
 Every parameter is free, `loc` too. A fit that takes longer than the limit is stopped and counted.
 """
 
-import signal
-import time
+import sys
 import warnings
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import Pipe, Process
 
 from scipy import stats
 from scipy.stats._distr_params import distcont
@@ -15,14 +14,6 @@ from scipy.stats._distr_params import distcont
 import likelihoodlab as ll
 
 ROWS, MOST_SECONDS = 200, 10
-
-
-class TooSlow(BaseException):
-    pass
-
-
-def stop(*_):
-    raise TooSlow
 
 
 def outcome(name, shapes):
@@ -37,25 +28,27 @@ def outcome(name, shapes):
     return "lower, where the likelihood is unbounded" if fit.status == "local" else "lower"
 
 
-def within_the_limit(case):
+def report(name, shapes, sender):
     warnings.simplefilter("ignore")
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(MOST_SECONDS)
-    start = time.perf_counter()
     try:
-        found = outcome(*case)
-    except TooSlow:
-        found = "too slow"
+        sender.send(outcome(name, shapes))
     except (ll.ModelError, ll.DataError):
-        found = "refused"
-    except Exception as error:
-        found = f"crashed with {error!r:.100}"
-    signal.alarm(0)
-    print(f"{case[0]:20} {time.perf_counter() - start:5.1f} s  {found}", flush=True)
+        sender.send("refused")
+
+
+def within_the_limit(name, shapes):
+    """In a process of its own, because some of SciPy's densities cannot be interrupted."""
+    receiver, sender = Pipe(duplex=False)
+    worker = Process(target=report, args=(name, shapes, sender))
+    worker.start()
+    found = receiver.recv() if receiver.poll(MOST_SECONDS) else "too slow"
+    found = "crashed" if worker.exitcode else found
+    worker.kill()
+    print(f"{name:20} {found}", flush=True)
     return found
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(2) as pool:
-        for kind, count in Counter(pool.map(within_the_limit, dict(distcont).items())).items():
-            print(count, kind)
+    cases = [case for case in dict(distcont).items() if case[0] in (sys.argv[1:] or case[:1])]
+    for kind, count in Counter(within_the_limit(*case) for case in cases).items():
+        print(count, kind)

@@ -82,8 +82,8 @@ class JeffreysObjective(Objective):
 class _Penalty:
     """At a batch of points. Arrays for rows are over (point, row)."""
 
-    _first: Array
-    _second: Array
+    _first: Any
+    _second: Any
 
     def __init__(self, design: Array, trials: Any, x: Array, weights: Array) -> None:
         self._columns, eta = design[1:], design[0] + x @ design[1:]

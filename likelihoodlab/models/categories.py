@@ -186,8 +186,8 @@ class Categorical(_Categories):
     Examples
     --------
     >>> import likelihoodlab as ll
-    >>> float(ll.fit(ll.Categorical(), ["a", "b", "b", "c"]).estimate["p"].sel(level="b"))
-    0.5
+    >>> ll.fit(ll.Categorical(), ["a", "b", "b", "c"]).estimate["p"].values.round(6).tolist()
+    [0.25, 0.5, 0.25]
     """
 
     p: Any = None

@@ -22,6 +22,8 @@ from likelihoodlab.solvers import Diagnosis
 _AS_POISSON, _NEARLY_INFINITE = 1e9, 1e6
 # Up to this many trials, a tail of the beta-binomial is summed over every possible count.
 _MOST_SUMMED = 1000
+# The range within which the correlation of two trials is started.
+_FIRST_CORRELATIONS = (0.01, 0.9)
 
 
 class Poisson(Family):
@@ -264,7 +266,7 @@ class BetaBinomial(Family):
         p = (sample.total + 0.5) / (sample.of(self.k).total + 1)
         excess = sample.of((sample.y - self.k * p) ** 2 / (p * (1 - p)) - self.k).total
         correlation = np.nan_to_num(excess / sample.of(self.k * (self.k - 1.0)).total)
-        return {"p": p, "nu": 1 / np.clip(correlation, 0.01, 0.9) - 1}
+        return {"p": p, "nu": 1 / np.clip(correlation, *_FIRST_CORRELATIONS) - 1}
 
 
 class Bernoulli(Family):

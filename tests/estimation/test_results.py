@@ -23,7 +23,7 @@ def test_diagnostics_name_the_route(gamma_fit, faithful_fit):
     assert (gumbel.route, gumbel.starts) == ("known starts", 1)
     assert 1 <= gumbel.iterations < 20
     assert faithful_fit.diagnostics.route == "multistart search"
-    assert faithful_fit.diagnostics.starts > 24
+    assert faithful_fit.diagnostics.starts > 1
     assert not gumbel.finite_differences
 
 

@@ -55,10 +55,10 @@ def test_student_t_finds_a_tight_cluster(rng):
     assert ll.fit(ll.StudentT(), y).log_likelihood > stats.t.logpdf(y, *narrow).sum() - 1e-6
 
 
-def test_only_a_clear_mixture_spares_the_search(rng):
+def test_the_search_of_a_mixture_finds_broad_and_narrow_components(rng):
     model, y = ll.Mixture([ll.Normal(), ll.Normal()]), rng.normal(np.repeat([5.0, 0], [350, 250]))
     fit = ll.fit(model, y)
-    assert (fit.diagnostics.route, fit.status) == ("known starts", "local")
+    assert fit.status == "local"
 
     def loss(x):
         parts = [x[0], 1 - x[0]] * stats.norm.pdf(y[:, None], x[1:3], x[3:])

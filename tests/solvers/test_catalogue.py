@@ -24,7 +24,7 @@ class NumpyDensity:
     space: Space
     is_bounded: bool = False
     is_concave: bool = False
-    responses, cost = (), 12
+    responses, cost, has_forward_model = (), 12, False
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)
     gradient_calls: int = 0

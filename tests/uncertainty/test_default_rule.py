@@ -42,10 +42,10 @@ def test_a_component_is_not_tested_as_its_neighbour(rng):
 
 
 def test_a_test_that_fails_leaves_the_rest_of_the_table(logistic, monkeypatch):
-    def failing(fit, label, method, original=coefficients.p_value_beside):
+    def failing(fit, label, *rest, original=coefficients.p_value_beside):
         if label == "beta[age]":
             raise ValueError("It went wrong.")
-        return original(fit, label, method)
+        return original(fit, label, *rest)
 
     monkeypatch.setattr(coefficients, "p_value_beside", failing)
     found = ll.coefficient_table(logistic[0], var_names="beta", method="rstar")

@@ -60,7 +60,8 @@ def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
         return _of_probit(np.sqrt(2) * z)
     if (z := _matched(p, (ps.Mul, 0.5), (ps.Erfc, None))) is not None:
         return _of_probit(-np.sqrt(2) * z)
-    for form in ([(ps.Sub, 1.0), (ps.Exp, None)], [(ps.Neg, None), (ps.Expm1, None)]):
+    negations = ([step, (ps.Expm1, None)] for step in ((ps.Neg, None), (ps.Mul, -1.0)))
+    for form in ([(ps.Sub, 1.0), (ps.Exp, None)], *negations):
         if (log_complement := _matched(p, *form)) is not None:
             return pt.log1mexp(log_complement), log_complement
     if (log := _matched(p, (ps.Add, 1.0), (ps.Expm1, None))) is not None:
