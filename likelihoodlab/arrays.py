@@ -59,3 +59,8 @@ def decompose(matrices: Array, used: Array) -> tuple[Array, Array, Array]:
     values, vectors = np.linalg.eigh(matrices + np.eye(size) * (~used * apart[:, None])[:, None])
     real = np.arange(size) < used.sum(axis=1, keepdims=True)
     return values * real, vectors * real[:, None, :] * used[:, :, None], real
+
+
+def square_root_of(factor: Array) -> Array:
+    """For a factor F with any number of columns, a lower triangle L such that L Lᵀ is F Fᵀ."""
+    return np.asarray(np.linalg.qr(factor.T, "r")).T

@@ -1,6 +1,7 @@
 """Work that crosses into PyMC's samplers and series, or into the user's own code."""
 
 import arviz as az
+import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -51,6 +52,16 @@ def test_arviz_summarises_and_draws_the_replicates():
     tree = ll.to_datatree(fit, boot)
     table = az.summary(tree["bootstrap"].to_dataset(), kind="stats", round_to=6)
     assert_allclose(float(table.loc["mu", "sd"]), ll.standard_error(boot)["mu"], rtol=0.01)
+    replicates = tree["bootstrap"].to_dataset()
+    az.plot_pair(replicates)
+    clouds = [one.get_offsets() for panel in plt.gcf().axes for one in panel.collections]
+    assert_allclose(clouds[0], np.column_stack([replicates["mu"][0], replicates["sigma"][0]]))
+    az.plot_forest(replicates)
+    panel = plt.gcf().axes[-1]
+    drawn = [line.get_xdata() for line in panel.lines]
+    drawn += [one.get_offsets()[:, 0] for one in panel.collections]
+    for name in ("mu", "sigma"):
+        assert np.abs(np.concatenate(drawn) - float(replicates[name].median())).min() < 0.02
 
 
 def test_residuals_of_an_autoregression_are_its_innovations():

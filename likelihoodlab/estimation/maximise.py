@@ -245,8 +245,9 @@ def _impossible(likelihood: Likelihood, guesses: Array) -> DataError:
             name, position = group.names[0], group.positions[bad[0]]
             values = likelihood.observed.arrays().get(name)
             shown = f" ({values[0, position]:g})" if values is not None and values.ndim == 2 else ""
+            count = np.count_nonzero(likelihood.weights[0, group.rows])
             return DataError(
-                f"{len(bad)} of the {len(group.rows)} rows of {name!r} have no finite log density "
+                f"{len(bad)} of the {count} rows of {name!r} have no finite log density "
                 f"at any parameter values that were tried, the first at position "
                 f"{position}{shown}. Check for values outside the support and for missing "
                 "covariates, or give `initvals`."

@@ -68,7 +68,7 @@ def highest_maxima(batch: Likelihood, x: Array, has_several: bool) -> Solution:
 
 def _best_as_they_are(problem: Problem, points: Array) -> Solution:
     """The best genuine one of `Theory.local_maxima`. They are close enough for a test."""
-    is_sound = np.isfinite(points).all(axis=2)
+    is_sound = np.asarray(np.isfinite(points).all(axis=2))
     points = np.where(is_sound[:, :, None], points, points[:, -1:])
     heights = np.where(is_sound, problem.values_around(points)[0], -np.inf)
     best = np.arange(len(points)), best_genuine(problem, points, heights, np.isfinite(heights))

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, square_root_of
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.functions import Computed
@@ -35,7 +35,7 @@ def design_factor(terms: Sequence[Term]) -> pd.DataFrame:
     """F such that F Fᵀ is the covariance of the coefficients under ordinary least squares."""
     labels = [label for term in terms for label in term.labels]
     design = _design([term.columns for term in terms], terms[0].has_intercept)
-    return pd.DataFrame(np.linalg.qr(_inverse(design).T, "r").T[: len(labels)], labels)
+    return pd.DataFrame(square_root_of(_inverse(design))[: len(labels)], labels)
 
 
 def of_type_2(term: Term, factor: pd.DataFrame) -> pd.DataFrame:

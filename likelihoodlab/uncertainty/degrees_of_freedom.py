@@ -16,7 +16,8 @@ def is_of_fixed_effects(fit: Fit) -> Array:
     """Which entries of a REML fit depend on its fixed effects alone."""
     if (effects := fit.criterion.fixed_effects) is None:
         return np.zeros(fit.layout.size, bool)
-    return ~np.delete(fit.quantities.depends_on(fit.typical_x), effects, axis=1).any(axis=1)
+    on_variances = np.delete(fit.quantities.depends_on(fit.typical_x), effects, axis=1)
+    return np.asarray(~on_variances.any(axis=1))
 
 
 @np.errstate(all="ignore")

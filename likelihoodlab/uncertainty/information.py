@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodlab.arrays import Array, decompose, diagonal_of, finite
+from likelihoodlab.arrays import Array, decompose, diagonal_of, finite, square_root_of
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -67,7 +67,7 @@ def _without_cross_terms(fit: Fit, factor: Array, effects: Array) -> Array:
     is_effect, found = np.isin(np.arange(fit.n_parameters), effects), np.zeros(factor.shape)
     given_variances = whiten(fit.problem.holding(~is_effect[None]), fit.solution.finite_x).factor
     for own, whole in ((is_effect, given_variances), (~is_effect, factor)):
-        found[0][np.ix_(own, own)] = np.linalg.qr(whole[0, own].T, "r").T
+        found[0][np.ix_(own, own)] = square_root_of(whole[0, own])
     return found
 
 

@@ -192,7 +192,7 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
         check_choice("method", method, OF_FITS + INFORMATIONS)
     if method == "wald":
         return wald_limits(result, request)
-    if (is_aliased := result.is_aliased.all(axis=0)).any():
+    if (is_aliased := np.asarray(result.is_aliased.all(axis=0))).any():
         notes = reasons(result.layout, result.diagnoses, result.is_aliased, "interval", {})
         blank = Uncertainty.by(
             method or "profile", np.full((*result.values.shape, 2), np.nan), notes

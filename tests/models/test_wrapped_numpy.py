@@ -71,3 +71,9 @@ def test_counts_from_scipy():
     fit = ll.fit(ll.family(stats.geom)(), y)
     assert_allclose(fit.estimate["p"], 1 / y.mean(), rtol=1e-6)
     assert abs(ll.residuals(fit)["y"].mean()) < 0.3
+
+
+def test_random_effects_are_refused():
+    model = ll.family(stats.norm)(loc="~ (1 | g)")
+    with pytest.raises(ll.ModelError, match="no exact derivatives"):
+        ll.fit(model, np.arange(12.0) ** 2, covariates={"g": np.arange(12) // 3})

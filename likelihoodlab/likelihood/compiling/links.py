@@ -15,6 +15,13 @@ from pytensor.graph.basic import Variable
 from likelihoodlab.likelihood.graphs import rebuild, scalar_op, snapshot
 from likelihoodlab.likelihood.violations import is_always
 
+# The ways to write 1 - exp(x): the outer operation, its constant, and the inner operation.
+_ONE_LESS_AN_EXPONENTIAL = (
+    (ps.Sub, 1.0, ps.Exp),
+    (ps.Neg, None, ps.Expm1),
+    (ps.Mul, -1.0, ps.Expm1),
+)
+
 
 def with_exact_links(outputs: Sequence[Variable]) -> list[Variable]:
     def improve(x: Variable) -> Variable | None:
@@ -60,9 +67,8 @@ def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
         return _of_probit(np.sqrt(2) * z)
     if (z := _matched(p, (ps.Mul, 0.5), (ps.Erfc, None))) is not None:
         return _of_probit(-np.sqrt(2) * z)
-    negations = ([step, (ps.Expm1, None)] for step in ((ps.Neg, None), (ps.Mul, -1.0)))
-    for form in ([(ps.Sub, 1.0), (ps.Exp, None)], *negations):
-        if (log_complement := _matched(p, *form)) is not None:
+    for outer, constant, inner in _ONE_LESS_AN_EXPONENTIAL:
+        if (log_complement := _matched(p, (outer, constant), (inner, None))) is not None:
             return pt.log1mexp(log_complement), log_complement
     if (log := _matched(p, (ps.Add, 1.0), (ps.Expm1, None))) is not None:
         return log, pt.log1mexp(log)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.dependence import TooDenseError
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
+from likelihoodlab.likelihood.graphs import dependants
 from likelihoodlab.likelihood.integrating import quadrature
 from likelihoodlab.likelihood.integrating.elimination import LARGEST_DENSE, DenseBlockError
 from likelihoodlab.likelihood.integrating.groups import Groups
@@ -16,12 +17,23 @@ from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
 from likelihoodlab.likelihood.linear.recognition import linear_form
 from likelihoodlab.likelihood.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.row_function import RowFunction
+
+
+def _refuse_python_functions(graph: ModelGraph) -> None:
+    for one in dependants(graph.densities, graph.latent_inputs):
+        if one.owner and isinstance(one.owner.op, RowFunction):
+            raise ModelError(
+                f"{latent_names(graph)} cannot be integrated out, because a density from SciPy or "
+                "NumPy has no exact derivatives. Use one of our families, or one of PyMC's."
+            )
 
 
 def marginal_objective(
     graph: ModelGraph, row_dim: str | None, laplace: bool, reml: bool
 ) -> MarginalObjective:
     """The objective with the most accurate method that the size of the groups allows."""
+    _refuse_python_functions(graph)
     refuse_kinks(graph)
     try:
         groups = Groups(graph, row_dim)

@@ -83,7 +83,8 @@ def rule(size: int, level: int) -> Rule:
         return Rule(*parts, along_each_axis(_hermite_nulls(count), lowest))
     angles = (2 * np.pi * np.arange(count) / period for period in (3, 6))
     waves = (along_each_axis(np.array([np.cos(a), np.sin(a)]), np.ones((1, count))) for a in angles)
-    return Rule(*parts, next(waves), next(waves), 1.0 * np.isin(index, [0, count - 1]).any(axis=0))
+    is_outermost = np.asarray(np.isin(index, [0, count - 1]).any(axis=0), float)
+    return Rule(*parts, next(waves), next(waves), is_outermost)
 
 
 def _hermite(count: int) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.arrays import Array, pieces, square_root_of
 from likelihoodlab.likelihood.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.graphs import evaluate
 from likelihoodlab.likelihood.integrating.groups import by_variable
@@ -76,4 +76,4 @@ def square_factor(factor: Factor, entries: Array) -> Array:
     """F such that F Fᵀ is the covariance of these latent entries."""
     slots = factor.blocks.slot_of_entry[entries]
     [whitened] = factor.whiten(1.0 * (slots[None, :, None] == np.arange(factor.blocks.size)))
-    return np.linalg.qr(np.vstack([whitened.T, np.diag(1.0 * (slots < 0))]), "r").T
+    return square_root_of(np.hstack([whitened, np.diag(1.0 * (slots < 0))]))

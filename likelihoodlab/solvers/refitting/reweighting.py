@@ -21,6 +21,8 @@ _WITNESSES_EACH = 20
 _LEAST_DETERMINANT, _SHARE_KEPT = 1e-8, 0.5
 # A direction is lost if less than this share of its information is left.
 _LEAST_SHARE = 0.01
+# The most entries of the units' outer products that are held at once.
+_MOST_PRODUCTS = 2**20
 
 
 class Reweighting:
@@ -87,4 +89,9 @@ def _with_unit_outer_product(scores: Array) -> Array | None:
 
 def _outer_products(scores: Array, weights: Array) -> Array:
     """For each row of weights, the sum over the units that it keeps."""
+    count, size = scores.shape
+    if size < len(weights) and count * size**2 <= _MOST_PRODUCTS:
+        # One large matrix product is several times as fast as many small ones.
+        products = (scores[:, :, None] * scores[:, None, :]).reshape(count, -1)
+        return (1.0 * (weights > 0) @ products).reshape(-1, size, size)
     return (scores.T * (weights > 0)[:, None, :]) @ scores

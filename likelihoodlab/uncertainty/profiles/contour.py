@@ -129,7 +129,7 @@ class Contour:
                 return values > reached[which]
 
             boundary = RegionBoundary(self.fit, 0, cutoff * (1 - tol.STEP))
-            outline = boundary.outline_where(lambda points: goes_further(points).any(axis=1))
+            outline = boundary.outline_where(lambda at: np.asarray(goes_further(at).any(axis=1)))
             is_extreme[which] = ~goes_further(outline).any(axis=0)
         return is_extreme
 
