@@ -11,7 +11,7 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.theory import Theory
 from likelihoodlab.models.family import Family, Irregular
 from likelihoodlab.models.family_data import data_of
-from likelihoodlab.models.mixture_maxima import like_component, local_maxima
+from likelihoodlab.models.mixture_maxima import has_sharp_peak, like_component, local_maxima
 from likelihoodlab.solvers import Diagnosis, Solution
 
 # A spike is out of sight of the maximum while no value holds more than this share of the data.
@@ -90,6 +90,8 @@ class FamilyTheory(Theory):
     def local_maxima(self, seed: int | None) -> Array | None:
         model, table = self.table.bind(self.model), self.table
         if not table.is_complete or table.by_row or (part := like_component(model)) is None:
+            return None
+        if has_sharp_peak(table.columns["y"][0, table.weights[0] > 0]):
             return None
         y, coordinates = table.columns["y"][:, :, None], self.parameters.coordinates
         return local_maxima(part, len(model.components), y, table.weights, coordinates, seed)

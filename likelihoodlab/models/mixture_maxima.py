@@ -22,6 +22,18 @@ from likelihoodlab.streams import stream
 _MOST_ROWS, _ROWS_PER_PARAMETER = 2000, 40
 # Rows times components of the data sets that are searched together.
 _ENTRIES_AT_ONCE = 2**13
+# A peak is sharp if this many distinct values lie within this share of the usual gap between two.
+_PEAK_VALUES, _PEAK_SPAN = 8, 0.2
+
+
+def has_sharp_peak(y: Array) -> bool:
+    """EM takes a variance from sums of squares, which have too few digits for such a component."""
+    values = np.unique(y)
+    if len(values) <= _PEAK_VALUES:
+        return False
+    spans = values[_PEAK_VALUES - 1 :] - values[: 1 - _PEAK_VALUES]
+    usual = np.ptp(np.quantile(values, [0.05, 0.95])) / len(values)
+    return bool(spans.min() < _PEAK_SPAN * usual)
 
 
 def like_component(model: Family) -> Family | None:
