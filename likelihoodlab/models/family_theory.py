@@ -18,6 +18,8 @@ from likelihoodlab.solvers import Diagnosis, Solution
 _LARGEST_TIE = 0.02
 # With a concave predictor, the other parameters are also started this far off, on a log scale.
 _CHECK_MOVES = (-2.0, 2.0)
+# With fewer counts, one of them can give a second maximum with no overdispersion, which those miss.
+_FEWEST_COUNTS = 30
 
 
 class FamilyTheory(Theory):
@@ -74,6 +76,8 @@ class FamilyTheory(Theory):
         if model.needs_few_starts and table.is_plain and (starts := self.starts()) is not None:
             return starts[0]
         if self._has_concave_predictor:
+            if self.observed.is_discrete and self.likelihood.n_obs[0] < _FEWEST_COUNTS:
+                return None
             starts, bounded = self.starts(), self.parameters.space.bounded
             return None if starts is None else starts[0, 0] + np.outer(_CHECK_MOVES, bounded)
         if not table.is_complete or table.by_row:

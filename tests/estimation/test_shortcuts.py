@@ -79,3 +79,15 @@ def test_large_terms_cancel_in_the_deviance_of_a_closed_form(rng):
     test = ll.lr_test(ll.fit(ll.Binomial(k=10**12), y), {"p": 9e-12}, method="asymptotic")
     expected = 2 * np.sum(stats.poisson.logpmf(y, y.mean()) - stats.poisson.logpmf(y, 9))
     assert_allclose(test.statistic, expected, atol=1e-3)
+
+
+def test_a_few_counts_are_searched_for_the_poisson_limit():
+    y = np.array([0, 1, 1, 0, 0, 0, 0, 2, 2, 0, 1, 45])
+    x = np.array([-1.2, -0.04, -5.81, -0.67, -0.42, 0.47, -0.54, 0.21, 0.66, -2.19, -0.66, 2.44])
+    with pytest.warns(ll.FitWarning, match="alpha -> inf"):
+        fit = ll.fit(ll.NegativeBinomial(mu="~ x"), y, covariates={"x": x})
+
+    def loss(b):
+        return -stats.poisson.logpmf(y, np.exp(b[0] + b[1] * x)).sum()
+
+    assert_allclose(fit.log_likelihood, -optimize.minimize(loss, [0, 1]).fun, atol=1e-4)
