@@ -75,7 +75,7 @@ def plot_latent(
     for panel, array in zip(axes, panels, strict=True):
         draw = _draw_series if array.attrs.get("series_dim") in array.dims else _draw_caterpillar
         draw(panel, array)
-        if isinstance(fit, Fit) and draw is _draw_series:
+        if isinstance(fit, Fit) and draw is _draw_series and array.ndim == 2:
             _draw_data(panel, fit, array)
         panel.set_title(str(array.attrs.get("title", "")), fontsize="medium")
     return axes
@@ -85,6 +85,8 @@ def _draw_caterpillar(panel: Any, array: xr.DataArray) -> None:
     centre, width = array.values.reshape(2, -1)
     order, places = np.argsort(centre, kind="stable"), np.arange(len(centre))
     panel.errorbar(centre[order], places, xerr=width[order], fmt="o", ms=3, color=style.colour(0))
+    if np.nanmin(centre - width, initial=0) < 0 < np.nanmax(centre + width, initial=0):
+        panel.axvline(0, color=style.ink(), linewidth=0.6, zorder=0)
     labels = [", ".join(map(str, at)) for at in product(*(array[d].values for d in array.dims[1:]))]
     shown = places if len(places) <= _MOST_LABELS else places[:0]
     panel.set_yticks(shown, [style.plain(labels[order[i]]) for i in shown], fontsize="small")
@@ -98,7 +100,8 @@ def _draw_series(panel: Any, array: xr.DataArray) -> None:
     times = array[dim].values if is_ordered else np.arange(array.sizes[dim])
     centres, widths = array.transpose("statistic", ..., dim).values.reshape(2, -1, len(times))
     for i, (centre, width) in enumerate(zip(centres, widths, strict=True)):
-        panel.plot(times, centre, color=style.colour(i), lw=1.2)
+        label = style.plain(array.name) if len(centres) == 1 else None
+        panel.plot(times, centre, color=style.colour(i), lw=1.2, label=label)
         panel.fill_between(
             times, centre - width, centre + width, color=style.colour(i), alpha=0.2, lw=0
         )
@@ -107,25 +110,24 @@ def _draw_series(panel: Any, array: xr.DataArray) -> None:
 
 def _draw_data(panel: Any, fit: Fit, array: xr.DataArray) -> None:
     """Data are on the scale of a series if it is their mean, but for a term in the parameters."""
-    graph, times = fit.likelihood.graph, array[array.attrs["series_dim"]]
-    if array.ndim != 2:
-        return
-    for one in graph.observed:
-        y = fit.likelihood.observed.arrays()[one.name][0]
+    likelihood, times = fit.likelihood, array[array.attrs["series_dim"]]
+    objective, data, x = likelihood.objective, likelihood.data, fit.solution.finite_x
+    values = list(likelihood.parameters.values(x).values())
+    given = *data, *objective.given_latent(x, data)
+    for one in likelihood.graph.observed:
+        y = likelihood.observed.arrays()[one.name][0]
         if one.normal_mean is None or y.shape != times.shape:
             continue
-        values = list(fit.likelihood.parameters.values(fit.solution.finite_x).values())
-        objective, data = fit.likelihood.objective, fit.likelihood.data
-        given = (*data, *objective.given_latent(fit.solution.finite_x, data))
         mean = objective.interpret(one.normal_mean, values, given)[0]
         centre = array.values[0] if one.present is None else array.values[0][one.present]
-        offset = np.broadcast_to(mean, centre.shape) - centre
-        if np.ptp(offset) <= tol.SAME_VALUE * np.nanstd(y) + tol.ROUNDING * np.abs(mean).max():
-            is_shifted = abs(offset[0]) > tol.SAME_VALUE * np.nanstd(y)
-            label = style.plain(one.name) + f", less {offset[0]:.4g}" * bool(is_shifted)
+        offset, negligible = mean - centre, tol.SAME_VALUE * np.nanstd(y)
+        if np.ptp(offset) <= negligible + tol.ROUNDING * np.abs(mean).max():
+            shift = f", less {offset[0]:.4g}" if abs(offset[0]) > negligible else ""
             at = times.values if times.dtype.kind in "iufM" else np.arange(times.size)
+            label = f"observed {style.plain(one.name)}{shift}"
             panel.plot(at, y - offset[0], ".", color=style.ink(), ms=3, zorder=1, label=label)
-            panel.legend(fontsize="small", frameon=False)
+            # A frame keeps the legend's marker from passing for an observation.
+            panel.legend(fontsize="small")
 
 
 def _centres_and_widths(array: xr.DataArray, ci_prob: float) -> xr.DataArray:

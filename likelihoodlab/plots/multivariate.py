@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.plots import style
 from likelihoodlab.plots.style import Panels
@@ -18,8 +19,10 @@ def draw_ellipses(fit: Fit, ci_prob: float, ax: Any) -> Panels:
     table, parts = fit.quantities.origin.frame, fit.distribution.weighted_parts
     assert table is not None
     y, names = table.to_numpy(), [style.plain(name) for name in table.columns]
+    if len(names) == 1:
+        return _draw_one_column(y[:, 0], names[0], parts, ax)
     likeliest = membership(fit).values.argmax(axis=1) if len(parts) > 1 else np.zeros(len(y))
-    pairs = list(combinations(range(min(len(names), _MOST_COLUMNS)), 2)) or [(0, 0)]
+    pairs = list(combinations(range(min(len(names), _MOST_COLUMNS)), 2))
     axes = style.panels(ax, len(pairs), columns=min(len(pairs), 3), size=(4.2, 3.8))
     angles = np.linspace(0, 2 * np.pi, _POINTS)
     circle = np.sqrt(-2 * np.log1p(-ci_prob)) * np.array([np.cos(angles), np.sin(angles)])
@@ -36,4 +39,15 @@ def draw_ellipses(fit: Fit, ci_prob: float, ax: Any) -> Panels:
     )
     if len(parts) > 1:
         axes[0].legend(frameon=False, fontsize="small")
+    return axes
+
+
+def _draw_one_column(y: Array, name: str, parts: Any, ax: Any) -> Panels:
+    [panel] = axes = style.panels(ax, 1)
+    edges, grid = style.histogram_edges(y), np.linspace(*style.span(y), _POINTS)
+    style.bars(panel, y, edges, fill=True, color=style.colour(0), alpha=0.45, label="data")
+    density = sum(weight * part.pdf(grid[:, None]) for weight, part in parts)
+    panel.plot(grid, density, color=style.colour(1), label="fitted")
+    panel.set(xlabel=name, ylabel="density")
+    panel.legend(frameon=False, fontsize="small")
     return axes

@@ -99,7 +99,7 @@ def plot_predictions(
     ):
         colour, at = style.colour(i), column[members]
         if ticks is None:
-            _draw_band(panel, grid[x], curve, i, label)
+            _draw_band(panel, grid[x], curve, i, "typical" if rows.has_many_groups else label)
         else:
             shift = 0.6 * ((i + 0.5) / len(grids) - 0.5)
             at = pd.Index(ticks).get_indexer(at) + shift - 0.05

@@ -21,8 +21,8 @@ _FEW_ROWS = 15
 
 # The likelihood's and the bootstrap's methods, from the one that holds its level best.
 _RANKING = (
-    "exact", "wald (observed, satterthwaite", "rstar", "calibrated", "profile", "studentized",
-    "bca", "wald (jackknife",
+    "exact", "wald (kenward-roger, satterthwaite", "wald (observed, satterthwaite", "rstar",
+    "calibrated", "profile", "studentized", "bca", "wald (jackknife",
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.uncertainty import leverage
-from likelihoodlab.uncertainty.information import covariance_factor
+from likelihoodlab.uncertainty.information import covariance_factor, kenward_roger
 
 
 def is_of_fixed_effects(fit: Fit) -> Array:
@@ -49,7 +49,10 @@ def _of_reml(fit: Fit, slopes: Array, factor: Array) -> Array:
     contrasts = finite(slopes[0]) @ factor[0][:, effects]
     variances = np.einsum("ci,pij,cj->pc", contrasts, np.linalg.inv(-hessians), contrasts)
     behind, ahead = np.split(variances[1:], 2)
-    return (2 * variances[0] ** 2 / np.sum(((ahead - behind) / (2 * tol.STEP)) ** 2, axis=0))[None]
+    freedom = 2 * variances[0] ** 2 / np.sum(((ahead - behind) / (2 * tol.STEP)) ** 2, axis=0)
+    if adjustment := kenward_roger(fit):
+        freedom = np.fmin(freedom, adjustment.freedom(finite(slopes[0])[:, effects]))
+    return freedom[None]
 
 
 def joint_freedom(each: Array) -> float:

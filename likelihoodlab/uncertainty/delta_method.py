@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelihoodlab.arguments import check_choice
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array, finite, square_root_of
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
@@ -19,6 +19,7 @@ from likelihoodlab.uncertainty.information import (
     ROBUST,
     covariance_factor,
     default_information,
+    kenward_roger,
     sandwich_factor,
 )
 from likelihoodlab.uncertainty.reporting import Uncertainty, named, reasons
@@ -87,15 +88,15 @@ class CovarianceFactor(NamedTuple):
 def asymptotic_covariance(
     fit: Fit, method: str | None = None, clusters: Any = None
 ) -> CovarianceFactor:
-    # With weights, the default corrects the sandwich for rows of high leverage.
-    allows_for_leverage = method is None and clusters is None and fit.is_weighted
+    # The default corrects the sandwich for rows of high leverage, and REML for its few groups.
+    is_default = method is None and clusters is None
     method = _checked_method(fit, method, clusters)
     codes = None if clusters is None else row_labels(fit, clusters, "clusters")
     diagnoses, size = _diagnoses(fit), fit.n_parameters
     slopes, factor = np.full((2, *diagnoses.shape, size), np.nan)
     bases, losses = np.full((len(factor), size, size), np.nan), {}
     if (which := np.flatnonzero(fit.has_estimate & ~fit.problem.space.integer.any())).size:
-        found = _of_maxima(fit.take(which), method, codes, allows_for_leverage)
+        found = _of_maxima(fit.take(which), method, codes, is_default)
         slopes[which], bases[which], factor[which] = (
             found.slopes,
             found.basis,
@@ -164,9 +165,7 @@ class _Covariance(NamedTuple):
     is_lost: Array
 
 
-def _of_maxima(
-    fit: Fit, method: str, codes: Array | None, allows_for_leverage: bool
-) -> _Covariance:
+def _of_maxima(fit: Fit, method: str, codes: Array | None, is_default: bool) -> _Covariance:
     """The covariance of the coordinates, for a fit whose series all have a maximum."""
     basis = covariance_factor(fit, "observed" if method in ROBUST else method)
     slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(basis, axis=2))
@@ -178,7 +177,7 @@ def _of_maxima(
         return _Covariance(method, basis, slopes, _LOST_IN_A_REFIT, is_lost)
     if method in FROM_SCORES:
         return _Covariance(method, basis, slopes, "", none_lost)
-    if allows_for_leverage and not fit.likelihood.graph.expected_totals:
+    if is_default and fit.is_weighted and not fit.likelihood.graph.expected_totals:
         leverages = leverage.leverages(fit, basis)
         if np.any((inflation := leverage.score_inflation(leverages)) > 1):
             shares = leverage.share_of_exact_rows(
@@ -190,9 +189,12 @@ def _of_maxima(
             )
     if method in ROBUST:
         basis = sandwich_factor(fit, basis, codes)
-    return _Covariance(
-        method, basis, slopes, _LOST_TO_ROUNDING, _is_lost_to_rounding(fit, basis, slopes)
-    )
+    is_lost = _is_lost_to_rounding(fit, basis, slopes)
+    if is_default and (adjustment := kenward_roger(fit)):
+        method, effects = "kenward-roger", np.asarray(fit.criterion.fixed_effects)
+        both = np.hstack([adjustment.plain, adjustment.added])
+        basis[0, effects[:, None], effects] = square_root_of(both)
+    return _Covariance(method, basis, slopes, _LOST_TO_ROUNDING, is_lost)
 
 
 def _is_lost_to_rounding(fit: Fit, basis: Array, slopes: Array) -> Array:

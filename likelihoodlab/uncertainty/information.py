@@ -1,6 +1,7 @@
 """The covariance of a fit's coordinates, from each kind of information."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from likelihoodlab.arrays import Array, decompose, diagonal_of, finite, square_r
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.linear.kenward_roger import Adjustment
+from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.solvers import Diagnosis, free_directions, whiten
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.units import sum_by_group
@@ -69,6 +72,16 @@ def _without_cross_terms(fit: Fit, factor: Array, effects: Array) -> Array:
     for own, whole in ((is_effect, given_variances), (~is_effect, factor)):
         found[0][np.ix_(own, own)] = square_root_of(whole[0, own])
     return found
+
+
+@np.errstate(all="ignore")
+def kenward_roger(fit: Fit) -> Adjustment | None:
+    """That of a mixed model that was fitted by REML, if it is large enough to matter."""
+    objective, x = fit.likelihood.objective, fit.solution.finite_x
+    if not (fit.criterion.is_restricted and isinstance(objective, LinearObjective)):
+        return None
+    find = partial(objective.kenward_roger, x, fit.warm_start.x, fit.likelihood.data)
+    return fit.once("Kenward-Roger", find)
 
 
 def _regular_directions(fit: Fit, method: str) -> Array:

@@ -45,7 +45,8 @@ def standard_error(
     method : str, optional
         For a fit: the "observed" (the default) or "expected" Fisher information (the default at a
         corner), the outer product of the rows' scores, "opg", or the "sandwich" or "jackknife",
-        which stay valid if the model is wrong.
+        which stay valid if the model is wrong. After REML, the default has Kenward and Roger's
+        adjustment where that matters, and "observed" leaves it out.
         For an estimate: "textbook" (the default), "normal_theory", which
         assumes normal data, or "jackknife". A bootstrap or a jackknife takes none.
     clusters : array-like, optional

@@ -65,6 +65,25 @@ def test_an_effect_between_groups_gets_the_f_test_of_their_means(frame):
         assert_allclose(found, [test.statistic, GROUPS - 2, test.pvalue], rtol=1e-4)
 
 
+# The error, degrees of freedom and p-value are those of R's pbkrtest 0.5.5, and the last figure is
+# lme4's plain error. The first sample's correlation is on its bound.
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+@pytest.mark.parametrize(
+    ("seed", "expected", "plain"),
+    [(0, [0.576525, 2.44737, 0.889467], 0.390542), (2, [0.727802, 5.57986, 0.977216], 0.613038)],
+)
+def test_few_unbalanced_groups_get_the_kenward_roger_adjustment(seed, expected, plain):
+    rng, site = np.random.default_rng(seed), np.repeat(np.arange(8), [4, 9, 5, 10, 6, 4, 8, 7])
+    x, effects = rng.normal(size=len(site)), rng.normal(size=(2, 8))[:, site]
+    y = effects[0] + effects[1] * x + rng.normal(size=len(site))
+    rows = {"site": site, "arm": site % 2, "x": x}
+    fit = ll.fit(ll.Normal(mu="~ arm + x + (x | site)"), y, covariates=rows, reml=True)
+    row = ll.coefficient_table(fit, var_names="mu_coef").loc["mu_coef[arm]"]
+    assert_allclose(row[["se", "df", "p_value"]].astype(float), expected, rtol=1e-4)
+    assert_allclose(ll.term_tests(fit).loc[("mu", "arm"), "p_value"], expected[2], rtol=1e-4)
+    assert_allclose(ll.standard_error(fit, method="observed")["mu_coef"][1], plain, rtol=1e-4)
+
+
 def test_balanced_slopes_have_a_closed_form(frame):
     fit = ll.fit(ll.Normal(mu="~ x + (x | site)"), frame["y"], covariates=frame)
     design = np.column_stack([np.ones(EACH), frame["x"][:EACH]])

@@ -19,6 +19,7 @@ from likelihoodlab.likelihood.linear import exact_score, rules, variances
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.conditional import Conditional
 from likelihoodlab.likelihood.linear.integral import Integral
+from likelihoodlab.likelihood.linear.kenward_roger import Adjustment, KenwardRoger
 from likelihoodlab.likelihood.linear.kernels import LinearKernels
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant, Laplace
 from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors
@@ -234,6 +235,10 @@ class LinearObjective(MarginalObjective):
         if len(known) < len(found):
             return super().conditional_variances(functions, x, data)
         return np.concatenate(known)
+
+    def kenward_roger(self, x: Array, inside: Array, data: Data) -> Adjustment | None:
+        given = self._given(x, data), self._given(inside, data)
+        return KenwardRoger(*given, np.asarray(self.criterion.fixed_effects)).adjustment()
 
     def conditional_factor(self, entries: Array, x: Array, data: Sequence[Array]) -> Array:
         return variances.square_factor(self._laplace(x, data).factor, entries)
