@@ -4,6 +4,7 @@ Every parameter is free, `loc` too. A fit that takes longer than the limit is st
 """
 
 import sys
+import time
 import warnings
 from collections import Counter
 from multiprocessing import Pipe, Process
@@ -40,11 +41,12 @@ def within_the_limit(name, shapes):
     """In a process of its own, because some of SciPy's densities cannot be interrupted."""
     receiver, sender = Pipe(duplex=False)
     worker = Process(target=report, args=(name, shapes, sender))
+    began = time.perf_counter()
     worker.start()
     found = receiver.recv() if receiver.poll(MOST_SECONDS) else "too slow"
     found = "crashed" if worker.exitcode else found
     worker.kill()
-    print(f"{name:20} {found}", flush=True)
+    print(f"{name:20} {time.perf_counter() - began:5.1f} s  {found}", flush=True)
     return found
 
 

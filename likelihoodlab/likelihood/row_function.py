@@ -27,6 +27,9 @@ class RowFunction(Op):
         # The shapes of the inputs come last, in each version of PyTensor.
         return [arguments[-1][0]]
 
+    @np.errstate(all="ignore")
+    def on_arrays(self, *arrays: Array) -> Array:
+        return self.function(*arrays) + np.zeros(np.broadcast_shapes(*map(np.shape, arrays)))
+
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        with np.errstate(all="ignore"):
-            output_storage[0][0] = np.asarray(self.function(*inputs), float)
+        output_storage[0][0] = np.asarray(self.on_arrays(*inputs))

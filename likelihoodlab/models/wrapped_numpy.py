@@ -1,8 +1,10 @@
 """A SciPy distribution, or a log density written in NumPy, as a model object."""
 
+import operator
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,10 @@ import pytensor.tensor as pt
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError, silence
+from likelihoodlab.likelihood.compiling.structure import fingerprint
 from likelihoodlab.likelihood.row_function import RowFunction
+from likelihoodlab.likelihood.tracing import traced
+from likelihoodlab.likelihood.violations import is_always
 from likelihoodlab.models.family import Values
 from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
@@ -32,12 +37,39 @@ class _Method:
     name: str
 
     def __call__(self, y: Array, *values: Array) -> Array:
+        if not y.size:
+            # Some of SciPy's densities refuse an empty array.
+            return y
         model = self.kind(*self.arguments, values={})
         return model.at(**dict(zip(model.ranges, values, strict=True))).evaluate(self.name, y)
 
 
+@dataclass(frozen=True)
+class _End:
+    """The lower or the upper end of a SciPy distribution's support, as a function of its shapes."""
+
+    distribution: Any
+    side: int
+
+    def __call__(self, *shapes: Any) -> Any:
+        return self.distribution._get_support(*shapes)[self.side]
+
+
 class _InNumpy(Wrapped):
+    @property
+    def kind(self) -> Any:
+        """A function may read a variable that has changed since it was last traced."""
+        y, values = pt.dscalar(), {name: pt.dscalar() for name in self.ranges}
+        structure = fingerprint([y, *values.values()], [self.at(**values).graph_logp(y)])
+        return self.distribution, self.allowed, structure or object()
+
+    def _traced(self, method: str, value: Any) -> Any:
+        """The graph of one of the methods, or None if its code cannot be traced."""
+        raise NotImplementedError
+
     def _graph(self, method: str, value: Any) -> Any:
+        if (graph := self._traced(method, value)) is not None:
+            return pt.broadcast_arrays(graph, value)[0]
         function = _Method(type(self), (self.distribution, self.allowed, self.whole), method)
         return RowFunction(function)(value, *self.given.values())
 
@@ -52,6 +84,12 @@ class FromLogDensity(_InNumpy):
     @property
     def has_sampler(self) -> bool:
         return False
+
+    def _traced(self, method: str, value: Any) -> Any:
+        def density(y: Any, *values: Any) -> Any:
+            return self.distribution(y, **dict(zip(self.given, values, strict=True)))
+
+        return traced(density, value, *self.given.values())
 
     def graph_logcdf(self, value: Any) -> Any:
         return self.evaluate("logcdf", value)
@@ -117,24 +155,45 @@ class FromScipy(_InNumpy):
                 options.get("size") or np.broadcast_shapes(*map(np.shape, arrays)), np.nan
             )
 
-    def graph_logp(self, value: Any) -> Any:
+    @property
+    def _shapes(self) -> list[Any]:
+        return [value for name, value in self.given.items() if name not in ("loc", "scale")]
+
+    def _standardised(self, value: Any) -> Any:
+        return value if self.whole else (value - self.values["loc"]) / self.values["scale"]
+
+    def _traced(self, method: str, value: Any) -> Any:
+        """From the methods that SciPy has its subclasses write, which serve the support alone."""
+        distribution, z = self.distribution, self._standardised(value)
+        is_valid = traced(partial(_holds_for, distribution), *self._shapes)
+        graph = traced(_unchecked(distribution, method, self.whole), z, *self._shapes)
+        if graph is None or is_valid is None:
+            return None
+        if method == "logpdf" and not self.whole:
+            graph = graph - pt.log(self.values["scale"])
+        return pt.switch(is_valid, graph, -np.inf)
+
+    def _end(self, side: int) -> Any:
+        """That of the support on the standard scale."""
+        function = _End(self.distribution, side)
+        end = traced(function, *self._shapes)
+        return RowFunction(function)(*self._shapes) if end is None else end
+
+    def _within_support(self, method: str, value: Any, below: float, above: float) -> Any:
         """The ends of the support are in the graph, where the solvers find their constraints."""
-        density = super().graph_logp(value)
-        has_fixed_ends = type(self.distribution)._get_support is stats.rv_continuous._get_support
-        if self.whole or not has_fixed_ends:
-            return density
-        loc, scale = self.values["loc"], self.values["scale"]
-        if np.isfinite(self.distribution.a):
-            density = pt.switch(pt.ge(value, loc + self.distribution.a * scale), density, -np.inf)
-        if np.isfinite(self.distribution.b):
-            density = pt.switch(pt.le(value, loc + self.distribution.b * scale), density, -np.inf)
-        return density
+        graph, z = self._graph(method, value), self._standardised(value)
+        lower, upper = self._end(0), self._end(1)
+        graph = graph if is_always(lower, -np.inf) else pt.switch(z >= lower, graph, below)
+        return graph if is_always(upper, np.inf) else pt.switch(z <= upper, graph, above)
+
+    def graph_logp(self, value: Any) -> Any:
+        return self._within_support("logpdf", value, -np.inf, -np.inf)
 
     def graph_logcdf(self, value: Any) -> Any:
-        return self._graph("logcdf", value)
+        return self._within_support("logcdf", value, -np.inf, 0.0)
 
     def graph_logsf(self, value: Any) -> Any:
-        return self._graph("logsf", value)
+        return self._within_support("logsf", value, 0.0, -np.inf)
 
     def starts(self, sample: Sample) -> list[Values]:
         """With middling shapes: the quartiles matched, and all the data within the support."""
@@ -167,6 +226,21 @@ class FromScipy(_InNumpy):
             if all(self.ranges[name].holds(np.float64(value)) for name, value in found.items()):
                 return [found]
         return []
+
+
+def _holds_for(distribution: Any, *shapes: Any) -> Any:
+    """SciPy's check of the shapes. Its default, that they are positive, cannot be traced."""
+    if type(distribution)._argcheck is stats.rv_continuous._argcheck:
+        return reduce(operator.and_, (shape > 0 for shape in shapes), True)
+    return distribution._argcheck(*shapes)
+
+
+def _unchecked(distribution: Any, method: str, is_discrete: bool) -> Callable[..., Any]:
+    name = "_logpmf" if is_discrete and method == "logpdf" else f"_{method}"
+    base = stats.rv_discrete if is_discrete else stats.rv_continuous
+    if getattr(type(distribution), name) is not getattr(base, name):
+        return getattr(distribution, name)
+    return lambda *arguments: np.log(getattr(distribution, name.replace("log", ""))(*arguments))
 
 
 def _middling(allowed: Range, position: int) -> float:

@@ -4,11 +4,19 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.graph.traversal import ancestors
 from scipy import stats
+from scipy.stats._distr_params import distcont
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.graphs import evaluate, snapshot
+from likelihoodlab.likelihood.row_function import RowFunction
+from likelihoodlab.likelihood.tracing import traced
+
+METHODS = ("logpdf", "logcdf", "logsf")
 
 
 def rayleigh(y, sigma):
@@ -73,7 +81,66 @@ def test_counts_from_scipy():
     assert abs(ll.residuals(fit)["y"].mean()) < 0.3
 
 
-def test_random_effects_are_refused():
-    model = ll.family(stats.norm)(loc="~ (1 | g)")
+def test_random_effects_need_a_density_that_can_be_traced():
+    y, groups = np.arange(12.0) ** 2, {"g": np.arange(12) // 3}
+    fit = ll.fit(ll.family(stats.norm)(loc="~ (1 | g)"), y, covariates=groups)
+    within = y.reshape(4, 3).var(axis=1, ddof=1).mean()
+    assert_allclose(fit.estimate["scale"], np.sqrt(within), rtol=1e-5)
+    hidden = ll.family(lambda y, mu: stats.norm.logpdf(y, mu))
     with pytest.raises(ll.ModelError, match="no exact derivatives"):
-        ll.fit(model, np.arange(12.0) ** 2, covariates={"g": np.arange(12) // 3})
+        ll.fit(hidden(mu="~ (1 | g)"), y, covariates=groups)
+
+
+def test_a_density_that_cannot_be_traced_is_differenced():
+    y = np.random.default_rng(5).normal(3, 2, 50)
+    model = ll.family(lambda y, mu, sd: stats.norm.logpdf(y, mu, sd), sd=(0, np.inf))
+    fit = ll.fit(model(), y)
+    assert fit.diagnostics.finite_differences
+    assert_allclose(fit.values[0], [y.mean(), y.std()], rtol=1e-6)
+    assert_allclose(ll.covariance(fit), np.diag([1, 0.5]) * y.var() / 50, atol=1e-6)
+
+
+def test_a_corner_and_a_support_that_a_shape_moves_are_seen():
+    y = stats.laplace.rvs(size=51, random_state=6)
+    fit = ll.fit(ll.family(stats.laplace)(), y)
+    assert_allclose(fit.values[0], [np.median(y), np.abs(y - np.median(y)).mean()], rtol=1e-6)
+    y = stats.truncexpon.rvs(2, size=40, random_state=7)
+    with pytest.warns(ll.FitWarning, match="edge"):
+        fit = ll.fit(ll.family(stats.truncexpon)(loc=0, scale=1), y)
+    assert_allclose(fit.estimate["b"], y.max(), rtol=1e-9)
+
+
+def test_a_function_is_traced_again_after_a_variable_that_it_reads_has_changed():
+    shift = [0.0]
+    model = ll.family(lambda y, mu: -((y - mu - shift[0]) ** 2) / 2)()
+    for shift[0] in (0.0, 10.0):
+        assert_allclose(ll.fit(model, [1.0, 2.0, 6.0]).estimate["mu"], 3 - shift[0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: y - np.mean(y),
+        lambda y: y if y > 0 else -y,
+        lambda y: y[::-1],
+        lambda y: y[y > 0],
+        lambda y: y[y > 0] + y[y < 0],
+        lambda y: y * np.arange(3),
+    ],
+)
+def test_only_functions_of_single_rows_are_traced(function):
+    assert traced(function, pt.dvector()) is None
+
+
+@pytest.mark.parametrize(("name", "shapes"), dict(distcont).items())
+def test_a_traced_distribution_is_scipys_own(name, shapes):
+    distribution, y = getattr(stats, name), pt.dvector()
+    make = ll.family(distribution)
+    model = make().at(**dict(zip(make().ranges, (*shapes, 1.0, 2.0), strict=True)))
+    graphs = {k: getattr(model, f"graph_{k.replace('pdf', 'p')}")(y) for k in METHODS}
+    for method, graph in graphs.items():
+        if not any(v.owner and isinstance(v.owner.op, RowFunction) for v in ancestors([graph])):
+            points = np.array([-3.1, 0.4, 1.3, 2.2, 2.9, 7.7])
+            expected = getattr(distribution, method)(points, *shapes, 1.0, 2.0)
+            [found] = evaluate(snapshot([graph], {}), {y: points})
+            assert_allclose(np.exp(found), np.exp(expected), 1e-7, 1e-12, err_msg=method)

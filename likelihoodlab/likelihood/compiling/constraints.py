@@ -83,9 +83,8 @@ class CompiledConstraints:
             rows = shaped(x, data, constants)
             return rows, namespace(x).abs(rows)
 
-        return AdaptiveKernels(
-            function, self._program.constants, len(self.unit), self._parameters.space.bounded
-        )
+        sizes = self._program.constants, len(self.unit), self._parameters.space.bounded
+        return AdaptiveKernels(function, *sizes, calls_python=self._program.calls_python)
 
     @cached_property
     def distances(self) -> Kernels:

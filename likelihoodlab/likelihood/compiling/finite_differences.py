@@ -1,76 +1,91 @@
 """Derivatives of a row function by central differences, for densities that JAX cannot derive."""
 
 from collections.abc import Callable
-from itertools import combinations
 
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, pieces
+from likelihoodlab.solvers.problem import Data, pick
 
 # Steps are sized to change a typical row by this much, which makes them independent of units.
 _ROW_CHANGE = 1e-3
-_LONGEST_STEP = 0.05
+_LONGEST_STEP, _MOST_RESIZINGS = 0.05, 11
 # Factors on a step: after one that left the support, and the least and most in one round.
 _AFTER_UNDEFINED, _STEP_CHANGES = 0.03, (1e-4, 1e2)
+# The most entries of the rows that one call works out.
+_ENTRIES_AT_ONCE = 2**20
+# The multiples of two steps at which a mixed second difference is taken, and the sign of each.
+_CORNERS = np.array([[1, 1, 1], [-1, -1, 1], [1, -1, -1], [-1, 1, -1]])
+
+# From steps over (point, step, coordinate) to the change in each row, over (point, step, row).
+_Change = Callable[[Array], Array]
 
 
 @np.errstate(all="ignore")
 def differentiate(
-    rows: Callable[[Array], Array],
+    terms: Callable[[Array, Data], Array],
     x: Array,
     basis: Array,
     weights: Array,
+    data: Data,
     bounded: Array,
     *,
     second: bool,
 ) -> tuple[Array, Array, Array, Array]:
     """The gradient, Hessian, outer product and row scores along the columns of `basis`.
 
-    The Hessian is left at zero unless `second` is set.
+    The Hessian lacks its cross terms unless `second` is set.
     """
-    count, size = x.shape
-    basis = np.broadcast_to(basis, (count, size, size))
-    centre = rows(x)
+    (count, size), centre, weights = x.shape, terms(x, data)[:, None], weights[:, None]
+    used = np.flatnonzero(np.any(basis != 0, axis=(0, 1)))
+    directions = np.broadcast_to(basis, (count, size, size)).mT[:, used]
 
-    def change(step: Array) -> Array:
-        return np.where(weights > 0, rows(x + step) - centre, 0.0)
+    def change(steps: Array) -> Array:
+        owner = np.repeat(np.arange(count), steps.shape[1])
+        found = terms((x[:, None] + steps).reshape(-1, size), tuple(pick(a, owner) for a in data))
+        return np.where(weights > 0, found.reshape(count, -1, centre.shape[2]) - centre, 0.0)
 
-    scores = np.zeros((count, size, centre.shape[1]))
-    hessian = np.zeros((count, size, size))
-    lengths = np.ones((size, count, 1))
-    used = [j for j in range(size) if basis[:, :, j].any()]
-    reach = _LONGEST_STEP * np.where(bounded, 1.0, np.maximum(1.0, np.abs(x)))
-    for j in used:
-        direction = basis[:, :, j]
-        longest = np.minimum(np.min(reach / np.abs(direction), axis=1, keepdims=True), tol.HUGE)
-        h, ahead, behind = _sized_step(change, direction, longest, weights)
-        half_ahead, half_behind = change(h * direction / 2), change(-h * direction / 2)
-        scores[:, j] = (8 * (half_ahead - half_behind) - (ahead - behind)) / (6 * h)
-        second_difference = (16 * (half_ahead + half_behind) - (ahead + behind)) / (3 * h) / h
-        hessian[:, j, j] = np.sum(weights * second_difference, axis=1)
-        lengths[j] = h / 2
-    for j, k in combinations(used, 2) if second else ():
-        a, b = lengths[j] * basis[:, :, j], lengths[k] * basis[:, :, k]
-        mixed_partial = change(a + b) + change(-a - b) - change(a - b) - change(b - a)
-        mixed_partial = mixed_partial / (4 * lengths[j]) / lengths[k]
-        hessian[:, j, k] = hessian[:, k, j] = np.sum(weights * mixed_partial, axis=1)
-    weighted = scores * weights[:, None, :]
-    return weighted.sum(axis=2), hessian, weighted @ scores.swapaxes(1, 2), scores
+    reach = _LONGEST_STEP * np.where(bounded, 1.0, np.maximum(1.0, np.abs(x)))[:, None]
+    longest = np.minimum(np.min(reach / np.abs(directions), axis=2, keepdims=True), tol.HUGE)
+    scores, hessian = np.zeros((count, size, centre.shape[2])), np.zeros((count, size, size))
+    lengths = np.zeros(longest.shape)
+    for part in pieces(len(used), 2 * centre.size, _ENTRIES_AT_ONCE):
+        h, ahead, behind = _sized_steps(change, directions[:, part], longest[:, part], weights)
+        half_ahead, half_behind = _both_ways(change, h * directions[:, part] / 2)
+        scores[:, used[part]] = (8 * (half_ahead - half_behind) - (ahead - behind)) / (6 * h)
+        curvatures = (16 * (half_ahead + half_behind) - (ahead + behind)) / (3 * h) / h
+        hessian[:, used[part], used[part]], lengths[:, part] = np.vecdot(curvatures, weights), h / 2
+    pairs, steps = np.array(np.triu_indices(len(used) if second else 0, 1)), lengths * directions
+    for part in pieces(pairs.shape[1], len(_CORNERS) * centre.size, _ENTRIES_AT_ONCE):
+        j, k = pairs[:, part]
+        corners = np.concatenate([a * steps[:, j] + b * steps[:, k] for a, b, _ in _CORNERS], 1)
+        changes = change(corners).reshape(count, len(_CORNERS), len(j), -1)
+        mixed = np.vecdot(np.tensordot(_CORNERS[:, 2], changes, (0, 1)), weights)
+        mixed = mixed / (4 * lengths[:, j, 0]) / lengths[:, k, 0]
+        hessian[:, used[j], used[k]] = hessian[:, used[k], used[j]] = mixed
+    weighted = scores * weights
+    return weighted.sum(axis=2), hessian, weighted @ scores.mT, scores
 
 
-def _sized_step(
-    change: Callable[[Array], Array], direction: Array, longest: Array, weights: Array
+def _both_ways(change: _Change, steps: Array) -> list[Array]:
+    return np.split(change(np.concatenate([steps, -steps], axis=1)), 2, axis=1)
+
+
+def _sized_steps(
+    change: _Change, directions: Array, longest: Array, weights: Array
 ) -> tuple[Array, Array, Array]:
+    """The length of a step in each direction, and the changes forwards and backwards."""
     h = longest / 50
-    for rounds_left in reversed(range(12)):
-        ahead, behind = change(h * direction), change(-h * direction)
-        squares = np.sum(weights * (ahead**2 + behind**2), axis=1) / (2 * weights.sum(axis=1))
-        ratio = _ROW_CHANGE / np.sqrt(squares)[:, None]
+    ahead, behind = _both_ways(change, h * directions)
+    for _ in range(_MOST_RESIZINGS):
+        squares = np.vecdot(ahead**2 + behind**2, weights) / (2 * weights.sum(axis=2))
+        ratio = _ROW_CHANGE / np.sqrt(squares)[:, :, None]
         ratio = np.clip(np.where(ratio > 0, ratio, _AFTER_UNDEFINED), *_STEP_CHANGES)
         better = np.minimum(h * ratio, longest)
-        poor = np.abs(np.log(better / h)) > np.log(5)
-        if not poor.any() or not rounds_left:
+        is_poor = np.abs(np.log(better / h)) > np.log(5)
+        if not (again := np.flatnonzero(is_poor.any(axis=(0, 2)))).size:
             break
-        h = np.where(poor, better, h)
+        h = np.where(is_poor, better, h)
+        ahead[:, again], behind[:, again] = _both_ways(change, (h * directions)[:, again])
     return h, ahead, behind

@@ -48,15 +48,14 @@ class JaxForms:
         function, varying = self._forms[node], [v in self._varying for v in node.inputs]
         if order == 2 and isinstance(scalar_op(node.outputs[0]), ps.Log) and any(varying):
             function = _log_with_finite_curvature
-        protect = order > 0 and node in self._at_risk
         if function is None:
             return _call_back(node, values)
-        if protect:
-            values = _hold_singular_entries(node, function, values, varying)
         if isinstance(values[0], np.ndarray) and values[0].ndim and not scalar_op(node.outputs[0]):
             # NumPy can neither be indexed by a traced value nor be updated with one.
             values = [jnp.asarray(values[0]), *values[1:]]
         try:
+            if order > 0 and node in self._at_risk:
+                values = _hold_singular_entries(node, function, values, varying)
             results = function(*values)
         except NotImplementedError:
             return _call_back(node, values)

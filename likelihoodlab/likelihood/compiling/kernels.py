@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -178,8 +178,8 @@ class Kernels:
         self, x: Array, basis: Array, weights: Array, data: Data, second: bool
     ) -> tuple[Array, Array, Array, Array]:
         record("finite differences", len(x))
-        terms = partial(self.terms, data=data)
-        return differentiate(terms, x, basis, np.asarray(weights), self._bounded, second=second)
+        arguments = x, basis, np.asarray(weights), data, self._bounded
+        return differentiate(self.terms, *arguments, second=second)
 
     def _differentiated(
         self,

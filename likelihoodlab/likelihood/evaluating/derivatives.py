@@ -38,7 +38,7 @@ def is_predictor(one: Expression) -> bool:
 
 def has_rules(output: Traced) -> bool:
     """Whether every operation on the way to it has a known derivative."""
-    for one in filter(varies, ex.ancestors([output])):
+    for one in ex.ancestors([output], through=varies):
         operation = one.operation
         if isinstance(operation, ops.Elementwise):
             rules = RULES.get(operation.function, [None] * len(one.arguments))

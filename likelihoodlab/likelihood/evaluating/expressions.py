@@ -106,12 +106,18 @@ def varies(value: Traced) -> bool:
     return isinstance(value, Expression) and value.varies
 
 
-def ancestors(outputs: Iterable[Traced]) -> list[Expression]:
-    """The expressions that the outputs need, each after its own arguments."""
+def _is_expression(value: Traced) -> bool:
+    return isinstance(value, Expression)
+
+
+def ancestors(
+    outputs: Iterable[Traced], through: Callable[[Traced], bool] = _is_expression
+) -> list[Expression]:
+    """The expressions of one kind that the outputs need, each after its own arguments."""
     found: set[Expression] = set()
     waiting = list(outputs)
     while waiting:
-        if isinstance(one := waiting.pop(), Expression) and one not in found:
+        if through(one := waiting.pop()) and one not in found:
             found.add(one)
             waiting += one.arguments
     return sorted(found, key=lambda one: one.serial)

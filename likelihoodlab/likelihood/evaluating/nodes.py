@@ -92,7 +92,7 @@ def numpy_form(node: Apply) -> Form:
     op = getattr(node.op, "core_op", node.op)
     kinds, operation = kinds_of(op), scalar_op(node.outputs[0]) or op
     if isinstance(op, RowFunction):
-        return partial(elementwise, op.function)
+        return partial(elementwise, op.on_arrays)
     if is_users_own(node.op):
         return partial(_users_own, node)
     if isinstance(operation, ps.Identity) or kinds & _UNCHANGED:

@@ -24,8 +24,8 @@ def _refuse_python_functions(graph: ModelGraph) -> None:
     for one in dependants(graph.densities, graph.latent_inputs):
         if one.owner and isinstance(one.owner.op, RowFunction):
             raise ModelError(
-                f"{latent_names(graph)} cannot be integrated out, because a density from SciPy or "
-                "NumPy has no exact derivatives. Use one of our families, or one of PyMC's."
+                f"{latent_names(graph)} cannot be integrated out, because this density cannot be "
+                "traced, and so has no exact derivatives. Use one of our families, or of PyMC's."
             )
 
 

@@ -1,0 +1,163 @@
+"""Turn a NumPy function of each row into a graph, by calling it on arrays that record its steps.
+
+The graph has exact derivatives, and shows its corners and edges. A function that looks at a value,
+as `if` does, or that combines rows cannot be traced, so a graph that results holds for every input.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NoReturn
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from pymc.distributions.dist_math import normal_lcdf
+from pytensor.graph import Variable
+
+from likelihoodlab.errors import silence
+
+
+class _UntraceableError(Exception):
+    pass
+
+
+def _times(log: Callable[[Any], Any]) -> Callable[..., Any]:
+    """SciPy's product with a logarithm, which is zero if the factor is."""
+    return lambda x, y: x * pt.switch(pt.eq(x, 0) & pt.isinf(log(y)), np.float64(0), log(y))
+
+
+# The functions of NumPy and `scipy.special` that PyTensor has under the same name, and the others.
+_SAME_NAMES = """add sqrt square exp exp2 expm1 log log2 log10 log1p logaddexp sign floor ceil
+    maximum minimum reciprocal sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
+    arctanh arctan2 isnan isinf invert erf erfc erfcx erfinv erfcinv expit gamma gammaln gammainc
+    gammaincc betainc psi i0 i1"""
+_UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(pt, name) for name in _SAME_NAMES.split()}
+_UFUNCS |= {
+    "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv,
+    "power": pt.pow, "negative": operator.neg, "absolute": pt.abs, "fabs": pt.abs,
+    "less": pt.lt, "less_equal": pt.le, "greater": pt.gt, "greater_equal": pt.ge,
+    "equal": pt.eq, "not_equal": pt.neq, "bitwise_and": pt.and_, "bitwise_or": pt.or_,
+    "isfinite": lambda x: pt.abs(x) < np.inf,
+    "logical_and": lambda a, b: pt.neq(a, 0) & pt.neq(b, 0),
+    "logical_or": lambda a, b: pt.neq(a, 0) | pt.neq(b, 0),
+    "xlogy": _times(pt.log), "xlog1py": _times(pt.log1p),
+    "betaln": lambda a, b: pt.gammaln(a) + pt.gammaln(b) - pt.gammaln(a + b),
+    "beta": lambda a, b: pt.exp(_UFUNCS["betaln"](a, b)),
+    "poch": lambda a, m: pt.exp(pt.gammaln(a + m) - pt.gammaln(a)),
+    "ndtr": lambda x: pt.erfc(-x / np.sqrt(2)) / 2,
+    "log_ndtr": lambda x: normal_lcdf(np.float64(0), np.float64(1), x),
+    "logit": lambda p: pt.log(p) - pt.log1p(-p), "cosm1": lambda x: -2 * pt.sin(x / 2) ** 2,
+    "hypot": lambda a, b: pt.sqrt(a * a + b * b),
+    "log_expit": lambda x: -pt.softplus(-x), "i0e": lambda x: pt.ive(np.float64(0), x),
+}  # fmt: skip
+
+
+class _Rows(NDArrayOperatorsMixin):
+    """A value for each row. Selecting rows changes nothing, since each is worked out alone."""
+
+    device = "cpu"
+
+    def __init__(self, graph: Any, selection: tuple[Variable, ...] = ()) -> None:
+        self.graph, self.selection = graph, selection
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.graph.dtype)
+
+    def __array_namespace__(self, **_: Any) -> Any:
+        """SciPy assigns to some rows of an array only if it has this."""
+        return np
+
+    def __bool__(self) -> NoReturn:
+        raise _UntraceableError
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise _UntraceableError
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> "_Rows":
+        [out] = options.pop("out", [None])
+        if method != "__call__" or options:
+            raise _UntraceableError
+        found = _applied(_UFUNCS[ufunc.__name__], *inputs)
+        if out is None:
+            return found
+        out.graph = found.graph
+        return out
+
+    def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
+        return _FUNCTIONS[function](*inputs, **options)
+
+    def __getitem__(self, mask: "_Rows") -> "_Rows":
+        if not isinstance(mask, _Rows):
+            if mask != ():
+                raise _UntraceableError
+            return self
+        if mask.dtype != bool or mask.selection != self.selection:
+            raise _UntraceableError
+        return _Rows(self.graph, (*self.selection, mask.graph))
+
+    def __setitem__(self, mask: "_Rows", value: Any) -> None:
+        chosen = _applied(lambda _, one: one, self[mask], value)
+        self.graph = pt.switch(mask.graph, chosen.graph, self.graph)
+
+    def astype(self, dtype: Any, **_: Any) -> "_Rows":
+        if np.dtype(dtype) != np.float64:
+            raise _UntraceableError
+        return _Rows(self.graph.astype("float64"), self.selection)
+
+
+def _graph_of(value: Any) -> Variable:
+    if isinstance(value, _Rows):
+        return value.graph
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
+        raise _UntraceableError
+    return pt.constant(value, dtype="bool" if np.asarray(value).dtype == bool else "float64")
+
+
+def _applied(function: Callable[..., Any], *inputs: Any) -> _Rows:
+    selection, *others = {one.selection for one in inputs if isinstance(one, _Rows)}
+    if others:
+        raise _UntraceableError
+    return _Rows(function(*map(_graph_of, inputs)), selection)
+
+
+def _filled(like: _Rows, fill_value: Any, **_: Any) -> _Rows:
+    return _applied(lambda _, value: value.astype("float64"), like, fill_value)
+
+
+def _select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0.0) -> Any:
+    pairs = reversed([*zip(conditions, choices, strict=True)])
+    return reduce(lambda rest, pair: np.where(*pair, rest), pairs, default)
+
+
+def _put_mask(rows: _Rows, mask: Any, value: Any) -> None:
+    rows.graph = _applied(pt.switch, mask, value, rows).graph
+
+
+_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.where: lambda *inputs: _applied(pt.switch, *inputs),
+    np.clip: lambda *inputs: _applied(pt.clip, *inputs),
+    np.select: _select,
+    np.putmask: _put_mask,
+    np.full_like: _filled,
+    np.ones_like: lambda like, **_: _filled(like, 1.0),
+    np.zeros_like: lambda like, **_: _filled(like, 0.0),
+    np.empty_like: lambda like, **_: _filled(like, np.nan),
+    np.result_type: lambda *_: np.dtype(float),
+    np.broadcast_arrays: lambda *inputs: [
+        _applied(lambda one, *_: one, one, *inputs) for one in inputs
+    ],
+}
+
+
+def traced(function: Callable[..., Any], *inputs: Any) -> Variable | None:
+    """The graph of a function of these graphs, or None if it cannot be traced."""
+    rows = [_Rows(pt.as_tensor(one).astype("float64")) for one in inputs]
+    try:
+        with silence():
+            found = function(*rows)
+            return None if getattr(found, "selection", ()) else _graph_of(found)
+    except Exception:
+        # The function is then called on numbers, where any fault of its own will show.
+        return None
