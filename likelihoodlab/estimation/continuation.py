@@ -14,10 +14,9 @@ from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.solvers.diagnosing.spurious import is_much_narrower
 
-# The first step, in standard errors, and the factor by which the distance then grows: if theory
-# allows only one maximum, if labels can swap, and otherwise.
-_FIRST_STEP = 3.0
-_GROWTH_IF_SINGLE, _GROWTH_WITH_LABELS, _GROWTH = 8.0, 1.6, 3.0
+# The first step, in standard errors, and the factor by which the distance then grows: if a profile
+# is expected to have only one maximum, if labels can swap, and otherwise.
+_STEPS_IF_SINGLE, _STEPS_WITH_LABELS, _STEPS = (12.0, 8.0), (3.0, 1.6), (3.0, 3.0)
 
 
 class Restricted(NamedTuple):
@@ -33,9 +32,9 @@ def follow(fit: Fit, restriction: Restriction, target: Array) -> Restricted:
     first, labelling, x = np.zeros(1, int), Labelling(fit), fit.warm_start.x
     [origin], [rates] = restriction.position(x), restriction.rates(x, first)
     distance = np.max(np.abs(target - origin) / restriction.scale(x, first))
-    growth = _GROWTH_WITH_LABELS if labelling.symmetries else _GROWTH
-    growth = _GROWTH_IF_SINGLE if fit.likelihood.theory.has_one_maximum else growth
-    count = int(np.ceil(np.log(max(distance / _FIRST_STEP, 1.0)) / np.log(growth)))
+    steps = _STEPS_IF_SINGLE if fit.likelihood.theory.has_plain_profiles else _STEPS
+    first_step, growth = _STEPS_WITH_LABELS if labelling.symmetries else steps
+    count = int(np.ceil(np.log(max(distance / first_step, 1.0)) / np.log(growth)))
     # The first tangent is the regression of the coordinates on the entries.
     tangent = fit.warm_start.factor[0] @ np.linalg.lstsq(rates.T, target - origin)[0]
     done, lowest, is_relabelled = 0.0, Restricted(x[0], fit.solution.value[0], False), False

@@ -47,7 +47,7 @@ class FamilyPredictive(Predictive):
     ) -> Likelihood:
         if self.objective.graph.latents and self.table.is_complete and not super()._obstacle:
             # This spares a mixed model's default intervals the import of `scipy.stats`.
-            y, *rest = (batch := super()._simulate(values, rng, count)).data
+            y, *rest = (batch := self._from_graph(values, rng, count)).data
             return replace(batch, data=(self.model.inside_support(y), *rest))
         first = data_of(self.likelihood.take([0])).table
         model, latents = first.bind(self.model).at(**values), self.objective.graph.latents

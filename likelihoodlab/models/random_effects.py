@@ -211,7 +211,7 @@ class RandomEffects:
     ) -> Any:
         """What they add to the linear predictor. `standard` is over (..., group, effect)."""
         return sum(
-            loading * standard[one.name][..., c][..., rows.codes]
+            loading * standard[one.name][..., c].take(rows.codes, axis=-1)
             for one, rows, some in zip(
                 self.groupings, designs, self.loadings(values, designs), strict=True
             )

@@ -227,6 +227,7 @@ class Regression(Family):
 
     def starts(self, sample: Sample) -> list[Values]:
         """The family's own, with every coefficient zero but the intercept."""
+        located, sample = self._by_least_squares(sample)
         return [
             {
                 self._own_name(k): self.predictors[k].start(self.values[design_name(k)], value)
@@ -235,8 +236,24 @@ class Regression(Family):
                 for k, value in start.items()
             }
             | self._first_spreads(start)
+            | located
             for start in self._without_formulas.starts(sample)
         ]
+
+    def _by_least_squares(self, sample: Sample) -> tuple[Values, Sample]:
+        """A location with random effects starts from least squares, and the rest from residuals.
+
+        Each step of such a fit is dear, and far from the maximum it is not even concave.
+        """
+        name = self.inner.concave_predictor or ""
+        is_location = name in self.effects and self.inner.ranges[name] == self.support == REAL
+        if not (is_location and self.predictors[name].link.is_default):
+            return {}, sample
+        [design] = self.values[design_name(name)]
+        responses = (sample.y - design[:, -1]).T
+        coefficients = np.linalg.lstsq(design[:, :-1], responses)[0]
+        residuals = (responses - design[:, :-1] @ coefficients).T
+        return {coefficient_name(name): coefficients.T[:, :, None]}, sample.of(residuals)
 
     def _first_spreads(self, start: Values) -> Values:
         """Effects on a parameter that has no link are in the unit of the family's scale."""

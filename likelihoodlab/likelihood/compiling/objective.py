@@ -117,6 +117,11 @@ class Objective(SentOnce):
         return any(is_users_own(v.owner.op) for v in ancestors(self.graph.densities) if v.owner)
 
     @property
+    def coarse(self) -> "Objective":
+        """The same function, with any integral worked out only as well as a refit needs."""
+        return self
+
+    @property
     def unpenalised(self) -> "Objective":
         return self
 

@@ -172,6 +172,10 @@ class LinearObjective(MarginalObjective):
         factors = np.ones(rules.n_rules(width) if self._structure.by_quadrature else 0)
         return Accuracy(error / count, np.zeros(count, int), factors)
 
+    @cached_property
+    def coarse(self) -> "LinearObjective":
+        return self._with(self._anchor._replace(accuracy=self._anchor.of_refits), self._tilt)
+
     @property
     def rough(self) -> "LinearObjective":
         """The same with few nodes, for the first steps of a search."""

@@ -16,6 +16,9 @@ from likelihoodlab.streams import stream
 if TYPE_CHECKING:
     from likelihoodlab.likelihood.likelihood import Likelihood
 
+# The simulated data sets that show where the mass of each row lies.
+_TYPICAL_DRAWS = 32
+
 
 class Predictive:
     def __init__(self, likelihood: "Likelihood") -> None:
@@ -40,6 +43,11 @@ class Predictive:
     def _simulate(
         self, values: dict[str, Array], rng: np.random.Generator, count: int
     ) -> "Likelihood":
+        return self._from_graph(values, rng, count)
+
+    def _from_graph(
+        self, values: dict[str, Array], rng: np.random.Generator, count: int
+    ) -> "Likelihood":
         first = tuple(array[0] for array in self.data)
         data = self.objective.simulator.draw(list(values.values()), first, rng, count)
         return replace(self.likelihood, data=data, weights=self.likelihood.weights[:1])
@@ -49,13 +57,9 @@ class Predictive:
         if self.objective.graph.latents:
             return None
         draws, observed = None, self.likelihood.observed
-        if not self.why_not_simulated:
-            few = self._simulate(self.parameters.values(x), stream("quadrature"), 32)
-            draws = (
-                few.observed.brackets()[1] if few.rows.size == self.objective.rows.size else None
-            )
-            if draws is not None and few.observed.n_given != observed.n_given:
-                return None
+        if not (self.why_not_simulated or self.objective.simulator.obstacle):
+            few = self._from_graph(self.parameters.values(x), stream("quadrature"), _TYPICAL_DRAWS)
+            draws = few.observed.brackets()[1]
         rule = quadrature(self.objective, x, self.data, self.likelihood.weights, draws)
         if rule is None:
             return None

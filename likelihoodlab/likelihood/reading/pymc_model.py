@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import conditional_logp
@@ -20,7 +21,9 @@ from likelihoodlab.likelihood.graphs import (
     evaluate,
     is_flat,
     note_shapes,
+    rebuild,
     rewriting,
+    scalar_op,
     sharing_copies,
     snapshot,
     sources_of,
@@ -304,7 +307,14 @@ def _initial_values(model: pm.Model) -> list[Array]:
             for rv, start in model.rvs_to_initial_values.items()
         },
     )
-    return evaluate(snapshot(graphs, {}), {})
+    return evaluate(snapshot(rebuild(graphs, _without_draw), {}), {})
+
+
+def _without_draw(x: Variable) -> Variable | None:
+    """`zeros_like` of a random variable would draw it, for an LKJ matrix by a slow loop."""
+    if isinstance(scalar_op(x), ps.Second) and None not in x.type.shape:
+        return pt.broadcast_to(x.owner.inputs[1], x.type.shape)
+    return None
 
 
 def _log_densities(

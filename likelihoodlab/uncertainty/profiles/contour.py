@@ -48,8 +48,8 @@ class Points(NamedTuple):
 class Contour:
     """For a fit whose series all have regular maxima, or for regular functions of one series."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.quantities = fit, fit.quantities
+    def __init__(self, fit: Fit, last_step: float = _LAST_STEP) -> None:
+        self.fit, self.quantities, self._last_step = fit, fit.quantities, last_step
         self.centre, self._problem = fit.solution.finite_x, fit.problem
         # Coordinates that are held: on a bound, or along a direction that the data leave open. An
         # estimable function is the same wherever the latter are.
@@ -95,7 +95,7 @@ class Contour:
             last_good[live[is_good]] = x[is_good]
             move = (factor[live] @ found.frame[live] @ step[:, :, None])[:, :, 0]
             found.x[live] = np.where(is_good[:, None], x + move, (x + last_good[live]) / 2)
-            found.found[live] = length < _LAST_STEP
+            found.found[live] = length < self._last_step
             live = live[~found.found[live]]
         if (which := np.flatnonzero(found.found & (self.quantities.coordinate[entry] < 0))).size:
             way = centre[which, None] + _WAY_OUT[:, None] * (found.x - centre)[which, None]

@@ -4,6 +4,7 @@ This is the form of Skovgaard (1996, Bernoulli 2, 145). It does not depend on th
 so it serves any smooth function of the parameters.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -48,8 +49,14 @@ class ModifiedRoot:
     """For a fit whose series all have regular maxima."""
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
-        self.contour, build = Contour(fit), partial(ScoreCovariances, fit, may_simulate)
+        build = partial(ScoreCovariances, fit, may_simulate)
         self._covariances = fit.once(("score covariances", may_simulate), build)
+        self._settled = _SETTLED[self._covariances.is_simulated]
+        if self._covariances.is_simulated:
+            # Their Monte Carlo error is far larger than that of a coarser integration.
+            coarse = replace(fit.likelihood, objective=fit.likelihood.objective.coarse)
+            fit = replace(fit, likelihood=coarse)
+        self.contour = Contour(fit, self._settled)
 
     def adjustment(self, points: Points, series: Array, entry: Array, root: Array) -> Array:
         """r* - r at the points that have these root deviances. NaN where it is undefined."""
@@ -93,9 +100,11 @@ class ModifiedRoot:
             root[live] -= (step := miss / np.nan_to_num(slope, nan=1.0))
             centre = self.contour.centre[series[live]]
             start = centre + (points.x[live] - centre) * (root[live] / last[0, live])[:, None]
-            assign(points, live, self.contour.points(*tasks, root[live], start))
-            is_settled = np.abs(step) < _SETTLED[self._covariances.is_simulated]
-            live = live[points.found[live] & ~is_settled]
+            # The last change is too small to take a point off its profile.
+            points.x[live], is_open = start, ~(np.abs(step) < self._settled)
+            live, start = live[is_open], start[is_open]
+            assign(points, live, self.contour.points(series[live], entry[live], root[live], start))
+            live = live[points.found[live]]
         points.found[live] = False
         values = self.contour.values(finite(points.x), entry)
         return np.where(points.found, values, np.nan), np.where(points.found, root - target, np.nan)
