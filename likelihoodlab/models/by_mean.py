@@ -14,6 +14,7 @@ from likelihoodlab.models.sample import Sample
 
 class _ByMean(Family):
     special_cases = None
+    mean_parameter = "mu"
 
     @property
     def _standard(self) -> Family:
@@ -35,10 +36,6 @@ class _ByMean(Family):
 
     def graph_logsf(self, value: Any) -> Any:
         return self._standard.graph_logsf(value)
-
-    def mean(self) -> Any:
-        self.require_given()
-        return self.given["mu"]
 
 
 class GammaByMean(_ByMean):

@@ -89,6 +89,8 @@ class _Categories(Family):
     @np.errstate(all="ignore")
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         self.require_given()
+        if method == "probabilities":
+            return np.stack(np.broadcast_arrays(*self._probabilities))
         each = list(enumerate(self._probabilities))
         if method in ("mean", "var"):
             mean = sum(k * p for k, p in each)
@@ -154,11 +156,12 @@ class Ordinal(_Categories):
 
     @property
     def _probabilities(self) -> list[Any]:
-        ends = [-np.inf, *self.cutpoints, np.inf]
-        return [
-            special.expit(high - self.eta) * special.expit(self.eta - low) * -np.expm1(low - high)
-            for low, high in pairwise(ends)
-        ]
+        """Each is a product of two tail areas, which keeps the digits of a small one."""
+        odds = [np.exp(self.eta - cut) for cut in self.cutpoints]
+        below, above = [1 / (1 + one) for one in odds], [1 / (1 + 1 / one) for one in odds]
+        widths = [-np.expm1(low - high) for low, high in pairwise(self.cutpoints)]
+        inner = [above[k] * below[k + 1] * width for k, width in enumerate(widths)]
+        return [below[0], *inner, above[-1]]
 
     def graph_logp(self, value: Any) -> Any:
         last, cuts = len(self.levels) - 1, pt.stack(list(self.cutpoints)).ravel()

@@ -19,7 +19,7 @@ from likelihoodlab.sampling_distributions import beta_isf, beta_ppf, gamma_isf, 
 from likelihoodlab.solvers import Diagnosis
 
 # Multiples of the mean count at which a dispersion, and a number of trials, stand for infinity.
-_AS_POISSON, _NEARLY_INFINITE = 1e9, 1e6
+_AS_POISSON, _NEARLY_INFINITE = 1e8, 1e6
 # Up to this many trials, a tail of the beta-binomial is summed over every possible count.
 _MOST_SUMMED = 1000
 # The range within which the correlation of two trials is started.
@@ -40,17 +40,13 @@ class Poisson(Family):
     mu: Any = parameter(NON_NEGATIVE)
     support = COUNT
     has_one_maximum = True
-    concave_predictor = "mu"
+    concave_predictor = mean_parameter = "mu"
 
     def dist(self) -> Any:
         return pm.Poisson.dist(self.mu)
 
     def scipy(self) -> tuple[Any, ...]:
         return stats.poisson, self.mu
-
-    def mean(self) -> Any:
-        self.require_given()
-        return np.asarray(self.mu, float)[()]
 
     def start(self, sample: Sample) -> Values:
         return {"mu": (sample.total + 0.5) / sample.size}
@@ -83,7 +79,7 @@ class NegativeBinomial(Family):
 
     mu: Any = parameter(NON_NEGATIVE)
     alpha: Any = parameter(POSITIVE)
-    concave_given_others = "mu"
+    concave_given_others = mean_parameter = "mu"
     support = COUNT
     has_one_maximum = True
     special_cases: ClassVar = {"Poisson": {"alpha": np.inf}}
@@ -94,6 +90,12 @@ class NegativeBinomial(Family):
     def scipy(self) -> tuple[Any, ...]:
         alpha = np.minimum(self.alpha, _AS_POISSON * (1 + self.mu))
         return stats.nbinom, alpha, alpha / (alpha + self.mu)
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        """SciPy's form holds the mean only to a few digits when `alpha` is huge."""
+        if not self.free and np.all(self.alpha > _AS_POISSON * (1 + self.mu)):
+            return Poisson().at(mu=self.mean()).evaluate(method, *first, **options)
+        return super().evaluate(method, *first, **options)
 
     def start(self, sample: Sample) -> Values:
         mu = (sample.total + 0.5) / sample.size
@@ -282,17 +284,13 @@ class Bernoulli(Family):
     p: Any = parameter(PROBABILITY)
     support = Range(0, 1, closed=True, whole=True)
     has_one_maximum = True
-    concave_predictor = "p"
+    concave_predictor = mean_parameter = "p"
 
     def dist(self) -> Any:
         return pm.Bernoulli.dist(self.p)
 
     def scipy(self) -> tuple[Any, ...]:
         return stats.bernoulli, self.p
-
-    def mean(self) -> Any:
-        self.require_given()
-        return np.asarray(self.p, float)[()]
 
     def start(self, sample: Sample) -> Values:
         return Binomial(k=1).start(sample)

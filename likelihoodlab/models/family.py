@@ -83,6 +83,8 @@ class Family:
     levels: ClassVar[tuple[Any, ...]] = ()
     # Whether each row is a vector.
     is_multivariate: ClassVar[bool] = False
+    # The parameter that is the mean, if one is.
+    mean_parameter: ClassVar[str | None] = None
     # The parameter that sets how heavy the tails are, and so which moments exist.
     tail_parameter: ClassVar[str | None] = None
     # Parameters that are never estimated, even in a study of the others.
@@ -392,7 +394,10 @@ class Family:
         return self.evaluate("isf", 1 / np.asarray(period, float))
 
     def mean(self) -> Any:
-        return self.evaluate("mean")
+        if self.mean_parameter is None or self.free:
+            return self.evaluate("mean")
+        given = self.given
+        return 1.0 * np.broadcast_arrays(given[self.mean_parameter], *given.values())[0]
 
     def variance(self) -> Any:
         return self.evaluate("var")

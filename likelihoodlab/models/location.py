@@ -31,7 +31,7 @@ class Normal(Family):
     mu: Any = parameter()
     sigma: Any = parameter(POSITIVE)
     has_one_maximum = True
-    concave_predictor = "mu"
+    concave_predictor = mean_parameter = "mu"
     narrowing = "sigma", -1
 
     def dist(self) -> Any:
@@ -140,7 +140,7 @@ class Logistic(Family):
     mu: Any = parameter()
     s: Any = parameter(POSITIVE)
     has_one_maximum = True
-    concave_predictor = "mu"
+    concave_predictor = mean_parameter = "mu"
     narrowing = "s", -1
 
     def dist(self) -> Any:

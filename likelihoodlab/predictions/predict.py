@@ -89,7 +89,7 @@ def _mean(distribution: Any) -> Any:
 
 
 def _probabilities(distribution: Any) -> Any:
-    return np.stack([distribution.pdf(k) for k in range(int(distribution.support.upper) + 1)], -1)
+    return np.moveaxis(distribution.evaluate("probabilities"), 0, -1)
 
 
 def levels_of(fit: Fit) -> Sequence[Any]:

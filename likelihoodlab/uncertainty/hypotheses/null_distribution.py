@@ -8,6 +8,7 @@ from likelihoodlab.arguments import Seed, resolve_seed
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import with_pilot
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.refit import nearest_maxima
 from likelihoodlab.execution import check_draws, one_blas_thread
 from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -59,11 +60,19 @@ def refitted(
 ) -> Array:
     """A measure of each data set that is simulated, rounded like the data, and fitted itself."""
     refitter, rounding = FitRefitter(fit), Rounding(fit.likelihood)
+    # About half the refits of a fit at a limit reach it too, and proving that is slow.
+    is_at_limit = fit.solution.worst[0] in (Diagnosis.BOUND, Diagnosis.RUNAWAY)
+    is_single = not (len(fit.other_maxima) or fit.problem.is_unbounded)
+    needs_no_diagnosis = is_at_limit and is_single and not regular_only
 
     def statistic(batch: Likelihood, rng: np.random.Generator) -> Array:
         batch = rounding(batch, fit.solution.finite_x)
-        solution = refitter.solve(batch)
-        usable = solution.worst == Diagnosis.REGULAR if regular_only else solution.has_maximum
+        if needs_no_diagnosis:
+            solution = nearest_maxima(batch, fit.warm_start.x[0], None)
+            usable = np.isfinite(solution.value)
+        else:
+            solution = refitter.solve(batch)
+            usable = solution.worst == Diagnosis.REGULAR if regular_only else solution.has_maximum
         x = np.where(usable[:, None], solution.finite_x, fit.solution.finite_x)
         return np.where(usable, measure(batch, x, rng).T, np.nan).T
 

@@ -32,6 +32,8 @@ _OVERSHOOT = 1.5
 _WAY_OUT = np.linspace(0, 1, 7)
 # Moves of a bounded coordinate, from the warm start towards its bound, at which it is tried.
 _TOWARDS_BOUND = np.array([0.0, 1.0, 2.0, 4.0, 8.0])
+# That of the penalty which holds it there, against the rounding errors of its own slope.
+_STIFFNESS = 1e6
 
 
 class Points(NamedTuple):
@@ -53,8 +55,10 @@ class Contour:
         self.centre, self._problem = fit.solution.finite_x, fit.problem
         # Coordinates that are held: on a bound, or along a direction that the data leave open. An
         # estimable function is the same wherever the latter are.
-        self._on_bound = fit.solution.diagnosis[0] == Diagnosis.BOUND
-        stiffness = 1.0 * self._on_bound
+        diagnosis, is_bounded = fit.solution.diagnosis[0], fit.problem.space.bounded
+        runs_out = (diagnosis == Diagnosis.RUNAWAY) & is_bounded
+        self._on_bound = (diagnosis == Diagnosis.BOUND) | runs_out
+        stiffness = _STIFFNESS * self._on_bound
         if found := fit.unidentified.get(0):
             stiffness += np.isin(np.arange(fit.n_parameters), found.pivots) / found.scale**2
         self.factor = fit.warm_start.factor

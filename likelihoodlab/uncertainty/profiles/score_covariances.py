@@ -16,6 +16,8 @@ _SIMULATION_BUDGET, _DATA_SETS = 1e7, (100, 1000)
 # Each independent group of a simulated data set is a draw of its own. There are at least the first
 # number of them for each parameter, and need be no more than the second in all, within this budget.
 _GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
+# So is each row of a multivariate model, of which about this many are drawn.
+_ROWS_DRAWN = 10_000
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 _ENTRIES_AT_ONCE = 2**21
@@ -68,8 +70,12 @@ class ScoreCovariances:
         self.is_simulated = may_simulate and is_simulated(fit, nodes[0])
         effort = fit.likelihood.objective.cost * fit.n_parameters
         count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
-        self._is_by_unit = not self.is_simulated or bool(fit.latent and has_own_scores(fit))
-        if self.is_simulated and self._is_by_unit:
+        are_alike = fit.likelihood.parts.multivariate is not None
+        has_draws = bool(fit.latent or are_alike) and has_own_scores(fit)
+        self._is_by_unit = not self.is_simulated or has_draws
+        if self.is_simulated and are_alike and has_draws:
+            count = int(np.clip(_ROWS_DRAWN / fit.likelihood.n_units[0], 2, count))
+        elif self.is_simulated and has_draws:
             ends = (
                 np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS])
                 / fit.likelihood.n_units[0]
