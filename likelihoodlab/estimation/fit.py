@@ -224,10 +224,8 @@ def fit(
             multivariate_likelihood(model, table), Origin(frame=table), climb, table.index
         )
     model, data = model.for_response(data)
-    labelled, nan_policy = (
-        data.lower if isinstance(data, Intervals) else data,
-        nan_policy or "raise",
-    )
+    labelled = data.lower if isinstance(data, Intervals) else data
+    nan_policy = nan_policy or "raise"
     model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy)
     options = {"counts": counts, "weights": weights, "truncation": truncation}
     options |= {"nan_policy": nan_policy, "designs": designs}

@@ -23,6 +23,7 @@ from likelihoodlab.estimation.messages import INFINITE_INFORMATION, NARROW_SEARC
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.estimation.runaway import Runaway
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -33,11 +34,6 @@ from likelihoodlab.solvers import Diagnosis, Problem, Solution, Status, WarmStar
 from likelihoodlab.solvers.searching.multistart import Listed
 
 Value = TypeVar("Value")
-# On the way to a limit, a function has settled if a second step changes it by less than the first
-# of these shares of what the first step did. Above the second share it has no finite limit.
-_SETTLED, _UNSETTLED = 1e-3, 0.3
-# The share of its size by which a function must move away from its limit for that to be in doubt.
-_SETBACK = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -303,10 +299,8 @@ class Fit(PointEstimate):
     @cached_property
     def diagnoses(self) -> Array:
         """Over (series, entry). An estimable function is free of those of its flat coordinates."""
-        diagnoses, (is_level, is_aliased) = (
-            self.quantities.diagnoses(self.solution),
-            self._estimability,
-        )
+        diagnoses = self.quantities.diagnoses(self.solution)
+        is_level, is_aliased = self._estimability
         if is_level.any():
             own = self.solution.diagnosis
             others = np.where(np.isin(own, [Diagnosis.FLAT, Diagnosis.RUNAWAY]), 0, own)
@@ -356,11 +350,14 @@ class Fit(PointEstimate):
         """The estimate, over (series, entry)."""
         values = self.quantities(self.solution.x)
         for i in np.flatnonzero(self.solution.has(Diagnosis.RUNAWAY) & self.has_estimate).tolist():
-            # A function such as k p, or a sum of coefficients, has a limit where they have none.
-            if (unsettled := np.isnan(values[i]) & self.is_function).any():
-                values[i, unsettled] = self._limits_on_the_way_out(i)[unsettled]
             if self.is_function.any():
-                values[i, self._depends_on_the_way_out(i, values[i])] = np.nan
+                runaway = Runaway(
+                    self.likelihood.take([i]).problem,
+                    self.unidentified[i],
+                    self.warm_start.x[i],
+                    self.solution.finite_x[i],
+                )
+                values[i] = runaway.limits(self.quantities, values[i], self._estimability[0][i])
         values[self.is_aliased] = np.nan
         # An edge that an observation sets is that observation, to the last digit.
         for i, k in np.argwhere(
@@ -372,41 +369,6 @@ class Fit(PointEstimate):
                 near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
             )
         return values
-
-    @np.errstate(all="ignore")
-    def _depends_on_the_way_out(self, series: int, limits: Array) -> Array:
-        """The functions that another way to the supremum leads away from these limits.
-
-        One is the probability in the gap between two separated classes.
-        """
-        interior, x = self.warm_start.x[series], self.solution.finite_x[series]
-        points = self.unidentified[series].extremes(
-            self.likelihood.take([series]).problem, x, interior
-        )
-        found = self.quantities(np.vstack([interior, points]))
-        inner, others = found[0], found[1:]
-        setbacks = np.where(
-            np.isinf(limits),
-            np.sign(limits) * (inner - others),
-            np.abs(others - limits) - np.abs(inner - limits),
-        )
-        margin = _SETBACK * (np.abs(inner) + np.abs(finite(limits)))
-        return np.any(setbacks > margin, axis=0) & self.is_function & ~self._estimability[0][series]
-
-    @np.errstate(all="ignore")
-    def _limits_on_the_way_out(self, series: int) -> Array:
-        """Each entry's limit along the direction in which the coordinates run away."""
-        interior, x = self.warm_start.x[series], self.solution.finite_x[series]
-        further = self.problem.space.confine(self.unidentified[series].further(x, interior))
-        inner, near, far = self.quantities(np.stack([interior, x, further]))
-        progress = (far - near) / (near - inner)
-        is_endless = (progress > _UNSETTLED) & ~self._estimability[0][series]
-        endless = np.clip(np.sign(far - near) * np.inf, *self.limits.T)
-        # Any other limit depends on the way taken.
-        is_open = (np.abs(progress) >= _SETTLED) & ~self._estimability[0][series]
-        return np.select(
-            [np.abs(progress) < _SETTLED, is_endless, is_open], [far, endless, np.nan], near
-        )
 
     @property
     def distribution(self) -> Family:

@@ -18,11 +18,9 @@ def table_of_maxima(
     quantities: Quantities, solution: Solution, listed: Listed | None
 ) -> pd.DataFrame:
     likelihood, count = quantities.likelihood, int(solution.has_maximum[0])
-    x, values, reasons = (
-        solution.x[:count],
-        solution.value[:count],
-        ["the highest that is sound"] * count,
-    )
+    x = solution.x[:count]
+    values = solution.value[:count]
+    reasons = ["the highest that is sound"] * count
     if listed is not None and len(listed.x):
         # A search also comes to rest on a plateau, or where two components coincide.
         is_kept = is_stationary(

@@ -138,10 +138,8 @@ class Noted(pd.DataFrame):
         )
 
     def to_markdown(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
-        shown, has_index = (
-            _with_text(self._shown()[0], _MARKDOWN_SPECIAL, r"\\\g<0>"),
-            options.pop("index", True),
-        )
+        shown = _with_text(self._shown()[0], _MARKDOWN_SPECIAL, r"\\\g<0>")
+        has_index = options.pop("index", True)
         flat = shown.reset_index(allow_duplicates=True) if has_index else shown
         return flat.to_markdown(*arguments, **{"index": False, "disable_numparse": True, **options})
 

@@ -93,10 +93,8 @@ class Quantities:
             axes = self.layout.axes(argument, self._shape(argument))
             return {dim: pd.Index(labels) for dim, labels in axes.items()}
 
-        values, function = (
-            _Values(self, x[None]),
-            _given_the_distribution(function, self.likelihood),
-        )
+        values = _Values(self, x[None])
+        function = _given_the_distribution(function, self.likelihood)
         derived = Derived.of(name, function, self.known, lambda k: values[k][0], axes_of)
         for other in (k for k in derived.arguments if k in self.derived):
             if self.derived[other].latent_factor is not None:

@@ -284,6 +284,11 @@ def node_function(node: Apply) -> Callable[..., list[Any]]:
     return run
 
 
+def output_shapes(node: Apply) -> list[tuple[Any, ...]]:
+    """Those that were seen at the model's start, or else the static ones, with None if unknown."""
+    return [getattr(output.tag, "known_shape", output.type.shape) for output in node.outputs]
+
+
 class Interpreter:
     """Evaluates a graph with NumPy, through PyTensor's own code, with no derivatives."""
 

@@ -6,7 +6,6 @@ as `if` does, or that combines rows cannot be traced, so a graph that results ho
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -127,8 +126,10 @@ def _filled(like: _Rows, fill_value: Any, **_: Any) -> _Rows:
 
 
 def _select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0.0) -> Any:
-    pairs = reversed([*zip(conditions, choices, strict=True)])
-    return reduce(lambda rest, pair: np.where(*pair, rest), pairs, default)
+    chosen = default
+    for condition, choice in reversed([*zip(conditions, choices, strict=True)]):
+        chosen = np.where(condition, choice, chosen)
+    return chosen
 
 
 def _put_mask(rows: _Rows, mask: Any, value: Any) -> None:

@@ -12,6 +12,7 @@ from scipy import special
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.models.covariates import as_frame
+from likelihoodlab.models.custom_dist import custom_dist
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.observations import Intervals
 from likelihoodlab.models.ranges import Range
@@ -77,7 +78,7 @@ class _Categories(Family):
         ) else codes
 
     def dist(self) -> Any:
-        return self.custom_dist()
+        return custom_dist(self)
 
     def _shares(self, sample: Sample, added: float = 0.5) -> Array:
         """Each category's share of the sample, over (sample, category, 1)."""

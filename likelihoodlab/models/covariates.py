@@ -138,11 +138,9 @@ def with_covariates(
                 "`covariates` has a value for each row, but `CensoredData` has sorted the rows by "
                 "kind. Give the data as `ll.Intervals(lower, upper)`, which keeps their order."
             )
-        frame, template, is_used = (
-            _by_row(model, labelled, covariates, len(lower)),
-            None,
-            ~np.isnan(lower),
-        )
+        frame = _by_row(model, labelled, covariates, len(lower))
+        template = None
+        is_used = ~np.isnan(lower)
     else:
         frame, template = _on_grid(model, with_rows_last(labelled, dim), covariates)
     is_complete = frame.notna().all(axis=1).to_numpy()

@@ -39,10 +39,8 @@ def split_formula(name: str, formula: str) -> tuple[str, list[EffectTerm]]:
         elif token.kind.value == "context" and opened:
             first = opened.pop().source_start
             if bar and not opened:
-                before, after = (
-                    formula[done:first].rstrip(),
-                    formula[token.source_end + 1 :].strip(),
-                )
+                before = formula[done:first].rstrip()
+                after = formula[token.source_end + 1 :].strip()
                 if not before.endswith(("+", "~")) or after[:1] not in ("", "+", "-"):
                     raise _misplaced(name)
                 sides = (

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from likelihoodlab.errors import ModelError
 from likelihoodlab.models.categories import Categorical, Ordinal
+from likelihoodlab.models.custom_dist import custom_dist
 from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.ranges import COUNT, PROBABILITY, Range
 from likelihoodlab.models.sample import Sample
@@ -78,7 +79,7 @@ class _ExcessZeros(Family):
         return self.family.limits()
 
     def dist(self) -> Any:
-        return self.custom_dist()
+        return custom_dist(self)
 
     @property
     def _multiple(self) -> Any:

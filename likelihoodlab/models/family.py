@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
-from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -315,38 +314,6 @@ class Family:
     @corrected_densities()
     def graph_logcdf(self, value: Any) -> Any:
         return pm.logcdf(self.dist(), value, warn_rvs=False)
-
-    def custom_dist(self) -> Any:
-        """A PyMC distribution with this family's own `graph_logp` and sampler."""
-        given = {name: pt.as_tensor(value) for name, value in self.given.items()}
-        sizes = {name: self.vector_size(name) for name in given if self.ranges[name].is_vector}
-        flat = [
-            one
-            for k, v in given.items()
-            for one in ([v[j] for j in range(sizes[k])] if k in sizes else [v])
-        ]
-        blank = self.at(**dict.fromkeys(given))
-
-        def at(arguments: tuple[Any, ...]) -> Family:
-            each = iter(arguments)
-            return blank.at(
-                **{k: [*islice(each, sizes[k])] if k in sizes else next(each) for k in given}
-            )
-
-        def draw(*arguments: Any, rng: Any, size: Any) -> Any:
-            shape = np.broadcast_shapes(*map(np.shape, arguments)) if size is None else size
-            return at(arguments).evaluate("rvs", size=shape, random_state=rng)
-
-        return pm.CustomDist.dist(
-            *flat,
-            logp=lambda value, *arguments: at(arguments).graph_logp(value),
-            random=draw,
-            dtype="int64" if self.support.whole else "float64",
-            class_name=self.name,
-        )
-
-    def vector_size(self, name: str) -> int:
-        return self.ranges[name].simplex or len(self.coords[self.ranges[name].dim])
 
     def graph_logsf(self, value: Any) -> Any:
         return pt.log1mexp(self.graph_logcdf(value))

@@ -114,10 +114,8 @@ class Laplace(Family):
 
     def closed_form(self, sample: Sample) -> Values:
         weighted = sample.weighted(1 / unless_given(self.b, 1.0))
-        low, high = (
-            weighted.quantile(0.5 - 10 * tol.LAST_DIGITS),
-            weighted.quantile(0.5 + 10 * tol.LAST_DIGITS),
-        )
+        low = weighted.quantile(0.5 - 10 * tol.LAST_DIGITS)
+        high = weighted.quantile(0.5 + 10 * tol.LAST_DIGITS)
         middle = (low + high) / 2
         diagnosis = np.where(low < high, Diagnosis.BETWEEN_KINKS, Diagnosis.KINK)
         distance = sample.of(np.abs(sample.y - unless_given(self.mu, middle))).mean

@@ -88,10 +88,8 @@ def local_maxima(
         search = search_of(y[some][:, rows], weights[some][:, rows])
         shares = search.maxima(size)
         if len(rows) < len(used):
-            search, whole = (
-                search_of(y[some], weights[some]),
-                np.zeros((*shares.shape[:3], y.shape[1])),
-            )
+            search = search_of(y[some], weights[some])
+            whole = np.zeros((*shares.shape[:3], y.shape[1]))
             whole[..., rows] = shares
             shares = search.continued(whole)
         estimates, w = search.estimates(shares)

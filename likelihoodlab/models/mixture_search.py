@@ -147,10 +147,8 @@ class MixtureSearch:
                 heights[is_same & np.isfinite(chosen[-1][1])] = -np.inf
             which, found = map(np.hstack, zip(*chosen, strict=True))
             fits = fits.take(which)._replace(heights=found)
-            shares, n_broad = (
-                np.where(np.isfinite(found)[:, :, None, None], fits.shares, np.nan),
-                kept[0],
-            )
+            shares = np.where(np.isfinite(found)[:, :, None, None], fits.shares, np.nan)
+            n_broad = kept[0]
         return fits._replace(shares=shares)
 
     def _with_doubled(self, fits: _Fits, base: _Fits) -> _Fits:
@@ -188,10 +186,8 @@ class MixtureSearch:
 
     def _distances(self, rows: Array) -> Array:
         """The squared ones from some rows to all, over (data set, chosen row, row)."""
-        centres, squares = (
-            np.take_along_axis(self._z, rows[:, :, None], 1),
-            np.sum(self._z**2, axis=2),
-        )
+        centres = np.take_along_axis(self._z, rows[:, :, None], 1)
+        squares = np.sum(self._z**2, axis=2)
         found = np.take_along_axis(squares, rows, 1)[:, :, None] + squares[:, None]
         return np.maximum(found - 2 * centres @ self._z.mT, 0.0)
 

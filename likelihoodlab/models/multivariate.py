@@ -85,10 +85,8 @@ class MvNormal(Family):
 
     def graph_logp(self, value: Any) -> Any:
         """PyMC solves for each row in turn, where one matrix product serves them all."""
-        size, factor = (
-            value.type.shape[1],
-            pt.linalg.cholesky(pt.as_tensor(self.cov), on_error="nan"),
-        )
+        size = value.type.shape[1]
+        factor = pt.linalg.cholesky(pt.as_tensor(self.cov), on_error="nan")
         whitened = (value - self.mu) @ pt.linalg.solve_triangular(
             factor, np.eye(size), lower=True
         ).T

@@ -104,11 +104,9 @@ def _graph(model: Family, y: Array, columns: list[Any]) -> ModelGraph:
 class MultivariateTheory(Theory):
     def __init__(self, likelihood: Likelihood) -> None:
         super().__init__(likelihood)
-        self._model, [self._y], self._weights = (
-            likelihood.declared,
-            likelihood.data,
-            likelihood.weights,
-        )
+        self._model = likelihood.declared
+        [self._y] = likelihood.data
+        self._weights = likelihood.weights
 
     @property
     def has_one_maximum(self) -> bool:

@@ -17,6 +17,7 @@ from likelihoodlab.likelihood.compiling.structure import fingerprint
 from likelihoodlab.likelihood.row_function import RowFunction
 from likelihoodlab.likelihood.tracing import traced
 from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.models.custom_dist import custom_dist
 from likelihoodlab.models.family import Values
 from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
@@ -74,7 +75,7 @@ class _InNumpy(Wrapped):
         return RowFunction(function)(value, *self.given.values())
 
     def dist(self) -> Any:
-        return self.custom_dist()
+        return custom_dist(self)
 
     def graph_logp(self, value: Any) -> Any:
         return self._graph("logpdf", value)

@@ -114,10 +114,8 @@ def plot_predictions(
                 label=label,
             )
             panel.set_xticks(range(len(ticks)), [style.plain(tick) for tick in ticks])
-        is_open, look = (
-            rows.is_censored[members],
-            {"color": colour, "alpha": 0.45, "ls": "", "ms": 3.5},
-        )
+        is_open = rows.is_censored[members]
+        look = {"color": colour, "alpha": 0.45, "ls": "", "ms": 3.5}
         marker = "|" if np.isin(y, [0, 1]).all() else style.MARKERS[i]
         panel.plot(
             at[~is_open], y[members][~is_open], marker=marker, mew=0.8 * (marker == "|"), **look

@@ -89,10 +89,8 @@ def _univariate(
                 used[: observed.n_given]
             ]
         return lower, upper, labels, fitted_distribution(fit).weighted_parts
-    ([lower], [upper], _), labels = (
-        read_bounds(data, None),
-        labels_of(data.lower if isinstance(data, Intervals) else data),
-    )
+    [lower], [upper], _ = read_bounds(data, None)
+    labels = labels_of(data.lower if isinstance(data, Intervals) else data)
     frame = (
         pd.DataFrame(index=range(len(lower)))
         if covariates is None

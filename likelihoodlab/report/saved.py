@@ -92,10 +92,8 @@ def _at_another_level(tree: xr.DataTree, table: xr.Dataset, ci_prob: Any) -> xr.
     for suffix in _suffixes(tree, "bootstrap"):
         replicates = read_group(tree, f"bootstrap{suffix}").isel(chain=0)
         series = ["draw", *map(str, table["estimate"].dims[:-1])]
-        layout, is_own = (
-            Layout.of(replicates, series),
-            table["source"] == replicates.attrs["source"],
-        )
+        layout = Layout.of(replicates, series)
+        is_own = table["source"] == replicates.attrs["source"]
         values = layout.entries(replicates).reshape(replicates.sizes["draw"], -1, layout.size)
         acceleration = np.full(values.shape[1:], np.nan)
         if has_bca := f"acceleration{suffix}" in tree.children:

@@ -23,10 +23,8 @@ TOO_FEW = (
 def jackknife_factor(fit: Fit, clusters: Array | None) -> tuple[Array, Array]:
     """A square covariance factor, and the coordinates that some refit leaves without a value."""
     size = fit.n_parameters
-    factor, is_lost = (
-        np.zeros((len(fit.solution.x), size, size)),
-        np.zeros(fit.solution.x.shape, bool),
-    )
+    factor = np.zeros((len(fit.solution.x), size, size))
+    is_lost = np.zeros(fit.solution.x.shape, bool)
     for i in range(len(factor)):
         one = fit.take([i])
         units = Units.of(one.unit_weights[0], row_groups(one), clusters, None)

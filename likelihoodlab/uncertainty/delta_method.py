@@ -97,11 +97,9 @@ def asymptotic_covariance(
     bases, losses = np.full((len(factor), size, size), np.nan), {}
     if (which := np.flatnonzero(fit.has_estimate & ~fit.problem.space.integer.any())).size:
         found = _of_maxima(fit.take(which), method, codes, is_default)
-        slopes[which], bases[which], factor[which] = (
-            found.slopes,
-            found.basis,
-            found.slopes @ found.basis,
-        )
+        slopes[which] = found.slopes
+        bases[which] = found.basis
+        factor[which] = found.slopes @ found.basis
         method, losses[found.loss] = found.method, np.zeros(diagnoses.shape, bool)
         losses[found.loss][which] = found.is_lost
     if (own := fit.quantities.latent_factor) is not None:

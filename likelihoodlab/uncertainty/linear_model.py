@@ -41,10 +41,8 @@ def variance_inflation(fit: Fit) -> Array:
 @np.errstate(all="ignore")
 def is_linear(fit: Fit) -> Array:
     """Which entries are linear in the coefficients of such a model, and free of its scale."""
-    effects, which = (
-        fit.likelihood.objective.linear_effects,
-        np.flatnonzero(fit.is_regular_when_identified),
-    )
+    effects = fit.likelihood.objective.linear_effects
+    which = np.flatnonzero(fit.is_regular_when_identified)
     if effects is None:
         return np.zeros(fit.layout.size, bool)
     is_identified = np.any(fit.diagnoses != Diagnosis.FLAT, axis=0)
@@ -72,10 +70,8 @@ def is_linear(fit: Fit) -> Array:
 @np.errstate(all="ignore")
 def t_limits(fit: Fit, tails: Array) -> Array:
     """Student's limits for linear entries, and NaN for a series that is not regular."""
-    limits, which = (
-        np.full((*fit.values.shape, 2), np.nan),
-        np.flatnonzero(fit.is_regular_when_identified),
-    )
+    limits = np.full((*fit.values.shape, 2), np.nan)
+    which = np.flatnonzero(fit.is_regular_when_identified)
     if which.size:
         part = fit.take(which)
         x, factor, freedom = part.solution.finite_x, _factor(part), residual_freedom(part)

@@ -65,10 +65,8 @@ def _pivot(result: Result, request: Request) -> _Pivot:
 
 @np.errstate(all="ignore")
 def wald_limits(result: Result, request: Request) -> Uncertainty:
-    source, (errors, covariance, freedom, is_unconstrained, name) = (
-        result.point,
-        _pivot(result, request),
-    )
+    source = result.point
+    errors, covariance, freedom, is_unconstrained, name = _pivot(result, request)
     z = t_isf(request.tails, freedom[:, :, None])
     limits = source.values[:, :, None] + SIDES * z * errors.values[:, :, None]
     if is_unconstrained:

@@ -19,7 +19,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS, is_special, jax_funcify
-from likelihoodlab.likelihood.graphs import node_function, scalar_op
+from likelihoodlab.likelihood.graphs import node_function, output_shapes, scalar_op
 from likelihoodlab.likelihood.violations import is_always
 
 _ALWAYS_FINITE_SLOPE = (
@@ -150,7 +150,7 @@ def _call_back(node: Apply, values: list[Any]) -> Sequence[Any]:
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in run(*arguments)]
 
-    shapes = [getattr(output.tag, "known_shape", output.type.shape) for output in node.outputs]
+    shapes = output_shapes(node)
     if any(None in shape for shape in shapes):
         shapes = [
             r.shape for r in attempt([np.ones(values[i].shape, values[i].dtype) for i in traced])

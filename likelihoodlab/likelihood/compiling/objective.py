@@ -68,10 +68,8 @@ class Objective(SentOnce):
             )
 
         graph = self.graph
-        outputs, key = (
-            [*graph.densities, *graph.constraints],
-            (graph.terms, self.rows.axes, graph.weights_at),
-        )
+        outputs = [*graph.densities, *graph.constraints]
+        key = (graph.terms, self.rows.axes, graph.weights_at)
         kernels, data = self._compile(graph.inputs, outputs, len(graph.parameters), build, *key)
         return kernels.with_data(data)
 

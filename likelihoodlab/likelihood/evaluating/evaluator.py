@@ -45,10 +45,8 @@ class Evaluator:
         self, function: Terms, size: int, n_units: int, data: Sequence[tuple[Shape, np.dtype]]
     ) -> None:
         self._function, self._n_units = function, n_units
-        self._x, self._basis = (
-            Expression.input((size,), varies=True),
-            Expression.input((size, size)),
-        )
+        self._x = Expression.input((size,), varies=True)
+        self._basis = Expression.input((size, size))
         self._data = tuple(Expression.input(*kind) for kind in data)
         self._traced: dict[str, _Traced] = {}
         self._tapes: dict[tuple[str, tuple[int, ...]], tuple[Tape, _Traced]] = {}

@@ -30,6 +30,7 @@ from likelihoodlab.likelihood.graphs import (
     kinds_of,
     node_function,
     numpy_name,
+    output_shapes,
     scalar_op,
 )
 from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
@@ -267,13 +268,11 @@ def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Tr
 
 def _users_own(node: Apply, *values: Traced) -> Traced:
     """A forward model, as a function of all its inputs end to end."""
-    shapes = [getattr(output.tag, "known_shape", output.type.shape) for output in node.outputs]
+    shapes = output_shapes(node)
     if any(None in shape for shape in shapes):
         raise ops.NeedsCompilingError
-    run, traced = (
-        node_function(node),
-        {i: v for i, v in enumerate(values) if isinstance(v, Expression)},
-    )
+    run = node_function(node)
+    traced = {i: v for i, v in enumerate(values) if isinstance(v, Expression)}
     starts = np.cumsum([0, *(value.size for value in traced.values())])
     ends = np.cumsum([0, *(math.prod(shape) for shape in shapes)])
 

@@ -133,10 +133,8 @@ def _sparse_rounds(neighbours: Any, group: Array) -> tuple[list[tuple[Array, Any
             (left[chosen], sparse.coo_array((at.data, places), (at.shape[0], len(group))))
         )
         # The neighbours of an eliminated entry become neighbours of each other.
-        neighbours, left = (
-            (neighbours[~chosen][:, ~chosen] + links.T @ links).tocsr(),
-            left[~chosen],
-        )
+        neighbours = (neighbours[~chosen][:, ~chosen] + links.T @ links).tocsr()
+        left = left[~chosen]
     return rounds, left
 
 

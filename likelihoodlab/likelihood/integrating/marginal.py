@@ -68,10 +68,8 @@ class MarginalObjective(Objective):
         def of_program(program: Program) -> Any:
             return build(JointDensity(program, self.parameters, kinds, shapes, count))
 
-        outputs, n_varying = (
-            [*graph.joint_terms, *graph.constraints],
-            len(graph.parameters + latent),
-        )
+        outputs = [*graph.joint_terms, *graph.constraints]
+        n_varying = len(graph.parameters + latent)
         return self._compile(inputs, outputs, n_varying, of_program, self.rows.size, *key)
 
     def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:

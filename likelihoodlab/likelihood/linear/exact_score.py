@@ -29,10 +29,8 @@ def exact_scores(laplace: Laplace, weights: Array, run: int) -> Array:
         densities, slopes = given.derivatives(v, (), (0,))
         return given.height(v, densities)[0], factor.whiten(given.onto_slots(slopes) - v)[0] + z
 
-    count, totals = (
-        hamiltonian.n_transitions(len(blocks.rows), _BUDGET),
-        [0.0] * (3 + len(laplace.slopes)),
-    )
+    count = hamiltonian.n_transitions(len(blocks.rows), _BUDGET)
+    totals = [0.0] * (3 + len(laplace.slopes))
     for z in hamiltonian.draws(remainder, blocks.unit_of_slot, blocks.n_units, count, run):
         deviation = factor.colour(z[None])
         slopes = laplace.joint_slopes(v := laplace.v + deviation)

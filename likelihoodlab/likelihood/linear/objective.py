@@ -186,10 +186,8 @@ class LinearObjective(MarginalObjective):
         if self._structure.is_quadratic:
             return self
         given, ones = self._given(x[None], data), np.ones((1, self.rows.size))
-        modes, accuracies = (
-            given.mode(self._start).v,
-            [*map(self._cold, (_ACCURACY, _REFIT_ACCURACY))],
-        )
+        modes = given.mode(self._start).v
+        accuracies = [*map(self._cold, (_ACCURACY, _REFIT_ACCURACY))]
         if self._structure.by_quadrature:
             factors = calibrated_factors(given, ones, accuracies[0].tolerance)
             for i, (tolerance, first, _) in enumerate(accuracies):
@@ -204,10 +202,8 @@ class LinearObjective(MarginalObjective):
         return self._with(self._anchor, tilt)
 
     def _laplace(self, x: Array, data: Sequence[Array]) -> Laplace:
-        given, ones = (
-            self._given(x[None], tuple(a[None] for a in data)),
-            np.ones((1, self.rows.size)),
-        )
+        given = self._given(x[None], tuple(a[None] for a in data))
+        ones = np.ones((1, self.rows.size))
         return Laplace(given, ones, self._determinant, self._start)
 
     def check(

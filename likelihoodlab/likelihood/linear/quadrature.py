@@ -115,10 +115,8 @@ class Quadrature:
         for level in range(int(self.levels.min()), last + 1):
             if not waiting.any():
                 break
-            groups, rule = (
-                np.flatnonzero(waiting & (self.levels == level)),
-                rules.rule(width, level),
-            )
+            groups = np.flatnonzero(waiting & (self.levels == level))
+            rule = rules.rule(width, level)
             entries = np.cumsum(self._runs.lengths[groups]) * len(rule.nodes)
             cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
             for some in np.split(groups, cuts) if groups.size else ():
@@ -141,10 +139,8 @@ class Quadrature:
         shares = np.exp(logs - highest)
         total = shares.sum(axis=0)
         shares /= total
-        self.group_terms[groups], self.group_errors[groups] = (
-            highest + np.log(total),
-            rule.errors(shares),
-        )
+        self.group_terms[groups] = highest + np.log(total)
+        self.group_errors[groups] = rule.errors(shares)
         whole = [np.broadcast_to(a.reshape(a.shape[-2:]), predictors.shape) for a in derivatives]
         if np.any(is_remote := shares == 0):
             # A node that has no share may have no finite slope either.

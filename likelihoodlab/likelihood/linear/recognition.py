@@ -84,10 +84,8 @@ def _parts(
     output: Variable, sources: Collection[Variable], point: Mapping[Variable, Array]
 ) -> tuple[Variable, Variable]:
     """The constant and the linear part of a graph of degree one, with no subtraction to round."""
-    moving, known = (
-        dependants([output], sources),
-        degrees_of_each([output], dict.fromkeys(sources, LINEAR)),
-    )
+    moving = dependants([output], sources)
+    known = degrees_of_each([output], dict.fromkeys(sources, LINEAR))
     nodes = [node for node in toposort([output]) if node.outputs[0] in moving]
     summands = {
         (node, i): v for node in nodes for i, v in enumerate(node.inputs) if i in _summed(node)

@@ -83,10 +83,8 @@ class RowModel:
         constants: Sequence[Array],
     ) -> None:
         size, n_colours, self._order = parameters.space.size, len(blocks.colours), blocks.rows
-        self._x, self._basis = (
-            Expression.input((size,), varies=True),
-            Expression.input((size, size)),
-        )
+        self._x = Expression.input((size,), varies=True)
+        self._basis = Expression.input((size, size))
         self._predictor, self._shape = Expression.input(shape, varies=True), shape
         self._data = tuple(Expression.input(array.shape, array.dtype) for array in data)
         inputs = [*parameters.traced(self._x), self._predictor, *self._data, *constants]
@@ -140,10 +138,8 @@ class RowModel:
             if any(isinstance(a, Expression) and a in moved for a in one.arguments):
                 if is_predictor(one) or one.size != self._predictor.size:
                     raise ops.NeedsCompilingError
-                function, given = (
-                    getattr(one.operation, "function", None),
-                    map(scalar, one.arguments),
-                )
+                function = getattr(one.operation, "function", None)
+                given = map(scalar, one.arguments)
                 moved[one] = ex.elementwise(function, *given) if function else next(given)
         results = [scalar(output) for output in outputs]
         fixed = [self._by_row(value) for value, _ in arguments.values()]

@@ -81,10 +81,8 @@ def _wald_logcdf(
     inside = (y > 0) & (y < np.inf)
     safe = pt.switch(inside, y, mu)
     scale = pt.sqrt(lam / safe)
-    first, second = (
-        scale * (safe / mu - 1),
-        2 * lam / mu + normal_lcdf(0, 1, -scale * (safe / mu + 1)),
-    )
+    first = scale * (safe / mu - 1)
+    second = 2 * lam / mu + normal_lcdf(0, 1, -scale * (safe / mu + 1))
     beyond = normal_lcdf(0, 1, -first)
     area = _from_the_nearer_tail(
         safe < mu,

@@ -262,11 +262,9 @@ class _Reader:
         for rv in self.blocks:
             for name, (graph, labels) in spreads_of(rv, inputs[rv]).items():
                 if name not in model.named_vars:
-                    spreads[name], dims[name], coords[f"{name}_term"] = (
-                        graph,
-                        (f"{name}_term",),
-                        labels,
-                    )
+                    spreads[name] = graph
+                    dims[name] = (f"{name}_term",)
+                    coords[f"{name}_term"] = labels
         of_latent = {k: g for k, g in named.items() if sources_of(g, latent)}
         return ModelGraph(
             blocks=list(self.blocks.values()),

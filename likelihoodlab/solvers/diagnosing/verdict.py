@@ -149,10 +149,8 @@ def _examine_weak(
         undetermined = np.where(profiled.flat & any_runs, np.nan, point.x)
         solution.x[which] = np.where(way != 0, way * np.inf, undetermined)
         higher = profiled.lower_bound > height[which]
-        best[which[higher]], height[which[higher]] = (
-            profiled.best[higher],
-            profiled.lower_bound[higher],
-        )
+        best[which[higher]] = profiled.best[higher]
+        height[which[higher]] = profiled.lower_bound[higher]
     return best, height
 
 

@@ -70,10 +70,8 @@ def deviances_at_zero(fit: Fit, coordinates: Array) -> Array:
     # A profile only falls on the way to zero, so a point on the way that underflows is enough.
     shares = np.sqrt(np.minimum(_FAR_ENOUGH * _UNDERFLOW / by_wald, 1.0))
     moves = (shares * centre[coordinates] / variances)[:, None] * (factor[coordinates] @ factor.T)
-    starts, by_wald = (
-        np.where(held & (shares[:, None] == 1), 0.0, centre - moves),
-        by_wald * shares**2,
-    )
+    starts = np.where(held & (shares[:, None] == 1), 0.0, centre - moves)
+    by_wald = by_wald * shares**2
     steps = np.sqrt(np.where(is_rough, _ROUGH_ERROR, _DEVIANCE_ERROR) * np.maximum(by_wald, 1))
     found = quick_refit(fit.problem.holding(held), starts, factors, last_step=steps)
     deviances = 2 * (fit.solution.value - found.value)

@@ -47,10 +47,8 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     functions = np.flatnonzero(fit.quantities.coordinate < 0)
     which = np.flatnonzero(fit.is_regular)
     if len(fit.solution.x) == 1 and (is_regular_where_identified(fit) or _has_no_spread(fit)):
-        which, functions = (
-            np.zeros(1, int),
-            functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR],
-        )
+        which = np.zeros(1, int)
+        functions = functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR]
     if not (functions.size and which.size) or len(fit.other_maxima) or fit.problem.is_unbounded:
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), all_ends(len(which), functions, tails)
