@@ -6,6 +6,7 @@ as `if` does, or that combines rows cannot be traced, so a graph that results ho
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,9 +17,17 @@ from pytensor.graph import Variable
 
 from likelihoodlab.errors import silence
 
+# The steps that could not be recorded. They are listed because the function may catch the error.
+_REFUSED: ContextVar[list[Exception]] = ContextVar("refused")
+
 
 class _UntraceableError(Exception):
-    pass
+    def __init__(self) -> None:
+        _REFUSED.get([]).append(self)
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise _UntraceableError
 
 
 def _times(log: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -68,15 +77,15 @@ class _Rows(NDArrayOperatorsMixin):
         """SciPy assigns to some rows of an array only if it has this."""
         return np
 
-    def __bool__(self) -> NoReturn:
-        raise _UntraceableError
+    __bool__ = __array__ = __len__ = __iter__ = __float__ = _refuse
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise _UntraceableError
+    def __getattr__(self, name: str) -> NoReturn:
+        is_of_arrays = hasattr(np.ndarray, name) and not name.startswith("_")
+        raise _UntraceableError if is_of_arrays else AttributeError(name)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> "_Rows":
         [out] = options.pop("out", [None])
-        if method != "__call__" or options:
+        if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             raise _UntraceableError
         found = _applied(_UFUNCS[ufunc.__name__], *inputs)
         if out is None:
@@ -85,7 +94,7 @@ class _Rows(NDArrayOperatorsMixin):
         return out
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
-        return _FUNCTIONS[function](*inputs, **options)
+        return _FUNCTIONS.get(function, _refuse)(*inputs, **options)
 
     def __getitem__(self, mask: "_Rows") -> "_Rows":
         if not isinstance(mask, _Rows):
@@ -155,10 +164,13 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 def traced(function: Callable[..., Any], *inputs: Any) -> Variable | None:
     """The graph of a function of these graphs, or None if it cannot be traced."""
     rows = [_Rows(pt.as_tensor(one).astype("float64")) for one in inputs]
+    token = _REFUSED.set([])
     try:
         with silence():
             found = function(*rows)
-            return None if getattr(found, "selection", ()) else _graph_of(found)
+        return None if _REFUSED.get() or getattr(found, "selection", ()) else _graph_of(found)
     except Exception:
         # The function is then called on numbers, where any fault of its own will show.
         return None
+    finally:
+        _REFUSED.reset(token)

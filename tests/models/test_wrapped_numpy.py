@@ -117,9 +117,17 @@ def test_a_function_is_traced_again_after_a_variable_that_it_reads_has_changed()
         assert_allclose(ll.fit(model, [1.0, 2.0, 6.0]).estimate["mu"], 3 - shift[0])
 
 
+def guarded(y):
+    try:
+        return -np.cbrt(y)
+    except Exception:
+        return -np.inf
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        guarded,
         lambda y: y - np.mean(y),
         lambda y: y if y > 0 else -y,
         lambda y: y[::-1],

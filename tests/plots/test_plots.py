@@ -94,3 +94,10 @@ def test_bins_at_the_ends_of_the_support_are_drawn():
     bars = ll.plot_fit(fit, draws=19)[0].patches[0].get_data()
     assert_allclose(bars.edges, edges)
     assert_allclose(bars.values, counts / 50 / 0.25)
+
+
+def test_a_multivariate_normal_of_one_column_is_drawn_as_its_density():
+    y = np.random.default_rng(0).normal(3, 2, (50, 1))
+    axes = np.ravel(ll.plot_fit(ll.fit(ll.MvNormal(), y)))
+    x, density = axes[0].lines[-1].get_data()
+    assert_allclose(density, stats.norm.pdf(x, y.mean(), y.std()), rtol=1e-6)

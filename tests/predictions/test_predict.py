@@ -193,3 +193,15 @@ def test_new_data_cannot_change_a_scalar():
     assert_allclose(ll.predict(fit, {"x": [3.0], "gain": 2}).estimate["mean"], 3 * X @ Y / (X @ X))
     with pytest.raises(ll.DataError, match="changes 'gain'"):
         ll.predict(fit, {"x": [3.0], "gain": 5})
+
+
+def test_a_negative_binomial_without_overdispersion_predicts_as_the_poisson():
+    y, rows = np.round(np.exp(1 + X / 10)), pd.DataFrame({"x": X})
+    with pytest.warns(ll.FitWarning):
+        fit = ll.fit(ll.NegativeBinomial(mu="~ x"), y, covariates=rows)
+    peer = sm.Poisson(y, sm.add_constant(X)).fit(disp=False)
+    assert fit.estimate["alpha"] == np.inf
+    assert_allclose(fit.distribution.mean(), peer.predict(), rtol=1e-5)
+    assert_allclose(fit.distribution.cdf(y), stats.poisson.cdf(y, peer.predict()), rtol=1e-5)
+    expected = peer.predict(sm.add_constant(NEW.to_numpy()))
+    assert_allclose(ll.predict(fit, NEW).estimate["mean"], expected, rtol=1e-5)
