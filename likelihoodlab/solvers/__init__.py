@@ -6,6 +6,7 @@ layers above `estimation` may use.
 
 from likelihoodlab.solvers.diagnosing.unbounded_edges import edge_exponent
 from likelihoodlab.solvers.optimising.active_set import free_directions
+from likelihoodlab.solvers.optimising.nonsmooth import central_path
 from likelihoodlab.solvers.optimising.penalties import ProximalPenalty
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Data, Derivatives, Problem
@@ -16,5 +17,5 @@ from likelihoodlab.solvers.space import Space
 
 __all__ = [
     "Data", "Derivatives", "Diagnosis", "Problem", "ProximalPenalty", "Solution", "Space", "Status",
-    "WarmStart", "edge_exponent", "free_directions", "quick_refit", "whiten",
+    "WarmStart", "central_path", "edge_exponent", "free_directions", "quick_refit", "whiten",
 ]  # fmt: skip

@@ -205,3 +205,21 @@ def test_a_negative_binomial_without_overdispersion_predicts_as_the_poisson():
     assert_allclose(fit.distribution.cdf(y), stats.poisson.cdf(y, peer.predict()), rtol=1e-5)
     expected = peer.predict(sm.add_constant(NEW.to_numpy()))
     assert_allclose(ll.predict(fit, NEW).estimate["mean"], expected, rtol=1e-5)
+
+
+def test_the_band_of_a_risk_that_reaches_one_is_the_range_over_the_likelihood_region():
+    y = (np.arange(24) % 3 == 0) | (X > 4)
+    with pytest.warns(ll.FitWarning, match="edge"):
+        fit = ll.fit(ll.Bernoulli(p=ll.Formula("~ x", link="identity")), y, covariates={"x": X})
+    rows = np.linspace(1, 8, 8)
+    found = ll.interval(ll.predict(fit, {"x": rows}), method="profile")["mean"]
+    # The risks at the two ends of the data give the line, so the region is a set in a square.
+    first, last = (risk.ravel() for risk in np.meshgrid(*[np.linspace(0, 1, 1001)] * 2))
+    height = sum(
+        np.log(np.clip(risk if event else 1 - risk, 1e-300, 1))
+        for event, share in zip(y, X / 10, strict=True)
+        for risk in [first + share * (last - first)]
+    )
+    inside = height > height.max() - stats.chi2.ppf(0.95, 1) / 2
+    risks = first[inside] + rows[:, None] / 10 * (last - first)[inside]
+    assert_allclose(found, np.column_stack([risks.min(axis=1), risks.max(axis=1)]), atol=1e-3)

@@ -4,6 +4,8 @@ Kinks are followed by BFGS, and edges by a log-barrier method (Nocedal and Wrigh
 19.6). Newton steps within the active set then put the point exactly on its constraints.
 """
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from likelihoodlab import tolerances as tol
@@ -59,7 +61,18 @@ def _along_kinks(problem: Problem, x: Array, columns: Array) -> Array:
 
 
 def _along_edges(problem: Problem, x: Array, columns: Array) -> Array:
-    """Follow the central path: the maxima of the likelihood plus a barrier of falling weight."""
+    *_, (_, end) = central_path(problem, x, _BARRIER_WEIGHTS, columns)
+    no_worse = problem.values(end)[0] > problem.values(x)[0] - tol.NEGLIGIBLE
+    return np.where(no_worse[:, None], end, x)
+
+
+def central_path(
+    problem: Problem, x: Array, weights: Sequence[float], columns: Array
+) -> Iterator[tuple[Problem, Array]]:
+    """The likelihood plus a barrier of each weight in turn, and the maximum of that sum.
+
+    `columns` are moves of about a standard error.
+    """
     constraints = problem.density.constraints
     distance, slopes = linearised(problem, x)
     # The barrier levels off beyond the distance that a large move of the coordinates covers.
@@ -68,12 +81,10 @@ def _along_edges(problem: Problem, x: Array, columns: Array) -> Array:
         in_force(problem, len(x)) * constraints.is_edge * (scale > 0) * (abs(distance) < tol.HUGE)
     )
     data = (*problem.data, np.where(used > 0, np.abs(distance) + scale, 1.0))
-    stages = [
-        problem.adding(Barrier(constraints.barrier, w * used, data)) for w in _BARRIER_WEIGHTS
-    ]
+    stages = [problem.adding(Barrier(constraints.barrier, w * used, data)) for w in weights]
     inward = find_active_set(problem, x, columns, tol.NEAR_CONSTRAINT).inward(problem)
     path = stages[0].best_of(x[:, None] + inward[:, None] * _INWARD_STEPS[:, None])
-    for stage, weight in zip(stages, _BARRIER_WEIGHTS, strict=True):
+    for stage, weight in zip(stages, weights, strict=True):
         # A light barrier is so sharp that its Hessian needs whitening.
         basis = whiten(stage, path, outer=weight).factor if weight < _LIGHT_BARRIER else None
         ascent = newton(stage, path, basis, iterations=100, tolerance=_BARRIER_ACCURACY * weight)
@@ -81,8 +92,7 @@ def _along_edges(problem: Problem, x: Array, columns: Array) -> Array:
         if (kinked := np.flatnonzero(ascent.stalled)).size:
             part, start = stage.take(kinked), path[kinked]
             path[kinked] = _along_kinks(part, start, whiten(part, start, outer=1).factor)
-    no_worse = problem.values(path)[0] > problem.values(x)[0] - tol.NEGLIGIBLE
-    return np.where(no_worse[:, None], path, x)
+        yield stage, path
 
 
 def _polish(problem: Problem, x: Array) -> Array:

@@ -14,7 +14,7 @@ from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers import Diagnosis, ProximalPenalty, whiten
+from likelihoodlab.solvers import Diagnosis, ProximalPenalty, central_path, whiten
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
@@ -34,6 +34,8 @@ _WAY_OUT = np.linspace(0, 1, 7)
 _TOWARDS_BOUND = np.array([0.0, 1.0, 2.0, 4.0, 8.0])
 # That of the penalty which holds it there, against the rounding errors of its own slope.
 _STIFFNESS = 1e6
+# The weights of the barriers, down to about a millionth. Newton's method loses a steeper fall.
+_BARRIERS = tuple(0.1 / 4**k for k in range(9))
 
 
 class Points(NamedTuple):
@@ -67,6 +69,20 @@ class Contour:
             self.factor = whiten(self._problem, self.centre).factor
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= fit.n_parameters == 1
+        self._height = fit.solution.value
+
+    def points_within_edges(self, entry: Array, root: Array) -> Points:
+        """Those of one series whose maximum is on an edge, by a barrier of falling weight."""
+        series, start, fit = np.zeros(len(root), int), None, self.fit
+        for stage, centre in central_path(fit.problem, self.centre, _BARRIERS, self.factor):
+            self._problem, self.centre, self._height = stage, centre, stage.values(centre)[0]
+            if start is None:
+                self.factor = whiten(stage, centre).factor
+            points = self.points(series, entry, root, start)
+            if not points.found.any():
+                break
+            start = np.where(points.found[:, None], points.x, np.nan)
+        return points
 
     def values(self, x: Array, entry: Array) -> Array:
         return self.quantities.each_own(x[:, None], entry)[:, 0]
@@ -153,7 +169,7 @@ class Contour:
         """Newton's step in each frame, or NaN at a point that is no good to go on from."""
         problem, (frames, rates) = self._problem.take(series), self._frames(x, series, entry)
         basis = finite(self.factor[series] @ frames)
-        fall = self.fit.solution.value[series] - problem.values(x)[0]
+        fall = self._height[series] - problem.values(x)[0]
         gradient, hessian, _ = problem.derivatives(x, basis)
         information = -hessian[:, 1:, 1:]
         if (which := np.flatnonzero(~self._is_plane[series, entry])).size:

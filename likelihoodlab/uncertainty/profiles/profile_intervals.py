@@ -46,18 +46,30 @@ def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
     limits = np.full((*fit.values.shape, 2), np.nan)
     functions = np.flatnonzero(fit.quantities.coordinate < 0)
     which = np.flatnonzero(fit.is_regular)
-    if len(fit.solution.x) == 1 and (is_regular_where_identified(fit) or _has_no_spread(fit)):
+    if is_on_edge := _is_smooth_up_to_edges(fit):
+        which = np.zeros(1, int)
+    elif len(fit.solution.x) == 1 and (is_regular_where_identified(fit) or _has_no_spread(fit)):
         which = np.zeros(1, int)
         functions = functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR]
     if not (functions.size and which.size) or len(fit.other_maxima) or fit.problem.is_unbounded:
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), all_ends(len(which), functions, tails)
     root = (SIDES * normal_isf(tails))[end]
-    points = contour.points(series, entry, root)
+    if is_on_edge:
+        points = contour.points_within_edges(entry, root)
+    else:
+        points = contour.points(series, entry, root)
     found = points.found & contour.is_extreme(points.x, entry, root)
     limits[np.ix_(which, functions)] = fit.limits[functions]
     limits[which[series], entry, end] = np.where(found, contour.values(points.x, entry), np.nan)
     return limits
+
+
+def _is_smooth_up_to_edges(fit: Fit) -> bool:
+    """Whether one series is irregular only in ending on a constraint, as a risk of one is."""
+    kinds = [Diagnosis.REGULAR, Diagnosis.CONSTRAINT]
+    is_one = len(fit.solution.x) == 1 and not fit.problem.space.integer.any()
+    return is_one and fit.is_on_constraint and bool(np.isin(fit.solution.diagnosis, kinds).all())
 
 
 def _has_no_spread(fit: Fit) -> bool:
