@@ -4,6 +4,7 @@ The graph has exact derivatives, and shows its corners and edges. A function tha
 as `if` does, or that combines rows cannot be traced, so a graph that results holds for every input.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ from pymc.distributions.dist_math import normal_lcdf
 from pytensor.graph import Variable
 
 from likelihoodlab.errors import silence
+from likelihoodlab.likelihood.gamma_ratios import log_beta, log_rising_factorial
 
 # The steps that could not be recorded. They are listed because the function may catch the error.
 _REFUSED: ContextVar[list[Exception]] = ContextVar("refused")
@@ -35,6 +37,16 @@ def _times(log: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda x, y: x * pt.switch(pt.eq(x, 0) & pt.isinf(log(y)), np.float64(0), log(y))
 
 
+def _gamma_signs(*arguments: Any) -> Any:
+    """The product of the signs of the gamma function, which its logarithm leaves out."""
+    return math.prod(pt.switch((x < 0) & (pt.sin(np.pi * x) < 0), -1.0, 1.0) for x in arguments)
+
+
+def _pochhammer(a: Any, m: Any) -> Any:
+    log = pt.switch(m < 0, -log_rising_factorial(a + m, -m), log_rising_factorial(a, m))
+    return _gamma_signs(a, a + m) * pt.exp(log)
+
+
 # The functions of NumPy and `scipy.special` that PyTensor has under the same name, and the others.
 _SAME_NAMES = """add sqrt square exp exp2 expm1 log log2 log10 log1p logaddexp sign floor ceil
     maximum minimum reciprocal sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
@@ -50,9 +62,9 @@ _UFUNCS |= {
     "logical_and": lambda a, b: pt.neq(a, 0) & pt.neq(b, 0),
     "logical_or": lambda a, b: pt.neq(a, 0) | pt.neq(b, 0),
     "xlogy": _times(pt.log), "xlog1py": _times(pt.log1p),
-    "betaln": lambda a, b: pt.gammaln(a) + pt.gammaln(b) - pt.gammaln(a + b),
-    "beta": lambda a, b: pt.exp(_UFUNCS["betaln"](a, b)),
-    "poch": lambda a, m: pt.exp(pt.gammaln(a + m) - pt.gammaln(a)),
+    "betaln": log_beta,
+    "beta": lambda a, b: _gamma_signs(a, b, a + b) * pt.exp(log_beta(a, b)),
+    "poch": _pochhammer,
     "ndtr": lambda x: pt.erfc(-x / np.sqrt(2)) / 2,
     "log_ndtr": lambda x: normal_lcdf(np.float64(0), np.float64(1), x),
     "logit": lambda p: pt.log(p) - pt.log1p(-p), "cosm1": lambda x: -2 * pt.sin(x / 2) ** 2,
@@ -130,8 +142,10 @@ def _applied(function: Callable[..., Any], *inputs: Any) -> _Rows:
     return _Rows(function(*map(_graph_of, inputs)), selection)
 
 
-def _filled(like: _Rows, fill_value: Any, **_: Any) -> _Rows:
-    return _applied(lambda _, value: value.astype("float64"), like, fill_value)
+def _filled(like: _Rows, fill_value: Any, dtype: Any = None, **_: Any) -> _Rows:
+    if (kind := np.dtype(dtype or like.dtype).name) not in ("bool", "float64"):
+        raise _UntraceableError
+    return _applied(lambda _, value: value.astype(kind), like, fill_value)
 
 
 def _select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0.0) -> Any:
@@ -151,9 +165,9 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.select: _select,
     np.putmask: _put_mask,
     np.full_like: _filled,
-    np.ones_like: lambda like, **_: _filled(like, 1.0),
-    np.zeros_like: lambda like, **_: _filled(like, 0.0),
-    np.empty_like: lambda like, **_: _filled(like, np.nan),
+    np.ones_like: lambda like, **options: _filled(like, 1.0, **options),
+    np.zeros_like: lambda like, **options: _filled(like, 0.0, **options),
+    np.empty_like: lambda like, **options: _filled(like, np.nan, **options),
     np.result_type: lambda *_: np.dtype(float),
     np.broadcast_arrays: lambda *inputs: [
         _applied(lambda one, *_: one, one, *inputs) for one in inputs

@@ -184,8 +184,15 @@ class FromScipy(_InNumpy):
         """The ends of the support are in the graph, where the solvers find their constraints."""
         graph, z = self._graph(method, value), self._standardised(value)
         lower, upper = self._end(0), self._end(1)
-        graph = graph if is_always(lower, -np.inf) else pt.switch(z >= lower, graph, below)
-        return graph if is_always(upper, np.inf) else pt.switch(z <= upper, graph, above)
+        # SciPy's own formulas are not called on an end, except those of a density that is closed.
+        is_open = type(self.distribution)._support_mask is stats.rv_continuous._open_support_mask
+        has_upper = method == "logpdf" and not is_open
+        has_lower = has_upper or self.whole
+        if not is_always(lower, -np.inf):
+            graph = pt.switch(z >= lower if has_lower else z > lower, graph, below)
+        if not is_always(upper, np.inf):
+            graph = pt.switch(z <= upper if has_upper else z < upper, graph, above)
+        return graph
 
     def graph_logp(self, value: Any) -> Any:
         return self._within_support("logpdf", value, -np.inf, -np.inf)

@@ -140,7 +140,8 @@ class GroupedRows(NewRows):
         half = rng.normal(size=((len(x) + 1) // 2, len(self._used))) @ self._conditional_factor.T
         effects[:, self._used] += np.concatenate([half, -half])[: len(x)]
         found = self._given_effects(values, self._split(effects), False)
-        by_draw = found["distribution"].mapped(lambda a: np.moveaxis(a, 0, -1))
+        # A parameter that was given is the same at every point.
+        by_draw = found["distribution"].mapped(lambda a: np.moveaxis(np.atleast_2d(a), 0, -1))
         return Integrated(by_draw, np.full(len(x), 1 / len(x)))
 
     def latent_factor(

@@ -191,3 +191,12 @@ def test_partial_correlations_cover_the_valid_matrices(rng):
 def test_bad_terms_name_the_cause(frame, formula, options, message):
     with pytest.raises((ll.ModelError, ll.DataError), match=message):
         ll.fit(ll.Normal(mu=formula), frame["y"], covariates=frame.assign(one=1), **options)
+
+
+def test_a_new_observation_in_a_known_group_when_a_parameter_is_given():
+    groups = np.repeat(np.arange(10), 200)
+    y = np.random.default_rng(0).normal(10 * groups)
+    fit = ll.fit(ll.Normal(mu="~ (1 | g)", sigma=1.0), y, covariates={"g": groups})
+    found = ll.prediction_interval(fit, {"g": [2, 7]})["observation"]
+    means = y.reshape(10, -1).mean(axis=1)[[2, 7], None]
+    assert_allclose(found, means + np.array([-1.96, 1.96]) * np.sqrt(1 + 1 / 200), atol=0.01)

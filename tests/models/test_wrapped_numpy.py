@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.graph.traversal import ancestors
-from scipy import stats
+from scipy import special, stats
 from scipy.stats._distr_params import distcont
 
 import likelihoodlab as ll
@@ -140,6 +140,20 @@ def test_only_functions_of_single_rows_are_traced(function):
     assert traced(function, pt.dvector()) is None
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: 1.0 * (np.ones_like(y, dtype=bool) + (y > 0)),
+        lambda y: special.poch(y, 2.3),
+        lambda y: special.beta(y, 0.2),
+    ],
+)
+def test_a_traced_function_keeps_its_types_and_signs(function):
+    y, points = pt.dvector(), np.array([-2.6, -1.5, -0.4, 0.7, 3.0])
+    [found] = evaluate(snapshot([traced(function, y)], {}), {y: points})
+    assert_allclose(found, function(points), rtol=1e-10)
+
+
 @pytest.mark.parametrize(("name", "shapes"), dict(distcont).items())
 def test_a_traced_distribution_is_scipys_own(name, shapes):
     distribution, y = getattr(stats, name), pt.dvector()
@@ -148,7 +162,10 @@ def test_a_traced_distribution_is_scipys_own(name, shapes):
     graphs = {k: getattr(model, f"graph_{k.replace('pdf', 'p')}")(y) for k in METHODS}
     for method, graph in graphs.items():
         if not any(v.owner and isinstance(v.owner.op, RowFunction) for v in ancestors([graph])):
-            points = np.array([-3.1, 0.4, 1.3, 2.2, 2.9, 7.7])
+            ends = np.array(distribution.support(*shapes, 1.0, 2.0))
+            points = np.append([-3.1, 0.4, 1.3, 2.2, 2.9, 7.7], ends[np.isin(ends, [-1, 1, 3])])
             expected = getattr(distribution, method)(points, *shapes, 1.0, 2.0)
             [found] = evaluate(snapshot([graph], {}), {y: points})
+            # SciPy gives the pole of `powerlaw` no density, and we keep it as the spike that it is.
+            expected[np.isposinf(found) & (name == "powerlaw")] = np.inf
             assert_allclose(np.exp(found), np.exp(expected), 1e-7, 1e-12, err_msg=method)

@@ -16,6 +16,8 @@ from likelihoodlab.likelihood.violations import is_always
 
 # Below this a tail area is about to underflow, and its continued fraction converges at once.
 _REMOTE = 1e-200
+# A larger tail of a beta function is taken from the other, as one less a tiny point loses digits.
+_SMALL_AREA = 0.01
 # The asymptotic series of log Γ(a + 1/2) - log Γ(a) - log(a) / 2 in odd powers of 1 / a, by DLMF
 # 5.11.8. The recurrence first moves `a` up this far, to where the series has 15 digits.
 _ODD, _SHIFT = np.arange(1, 14, 2), 8
@@ -53,7 +55,7 @@ def _complement(x: Variable) -> Variable | None:
         return pt.log(other(*inner.owner.inputs))
     if _is(x, ps.Log) and _is(inner, ps.BetaInc):
         a, b, point = inner.owner.inputs
-        return pt.switch(x < -np.log(2), pt.log1mexp(x), pt.log(pt.betainc(b, a, 1 - point)))
+        return pt.switch(x < -_SMALL_AREA, pt.log1mexp(x), pt.log(pt.betainc(b, a, 1 - point)))
     if _is(x, ps.Neg) and _is(inner, ps.Softplus):
         return -pt.softplus(-inner.owner.inputs[0])
     return None

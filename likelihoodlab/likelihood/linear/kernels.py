@@ -157,10 +157,12 @@ class LinearKernels:
         if not len(x):
             found = self._in_pieces(kernel, width, *_at_one_point(arguments, data))
             return [array[:0] for array in found]
+        has_many_data_sets = not all(map(is_shared, (arguments[1], *data)))
         for lanes in _lanes(x, max(int(ENTRIES_AT_ONCE / (self._blocks.entries * width)), 1)):
             points, *others = (a if is_shared(a) else a[lanes] for a in arguments)
             # What depends only on the point is then worked out once for all the data sets.
-            points = points[:1] if np.all(points == points[0]) else points
+            if has_many_data_sets and np.all(points == points[0]):
+                points = points[:1]
             # NumPy and SciPy each have threads for linear algebra, which get in each other's way.
             with one_blas_thread() if self._blocks.links else nullcontext():
                 found = kernel(

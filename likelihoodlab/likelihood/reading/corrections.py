@@ -17,6 +17,7 @@ from likelihoodlab.deferred import csgraph
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 from likelihoodlab.likelihood.compiling.tails import log_t_density, student_t_logcdf
 from likelihoodlab.likelihood.graphs import distribution_name, evaluate, snapshot
+from likelihoodlab.likelihood.reading import overdispersed_counts
 
 # The series of Mills' ratio in 1 / t², by DLMF 7.12.1. From this t up it has all 16 digits.
 _MILLS_SERIES, _MILLS_FROM = np.cumprod([1.0, *-np.arange(1.0, 26, 2)]), 14.0
@@ -126,6 +127,10 @@ _CORRECTIONS: list[tuple[Any, type, Callable[..., Any]]] = [
     (_logprob, pm.ExGaussian.rv_type, _ex_gaussian_logp),
     (_logcdf, type(pm.StudentT.rv_op), _student_t_logcdf),
     (_logcdf, type(pm.Wald.rv_op), _wald_logcdf),
+    (_logprob, type(pm.BetaBinomial.rv_op), overdispersed_counts.beta_binomial_logp),
+    (_logprob, type(pm.NegativeBinomial.rv_op), overdispersed_counts.negative_binomial_logp),
+    (_logprob, pm.DirichletMultinomial.rv_type, overdispersed_counts.dirichlet_multinomial_logp),
+    (_logcdf, type(pm.NegativeBinomial.rv_op), overdispersed_counts.negative_binomial_logcdf),
     (_logprob, type(pm.StudentT.rv_op), _student_t_logp),
     (_logprob, type(pm.VonMises.rv_op), _von_mises_logp),
 ]

@@ -58,6 +58,10 @@ class EndSearch:
         self.last_side = np.full(count, -1)
         self.is_outer_noisy = np.zeros(count, bool)
         usual_noise = profile.fit.problem.take(series).values(start_point)[1]
+        # Another parameter that has run far out makes the whole of a regular profile noisy.
+        is_regular = profile.diagnoses[series] == Diagnosis.REGULAR
+        self.own_noise = is_regular * profile.fit.problem.take(series).values(self.x)[1]
+        usual_noise = np.maximum(usual_noise, self.own_noise)
         self.most_noise = np.maximum(_NOISE_ONCE_LEVEL, _NOISE_GROWTH * usual_noise)
         self.rechecked, self.overshoots = np.zeros(count, bool), np.zeros(count, int)
         self.origin = profile.position(start_point)
@@ -118,8 +122,10 @@ class EndSearch:
         move = position - self.inner[i]
         stuck = lags & (np.abs(root - self.root[i]) < tol.PROFILE_END)
         is_noisy = noise > self.most_noise[i]
-        usable = (noise < tol.NOISY) & ~(is_noisy & self.has_levelled[i] & (miss > 0))
-        met = (np.abs(miss) < tol.PROFILE_END) & (not profile.is_integer)
+        usable = noise < np.clip(_NOISE_GROWTH * self.own_noise[i], tol.NOISY, tol.SWAMPED)
+        usable &= ~(is_noisy & self.has_levelled[i] & (miss > 0))
+        met = np.abs(miss) < np.maximum(tol.PROFILE_END, self.own_noise[i])
+        met &= not profile.is_integer
         inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
         # Far out, rounding error hides the profile. If it had levelled off by then, it has no end.
         far = self.side[i] * (self.inner[i] - self.origin[i]) > 5 * self.scale[i]
@@ -128,7 +134,9 @@ class EndSearch:
 
         j, rise = i[inside], ((root - self.root[i]) / np.abs(move))[inside]
         gained = (root - self.root[i])[inside]
-        is_open = (~bracketed | self.is_outer_noisy[i])[inside]
+        # Within a bracket, the steps also grow short as they close in on a true end.
+        is_closing_in = bracketed & ~(miss < -tol.SLIGHT)
+        is_open = ((~bracketed | self.is_outer_noisy[i]) & ~is_closing_in)[inside]
         self.has_levelled[j] |= (
             is_open
             & (gained < _LEVELLING * np.minimum(self.last_rise[j], -miss[inside]))
@@ -136,9 +144,7 @@ class EndSearch:
         )
         # No rise would be believed further out, where the rounding error is larger still.
         is_spent = (gained < _SPENT * -miss[inside]) & is_noisy[inside]
-        # Within a bracket, the steps also grow short as they close in on a true end.
-        is_closing_in = (bracketed & ~(miss < -tol.SLIGHT))[inside]
-        lost[inside] = self.has_levelled[j] & is_spent & is_open & ~is_closing_in
+        lost[inside] = self.has_levelled[j] & is_spent & is_open
         self.last_rise[j] = gained
         self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
         self.x[j] = x[inside]

@@ -1,0 +1,29 @@
+"""Graphs of ratios of gamma functions, which keep their digits when an argument is huge."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+
+# From this argument up, three terms of Stirling's series (DLMF 5.11.1) give all 16 digits.
+_STIRLING_FROM = 50.0
+
+
+def _stirling_series(x: Any) -> Any:
+    return (1 / 12 - (1 / 360 - 1 / 1260 / x / x) / x / x) / x
+
+
+def log_rising_factorial(a: Any, count: Any) -> Any:
+    """The logarithm of Γ(a + count) / Γ(a), for a count that is not negative."""
+    is_large = a > _STIRLING_FROM
+    large, small = pt.switch(is_large, a, _STIRLING_FROM), pt.switch(is_large, 1.0, a)
+    leading = (large + count - 0.5) * pt.log1p(count / large) + count * (pt.log(large) - 1)
+    return pt.switch(
+        is_large,
+        leading + (_stirling_series(large + count) - _stirling_series(large)),
+        pt.gammaln(small + count) - pt.gammaln(small),
+    )
+
+
+def log_beta(a: Any, b: Any) -> Any:
+    small, large = pt.switch(a < b, a, b), pt.switch(a < b, b, a)
+    return pt.gammaln(small) - log_rising_factorial(large, small)

@@ -1,0 +1,74 @@
+"""Densities of counts that keep their digits as the extra dispersion vanishes.
+
+PyMC subtracts log-gamma functions of huge arguments there. The noise that is left hides whether the
+likelihood still rises, and spoils the profiles of all the other parameters.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import binomln, check_parameters, factln
+from pytensor import scalar as ps
+from pytensor.tensor.elemwise import DimShuffle
+
+from likelihoodlab.likelihood.gamma_ratios import log_rising_factorial
+from likelihoodlab.likelihood.graphs import scalar_op
+
+
+def _before_broadcasting(x: Any) -> Any:
+    while x.owner and isinstance(x.owner.op, DimShuffle) and x.owner.op.is_left_expand_dims:
+        [x] = x.owner.inputs
+    return x
+
+
+def _log_chances(p: Any) -> tuple[Any, Any]:
+    """log(p) and log(1 - p). PyMC 5 writes p as n / (mu + n), which rounds to one."""
+    p = _before_broadcasting(p)
+    if isinstance(scalar_op(p), ps.TrueDiv) and isinstance(scalar_op(p.owner.inputs[1]), ps.Add):
+        n, total = p.owner.inputs
+        mu, *others = total.owner.inputs
+        if [*map(_before_broadcasting, others)] == [_before_broadcasting(n)]:
+            return -pt.log1p(mu / n), pt.log(mu) - pt.log(mu + n)
+    return pt.log(p), pt.log(1 - p)
+
+
+def negative_binomial_logp(
+    op: Any, values: Any, rng: Any, size: Any, n: Any, p: Any, **_: Any
+) -> Any:
+    [value], (log_p, log_rest) = values, _log_chances(p)
+    density = log_rising_factorial(n, value) - factln(value) + n * log_p
+    density += pt.switch(pt.eq(value, 0), 0.0, value * log_rest)
+    return check_parameters(pt.switch(value < 0, -np.inf, density), p >= 0, p <= 1, n > 0)
+
+
+def negative_binomial_logcdf(
+    op: Any, value: Any, rng: Any, size: Any, n: Any, p: Any, **_: Any
+) -> Any:
+    """From whichever of p and 1 - p is the smaller, since only that one has all its digits."""
+    log_p, log_rest = _log_chances(p)
+    count, rest = pt.maximum(value, 0) + 1.0, pt.exp(log_rest)
+    below, above = pt.log(pt.betainc(n, count, p)), pt.log(pt.betainc(count, n, rest))
+    # A hurdle needs only the probability of zero, which has exact derivatives.
+    area = pt.switch(value < 1, n * log_p, pt.switch(p < 0.5, below, pt.log1mexp(above)))
+    return check_parameters(pt.switch(value < 0, -np.inf, area), p >= 0, p <= 1, n > 0)
+
+
+def beta_binomial_logp(
+    op: Any, values: Any, rng: Any, size: Any, n: Any, alpha: Any, beta: Any, **_: Any
+) -> Any:
+    [value] = values
+    ways = log_rising_factorial(alpha, value) + log_rising_factorial(beta, n - value)
+    density = binomln(n, value) + ways - log_rising_factorial(alpha + beta, n)
+    is_outside = (value < 0) | (value > n)
+    return check_parameters(pt.switch(is_outside, -np.inf, density), n >= 0, alpha > 0, beta > 0)
+
+
+def dirichlet_multinomial_logp(
+    op: Any, values: Any, rng: Any, size: Any, n: Any, a: Any, **_: Any
+) -> Any:
+    [value] = values
+    ways = pt.sum(log_rising_factorial(a, value) - factln(value), axis=-1)
+    density = factln(n) + ways - log_rising_factorial(a.sum(axis=-1), n)
+    is_outside = pt.any(value < 0, axis=-1) | pt.neq(value.sum(axis=-1), n)
+    return check_parameters(pt.switch(is_outside, -np.inf, density), n >= 0, a > 0)

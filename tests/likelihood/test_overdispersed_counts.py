@@ -1,0 +1,71 @@
+"""Counts whose extra dispersion vanishes, against finite products and the limiting models."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import likelihoodlab as ll
+from likelihoodlab.likelihood.gamma_ratios import log_rising_factorial
+from likelihoodlab.likelihood.graphs import evaluate, snapshot
+
+COUNTS = np.repeat([3, 4, 5], [36, 23, 37])
+
+
+@pytest.mark.parametrize("a", [1e-8, 0.7, 49.9, 50.1, 1e4, 1e15])
+def test_the_rising_factorial_is_its_product(a):
+    counts, base = np.array([0, 1, 7, 400]), pt.dscalar()
+    [found] = evaluate(snapshot([log_rising_factorial(base, counts)], {}), {base: np.array(a)})
+    assert_allclose(found, [np.log(a + np.arange(k)).sum() for k in counts], rtol=1e-13)
+
+
+def profile_limits(log_likelihood, least, most, ci_prob):
+    best = optimize.minimize_scalar(
+        lambda x: -log_likelihood(x), bounds=(least, most), options={"xatol": 1e-10}
+    )
+    floor = -best.fun - stats.chi2.ppf(ci_prob, 1) / 2
+    return [
+        optimize.brentq(lambda x: log_likelihood(x) - floor, end, best.x) for end in (least, most)
+    ]
+
+
+def cancelling(y, mu, alpha):
+    ways = special.gammaln(y + alpha) - special.gammaln(alpha)
+    return ways + alpha * np.log(alpha / (alpha + mu)) + y * np.log(mu / (alpha + mu))
+
+
+@pytest.mark.parametrize("copies", [1, 30])
+@pytest.mark.parametrize(
+    ("model", "name", "limit", "most"),
+    [
+        (ll.BetaBinomial(k=10), "p", lambda y, p: stats.binom.logpmf(y, 10, p), 0.9),
+        (ll.NegativeBinomial(), "mu", stats.poisson.logpmf, 9),
+        (ll.family(cancelling, mu=(0, np.inf), alpha=(0, np.inf))(), "mu", stats.poisson.logpmf, 9),
+    ],
+)
+def test_the_other_parameter_has_the_interval_of_the_limit(model, name, limit, most, copies):
+    y = np.tile(COUNTS, copies)
+    with pytest.warns(ll.FitWarning):
+        fit = ll.fit(model, y)
+    assert fit.status == "no_maximum"
+    for ci_prob in (0.68, 0.9, 0.95, 0.99):
+        found = ll.interval(fit, method="profile", var_names=name, ci_prob=ci_prob)[name]
+        expected = profile_limits(lambda x: limit(y, x).sum(), 0.1, most, ci_prob)
+        assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+@pytest.mark.parametrize("least", [1, 3])
+def test_a_truncated_negative_binomial_tends_to_the_truncated_poisson(least):
+    with pm.Model():
+        counts = pm.NegativeBinomial.dist(mu=pm.HalfFlat("mu"), alpha=pm.HalfFlat("alpha"))
+        pm.Truncated("y", counts, lower=least, observed=COUNTS)
+        fit = ll.fit()
+
+    def limit(mu):
+        return np.sum(stats.poisson.logpmf(COUNTS, mu) - stats.poisson.logsf(least - 1, mu))
+
+    found = ll.interval(fit, method="profile", var_names="mu")["mu"]
+    assert_allclose(found, profile_limits(limit, 0.1, 9, 0.95), rtol=1e-4)
