@@ -12,7 +12,7 @@ from likelihoodlab.differences import pointwise, slopes
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers import Problem, Solution
+from likelihoodlab.solvers import Diagnosis, Problem, Solution
 from likelihoodlab.solvers.diagnosing.spurious import has_narrowed
 from likelihoodlab.solvers.optimising.penalties import QuadraticPenalty
 from likelihoodlab.solvers.refitting.from_starts import local_maximum
@@ -25,6 +25,8 @@ TOWARDS_LIMIT = 18.0
 _FALL_TO_BOUND, _FALL_TO_INFINITY = 1e6, 10.0
 # The misses, in standard errors, that cost half a unit in each stage of the penalty method.
 _SLACKS = (0.1, 1e-3)
+# Starts on the way back from infinity, as shares of the distance to the centre of the space.
+_SHARES_OF_WAY_IN = np.linspace(0, 1, 17)
 
 
 class Restriction:
@@ -41,6 +43,7 @@ class Restriction:
         self.direct = self.coordinate >= 0
         self.held = np.isin(np.arange(self.space.size), self.coordinate)
         self._own = self.space.part(self.coordinate)
+        self._runs_away = (fit.solution.diagnosis == Diagnosis.RUNAWAY) & ~self.space.bounded
 
     def position(self, x: Array) -> Array:
         direct = x[:, self.coordinate]
@@ -92,16 +95,30 @@ class Restriction:
         start = stages[0].best_of(starts) if starts.shape[1] > 1 else starts[:, 0]
         found = self._through(stages, series, start)
         inside = np.where(self.held, start, self.warm_start.off_plateaus(start, series))
-        if (which := np.flatnonzero(np.any(inside != start, axis=1))).size:
-            again = self._through([s.take(which) for s in stages], series[which], inside[which])
-            better = np.isfinite(again.value) & (again.value > found.value[which] + 10 * tol.LEVEL)
-            assign(found, which[better], subset(again, better))
+        self._try_again(stages, series, inside, np.any(inside != start, axis=1), found)
+        if not self.direct.all() and (runs_away := self._runs_away[series]).any():
+            # A function has no slope on the plateau, and a soft penalty lets it slide back there.
+            ways_in = (self.space.centre - self.warm_start.x[series]) * runs_away
+            ladder = self.warm_start.x[series, None] + _SHARES_OF_WAY_IN[:, None] * ways_in[:, None]
+            nearest = stages[-1].best_of(
+                np.hstack([starts, np.where(self.held, start[:, None], ladder)])
+            )
+            self._try_again(stages[-1:], series, nearest, runs_away.any(axis=1), found)
         if problem.is_unbounded:
             self._leave_spurious(stages, series, start, found)
         if not self.direct.all():
             known = np.isfinite(found.value)
             found.value[known] = problem.values(found.x)[0][known]
         return found
+
+    def _try_again(
+        self, stages: list[Problem], series: Array, x: Array, is_wanted: Array, found: Solution
+    ) -> None:
+        """Replace those of the maxima that another start improves on."""
+        if (which := np.flatnonzero(is_wanted)).size:
+            again = self._through([s.take(which) for s in stages], series[which], x[which])
+            better = np.isfinite(again.value) & (again.value > found.value[which] + 10 * tol.LEVEL)
+            assign(found, which[better], subset(again, better))
 
     def _leave_spurious(
         self, stages: list[Problem], series: Array, start: Array, found: Solution

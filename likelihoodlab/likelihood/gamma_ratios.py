@@ -14,13 +14,11 @@ def _stirling_series(x: Any) -> Any:
 
 def log_rising_factorial(a: Any, count: Any) -> Any:
     """The logarithm of Γ(a + count) / Γ(a), for a count that is not negative."""
-    is_large = a > _STIRLING_FROM
-    large, small = pt.switch(is_large, a, _STIRLING_FROM), pt.switch(is_large, 1.0, a)
-    leading = (large + count - 0.5) * pt.log1p(count / large) + count * (pt.log(large) - 1)
+    leading = (a + count - 0.5) * pt.log1p(count / a) + count * (pt.log(a) - 1)
     return pt.switch(
-        is_large,
-        leading + (_stirling_series(large + count) - _stirling_series(large)),
-        pt.gammaln(small + count) - pt.gammaln(small),
+        a > _STIRLING_FROM,
+        leading + (_stirling_series(a + count) - _stirling_series(a)),
+        pt.gammaln(a + count) - pt.gammaln(a),
     )
 
 

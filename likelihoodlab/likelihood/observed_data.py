@@ -37,11 +37,15 @@ class ObservedData:
         Scalar potentials hide it, and it is then NaN.
         """
         observed, groups = self.graph.observed, self.rows.data_rows.groups
-        single = [group.names[0] for group in groups if len(group.rows) == 1]
-        if not observed and len(single) == len(groups):
+        n_rows = {name: len(group.rows) for group in groups for name in group.names}
+        if not observed and all(count == 1 for count in n_rows.values()):
             return np.full(len(self.likelihood), np.nan)
-        series = (one for one in observed if one.name in single and one.input.dtype == "float64")
-        return self.likelihood.n_obs + sum(one.data.size - 1 for one in series)
+        return self.likelihood.n_obs + sum(
+            one.data.size - n_rows[one.name]
+            for one in observed
+            if one.name in n_rows
+            and (one.is_time_series or (n_rows[one.name] == 1 and one.input.dtype == "float64"))
+        )
 
     @property
     def in_order(self) -> bool:

@@ -182,7 +182,8 @@ def traced(function: Callable[..., Any], *inputs: Any) -> Variable | None:
     try:
         with silence():
             found = function(*rows)
-        return None if _REFUSED.get() or getattr(found, "selection", ()) else _graph_of(found)
+        is_partial = isinstance(found, _Rows) and bool(found.selection)
+        return None if is_partial or _REFUSED.get() else _graph_of(found)
     except Exception:
         # The function is then called on numbers, where any fault of its own will show.
         return None

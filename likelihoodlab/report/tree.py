@@ -18,6 +18,7 @@ from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.report.advice import Record
 from likelihoodlab.report.comparison import comparison_of, records_of
+from likelihoodlab.report.posterior import is_sampled
 from likelihoodlab.studies.study import Study
 from likelihoodlab.uncertainty.evaluation import by_row
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
@@ -67,6 +68,11 @@ def to_datatree(
     >>> tree["bootstrap"].attrs["random_seed"]
     1
     """
+    if any(map(is_sampled, results)):
+        raise ModelError(
+            "`to_datatree` does not take a posterior. Save it with its own `to_netcdf`, and give "
+            "it to `summary` beside the fit or the reopened tree."
+        )
     main = [result for result in results if not isinstance(result, _EXTRAS)]
     bundles: list[_Bundle] = []
     if main or not results:

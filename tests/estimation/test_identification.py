@@ -99,3 +99,32 @@ def test_a_level_of_one_row_has_no_bootstrap_interval(rng):
     fit = ll.fit(ll.Poisson(mu="~ 0 + g"), rng.poisson(9, 31), covariates={"g": [*"a" * 30, "b"]})
     found = ll.interval(ll.bootstrap(fit, draws=200, random_seed=0))
     assert found["mu_coef"].isnull().all("ci_bound").values.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("n", [100, 500])
+def test_a_level_with_only_successes_has_an_interval_and_a_contrast(n):
+    y = np.append(np.arange(n) % 2, np.ones(n))
+    fit = ll.fit(ll.Bernoulli(p="~ g"), y, covariates={"g": np.repeat(["a", "b"], n)})
+    lower, upper = ll.interval(ll.predict(fit, {"g": ["b"]}))["mean"].values[0]
+    assert_allclose([-2 * n * np.log(lower), upper], [stats.chi2.ppf(0.95, 1), 1], rtol=0.01)
+    difference = ll.contrasts(ll.marginal_means(fit, "g"), "g")
+    test = ll.lr_test(difference, {"mean_difference": 0}, method="asymptotic")
+    gain = n * np.log(0.5) - stats.bernoulli.logpmf(y, 0.75).sum()
+    assert_allclose(test.statistic, 2 * gain, rtol=1e-4)
+
+
+def test_a_coefficient_at_infinity_comes_back_under_a_null():
+    y = stats.norm.ppf((np.random.default_rng(0).permutation(300) + 0.5) / 300)
+    y[:2], z = [5.5, 6.5], np.arange(300) < 2
+    fit = ll.fit(ll.StudentT(mu="~ z", nu="~ 1"), y, covariates={"z": 1.0 * z})
+    residuals = y - np.where(z, y[z].mean(), y[~z].mean())
+    full = stats.norm.logpdf(residuals, 0, residuals.std()).sum()
+    gain = full - stats.t.logpdf(y, *stats.t.fit(y)).sum()
+    test = ll.lr_test(fit, {"mu_coef[z]": 0}, method="asymptotic")
+    assert_allclose(test.statistic, 2 * gain, rtol=1e-5)
+
+
+def test_a_constant_score_on_a_bound_is_no_sign_of_dependence():
+    y = np.maximum(np.random.default_rng(0).poisson(3, 50), 1)
+    fit = ll.fit(ll.ZeroInflated(ll.Poisson()), y)
+    assert "Neighbouring" not in str(ll.summary(fit, methods="wald"))

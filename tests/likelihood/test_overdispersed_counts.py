@@ -69,3 +69,11 @@ def test_a_truncated_negative_binomial_tends_to_the_truncated_poisson(least):
 
     found = ll.interval(fit, method="profile", var_names="mu")["mu"]
     assert_allclose(found, profile_limits(limit, 0.1, 9, 0.95), rtol=1e-4)
+
+
+def test_the_beta_binomial_takes_random_effects():
+    rng, groups = np.random.default_rng(0), np.arange(400) % 20
+    chance = special.expit(rng.normal(0, 0.7, 20))[groups]
+    y = rng.binomial(30, rng.beta(6 * chance, 6 * (1 - chance)))
+    fit = ll.fit(ll.BetaBinomial(k=30, p="~ (1 | g)"), y, covariates={"g": groups})
+    assert abs(fit.estimate["nu"] - 6) < 4 * ll.standard_error(fit)["nu"]

@@ -297,3 +297,12 @@ def test_terms_that_are_split_by_outcome_are_pooled():
         fit = ll.fit()
     for result in (ll.bootstrap(fit, random_seed=0), ll.jackknife(fit)):
         assert_allclose(ll.standard_error(result)["p"], np.sqrt(0.3 * 0.7 / 100), rtol=0.06)
+
+
+def test_several_time_series_count_at_their_length():
+    y = np.random.default_rng(0).normal(size=(2, 30)).cumsum(axis=1)
+    with pm.Model():
+        first = pm.Normal.dist(0, 10)
+        pm.GaussianRandomWalk("y", sigma=pm.HalfFlat("sigma"), init_dist=first, observed=y)
+        fit = ll.fit()
+    assert np.isclose(fit.bic, np.log(60) - 2 * fit.log_likelihood)

@@ -35,6 +35,7 @@ class ObservedVariable:
     # For a series or a vector, the location that the earlier values of `input` give to each one.
     # Its `log_cdf` is then that of the departure from this location.
     sequential_location: Variable | None = None
+    is_time_series: bool = False
 
 
 @dataclass(frozen=True, eq=False)

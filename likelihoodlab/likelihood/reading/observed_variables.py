@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pymc as pm
-from pymc.distributions import mixture
+from pymc.distributions import mixture, timeseries
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import TruncatedNormalRV
 from pymc.distributions.truncated import TruncatedRV
@@ -67,6 +67,7 @@ def read_observed(
         *bounds,
         mean,
         location,
+        is_time_series=type(op).__module__ == timeseries.__name__,
     )
 
 

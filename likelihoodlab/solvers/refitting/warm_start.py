@@ -62,9 +62,14 @@ class WarmStart:
         return columns / np.max(np.abs(columns) / longest[:, :, None], 1, keepdims=True, initial=1)
 
     def off_plateaus(self, x: Array, which: Array) -> Array:
-        """Points for the problems `which`, with bounded coordinates drawn near the warm start."""
+        """Points for the problems `which`, with the coordinates that may have no slope drawn in.
+
+        Those are the bounded ones, and any that run away. A concave likelihood hides no rise.
+        """
         near = np.clip(x, self.x[which] - _PLATEAU, self.x[which] + _PLATEAU)
-        return np.where(self._problem.space.bounded, near, x)
+        runs_away = self._solution.diagnosis[which] == Diagnosis.RUNAWAY
+        others = np.where(runs_away & (not self._problem.density.is_concave), self.x[which], x)
+        return np.where(self._problem.space.bounded, near, others)
 
     def quick_factor(self, which: Array, held: Array | Sequence[int] = ()) -> Array | None:
         """The covariance factor given the held coordinates. None if quick refits would not pay."""

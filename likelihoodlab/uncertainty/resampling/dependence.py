@@ -20,8 +20,10 @@ _RESTARTS = 0.1
 def influences(result: PointEstimate) -> Array:
     """Columns over the rows in use that show what each row contributes: scores, or the data."""
     columns = result.influences[result.unit_weights[0] > 0]
-    columns = columns - columns.mean(axis=0)
-    return columns[:, columns.any(axis=0)] / np.abs(columns).max(axis=0)[columns.any(axis=0)]
+    # Centring a constant column would leave only its rounding error.
+    varies = np.ptp(columns, axis=0) > tol.AS_TYPED * np.abs(columns).max(axis=0)
+    columns = columns[:, varies] - columns[:, varies].mean(axis=0)
+    return columns / np.abs(columns).max(axis=0)
 
 
 def serial_correlation(result: PointEstimate) -> float | None:
