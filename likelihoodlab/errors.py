@@ -33,6 +33,10 @@ class ModelError(ValueError):
     """
 
 
+class SimulationError(ModelError):
+    """A model that has a sampler cannot be simulated at some values of its parameters."""
+
+
 class DataError(ValueError):
     """The data cannot be used with this model.
 

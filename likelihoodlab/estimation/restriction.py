@@ -95,6 +95,11 @@ class Restriction:
         start = stages[0].best_of(starts) if starts.shape[1] > 1 else starts[:, 0]
         found = self._through(stages, series, start)
         inside = np.where(self.held, start, self.warm_start.off_plateaus(start, series))
+        if not self.direct.all():
+            # A penalty can hide a rise even from a concave likelihood.
+            inside = np.where(
+                self._runs_away[series] & ~self.held, self.warm_start.x[series], inside
+            )
         self._try_again(stages, series, inside, np.any(inside != start, axis=1), found)
         if not self.direct.all() and (runs_away := self._runs_away[series]).any():
             # A function has no slope on the plateau, and a soft penalty lets it slide back there.

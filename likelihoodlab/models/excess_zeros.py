@@ -15,6 +15,8 @@ from likelihoodlab.models.sample import Sample
 
 # The starts take these shares of the observed zeros to be in excess.
 _EXCESS_SHARES = (0.5, 0.1, 0.9)
+# A mean that stands for zero under a hurdle, at which SciPy still finds the quantiles.
+_LEAST_MEAN = 1e-9
 
 
 class _ExcessZeros(Family):
@@ -161,6 +163,14 @@ class Hurdle(_ExcessZeros):
     @property
     def _multiple(self) -> Any:
         return self.psi / self.family.sf(0)
+
+    def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
+        """As the mean of `family` falls to zero, every count above zero becomes a one."""
+        self.require_given()
+        name, model = self.family.mean_parameter, self
+        if name is not None:
+            model = self.at(**{name: np.maximum(self.given[name], _LEAST_MEAN)})
+        return _ExcessZeros.evaluate(model, method, *first, **options)
 
     def graph_logp(self, value: Any) -> Any:
         positive = self.family.graph_logp(value) - pt.log1mexp(

@@ -20,11 +20,14 @@ from likelihoodlab.predictions.rows import NewRows
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import invert
 from likelihoodlab.sampling_distributions import normal_cdf, normal_isf, normal_pdf, t_isf
+from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.intervals import tail_areas
 from likelihoodlab.uncertainty.linear_model import residual_freedom, variance_inflation
+from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.near_quadratic import has_one_regular_maximum
+from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
 from likelihoodlab.uncertainty.regime import Route, routes_of
 from likelihoodlab.uncertainty.reporting import Uncertainty, reasons
 from likelihoodlab.uncertainty.resampling.bootstrap import bootstrap
@@ -40,6 +43,9 @@ _DESCRIPTIONS = {
     "known": "The observation is from each row's own group.",
     "average": "The observation is from a new group.",
 }
+_BEFORE_CENSORING = "The observation is taken before any censoring."
+# A count whose fitted variance is below this has become certain.
+_NO_VARIANCE = 1e-9
 # The cost of an evaluation from which a bootstrap takes over a second.
 _DEAR_REFIT = 5000
 
@@ -121,13 +127,38 @@ def prediction_interval(
     else:
         x = _sampling_errors(fit.select(fit.likelihood.parameters.blocks), draws, seed, progressbar)
         method, limits = "calibrated", _calibrated(fit, rows, x, tails)
+        if (means.diagnoses == Diagnosis.RUNAWAY).any():
+            limits = _widened_at_infinity(means, rows, limits, tails)
     limits[means.is_aliased[0]] = np.nan
     notes = reasons(means.layout, means.diagnoses, means.is_aliased, "interval", {})
-    about = {"observation": _DESCRIPTIONS[rows.groups]} if rows.groups else {}
+    sentences = [_DESCRIPTIONS.get(rows.groups, ""), _BEFORE_CENSORING * rows.is_censored]
+    about = {"observation": " ".join(sentences).strip()} if any(sentences) else {}
     layout = replace(means.layout, descriptions=about)
     return Uncertainty.by(method, limits[None], notes).labelled(
         layout, ci_prob=ci_prob, tails=tails
     )
+
+
+def _widened_at_infinity(means: Fit, rows: NewRows, limits: Array, tails: Array) -> Array:
+    """The limits, with those of rows such as a level with no events widened.
+
+    Every refit repeats an infinite coefficient, so the bootstrap shows none of its uncertainty.
+    Such rows also span the quantiles where the deviance of each such coefficient is one. For a rate
+    with no events that is half an event, as Jeffreys' predictive distribution allows.
+    """
+    fit, [mean] = means.select(means.likelihood.parameters.blocks), means.values
+    variance = _distribution(fit, rows, fit.solution.finite_x, is_single=True).variance()
+    is_certain = fit.is_discrete & (variance < _NO_VARIANCE)
+    is_open = (means.diagnoses[0] == Diagnosis.RUNAWAY) & (is_certain | ~np.isfinite(mean))
+    if not is_open.any() or fit.is_weighted:
+        return np.where(is_open[:, None], np.nan, limits)
+    cutoffs, found = np.ones(2), [limits]
+    for label in np.array(fit.layout.labels)[fit.diagnoses[0] == Diagnosis.RUNAWAY].tolist():
+        for x in Profile(fit, label).ends(np.zeros(2, int), SIDES, cutoffs).x:
+            found.append(_quantiles(_distribution(fit, rows, x[None], is_single=True), tails))
+    widest = SIDES * np.fmax.reduce(SIDES * np.array(found))
+    widest = np.where(mean[:, None] == SIDES * np.inf, mean[:, None], widest)
+    return np.where(is_open[:, None], widest, limits)
 
 
 def _sampling_errors(fit: Fit, draws: int, seed: int, progressbar: bool) -> Array:

@@ -49,6 +49,12 @@ class PyMCRows(GroupedRows):
                     "`distribution` needs a model with one observed variable. Name a deterministic "
                     'in its place, as in `predict(fit, rows, mean="mu")`.'
                 )
+            if self._graph.observed[0].present is not None:
+                raise ModelError(
+                    "PyMC ties a variable with missing values to its own rows, so it cannot be "
+                    "predicted. Drop those rows and fit again, or name a deterministic, as in "
+                    '`predict(fit, rows, mean="mu")`.'
+                )
             self._outputs["distribution"] = arguments_of(source.observed[0])
         outputs = [graph for some in self._outputs.values() for graph in some]
         if origin.bambi is None:
@@ -69,6 +75,9 @@ class PyMCRows(GroupedRows):
         self._check(outputs, covariates)
         self._average = self._group_average() if self.groups == "average" else None
         self._prepare(self._average.size if self._average else 0)
+        self.is_censored = "distribution" in wanted and bool(self._graph.observed[0].censoring)
+        if self.is_censored:
+            self.description = ", ".join(filter(None, ["before any censoring", self.description]))
 
     def __getstate__(self) -> Any:
         # A model's graphs need cloudpickle.

@@ -32,6 +32,8 @@ class NewRows:
     groups: str = ""
     # Whether the rows name the groups of some factors, and are typical of the others.
     is_partly_known = False
+    # Whether the variable is a `pm.Censored`, whose value before censoring is what is predicted.
+    is_censored = False
     # How many numbers one point takes to work out.
     width: int
 

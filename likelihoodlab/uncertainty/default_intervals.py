@@ -8,7 +8,7 @@ import numpy as np
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import OverBudgetError, counting
-from likelihoodlab.errors import ModelError
+from likelihoodlab.errors import ModelError, SimulationError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.uncertainty.linear_model import is_linear, t_limits
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
@@ -21,8 +21,8 @@ from likelihoodlab.uncertainty.request import Request
 # With latent variables, the refits of one draw take at least this effort for each unit of cost.
 _LEAST_REFIT_EFFORT = 0.1
 _TOO_SLOW = (
-    "{}: this interval can be too short for a sample like this one, but calibrating it is slow. "
-    'Ask for that with `method="calibrated"`.'
+    "{}: this interval can be too short for a sample like this one, but calibrating it is slow or "
+    'fails. Ask for that with `method="calibrated"`.'
 )
 _NOT_TRUSTED = (
     "{}: r* is only a rough guide for a sample like this one, and the model cannot be simulated to "
@@ -172,7 +172,7 @@ def _calibrated(fit: Fit, k: int, request: Request) -> Uncertainty | None:
     if key not in kept:
         # The warm start is kept too, so its effort must not depend on what was asked for before.
         found, _ = None, fit.warm_start.factor
-        with suppress(OverBudgetError), counting(budget):
+        with suppress(OverBudgetError, SimulationError), counting(budget):
             found = calibrated_limits(
                 one, request.tails, request.draws, request.seed, request.progressbar
             )

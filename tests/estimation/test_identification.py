@@ -128,3 +128,28 @@ def test_a_constant_score_on_a_bound_is_no_sign_of_dependence():
     y = np.maximum(np.random.default_rng(0).poisson(3, 50), 1)
     fit = ll.fit(ll.ZeroInflated(ll.Poisson()), y)
     assert "Neighbouring" not in str(ll.summary(fit, methods="wald"))
+
+
+def test_a_new_lifetime_in_a_level_with_no_events():
+    times, level = np.append(np.arange(1, 21) / 2, [6.0] * 10), np.repeat(["a", "c"], [20, 10])
+    data = ll.Intervals(times, np.where(level == "a", times, np.inf))
+    fit = ll.fit(ll.Exponential(lam="~ g"), data, covariates={"g": level})
+    found = ll.prediction_interval(fit, {"g": ["c"]})["observation"]
+    # Under Jeffreys' prior, no event in a time of 60 gives a Lomax distribution of shape a half.
+    assert_allclose(found, [[stats.lomax.ppf(0.025, 0.5, scale=60), np.inf]], rtol=0.05)
+
+
+def test_a_hurdle_whose_counts_are_all_one():
+    y, level = [0, 1, 2, 3, 4] * 4 + [1] * 6 + [0] * 14, np.repeat(["a", "c"], 20)
+    fit = ll.fit(ll.Hurdle(ll.Poisson(mu="~ g"), psi="~ g"), y, covariates={"g": level})
+    assert_allclose(ll.predict(fit, {"g": ["c"]}).estimate["mean"], 0.3, rtol=1e-6)
+
+
+def test_the_end_of_a_difference_of_risks_where_the_empty_level_leaves_zero():
+    level, y = np.repeat(["a", "c"], [40, 25]), np.arange(65) < 12
+    fit = ll.fit(ll.Bernoulli(p="~ g"), y, covariates={"g": level})
+    found = ll.interval(ll.contrasts(ll.marginal_means(fit, "g"), "g"))["mean_difference"]
+    first, second = np.meshgrid(np.linspace(0.1, 0.5, 4001), np.linspace(0, 0.1, 201))
+    height = 12 * np.log(first) + 28 * np.log1p(-first) + 25 * np.log1p(-second)
+    inside = (first - second)[height > height.max() - stats.chi2.ppf(0.95, 1) / 2]
+    assert_allclose(found, [[inside.min(), inside.max()]], atol=2e-4)

@@ -223,3 +223,17 @@ def test_the_band_of_a_risk_that_reaches_one_is_the_range_over_the_likelihood_re
     inside = height > height.max() - stats.chi2.ppf(0.95, 1) / 2
     risks = first[inside] + rows[:, None] / 10 * (last - first)[inside]
     assert_allclose(found, np.column_stack([risks.min(axis=1), risks.max(axis=1)]), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_variable_with_missing_values_is_refused_and_a_censored_one_is_described():
+    with pm.Model():
+        mu = pm.Flat("a") + pm.Flat("b") * pm.Data("x", X)
+        pm.Normal("y", mu, pm.HalfFlat("sigma"), observed=np.where(X == 0, np.nan, Y))
+        with pytest.raises(ll.ModelError, match="missing values"):
+            ll.predict(ll.fit(), NEW)
+    with pm.Model():
+        mu = pm.Flat("a") + pm.Flat("b") * pm.Data("x", X)
+        value = pm.Normal.dist(mu, pm.HalfFlat("sigma"))
+        pm.Censored("y", value, lower=2, upper=None, observed=np.maximum(Y, 2))
+        assert "before any censoring" in str(ll.predict(ll.fit(), NEW))

@@ -12,7 +12,7 @@ from pytensor.tensor.random.type import RandomType
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import spend
-from likelihoodlab.errors import ModelError
+from likelihoodlab.errors import SimulationError
 from likelihoodlab.likelihood.graphs import (
     Interpreter,
     dependants,
@@ -95,7 +95,7 @@ class Simulator:
             try:
                 draws = self._draw(*fixed, *generators)
             except TruncationError:
-                raise ModelError(_TOO_REMOTE) from None
+                raise SimulationError(_TOO_REMOTE) from None
             for array, one in zip(drawn, draws, strict=True):
                 array[i] = one
         for i in self._inverted:
@@ -128,7 +128,7 @@ class Simulator:
         here, density = cdf_and_density(y)
         jump = here - cdf_and_density(np.nextafter(y, -np.inf))[0]
         if not np.all((np.abs(jump - density * is_count) < _CDF_ERROR) & (density > 0)):
-            raise ModelError(_TOO_REMOTE)
+            raise SimulationError(_TOO_REMOTE)
         return y.astype(like.dtype)
 
     def _find_obstacle(self) -> str | None:

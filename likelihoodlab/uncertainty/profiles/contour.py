@@ -123,7 +123,27 @@ class Contour:
             found.found[which] = np.all(changes > 0, axis=1)
         if self._on_bound.any():
             found.found[found.found] = self._stays_on_bounds(found.x[found.found])
+        if (
+            self.fit.solution.has(Diagnosis.RUNAWAY)[0]
+            and self.fit.unidentified
+            and found.found.any()
+        ):
+            found.found[found.found] = self._stays_at_infinity(
+                found.x[found.found], entry[found.found]
+            )
         return found
+
+    def _stays_at_infinity(self, x: Array, entry: Array) -> Array:
+        """Whether the Lagrangian falls when the coordinates that run away are brought back in."""
+        [centre], [interior] = self.centre, self.fit.warm_start.x
+        way_in = centre - self.fit.unidentified[0].further(centre, interior)
+        step = tol.STEP * (x - centre)
+        probes = np.stack([x - step, x + step, x, x + way_in], axis=1)
+        heights, noise = self.fit.problem.values_around(probes)
+        values = self.quantities.each_own(probes, entry)
+        multiplier = np.diff(heights[:, :2]) / np.diff(values[:, :2])
+        gain = np.diff(heights[:, 2:]) - multiplier * np.diff(values[:, 2:])
+        return ~(gain[:, 0] > tol.NEGLIGIBLE + noise.max(axis=1))
 
     def _stays_on_bounds(self, x: Array) -> Array:
         """Whether no coordinate that is on a bound at the estimate would now gain by leaving it."""
