@@ -76,6 +76,19 @@ def test_residuals_of_an_autoregression_are_its_innovations():
     errors = y[2:] - lags @ np.linalg.lstsq(lags, y[2:])[0]
     assert_allclose(ll.residuals(fit)["y"][0], y[0] / 3, atol=1e-6)
     assert_allclose(ll.residuals(fit)["y"][2:], errors / np.sqrt(np.mean(errors**2)), atol=1e-5)
+    [panel] = (one for one in ll.plot_fit(fit) if "earlier values" in one.get_xlabel())
+    assert_allclose(panel.lines[0].get_xdata(), [np.nan, np.nan, *(y[2:] - errors)], atol=1e-5)
+
+
+def test_residuals_of_several_random_walks_have_each_ones_own_scale():
+    y = np.random.default_rng(2).normal(0, [[1], [5], [30]], (3, 4)).cumsum(axis=1)
+    with pm.Model():
+        first, sigma = pm.Normal.dist(0, 10), pm.HalfFlat("sigma", shape=3)
+        pm.GaussianRandomWalk("y", 0, sigma, init_dist=first, observed=y)
+        fit = ll.fit()
+    steps = np.diff(y)
+    expected = steps / np.sqrt(np.mean(steps**2, axis=1, keepdims=True))
+    assert_allclose(ll.residuals(fit)["y"][:, 1:], expected, atol=1e-5)
 
 
 def test_residuals_of_a_random_walk_are_its_steps():

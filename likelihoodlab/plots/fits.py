@@ -232,6 +232,9 @@ def _draw_steps(ax: Any, fitted: Fitted, ci_prob: float) -> None:
 
 def _centres(fitted: Fitted) -> tuple[str, Any]:
     """The fitted mean of each observation, or its median where it has no mean, and their name."""
+    name = style.plain(fitted.fit.quantities.origin.response)
+    if (ahead := fitted.likelihood.predictive.one_step_ahead(fitted.x)) is not None:
+        return f"{name} as its earlier values predict it", ahead[0]
     kind, centres = "fitted mean", None
     with suppress(ModelError):
         distribution = fitted_distribution(fitted.fit)
@@ -243,7 +246,6 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
         kind, centres = "simulated mean", fitted.simulated_means()
     if centres is None or not np.ptp(centres) > 0:
         return "", None
-    name = style.plain(fitted.fit.quantities.origin.response)
     return f"{kind} of {name}", np.repeat(centres, fitted.counts.astype(int))
 
 

@@ -85,7 +85,8 @@ class Predictive:
         for one in (one for one in observed if one.log_cdf is None):
             raise ModelError(
                 f"PyMC has no CDF for {one.name!r}, and this needs one. A `CustomDist` takes a "
-                "`logcdf`, and a time series needs an `init_dist` that has one."
+                "`logcdf`, and a time series needs an `init_dist` that has one, and no missing "
+                "values."
             )
         if not observed:
             raise ModelError("A likelihood of potentials has no CDF. Give it an observed variable.")
@@ -99,6 +100,22 @@ class Predictive:
             own = (*data[:i], at, *data[i + 1 :])
             parts.append(self.objective.interpret(one.log_cdf, values, own))
         return side_by_side(parts)
+
+    def one_step_ahead(self, x: Array) -> Array | None:
+        """The location that earlier values give to each, if all the data are time series.
+
+        It is NaN for the first values of a series, which have none before them.
+        """
+        observed = self.objective.graph.observed
+        graphs = [one.sequential_location for one in observed if one.is_time_series]
+        if not observed or len(graphs) < len(observed) or None in graphs:
+            return None
+        values = list(self.parameters.values(x).values())
+        data = (*self.data, *self.objective.given_latent(x, self.data))
+        found = (self.objective.interpret(one, values, data) for one in graphs)
+        return side_by_side(
+            [np.where(np.logical_and.accumulate(a == 0, axis=-1), np.nan, a) for a in found]
+        )
 
     def location_and_scale(self, x: Array) -> list[tuple[Array, Array]]:
         """For each observed variable, what its errors are added to and multiplied by."""

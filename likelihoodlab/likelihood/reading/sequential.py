@@ -36,9 +36,13 @@ def sequential(rv: Variable, history: Any, innovation: Any) -> Sequential:
         )
         return _joined(start, Sequential(location, steps))
     if isinstance(op, RandomWalkRV) and op.ndim_supp == 1:
-        first, step = inputs[:2]
-        start = sequential(first, history[..., :1], innovation[..., :1])
-        steps = pm.logcdf(step, innovation[..., 1:], warn_rvs=False)
+        # PyMC holds the first value and the steps with time as their first axis.
+        by_time = pt.moveaxis(innovation, -1, 0)
+        first, steps = (
+            pt.moveaxis(pm.logcdf(one, values, warn_rvs=False), 0, -1)
+            for one, values in zip(inputs[:2], (by_time[:1], by_time[1:]), strict=True)
+        )
+        start = Sequential(pt.zeros_like(history[..., :1]), first)
         return _joined(start, Sequential(history[..., :-1], steps))
     if distribution_name(rv) == "multivariate_normal":
         mean, covariance = op.dist_params(rv.owner)
