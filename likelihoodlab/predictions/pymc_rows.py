@@ -10,6 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
@@ -49,13 +50,10 @@ class PyMCRows(GroupedRows):
                     "`distribution` needs a model with one observed variable. Name a deterministic "
                     'in its place, as in `predict(fit, rows, mean="mu")`.'
                 )
-            if self._graph.observed[0].present is not None:
-                raise ModelError(
-                    "PyMC ties a variable with missing values to its own rows, so it cannot be "
-                    "predicted. Drop those rows and fit again, or name a deterministic, as in "
-                    '`predict(fit, rows, mean="mu")`.'
-                )
-            self._outputs["distribution"] = arguments_of(source.observed[0])
+            present = self._graph.observed[0].present
+            self._outputs["distribution"] = [
+                _at_every_row(one, present) for one in arguments_of(source.observed[0])
+            ]
         outputs = [graph for some in self._outputs.values() for graph in some]
         if origin.bambi is None:
             covariates = pymc_data.of_pymc(fit, new_data, groups, outputs)
@@ -213,6 +211,15 @@ class PyMCRows(GroupedRows):
         latent = [self._source.variables[one.name] for one in self._latents]
         own = {k: graphs[0] for k, graphs in self._outputs.items() if k != "distribution"}
         return {name for name, graph in own.items() if set(latent) & set(ancestors([graph]))}
+
+
+def _at_every_row(argument: Variable, present: Array | None) -> Variable:
+    """Where values are missing, PyMC picks the rows that are `present` from each argument."""
+    node = argument.owner
+    if present is None or node is None or not isinstance(node.op, AdvancedSubtensor):
+        return argument
+    whole, mask = node.inputs[:2]
+    return whole if np.array_equal(getattr(mask, "data", None), present) else argument
 
 
 def _constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:

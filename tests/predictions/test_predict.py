@@ -226,12 +226,21 @@ def test_the_band_of_a_risk_that_reaches_one_is_the_range_over_the_likelihood_re
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
-def test_a_variable_with_missing_values_is_refused_and_a_censored_one_is_described():
+def test_a_variable_with_a_missing_value_is_predicted_from_the_other_rows():
     with pm.Model():
         mu = pm.Flat("a") + pm.Flat("b") * pm.Data("x", X)
         pm.Normal("y", mu, pm.HalfFlat("sigma"), observed=np.where(X == 0, np.nan, Y))
-        with pytest.raises(ll.ModelError, match="missing values"):
-            ll.predict(ll.fit(), NEW)
+        fit = ll.fit()
+    peer = sm.OLS(Y[1:], sm.add_constant(X[1:])).fit()
+    expected = peer.get_prediction(sm.add_constant(NEW.to_numpy()))
+    assert_allclose(ll.predict(fit, NEW).estimate["mean"], expected.predicted_mean, rtol=1e-6)
+    assert_allclose(ll.predict(fit).estimate["mean"], peer.predict(sm.add_constant(X)), rtol=1e-6)
+    found = ll.prediction_interval(fit, NEW)["observation"]
+    # The interval is calibrated by 999 refits, whose Monte Carlo error is about 0.02 here.
+    assert_allclose(found, expected.conf_int(obs=True), atol=0.08)
+
+
+def test_a_prediction_from_a_censored_variable_says_what_it_is_of():
     with pm.Model():
         mu = pm.Flat("a") + pm.Flat("b") * pm.Data("x", X)
         value = pm.Normal.dist(mu, pm.HalfFlat("sigma"))
