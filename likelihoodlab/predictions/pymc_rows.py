@@ -219,7 +219,7 @@ def _at_every_row(argument: Variable, present: Array | None) -> Variable:
     if present is None or node is None or not isinstance(node.op, AdvancedSubtensor):
         return argument
     whole, mask = node.inputs[:2]
-    return whole if np.array_equal(getattr(mask, "data", None), present) else argument
+    return whole if np.array_equal(getattr(mask, "data", ()), present) else argument
 
 
 def _constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:
