@@ -102,7 +102,12 @@ def search(
     count = int(min(starts_a_round(problem.density.cost, problem.space.size), STARTS_A_ROUND))
     if (pool := _explored(problem, guesses, data_values, seed, count, leads, breadth)) is None:
         return None
-    found = _compare_maxima(problem, pool, _choose(problem, pool))
+    solution = _choose(problem, pool)
+    if np.isposinf(solution.value[0]) and count >= 2 and breadth == Breadth.FULL:
+        # Spikes draw in most starts, so the verdict that there is nothing else needs more of them.
+        _add_rounds(problem, pool, data_values, count, seed, first_round=_MOST_ROUNDS)
+        solution = _choose(problem, pool)
+    found = _compare_maxima(problem, pool, solution)
     return found._replace(is_narrow=count < 2 and leads is None)
 
 
@@ -180,10 +185,12 @@ def _explored(
     return pool
 
 
-def _add_rounds(problem: Problem, pool: Pool, data_values: Array, count: int, seed: int) -> None:
+def _add_rounds(
+    problem: Problem, pool: Pool, data_values: Array, count: int, seed: int, first_round: int = 0
+) -> None:
     """Add rounds of starts around the best point so far, until they stop finding better ones."""
     idle = 0
-    for round_number in range(_MOST_ROUNDS):
+    for round_number in range(first_round, first_round + _MOST_ROUNDS):
         (leader, height), key = pool.leader(), (seed, round_number)
         around = scatter(problem, leader[None], count, key)[0]
         if round_number % 2:
