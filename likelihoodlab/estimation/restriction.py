@@ -94,27 +94,31 @@ class Restriction:
             stages = [self._penalised(problem, series, target, starts[:, -1], s) for s in _SLACKS]
         start = stages[0].best_of(starts) if starts.shape[1] > 1 else starts[:, 0]
         found = self._through(stages, series, start)
-        inside = np.where(self.held, start, self.warm_start.off_plateaus(start, series))
-        if not self.direct.all():
-            # A penalty can hide a rise even from a concave likelihood.
-            inside = np.where(
-                self._runs_away[series] & ~self.held, self.warm_start.x[series], inside
-            )
-        self._try_again(stages, series, inside, np.any(inside != start, axis=1), found)
-        if not self.direct.all() and (runs_away := self._runs_away[series]).any():
-            # A function has no slope on the plateau, and a soft penalty lets it slide back there.
-            ways_in = (self.space.centre - self.warm_start.x[series]) * runs_away
-            ladder = self.warm_start.x[series, None] + _SHARES_OF_WAY_IN[:, None] * ways_in[:, None]
-            nearest = stages[-1].best_of(
-                np.hstack([starts, np.where(self.held, start[:, None], ladder)])
-            )
-            self._try_again(stages[-1:], series, nearest, runs_away.any(axis=1), found)
+        self._leave_plateaus(stages, series, starts, start, found)
         if problem.is_unbounded:
             self._leave_spurious(stages, series, start, found)
         if not self.direct.all():
             known = np.isfinite(found.value)
             found.value[known] = problem.values(found.x)[0][known]
         return found
+
+    def _leave_plateaus(
+        self, stages: list[Problem], series: Array, starts: Array, start: Array, found: Solution
+    ) -> None:
+        """Search again from further in, as a coordinate that is far out has no slope."""
+        interior = self.warm_start.x[series]
+        # A penalty can hide a rise even from a concave likelihood.
+        runs_away = self._runs_away[series] & (not self.direct.all())
+        inside = np.where(runs_away, interior, self.warm_start.off_plateaus(start, series))
+        inside = np.where(self.held, start, inside)
+        self._try_again(stages, series, inside, np.any(inside != start, axis=1), found)
+        if runs_away.any():
+            # A function has no slope on the plateau, and a soft penalty lets it slide back there.
+            ways_in = (self.space.centre - interior) * runs_away
+            others = interior[:, None] + _SHARES_OF_WAY_IN[:, None] * ways_in[:, None]
+            others = np.where(self.held, start[:, None], others)
+            nearest = stages[-1].best_of(np.hstack([starts, others]))
+            self._try_again(stages[-1:], series, nearest, runs_away.any(axis=1), found)
 
     def _try_again(
         self, stages: list[Problem], series: Array, x: Array, is_wanted: Array, found: Solution

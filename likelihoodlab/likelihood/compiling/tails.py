@@ -16,7 +16,8 @@ from likelihoodlab.likelihood.violations import is_always
 
 # Below this a tail area is about to underflow, and its continued fraction converges at once.
 _REMOTE = 1e-200
-# A larger tail of a beta function is taken from the other, as one less a tiny point loses digits.
+# Above this, a tail of the incomplete beta function is taken as one less the other tail. The direct
+# form needs 1 - x, which loses the digits of a tiny x.
 _SMALL_AREA = 0.01
 # The asymptotic series of log Γ(a + 1/2) - log Γ(a) - log(a) / 2 in odd powers of 1 / a, by DLMF
 # 5.11.8. The recurrence first moves `a` up this far, to where the series has 15 digits.

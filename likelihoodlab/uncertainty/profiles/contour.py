@@ -34,7 +34,8 @@ _WAY_OUT = np.linspace(0, 1, 7)
 _TOWARDS_BOUND = np.array([0.0, 1.0, 2.0, 4.0, 8.0])
 # That of the penalty which holds it there, against the rounding errors of its own slope.
 _STIFFNESS = 1e6
-# The weights of the barriers, down to about a millionth. Newton's method loses a steeper fall.
+# The weights of the log barriers, down to about a millionth. Each is a quarter of the one before,
+# because after a larger cut the last solution is too far away for Newton's method.
 _BARRIERS = tuple(0.1 / 4**k for k in range(9))
 
 

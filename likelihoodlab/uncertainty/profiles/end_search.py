@@ -48,7 +48,9 @@ class EndSearch:
         # The last point inside: its coordinates, target position and root deviance.
         self.x = (solution.finite_x[series] if start is None else start).copy()
         start_point = profile.warm_start.x[series]
-        fall = solution.value[series] - profile.fit.problem.take(series).values(self.x)[0]
+        problem = profile.fit.problem.take(series)
+        height, noise = problem.values(self.x)
+        fall = solution.value[series] - height
         self.inner = profile.position(self.x)
         self.root = np.sqrt(2 * np.maximum(fall, 0))
         # The first point outside, and the weight of each side in the next false position.
@@ -57,10 +59,10 @@ class EndSearch:
         self.last_rise, self.has_levelled = np.zeros(count), np.zeros(count, bool)
         self.last_side = np.full(count, -1)
         self.is_outer_noisy = np.zeros(count, bool)
-        usual_noise = profile.fit.problem.take(series).values(start_point)[1]
+        usual_noise = problem.values(start_point)[1]
         # Another parameter that has run far out makes the whole of a regular profile noisy.
         is_regular = profile.diagnoses[series] == Diagnosis.REGULAR
-        self.own_noise = is_regular * profile.fit.problem.take(series).values(self.x)[1]
+        self.own_noise = is_regular * noise
         usual_noise = np.maximum(usual_noise, self.own_noise)
         self.most_noise = np.maximum(_NOISE_ONCE_LEVEL, _NOISE_GROWTH * usual_noise)
         self.rechecked, self.overshoots = np.zeros(count, bool), np.zeros(count, int)
