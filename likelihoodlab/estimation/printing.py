@@ -22,7 +22,7 @@ _LEAST_P_VALUE = 1e-10
 _MOST_PLACES = 8
 # The columns that are often the same in every row.
 _SETTINGS = ("ci_prob", "method", "status", "mc_error")
-_MARKDOWN_SPECIAL, _LATEX_SPECIAL = r"[\\`*_\[\]<>|$~&]", r"[\\&%$#_{}~^<>|]|^\["
+_MARKDOWN_SPECIAL, _LATEX_SPECIAL = r"[\\`*_\[\]<>|$~&]", r"[\\&%$#_{}~^<>|]|^[\[*]"
 _LATEX_NAMES = {
     "\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum",
     "<": "textless", ">": "textgreater", "|": "textbar",
@@ -145,21 +145,17 @@ class Noted(pd.DataFrame):
 
 
 def _in_latex(found: re.Match[str]) -> str:
-    character = found[0]
-    return (
-        f"\\{_LATEX_NAMES[character]}{{}}"
-        if character in _LATEX_NAMES
-        else "{[}"
-        if character == "["
-        else f"\\{character}"
-    )
+    if (character := found[0]) in _LATEX_NAMES:
+        return f"\\{_LATEX_NAMES[character]}{{}}"
+    # At the start of a row, these two would be read as part of the line break before it.
+    return f"{{{character}}}" if character in "[*" else f"\\{character}"
 
 
 def _with_text(table: pd.DataFrame, special: str, replacement: Any) -> pd.DataFrame:
-    """With every label and cell escaped, so that none is taken for markup."""
+    """With every label and cell escaped and on one line, so that none is taken for markup."""
 
     def escaped(value: Any) -> str:
-        return re.sub(special, replacement, str(value))
+        return re.sub(special, replacement, " ".join(str(value).split()))
 
     names = [name and escaped(name) for name in table.index.names]
     return table.map(escaped).rename(index=escaped, columns=escaped).rename_axis(index=names)
