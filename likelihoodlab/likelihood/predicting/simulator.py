@@ -1,6 +1,6 @@
 """Draw new observations from a model at given parameter values, with its covariates fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -19,16 +19,21 @@ from likelihoodlab.likelihood.graphs import (
     distribution_name,
     over_batch,
     rebuild,
+    snapshot,
 )
 from likelihoodlab.likelihood.predicting.censoring import draw_limits
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.reading.series_starts import Start, starts_in
 from likelihoodlab.roots import invert
 from likelihoodlab.solvers import Data
+from likelihoodlab.streams import stream
 
 # Draws are sought within this multiple of the data's size, from a CDF that is this accurate.
 _FARTHEST, _CDF_ERROR = 1e9, 1e-4
 # The effort of one draw, and of each step of a loop within it.
 _DRAW_EFFORT, _STEP_EFFORT = 150.0, 30.0
+# An `init_dist` is vague if this many draws from it spread this much more widely than the series.
+_PILOT_DRAWS, _VAGUE = 32, 3.0
 _TOO_REMOTE = (
     "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
     'tail of its distribution. Resample rows, or use `method="profile"` for intervals.'
@@ -41,6 +46,37 @@ def _without_scipy(x: Variable) -> Variable | None:
         return None
     generator, size, p = x.owner.inputs
     return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
+
+
+class _Sampler:
+    """Runs graphs of random draws. What is not random in them is worked out once for all draws."""
+
+    def __init__(self, given: list[Variable], draws: list[Variable]) -> None:
+        generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
+        random = dependants(draws, generators)
+        fixed = list(
+            dict.fromkeys(
+                source
+                for variable in ancestors(draws)
+                if variable in random and variable.owner
+                for source in variable.owner.inputs
+                if source not in random and (source.owner or source in given)
+            )
+        )
+        self._prepare = Interpreter(given, fixed)
+        self._draw = Interpreter([*fixed, *generators], draws)
+        self._n_generators = len(generators)
+        self.has_loop = any(v.owner and isinstance(v.owner.op, HasInnerGraph) for v in random)
+
+    def __call__(
+        self, given: Sequence[Array], rng: np.random.Generator, count: int
+    ) -> Iterator[list[Array]]:
+        fixed = self._prepare(*given)
+        for _ in range(count):
+            try:
+                yield self._draw(*fixed, *rng.spawn(self._n_generators))
+            except TruncationError:
+                raise SimulationError(_TOO_REMOTE) from None
 
 
 class Simulator:
@@ -56,27 +92,45 @@ class Simulator:
             pt.constant(one.data) if i in self._inverted else one.draw
             for i, one in enumerate(graph.observed)
         ]
-        draws = rebuild(draws, _without_scipy)
-        generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
-        random = dependants(draws, generators)
-        given = [*graph.parameters, *(covariate.input for covariate in graph.covariates)]
-        # What the parameters alone determine is computed once for all draws.
-        fixed = list(
-            dict.fromkeys(
-                source
-                for variable in ancestors(draws)
-                if variable in random and variable.owner
-                for source in variable.owner.inputs
-                if source not in random and (source.owner or source in given)
-            )
-        )
-        self._prepare = Interpreter(given, fixed)
-        self._draw = Interpreter([*fixed, *generators], draws)
-        self._n_generators = len(generators)
-        has_loop = any(v.owner and isinstance(v.owner.op, HasInnerGraph) for v in random)
+        self._draws = rebuild(draws, _without_scipy)
+        self._given = [*graph.parameters, *(covariate.input for covariate in graph.covariates)]
+        self._starts = dict(starts_in(self._draws))
+        self._pilots = {
+            variable: _Sampler(self._given, [variable])
+            for variable, start in self._starts.items()
+            if start.has_unknowns
+        }
+        self._samplers: dict[tuple[Variable, ...], _Sampler] = {}
         arrays = (*graph.data, *(one.example for one in graph.latents))
-        self._series_length = has_loop * max(map(np.size, arrays), default=0)
+        self._longest = max(map(np.size, arrays), default=0)
         self.obstacle = self._find_obstacle()
+
+    def _held_starts(self, given: Sequence[Array], data: Data) -> dict[Variable, Array]:
+        """The first values of each series that simulations are conditioned on.
+
+        They are drawn only if they tell of the parameters, as a stationary start or the estimated
+        starts of a panel do.
+        """
+
+        def is_held(variable: Variable, start: Start) -> bool:
+            if start.has_own_unknowns or not start.has_unknowns:
+                return not start.has_own_unknowns
+            pilot = list(self._pilots[variable](given, stream("starts"), _PILOT_DRAWS))
+            return bool(np.std(pilot, axis=0).mean() > _VAGUE * np.std(data[start.observed]))
+
+        def first_values(start: Start) -> Array:
+            series, present = data[start.observed], self._graph.observed[start.observed].present
+            return series.ravel()[start.entries(series, present)]
+
+        return {v: first_values(start) for v, start in self._starts.items() if is_held(v, start)}
+
+    def _sampler(self, held: tuple[Variable, ...]) -> _Sampler:
+        """Its last inputs are the values of the `held` starts."""
+        if held not in self._samplers:
+            stand_ins = {variable: variable.type() for variable in held}
+            draws = snapshot(self._draws, stand_ins) if held else self._draws
+            self._samplers[held] = _Sampler([*self._given, *stand_ins.values()], draws)
+        return self._samplers[held]
 
     def draw(
         self, values: Sequence[Array], data: Data, rng: np.random.Generator, count: int
@@ -87,15 +141,11 @@ class Simulator:
         uncensored = [
             np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in covariates
         ]
-        fixed = self._prepare(*values, *uncensored)
+        held = self._held_starts([*values, *uncensored], data)
+        sampler = self._sampler(tuple(held))
         drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
-        spend(count * (_DRAW_EFFORT + self._series_length * _STEP_EFFORT))
-        for i in range(count):
-            generators = rng.spawn(self._n_generators)
-            try:
-                draws = self._draw(*fixed, *generators)
-            except TruncationError:
-                raise SimulationError(_TOO_REMOTE) from None
+        spend(count * (_DRAW_EFFORT + sampler.has_loop * self._longest * _STEP_EFFORT))
+        for i, draws in enumerate(sampler([*values, *uncensored, *held.values()], rng, count)):
             for array, one in zip(drawn, draws, strict=True):
                 array[i] = one
         for i in self._inverted:
