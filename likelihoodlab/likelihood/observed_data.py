@@ -57,6 +57,13 @@ class ObservedData:
         observed = self.graph.observed
         return bool(observed) and all(one.input.dtype != "float64" for one in observed)
 
+    @property
+    def is_count(self) -> Array:
+        """Which entries are whole numbers by their distribution."""
+        observed = self.graph.observed
+        kinds = np.array([one.input.dtype != "float64" for one in observed], bool)
+        return np.repeat(kinds, [one.data.size for one in observed])
+
     def arrays(self) -> dict[str, Array]:
         """The observed values of each data set, in the user's shape, with NaN where missing."""
         found = {}
@@ -120,11 +127,10 @@ class ObservedData:
     def covariates(self) -> Iterator[Array]:
         """The distinct columns among the model's data that have a value for each observed entry."""
         size, seen = self.values.shape[1], set()
-        own = max(len(self.graph.observed), 1)
-        for array in (
-            *self.likelihood.objective.constants,
-            *(array[0] for array in self.data[own:]),
-        ):
+        # A censoring bound that follows the outcomes is no covariate.
+        pairs = zip(self.graph.covariates, self.data[len(self.graph.observed) :], strict=True)
+        given = [array[0] for covariate, array in pairs if not covariate.censors]
+        for array in (*self.likelihood.objective.constants, *given):
             if size in array.shape:
                 for column in np.moveaxis(array, array.shape.index(size), -1).reshape(-1, size):
                     ranks = np.unique(column, return_inverse=True)[1]
@@ -140,7 +146,7 @@ class ObservedData:
     def brackets(self) -> tuple[Array, Array]:
         """For each observed entry, the interval (lower, upper] that it stands for."""
         y = self.values
-        return y - 1 if self.is_discrete else np.nextafter(y, -np.inf), y
+        return np.where(self.is_count, y - 1, np.nextafter(y, -np.inf)), y
 
     @property
     def weights(self) -> Array:

@@ -1,6 +1,6 @@
 """New data from a model object, through SciPy's form of its distribution."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -58,14 +58,20 @@ class FamilyPredictive(Predictive):
         drawn = draw_like(model, first, rng, count)
         return self.observed.rebuild(drawn, self.objective.rows.size)
 
-    @np.errstate(all="ignore")
-    def cdf(self, x: Array, y: Array) -> Array:
-        model, columns = self.observed.distribution(x), self.table.columns
-        if not self.table.is_truncated:
-            return model.cdf(y)
-        floor, ceiling = columns.get("floor", -np.inf), columns.get("ceiling", np.inf)
-        near, here, far = (model.evaluate("logsf", at) for at in (floor, y, ceiling))
-        return np.clip(np.expm1(here - near) / np.expm1(far - near), 0, 1)
+    def cdf_at(self, x: Array) -> Callable[[Array], Array]:
+        columns = self.table.columns
+        with np.errstate(all="ignore"):
+            model = self.observed.distribution(x)
+
+        @np.errstate(all="ignore")
+        def cdf(y: Array) -> Array:
+            if not self.table.is_truncated:
+                return model.cdf(y)
+            floor, ceiling = columns.get("floor", -np.inf), columns.get("ceiling", np.inf)
+            near, here, far = (model.evaluate("logsf", at) for at in (floor, y, ceiling))
+            return np.clip(np.expm1(here - near) / np.expm1(far - near), 0, 1)
+
+        return cdf
 
     def sf(self, x: Array, y: Array) -> Array:
         return (

@@ -169,6 +169,9 @@ class MultivariatePredictive(Predictive):
     def quadrature(self, x: Array) -> None:
         return None
 
+    def _log_cdf_at(self, x: Array) -> Callable[[Array], Array]:
+        return lambda y: self._log_cdf(x, y)
+
     def _log_cdf(self, x: Array, y: Array) -> Array:
         """That of each entry given those before it in its row, which is Rosenblatt's transform."""
         model = self.likelihood.declared.at(**self.parameters.values(x))

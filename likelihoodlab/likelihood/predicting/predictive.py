@@ -1,6 +1,6 @@
 """The distribution of new data at given parameter values: draws, CDFs and expectations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -73,13 +73,18 @@ class Predictive:
         Any latent variables are at their modes, given the data. A value of a series is given the
         earlier ones.
         """
-        return np.exp(self._log_cdf(x, y))
+        return self.cdf_at(x)(y)
+
+    def cdf_at(self, x: Array) -> Callable[[Array], Array]:
+        """The same as a function of `y`, for which the modes are found only once."""
+        log_cdf = self._log_cdf_at(x)
+        return lambda y: np.exp(log_cdf(y))
 
     def sf(self, x: Array, y: Array) -> Array:
         """One less the CDF, with the digits that it has far out."""
-        return -np.expm1(self._log_cdf(x, y))
+        return -np.expm1(self._log_cdf_at(x)(y))
 
-    def _log_cdf(self, x: Array, y: Array) -> Array:
+    def _log_cdf_at(self, x: Array) -> Callable[[Array], Array]:
         observed = self.objective.graph.observed
         values = list(self.parameters.values(x).values())
         for one in (one for one in observed if one.log_cdf is None):
@@ -91,15 +96,19 @@ class Predictive:
         if not observed:
             raise ModelError("A likelihood of potentials has no CDF. Give it an observed variable.")
         data = [*self.data, *self.objective.given_latent(x, self.data)]
-        moved = self.likelihood.observed.data_with(y)
-        parts = []
-        for i, one in enumerate(observed):
-            at = moved[i]
-            if one.sequential_location is not None:
-                at = at - self.objective.interpret(one.sequential_location, values, tuple(data))
-            own = (*data[:i], at, *data[i + 1 :])
-            parts.append(self.objective.interpret(one.log_cdf, values, own))
-        return side_by_side(parts)
+
+        def log_cdf(y: Array) -> Array:
+            parts = []
+            for i, (one, at) in enumerate(
+                zip(observed, self.likelihood.observed.data_with(y), strict=False)
+            ):
+                if one.sequential_location is not None:
+                    at = at - self.objective.interpret(one.sequential_location, values, tuple(data))
+                own = (*data[:i], at, *data[i + 1 :])
+                parts.append(self.objective.interpret(one.log_cdf, values, own))
+            return side_by_side(parts)
+
+        return log_cdf
 
     def one_step_ahead(self, x: Array) -> Array | None:
         """The location that earlier values give to each, if all the data are time series.
