@@ -123,10 +123,15 @@ class LinearObjective(MarginalObjective):
         is_linear = is_polynomial([form.offset], self.graph.parameters, 1)
         return scales if is_linear and not np.any(scales & of_offset) else None
 
+    def at_modes(self, x: Array, data: Data) -> tuple[Conditional, Array]:
+        """The joint density at a batch of points, and the effects that maximise it."""
+        given = self._given(x, data)
+        return given, given.mode(self._start).v
+
     def is_concave_at(self, x: Array, data: Data) -> bool:
         """Whether no row curves upwards in its predictor at the mode, as an outlier's may."""
-        given = self._given(x[None], data)
-        return not np.any(given.derivatives(given.mode(self._start).v, (0, 0))[0] > 0)
+        given, modes = self.at_modes(x[None], data)
+        return not np.any(given.derivatives(modes, (0, 0))[0] > 0)
 
     @cached_property
     def _determinant(self) -> Determinant:
