@@ -1,5 +1,6 @@
 """Helpers for batches: arrays, and named tuples of them, with one entry for each problem."""
 
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -50,13 +51,31 @@ def both_ways(columns: Array) -> Array:
     return np.concatenate([-columns.mT, columns.mT], axis=1)
 
 
+def eigenpairs(matrices: Array) -> tuple[Array, Array]:
+    """NumPy's `eigh`, which no matrix of a batch can make fail.
+
+    LAPACK may not converge if entries span hundreds of orders of magnitude, as they do at a wild
+    start. Such a matrix loses those that are below the rounding error of its largest.
+    """
+    with suppress(np.linalg.LinAlgError):
+        return np.linalg.eigh(matrices)
+    if matrices.ndim > 2:
+        values, vectors = map(np.stack, zip(*map(eigenpairs, matrices), strict=True))
+        return values, vectors
+    largest = np.abs(finite(matrices)).max() or 1.0
+    values, vectors = np.linalg.eigh(
+        np.round(finite(matrices) / largest, np.finfo(float).precision)
+    )
+    return largest * values, vectors
+
+
 def decompose(matrices: Array, used: Array) -> tuple[Array, Array, Array]:
     """Eigenvalues and eigenvectors within the used axes, and which of the pairs are real ones."""
     size = matrices.shape[-1]
     # Unused axes get an eigenvalue above all others, so that they mix with no flat direction.
     apart = 2 * np.abs(matrices).sum(axis=(1, 2))
     apart = np.where(apart > 0, apart, 1.0)
-    values, vectors = np.linalg.eigh(matrices + np.eye(size) * (~used * apart[:, None])[:, None])
+    values, vectors = eigenpairs(matrices + np.eye(size) * (~used * apart[:, None])[:, None])
     real = np.arange(size) < used.sum(axis=1, keepdims=True)
     return values * real, vectors * real[:, None, :] * used[:, :, None], real
 

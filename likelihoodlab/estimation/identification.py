@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, both_ways, finite
+from likelihoodlab.arrays import Array, both_ways, eigenpairs, finite
 from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, whiten
 
@@ -109,5 +109,5 @@ def _vanishing(problem: Problem, x: Array, whitened: Array) -> Array:
     size, count = whitened.shape
     basis = np.hstack([whitened, np.zeros((size, size - count))])
     hessian = problem.derivatives(x, basis[None]).hessian[0, :count, :count]
-    values, vectors = np.linalg.eigh(finite(-hessian))
+    values, vectors = eigenpairs(finite(-hessian))
     return whitened @ vectors[:, values < _VANISHED]

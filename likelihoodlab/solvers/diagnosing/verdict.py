@@ -3,7 +3,7 @@
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, assign, decompose, finite, subset
+from likelihoodlab.arrays import Array, assign, decompose, eigenpairs, finite, subset
 from likelihoodlab.solvers.diagnosing.collapse import find_collapse, grows_into_rounding
 from likelihoodlab.solvers.diagnosing.flat_intervals import find_flat_intervals
 from likelihoodlab.solvers.diagnosing.identifiability import (
@@ -89,7 +89,7 @@ def _examine_lines(problem: Problem, ascent: Ascent) -> tuple[Solution, Array, A
     along = preconditioner(problem, x, ascent.value)
     away = np.zeros_like(along)
     _, hessian, products = problem.derivatives(x, along)
-    excess = np.linalg.eigvalsh(finite(products + _SCORES_OVER_CURVATURE * hessian))[:, -1]
+    excess = eigenpairs(finite(products + _SCORES_OVER_CURVATURE * hessian))[0][:, -1]
     which = np.flatnonzero(ascent.stalled | (excess > tol.CLEAR))
     if which.size and problem.density.constraints.unit.size:
         active = find_active_set(problem.take(which), x[which], along[which], tol.ON_CONSTRAINT)

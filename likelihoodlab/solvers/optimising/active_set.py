@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, both_ways, finite
+from likelihoodlab.arrays import Array, both_ways, eigenpairs, finite
 from likelihoodlab.solvers.optimising.level_crossing import find_crossing
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
@@ -100,7 +100,7 @@ def find_active_set(problem: Problem, x: Array, columns: Array, within: float) -
     inverse = np.linalg.pinv(chosen, rcond=tol.ILL_CONDITIONED) * (members >= 0)[:, None, :]
     length = np.linalg.norm(inverse, axis=1)
     projector = np.eye(x.shape[1]) * columns.any(axis=1, keepdims=True) - inverse @ chosen
-    values, vectors = np.linalg.eigh((projector + projector.mT) / 2)
+    values, vectors = eigenpairs((projector + projector.mT) / 2)
     shares = np.abs(slopes[problems, members]) * np.linalg.norm(columns, axis=2)[:, None, :]
     moves = (shares > tol.RANK * shares.max(axis=2, keepdims=True)) & (members >= 0)[:, :, None]
     return ActiveSet(

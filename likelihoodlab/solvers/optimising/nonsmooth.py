@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array, eigenpairs, finite
 from likelihoodlab.solvers.optimising.active_set import (
     ActiveSet,
     find_active_set,
@@ -107,7 +107,7 @@ def _polish(problem: Problem, x: Array) -> Array:
         x, value = np.where(kept[:, None], trial, x), np.where(kept, height, value)
         if not is_last:
             gradient, hessian, _ = map(finite, problem.derivatives(x, active.along))
-            curvature, vectors = np.linalg.eigh(-hessian)
+            curvature, vectors = eigenpairs(-hessian)
             slope = np.einsum("bi,bik->bk", gradient, vectors)
             step = np.where(curvature > _LEAST_CURVATURE, slope / curvature, 0.0)
             trial = x + np.einsum("bik,bk->bi", active.along @ vectors, step)

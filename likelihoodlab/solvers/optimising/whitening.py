@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, decompose, diagonal_of, finite
+from likelihoodlab.arrays import Array, decompose, diagonal_of, eigenpairs, finite
 from likelihoodlab.solvers.problem import Derivatives, Problem
 
 # After a second pass, a curvature below this share of the floor of the first counts as zero.
@@ -42,7 +42,7 @@ def whiten(
     def information(found: Derivatives) -> Array:
         if not outer:
             return finite(-found.hessian)
-        values, vectors = np.linalg.eigh(finite(found.hessian))
+        values, vectors = eigenpairs(finite(found.hessian))
         positive = (vectors * np.abs(values)[:, None, :]) @ vectors.mT
         return positive + outer * finite(found.outer_product)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array, eigenpairs, finite
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.refitting.from_starts import quick_refit
 from likelihoodlab.solvers.refitting.surrogate import Surrogate
@@ -78,12 +78,12 @@ class Reweighting:
             lost = ~(np.linalg.slogdet(_outer_products(scores, weights[:, units]))[1] > least)
         for i in np.flatnonzero(lost):
             [left] = _outer_products(self._normalised, weights[[i]])
-            lost[i] = np.linalg.eigvalsh(left)[0] < _LEAST_SHARE
+            lost[i] = eigenpairs(left)[0][0] < _LEAST_SHARE
         return lost
 
 
 def _with_unit_outer_product(scores: Array) -> Array | None:
-    values, vectors = np.linalg.eigh(scores.T @ scores)
+    values, vectors = eigenpairs(scores.T @ scores)
     return None if values[0] < tol.ILL_CONDITIONED else scores @ (vectors / np.sqrt(values))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, eigenpairs
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.streams import stream
 
@@ -96,7 +96,7 @@ class Surrogate(NamedTuple):
         degree = sum(comb(size + d, d) <= most for d in range(1, _HIGHEST_DEGREE + 1))
         if degree < 2:
             return None
-        values, vectors = np.linalg.eigh((scores.T * problem.weights) @ scores)
+        values, vectors = eigenpairs((scores.T * problem.weights) @ scores)
         points, design, to_coefficients = _design(size, degree)
         for shrink in (1.0, 0.5):
             spread = shrink * vectors * np.sqrt(np.maximum(values, _LEAST_VARIANCE))
@@ -147,5 +147,5 @@ def _is_near_identity(matrices: Array) -> Array:
     # The distance bounds every eigenvalue's own from one, which spares most decompositions.
     sound = distance < 1 - _LEAST_RATIO
     doubtful = np.flatnonzero(~sound & (distance < _MOST_RATIO))
-    sound[doubtful] = np.linalg.eigvalsh(matrices[doubtful])[:, 0] > _LEAST_RATIO
+    sound[doubtful] = eigenpairs(matrices[doubtful])[0][:, 0] > _LEAST_RATIO
     return sound
