@@ -144,6 +144,12 @@ class Beta(Family):
         moments = self.from_moments(sample)
         return {name: np.nan_to_num(value, posinf=1.0) for name, value in moments.items()}
 
+    def closed_form(self, sample: Sample) -> Values | None:
+        """Only equal values have one. No search could follow both shapes to infinity."""
+        if self.given or not (is_level := sample.lowest == sample.highest).any():
+            return None
+        return dict.fromkeys(("alpha", "beta"), np.where(is_level, np.inf, np.nan))
+
     def from_moments(self, sample: Sample) -> Values:
         total = sample.mean * (1 - sample.mean) / sample.variance - 1
         return {"alpha": sample.mean * total, "beta": (1 - sample.mean) * total}

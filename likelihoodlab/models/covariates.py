@@ -7,13 +7,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from likelihoodlab.alignment import along, common_labels, in_order, labels_of
+from likelihoodlab.alignment import along, common_labels, in_order, labels_of, like
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.inputs import refuse, with_rows_last
-from likelihoodlab.models.data_input import COLUMN, read_bounds
+from likelihoodlab.models.data_input import COLUMN, as_rows, read_bounds, require_counts
 from likelihoodlab.models.effect_terms import split_formula
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.formulas import Predictor, all_variables_of, variables_of
+from likelihoodlab.models.formulas import (
+    Predictor,
+    all_variables_of,
+    learns_from_rows,
+    variables_of,
+)
 from likelihoodlab.models.observations import Intervals
 from likelihoodlab.models.random_effects import RandomEffects, groupings_of
 from likelihoodlab.models.regression import Regression, design_name
@@ -121,7 +127,7 @@ def require_columns(names: Any, available: Any, argument: str) -> None:
 
 
 def with_covariates(
-    model: Family, data: Any, covariates: Any, dim: str | None, nan_policy: str
+    model: Family, data: Any, covariates: Any, dim: str | None, nan_policy: str, counts: Any = None
 ) -> Covariates:
     """The regression that a model's formulas make of it. A model with none stays as it is."""
     if not model.formulas:
@@ -152,7 +158,15 @@ def with_covariates(
     predictors, designs, effects = {}, {}, {}
     for name, formula in model.formulas.items():
         _refuse_dates(name, formula, frame)
-        predictors[name], rows = Predictor.of(name, formula, model.ranges[name], frame, kept)
+        repeats = None
+        if counts is not None and learns_from_rows(name, formula, frame.columns):
+            labels = common_labels(
+                labelled, {"covariates": frame} if has_row_labels(covariates) else {}, dim
+            )
+            repeats = _repeats(counts, labels, template, len(frame))
+        predictors[name], rows = Predictor.of(
+            name, formula, model.ranges[name], frame, kept, repeats
+        )
         design: Any = np.full((len(frame), rows.shape[1]), np.nan)
         design[kept] = rows
         if template is not None:
@@ -168,6 +182,23 @@ def with_covariates(
             )
     regression = Regression(model, predictors, {}, effects)
     return Covariates(regression, designs, frame if dim is None else None)
+
+
+def _repeats(counts: Any, labels: pd.Index | None, template: Any, length: int) -> Array:
+    """The count of each row of the covariates. With many series, `template` has their dims."""
+    if template is not None and isinstance(counts, xr.DataArray):
+        if not set(counts.dims) <= set(template.dims):
+            raise ModelError(
+                "`counts` differ between series that share a formula, so its transforms would too. "
+                "Give them fixed numbers, as in `I((x - 50) / 10)`."
+            )
+        counts = like(counts, template, "", "counts").values.ravel()
+    elif template is not None:
+        counts = as_rows(in_order(counts, labels, "counts"), "counts", None, template.shape[-1])
+        counts = np.broadcast_to(counts[0], template.shape).ravel()
+    [found] = as_rows(in_order(counts, labels, "counts"), "counts", None, length)
+    require_counts(found)
+    return found.astype(int)
 
 
 def _needed(model: Family, available: Any) -> list[str]:
@@ -213,6 +244,7 @@ def _on_grid(model: Family, data: xr.DataArray, covariates: Any) -> tuple[pd.Dat
         arrays[name] = along(array, axes, argument)
     dims = [d for d in data.dims if d == dim or any(d in array.dims for array in arrays.values())]
     template = xr.DataArray(np.zeros([data.sizes[d] for d in dims], bool), dims=dims)
+    template = template.assign_coords({d: data.indexes[d] for d in dims if d in data.indexes})
     columns = {
         k: a.broadcast_like(template).transpose(*dims).values.ravel() for k, a in arrays.items()
     }

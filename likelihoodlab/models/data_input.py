@@ -59,7 +59,7 @@ def read_observations(
         raise DataError("`data` is empty. Check the selection that produced it.")
 
     def by_row(value: Any, argument: str) -> Array:
-        column = _as_rows(value, argument, dim, lower.shape[1])
+        column = as_rows(value, argument, dim, lower.shape[1])
         if np.ndim(value) and not keeps_order:
             raise DataError(
                 f"`{argument}` has a value for each row, but `CensoredData` has sorted the rows "
@@ -68,8 +68,7 @@ def read_observations(
         return column
 
     weights = np.ones((1, lower.shape[1])) if counts is None else by_row(counts, "counts")
-    refuse(~COUNT.holds(weights), weights, "counts", "negative, fractional or missing",
-           "Give how many times each value was seen.")  # fmt: skip
+    require_counts(weights)
     known = lower if lower is upper else np.where(np.isnan(upper), upper, lower)
     weights = weights * ~check_missing(known, "data", nan_policy)
     given = model.given.items()
@@ -111,6 +110,11 @@ def read_observations(
         )
     weights = weights * (weights.sum(axis=1, keepdims=True) >= needed)
     return _tidied(model, replace(read, weights=weights))
+
+
+def require_counts(counts: Array) -> None:
+    remedy = "Give how many times each value was seen."
+    refuse(~COUNT.holds(counts), counts, "counts", "negative, fractional or missing", remedy)
 
 
 def aligned(
@@ -206,7 +210,7 @@ def _with_shared_edges(columns: dict[str, Array]) -> dict[str, Array]:
     }
 
 
-def _as_rows(value: Any, argument: str, dim: str | None, length: int) -> Array:
+def as_rows(value: Any, argument: str, dim: str | None, length: int) -> Array:
     if dim is not None and isinstance(value, xr.DataArray):
         return split_series(value, dim)[0]
     column = as_column(value, argument) if np.ndim(value) else as_numbers(value, argument)
@@ -270,6 +274,8 @@ def _tidied(model: Any, read: Observations) -> Observations:
         for name, column in columns.items():
             columns[name] = np.broadcast_to(column, used.shape)[series[:, None], source[series]]
     lower, upper = columns.pop("lower"), columns.pop("upper")
+    if np.array_equal(lower, upper):
+        lower = upper = _level_if_only_rounded(lower)
     kept = {"y": model.prepare(lower if used.any() else np.zeros(lower.shape))}
     for name, bound in columns.items():
         if np.any((bound > model.support.lower) & (bound < model.support.upper)):
@@ -277,6 +283,12 @@ def _tidied(model: Any, read: Observations) -> Observations:
     if np.any(lower < upper):
         kept |= censored_columns(model, lower, upper, kept)
     return replace(read, columns=kept)
+
+
+def _level_if_only_rounded(y: Array) -> Array:
+    """A series whose values differ as 0.1 + 0.2 and 0.3 do is constant, and has no spread."""
+    is_level = np.ptp(y, axis=1, keepdims=True) < tol.LAST_DIGITS * np.abs(y[:, :1])
+    return np.where(is_level, y[:, :1], y) if is_level.any() else y
 
 
 def _designs_by_series(designs: Mapping[str, Any], data: Any, dim: str | None) -> dict[str, Array]:

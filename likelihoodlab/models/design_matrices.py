@@ -31,6 +31,10 @@ _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Pow, ast.FloorDiv, ast.USub, ast.
 _ROW_WISE_FUNCTIONS = {*CONTEXT, *TRANSFORMS, "abs", "round", "np.where", "np.clip", "np.round"} - {
     "lag"
 }
+# Those whose state depends on how often each row occurs. The levels of a factor do not.
+_LEARNING = {
+    name for name, one in TRANSFORMS.items() if getattr(one, "__is_stateful_transform__", False)
+} - {"C", "Q"}
 _ROW_WISE_METHODS = {"abs", "astype", "between", "clip", "isin", "map", "replace", "round"}
 
 
@@ -145,8 +149,11 @@ def design_matrix(
             ) from None
 
 
-def is_row_wise(expression: str, columns: Collection[str]) -> bool:
-    """Whether a factor's syntax proves that its value in a row depends on that row alone."""
+def is_row_wise(expression: str, columns: Collection[str], may_learn: bool = True) -> bool:
+    """Whether a factor's syntax proves that its value in a row depends on that row alone.
+
+    If it `may_learn`, it may also depend on what a transform has kept of the fitted rows.
+    """
     tree, aliases = syntax_of(expression)
 
     def is_fixed(node: ast.AST) -> bool:
@@ -165,6 +172,8 @@ def is_row_wise(expression: str, columns: Collection[str]) -> bool:
             return is_operator and not is_product and all(map(holds, ast.iter_child_nodes(node)))
         called, arguments = ast.unparse(node.func), [*node.args, *(k.value for k in node.keywords)]
         is_ufunc = called.startswith("np.") and isinstance(getattr(np, called[3:], None), np.ufunc)
+        if called in _LEARNING and not may_learn:
+            return False
         if is_ufunc or called in _ROW_WISE_FUNCTIONS:
             return all(map(holds, arguments))
         if not (isinstance(node.func, ast.Attribute) and all(map(is_fixed, arguments))):

@@ -431,7 +431,7 @@ class Family:
                 "`to_pymc` takes univariate models. Write this one with `pm.MvNormal`."
             )
         model, data = self.for_response(data)
-        model, designs, _ = with_covariates(model, data, covariates, None, nan_policy)
+        model, designs, _ = with_covariates(model, data, covariates, None, nan_policy, counts)
         options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy}
         observed = read_observations(model, data, designs=designs, **options)
         if counts is not None and getattr(model, "effects", None):

@@ -22,6 +22,9 @@ from likelihoodlab.models.effect_terms import split_formula
 from likelihoodlab.models.links import Link
 from likelihoodlab.models.ranges import Range
 
+# The entries of the design of a frequency table's rows that may be written out, in 400 MB.
+_MOST_REPEATED_ENTRIES = 5e7
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -86,6 +89,19 @@ def variables_of(name: str, formula: str, available: Any) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def _calls_of(parsed: Any) -> list[str]:
+    factors = [factor for term in parsed for factor in term.factors]
+    return [factor.expr for factor in factors if factor.eval_method.value == "python"]
+
+
+def learns_from_rows(name: str, formula: str, available: Any) -> bool:
+    """Whether a transform may take a mean, a scale or knots from the rows that are fitted."""
+    from likelihoodlab.models.design_matrices import is_row_wise
+
+    variables, calls = variables_of(name, formula, available), _calls_of(parse(name, formula))
+    return not all(is_row_wise(call, variables, may_learn=False) for call in calls)
+
+
 def _calls(node: ast.AST, function: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == function
 
@@ -119,17 +135,25 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, name: str, formula: str, allowed: Range, frame: pd.DataFrame, kept: Array
+        cls,
+        name: str,
+        formula: str,
+        allowed: Range,
+        frame: pd.DataFrame,
+        kept: Array,
+        repeats: Array | None = None,
     ) -> tuple["Predictor", Array]:
         """With the design of the `kept` rows, from which levels, knots and means are taken.
 
         A transform that looks at other rows, such as a cumulative sum, sees those left out too.
+        It sees each row as often as any `repeats` say.
         """
+        if repeats is not None:
+            return cls._of_repeated_rows(name, formula, allowed, frame, kept, repeats)
         from likelihoodlab.models.design_matrices import design_matrix, is_row_wise
 
         variables, parsed = variables_of(name, formula, frame.columns), parse(name, formula)
-        factors = [factor for term in parsed for factor in term.factors]
-        calls = [factor.expr for factor in factors if factor.eval_method.value == "python"]
+        calls = _calls_of(parsed)
         is_apart = all(is_row_wise(call, variables) for call in calls)
         levels = " ".join(call for call in calls if call.startswith("C("))
         seen = kept | (not is_apart)
@@ -154,6 +178,36 @@ class Predictor:
             )
         found = replace(blank, centre=design.mean(axis=0), example_design=design[shown].copy())
         return found, design
+
+    @classmethod
+    def _of_repeated_rows(
+        cls,
+        name: str,
+        formula: str,
+        allowed: Range,
+        frame: pd.DataFrame,
+        kept: Array,
+        repeats: Array,
+    ) -> tuple["Predictor", Array]:
+        """formulaic's transforms take no weights, so they are shown the repeated rows."""
+        remedy = "Give its transforms fixed numbers, as in `I((x - 50) / 10)`."
+        width = cls.of(name, formula, allowed, frame, kept)[1].shape[1]
+        if repeats.sum() * width > _MOST_REPEATED_ENTRIES:
+            raise ModelError(
+                f"The formula for `{name}` learns from the rows, and `counts` add up to "
+                f"{repeats.sum():,}, which are too many to be written out. {remedy}"
+            )
+        source = np.repeat(np.arange(len(frame)), repeats)
+        found, whole = cls.of(name, formula, allowed, frame.iloc[source], kept[source])
+        # A row that was never seen has no design, and so is left out.
+        design, source = np.full((len(frame), whole.shape[1]), np.nan), source[kept[source]]
+        design[source] = whole
+        if not (found.is_row_wise or np.allclose(design[source], whole, tol.SAME_VALUE, 0)):
+            raise ModelError(
+                f"The formula for `{name}` gives the copies of one row different values, so it "
+                "cannot be used with `counts`. Work that column out first, or repeat the rows."
+            )
+        return found, design[kept]
 
     @cached_property
     def link(self) -> Link:

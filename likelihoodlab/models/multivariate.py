@@ -1,6 +1,6 @@
 """The multivariate normal distribution, and the table of rows that it is fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Self
@@ -78,7 +78,7 @@ class MvNormal(Family):
                     f"`{name}` must have an entry for each of the columns {list(columns)}."
                 )
             given[name] = np.asarray(value, float)
-        return self.at(**given)
+        return self.at(columns=list(columns), **given)
 
     def dist(self) -> Any:
         return pm.MvNormal.dist(self.mu, cov=self.cov)
@@ -95,10 +95,11 @@ class MvNormal(Family):
 
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         self.require_given()
-        mu, cov = np.asarray(self.mu), np.asarray(self.cov)
+        own = self if (columns := self._columns) is None else self.for_columns(columns)
+        mu, cov = np.asarray(own.mu), np.asarray(own.cov)
         if method == "logpdf":
             [root] = inverse_factors(cov[None])
-            squares = np.sum(((np.asarray(first[0], float) - mu) @ root.T) ** 2, axis=-1)
+            squares = np.sum(((self._in_own_order(first[0]) - mu) @ root.T) ** 2, axis=-1)
             return np.log(diagonal_of(root) / np.sqrt(2 * np.pi)).sum() - squares / 2
         if method == "rvs":
             return options["random_state"].multivariate_normal(
@@ -109,6 +110,23 @@ class MvNormal(Family):
                 "A multivariate distribution has no CDF or quantiles here. Use one column."
             )
         return mu if method == "mean" else cov
+
+    @property
+    def _columns(self) -> list[Any] | None:
+        """Those that it was fitted to, or else those that label its given values."""
+        labelled = (v for v in self.given.values() if isinstance(v, pd.Series | pd.DataFrame))
+        return vars(self).get("columns") or next((list(v.index) for v in labelled), None)
+
+    def _in_own_order(self, x: Any) -> Array:
+        """Points with an entry for each column along their last axis."""
+        if self._columns is not None and isinstance(x, pd.Series | pd.DataFrame | Mapping):
+            table = read_table(
+                x.to_frame().T if isinstance(x, pd.Series) else x, "raise", self._columns, "x"
+            )
+            return table.to_numpy()[0] if isinstance(x, pd.Series) else table.to_numpy()
+        points = np.atleast_1d(np.asarray(x, float))
+        _require_width(points.shape[-1], len(self.mu), "x")
+        return points
 
     @property
     def place(self) -> Any:
@@ -138,27 +156,40 @@ class Covariance(Block):
         return np.where(np.eye(self.shape[0]), 0.0, -np.inf), np.full(self.shape, np.inf)
 
 
-def read_table(data: Any, nan_policy: str, columns: Sequence[Any] | None = None) -> pd.DataFrame:
-    """The complete rows as numbers. Any `columns` are those that a fit needs."""
+def _require_width(width: int, wanted: int, argument: str) -> None:
+    if width != wanted:
+        raise DataError(
+            f"`{argument}` has {width} columns, but the model has {wanted}. Give just those, in "
+            "the model's order or under its names."
+        )
+
+
+def read_table(
+    data: Any, nan_policy: str, columns: Sequence[Any] | None = None, argument: str = "data"
+) -> pd.DataFrame:
+    """The complete rows as numbers. Any `columns` are those that a fit needs.
+
+    Columns with names are matched by name, and those with only positions must all be there.
+    """
     if isinstance(data, xr.DataArray) and data.ndim == 2:
         data = data.to_pandas()
     if isinstance(data, np.ndarray | list | tuple) and np.ndim(data) == 2:
-        is_named = columns is not None and len(columns) == np.shape(data)[1]
-        data = pd.DataFrame(data, columns=columns if is_named else None)
+        if columns is not None:
+            _require_width(np.shape(data)[1], len(columns), argument)
+        data = pd.DataFrame(data, columns=columns)
     if isinstance(data, np.ndarray | list | tuple | pd.Series):
         raise DataError(
-            "`data` must be a DataFrame or a matrix, with a row for each observation. For "
+            f"`{argument}` must be a DataFrame or a matrix, with a row for each observation. For "
             "one column, use `ll.Normal()`."
         )
-    frame = as_frame(data, "data")
-    require_columns(columns or (), frame.columns, "data")
-    numbers = {k: as_column(frame[k], f"data[{k!r}]") for k in columns or frame.columns}
+    frame = as_frame(data, argument)
+    if columns is not None and list(frame.columns) == list(range(frame.shape[1])):
+        _require_width(frame.shape[1], len(columns), argument)
+    require_columns(columns or (), frame.columns, argument)
+    numbers = {k: as_column(frame[k], f"{argument}[{k!r}]") for k in columns or frame.columns}
+    remedy = "Drop those rows." if columns else 'Pass `nan_policy="omit"` to leave those rows out.'
     for name, column in numbers.items():
-        refuse(np.isinf(column), column, f"data[{name!r}]", "infinite", "Remove those rows.")
-        remedy = (
-            "Drop those rows." if columns else 'Pass `nan_policy="omit"` to leave those rows out.'
-        )
-        refuse(
-            np.isnan(column) & (nan_policy == "raise"), column, f"data[{name!r}]", "missing", remedy
-        )
+        own = f"{argument}[{name!r}]"
+        refuse(np.isinf(column), column, own, "infinite", "Remove those rows.")
+        refuse(np.isnan(column) & (nan_policy == "raise"), column, own, "missing", remedy)
     return pd.DataFrame(numbers, frame.index).dropna()

@@ -54,9 +54,13 @@ def _require_full_rank(model: Family, y: Array) -> None:
         raise DataError(
             f"`data` has too few rows: {count} usable, where {model!r} needs at least {needed}."
         )
-    deviations = y - y.mean(axis=0)
-    units = deviations / np.maximum(np.linalg.norm(deviations, axis=0), tol.TINY)
-    if needed > 1 and np.linalg.matrix_rank(units, tol=tol.RANK) < size:
+    # The mean of a constant column may be rounded, and its differences from one row are not.
+    centre = y[0] if (given := getattr(model, "mu", None)) is None else given
+    deviations = np.where(np.abs(y - centre) > tol.LAST_DIGITS * np.abs(y), y - centre, 0.0)
+    lengths = np.maximum(np.linalg.norm(deviations, axis=0), tol.TINY)
+    # A column that lies far from zero keeps fewer digits of its deviations.
+    rounding = np.max(np.finfo(float).eps * np.linalg.norm(y, axis=0) / lengths)
+    if needed > 1 and np.linalg.matrix_rank(deviations / lengths, max(tol.RANK, rounding)) < size:
         raise DataError(
             "A column of `data` is constant, or is a linear function of the others, so the "
             "likelihood has no maximum. Drop that column."
