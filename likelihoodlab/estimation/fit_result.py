@@ -27,8 +27,10 @@ from likelihoodlab.estimation.runaway import Runaway
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.bambi_starts import sampled_values
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.levels import with_levels
 from likelihoodlab.models.regression import Regression
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, Status, WarmStart
 from likelihoodlab.solvers.searching.multistart import Listed
@@ -129,14 +131,24 @@ class Fit(PointEstimate):
 
     @property
     def initvals(self) -> dict[str, Array]:
+        """The estimate as start values for `pm.sample`, or for the `fit` of a Bambi model."""
         self.layout.require_one_series("`initvals`")
         if not self.has_estimate[0]:
             raise ModelError(f"This fit has no estimate to start from. {self.message}")
-        parameters = self.likelihood.parameters
-        return {
-            name: np.asarray(value, int if parameters.blocks[name].integer else float)
-            for name, value in parameters.values(self.warm_start.x[0]).items()
+        likelihood, x = self.likelihood, self.warm_start.x
+        blocks, values = likelihood.parameters.blocks, likelihood.parameters.values(x)
+        found = {
+            k: np.asarray(v[0], int if blocks[k].integer else float) for k, v in values.items()
         }
+        if (bambi := self.quantities.origin.bambi) is None:
+            return found
+        objective = likelihood.objective
+        given = (*likelihood.data, *objective.given_latent(x, likelihood.data))
+        latent = {
+            one.name: objective.interpret(one.value, list(values.values()), given)[0].copy()
+            for one in likelihood.graph.latents
+        }
+        return sampled_values(bambi, found, latent)
 
     @property
     def typical_x(self) -> Array:
@@ -387,7 +399,7 @@ class Fit(PointEstimate):
         if self.latent:
             modes = data_of(self.likelihood).modes(self.solution.finite_x)
             model = model.with_effects({name: mode[0] for name, mode in modes.items()})
-        return model.by_row
+        return with_levels(model.by_row, model.levels)
 
     @property
     def maxima(self) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.origin import Origin
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.levels import with_levels
 from likelihoodlab.solvers import Diagnosis, Solution
 
 _ENTRIES_AT_ONCE = 2**21
@@ -292,7 +293,8 @@ def _given_the_distribution(function: Any, likelihood: Likelihood) -> Any:
 
     def of_parameters(**values: Array) -> Any:
         own = {name: value for name, value in values.items() if name in signature.parameters}
-        return function(distribution=model.at(**{k: values[k] for k in model.free}), **own)
+        distribution = model.at(**{k: values[k] for k in model.free})
+        return function(distribution=with_levels(distribution, model.levels), **own)
 
     return of_parameters
 

@@ -37,6 +37,7 @@ def rebuilt(model: Any) -> Any:
     """
     _refuse_misread_response(response_of(model))
     other = _private_copy(model)
+    other.sampled_as = model.center_predictors, model.noncentered
     other.center_predictors = other.noncentered = False
     for name, link in other.family.link.items():
         if link.name in _CLIPPED_LINKS:

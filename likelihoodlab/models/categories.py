@@ -1,4 +1,4 @@
-"""Distributions over categories, with or without an order. Their values are the codes 0, 1, 2."""
+"""Distributions over categories, with or without an order. A fit works with their codes 0, 1, 2."""
 
 from itertools import pairwise
 from typing import Any

@@ -15,7 +15,8 @@ from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.models.family import Family
-from likelihoodlab.predictions.predict import new_rows, predict
+from likelihoodlab.models.levels import decoded, in_codes
+from likelihoodlab.predictions.predict import levels_of, new_rows, predict
 from likelihoodlab.predictions.rows import NewRows
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import invert
@@ -68,7 +69,8 @@ def prediction_interval(
     It is exact in a normal linear model. Otherwise it takes quantiles of the fitted distribution,
     at levels that a bootstrap calibrates for the error of the estimates. For a known group it
     averages that distribution over the errors of the estimates and of the group's own effect.
-    Limits for counts are counts, and so hold at least that probability.
+    Limits for counts are counts, and so hold at least that probability. Those for categories are
+    levels, as they were given.
 
     Parameters
     ----------
@@ -115,7 +117,7 @@ def prediction_interval(
     if rows.groups == "typical":
         groups, rows = "average", new_rows(fit, new_data, "average", {"distribution"})
     means = predict(
-        fit, new_data, groups=groups, observation=lambda distribution: distribution.mean()
+        fit, new_data, groups=groups, observation=lambda distribution: in_codes(distribution).mean()
     )
     if rows.groups == "known":
         method, limits = "simulated", _in_known_groups(fit, rows, tails, draws, seed)
@@ -134,9 +136,11 @@ def prediction_interval(
     sentences = [_DESCRIPTIONS.get(rows.groups, ""), _BEFORE_CENSORING * rows.is_censored]
     about = {"observation": " ".join(sentences).strip()} if any(sentences) else {}
     layout = replace(means.layout, descriptions=about)
-    return Uncertainty.by(method, limits[None], notes).labelled(
+    found = Uncertainty.by(method, limits[None], notes).labelled(
         layout, ci_prob=ci_prob, tails=tails
     )
+    codes = found["observation"]
+    return found.assign(observation=codes.copy(data=decoded(codes.values, levels_of(fit))))
 
 
 def _widened_at_infinity(means: Fit, rows: NewRows, limits: Array, tails: Array) -> Array:

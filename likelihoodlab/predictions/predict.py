@@ -20,6 +20,7 @@ from likelihoodlab.estimation.functions import Computed, frozen
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.estimation.lazy import Lazy, for_each_chunk
 from likelihoodlab.estimation.results import Result
+from likelihoodlab.models.levels import are_numbers, with_levels
 from likelihoodlab.predictions import pymc_data
 from likelihoodlab.predictions.grouped_rows import GROUPS
 from likelihoodlab.predictions.mixed_rows import MixedRows
@@ -215,6 +216,7 @@ class Prediction(Computed):
         self, name: str, function: Any, names: list[str], rows: NewRows, fit: Fit, dim: str
     ) -> None:
         self._function, self._names, self._rows = function, names, rows
+        self._levels = levels_of(fit)
         parameters, x = fit.likelihood.parameters, fit.typical_x
         self.arguments = tuple(parameters.blocks)
         near = (
@@ -250,9 +252,15 @@ class Prediction(Computed):
 
     def _apply(self, named: dict[str, Any]) -> Array:
         function = self._function
-        return np.asarray(
-            named[function] if isinstance(function, str) else function(**named), float
-        )
+        if "distribution" in named:
+            named = named | {"distribution": with_levels(named["distribution"], self._levels)}
+        found = np.asarray(named[function] if isinstance(function, str) else function(**named))
+        if found.dtype.kind in "OU" and not are_numbers(self._levels):
+            raise ModelError(
+                "A prediction must be a number, and not a level. For quantiles of the levels, use "
+                "`prediction_interval`."
+            )
+        return found.astype(float, copy=False)
 
     def _one(self, values: Mapping[str, Array], i: int) -> Array:
         spend(_CALL_EFFORT + _ENTRY_EFFORT * self._rows.width)

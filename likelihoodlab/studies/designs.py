@@ -22,6 +22,7 @@ from likelihoodlab.models.data_input import read_observations
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.models.family_likelihood import likelihood_of
+from likelihoodlab.models.levels import in_codes
 from likelihoodlab.solvers import Solution
 from likelihoodlab.streams import stream
 
@@ -89,7 +90,7 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
         raise ModelError(
             "`true_values` is for a PyMC model or a fit. This model holds its own values."
         )
-    if isinstance(model, Family):
+    if isinstance(model := in_codes(model), Family):
         model.require_given()
         by_row = {
             k: len(v) for k, v in model.given.items() if np.ndim(v) and not model.ranges[k].simplex
@@ -118,7 +119,8 @@ def designs_of(model: Any, n: Any, true_values: Mapping[str, Any] | None) -> lis
     own = source.likelihood
     if own.observed.rows_are_alike and data_of(own).table.is_complete:
         return [
-            Design(size, source.distribution, own.model, source) for size in sizes or [source.n_obs]
+            Design(size, in_codes(source.distribution), own.model, source)
+            for size in sizes or [source.n_obs]
         ]
     if sizes not in ([], [source.n_obs]):
         raise ModelError(
