@@ -18,8 +18,10 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.likelihood.linearity import has_linear_predictors
 from likelihoodlab.likelihood.subsample import subsample
+from likelihoodlab.models.bambi_starts import SampledValues
 from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
+from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.refitting.from_starts import solve_from
 from likelihoodlab.solvers.searching.multistart import (
     STARTS_A_ROUND,
@@ -43,6 +45,7 @@ _TRIAL_SIZES = (0.1, 1e6)
 # at least the second number, and is too slow if it affords less than the third.
 _FEW_STARTS, _LEAST_STARTS, _LEAST_AFFORDABLE = 12, 6, 0.5
 _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 10_000, 10
+_PILOT_STEPS = 20
 
 
 @np.errstate(all="ignore")
@@ -113,7 +116,10 @@ def _maxima_of_a_subsample(
         graph.latents and has_linear_predictors(graph)
     ):
         return None
-    return best_ends(subsample(likelihood, count).problem, guesses, numbers, seed, _LEAST_STARTS)
+    # A rough fit tells which rows fit worst.
+    pilot = subsample(likelihood, count).problem
+    [x] = newton(pilot, guesses[:1], iterations=_PILOT_STEPS, tolerance=tol.SLIGHT).x
+    return best_ends(subsample(likelihood, count, x).problem, guesses, numbers, seed, _LEAST_STARTS)
 
 
 def _by_closed_form(likelihood: Likelihood) -> Solution | None:
@@ -205,6 +211,7 @@ def _distinct(points: Array) -> Array:
 def coordinates_of(likelihood: Likelihood, values: Mapping[Any, Any], argument: str) -> Array:
     """A user's parameter values as coordinates, with NaN for those that are not given."""
     parameters = likelihood.parameters
+    values = values.reported if isinstance(values, SampledValues) else values
     if not isinstance(values, Mapping):
         raise ModelError(f"`{argument}` must map parameter names to values, not be {values!r}.")
     named = {getattr(key, "name", key): value for key, value in values.items()}

@@ -15,34 +15,49 @@ from likelihoodlab.likelihood.reading.standardising import with_checks_by_entry
 from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.streams import stream
 
+# This many of each term's rows join a subsample for fitting worst.
+_WORST_ROWS = 32
 
-def subsample(likelihood: Likelihood, count: int) -> Likelihood:
-    """About `count` random entries of the terms' first axes, with any latent variables at zero."""
+
+def subsample(likelihood: Likelihood, count: int, x: Array | None = None) -> Likelihood:
+    """About `count` random entries of the terms' first axes, with any latent variables at zero.
+
+    The rows that fit worst at `x` are added, since a few of them can hold up a maximum.
+    """
     graph, rng = likelihood.graph, stream("subsample")
     point = graph.example | dict(
         zip(graph.inputs[len(graph.parameters) :], (a[0] for a in likelihood.data), strict=True)
     )
+    if x is not None:
+        point |= dict(zip(graph.parameters, likelihood.parameters.values(x).values(), strict=True))
     centred = {one.input: one.example for one in graph.latents}
     densities, constraints = (
         with_values(some, centred) for some in (graph.densities, graph.constraints)
     )
     densities = with_checks_by_entry(densities, graph.inputs, point)
-    shapes = [np.shape(values) or (1,) for values in evaluate(densities, point)]
-    counts = [np.ones(shape[0]) for shape in shapes]
+    heights = [np.atleast_1d(values) for values in evaluate(densities, point)]
+    counts = [np.ones(len(values)) for values in heights]
     if not graph.latents and [len(one) for one in counts] == [likelihood.rows.size]:
         counts = list(likelihood.weights[:1])
     share = min(count / sum(map(np.count_nonzero, counts)), 1.0)
     terms, parts, weights = [], [], []
-    for term, density, shape, own in zip(graph.terms, densities, shapes, counts, strict=True):
-        used = np.flatnonzero(own)
-        index = np.sort(rng.choice(used, int(np.ceil(share * len(used))), replace=False))
+    for term, density, values, own in zip(graph.terms, densities, heights, counts, strict=True):
+        used, shape = np.flatnonzero(own), values.shape
+        drawn = rng.choice(used, int(np.ceil(share * len(used))), replace=False)
+        # A short term keeps more than its share of rows, which therefore count for less.
+        factors = np.bincount(drawn, None, len(own)) * share * len(used) / len(drawn)
+        if x is not None and len(used) > _WORST_ROWS:
+            order = np.argsort(values.reshape(len(own), -1).sum(axis=1)[used], kind="stable")
+            # Their fair weight is `share`, at which chance would drown what they show. At a weight
+            # of one, ordinary tails would pass for clusters.
+            factors[used[order[:_WORST_ROWS]]] = np.sqrt(share)
+        index = np.flatnonzero(factors)
         part = _rows_of(density, index) if shape[0] > 1 else density
         if graph.weights_at is not None and len(shape) == 1:
             part = part * np.abs(likelihood.data[graph.weights_at][0, index])
         terms.append(Term(term.name, (len(index), *shape[1:]), (None,) * len(shape)))
         parts.append(part)
-        # A short term keeps more than its share of rows, which therefore count for less.
-        weights.append(own[index] * share * len(used) / len(index))
+        weights.append((own * factors)[index])
     graph = replace(
         graph, terms=terms, densities=parts, constraints=constraints, latents=[], weights_at=None
     )

@@ -1,5 +1,6 @@
 """The two steps of EM for components of one family, over (data set, start, component, row)."""
 
+from copy import copy
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +21,9 @@ class Components(Protocol):
     def log_densities(self, masses: Array) -> Array:
         """Those of the rows under those estimates, times each component's mass. NaN at a spike."""
 
+    def of_rows(self, rows: Array) -> "Components":
+        """The same densities at some rows of each data set, over (data set, row)."""
+
 
 def standardised(y: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Values over (data set, row, column) with a mean of 0 and a variance of 1, and both undone."""
@@ -37,6 +41,12 @@ class NormalComponents:
         squares = (z[..., None] * z[:, :, None]).reshape(*z.shape[:2], -1)
         self._statistics = np.concatenate([np.ones((*z.shape[:2], 1)), z, squares], axis=2)
         self._by_row, self._size = np.ascontiguousarray(self._statistics.mT), z.shape[2]
+
+    def of_rows(self, rows: Array) -> "NormalComponents":
+        other = copy(self)
+        other._statistics = np.take_along_axis(self._statistics, rows[:, :, None], 1)
+        other._by_row = other._statistics.mT
+        return other
 
     def _moments(self, masses: Array) -> tuple[Array, Array, Array]:
         """Over (data set, start and component, ...): the mass, the mean and the covariance."""
@@ -73,6 +83,9 @@ class ClosedFormComponents:
 
     def __init__(self, family: Family, y: Array) -> None:
         self._family, self._y = family, y
+
+    def of_rows(self, rows: Array) -> "ClosedFormComponents":
+        return ClosedFormComponents(self._family, np.take_along_axis(self._y, rows, 1))
 
     def estimates(self, masses: Array) -> Values:
         y = np.broadcast_to(self._y[:, None, None], masses.shape).reshape(-1, masses.shape[3])

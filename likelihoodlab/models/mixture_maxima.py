@@ -49,7 +49,7 @@ def like_component(model: Family) -> Family | None:
     if not is_plain or any(part.ranges[name].whole for name in part.free):
         return None
     with np.errstate(all="ignore"):
-        return part if part.closed_form(Sample(np.ones((1, 2)), np.ones((1, 2)))) else None
+        return part if part.closed_form(Sample(np.array([[1.0, 2]]), np.ones((1, 2)))) else None
 
 
 def _components(part: Family, y: Array, weights: Array) -> Components:
@@ -92,6 +92,9 @@ def local_maxima(
             whole = np.zeros((*shares.shape[:3], y.shape[1]))
             whole[..., rows] = shares
             shares = search.continued(whole)
+        # In a small sample every row has been tried as the centre of a component.
+        if len(used) > FOR_A_FIT.centres:
+            shares = search.with_stray_clusters(shares)
         estimates, w = search.estimates(shares)
         values = {f"{name}_{k}": v[:, :, k] for name, v in estimates.items() for k in range(size)}
         found.append(to_coordinates({"w": w, **values}, w.shape[:2]))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, eigenpairs
 from likelihoodlab.effort import record, spend
 from likelihoodlab.models.family import Values
 from likelihoodlab.models.mixture_components import Components, standardised
@@ -44,6 +44,10 @@ FOR_A_REPLICATE = Thoroughness(3, 40, ((8, 3, 2), (25, 2, 1), (60, 2, 1)), 1e-3)
 _ON_THE_WAY = ((8, 2, 2), (20, 1, 1))
 # For the fits of a subsample, once they meet all the rows.
 _ON_ALL_ROWS = ((5, 3, 0), (13, 3, 0))
+# For the fits in which each component in turn has moved to the rows that fit worst.
+_AFTER_A_MOVE = ((5, 2, 0), (13, 1, 0))
+# Those are this share of the rows, and no more than this number.
+_SHARE_WORST, _MOST_WORST = 0.1, 64
 
 
 class _Fits(NamedTuple):
@@ -103,6 +107,61 @@ class MixtureSearch:
         fits = self._survivors(shares[:, :-1], shares[:, :0], _ON_ALL_ROWS)
         return np.concatenate([fits.shares, shares[:, -1:]], axis=1)
 
+    def with_stray_clusters(self, shares: Array) -> Array:
+        """The same, with better fits that move a component onto the rows that fit worst.
+
+        A subsample, or a few central rows, can miss a small cluster that lies far from the rest.
+        """
+        sets, size = np.arange(len(shares)), shares.shape[2]
+        fits = self._climbed(shares[:, :-1], 1)
+        best = fits.take(np.argmax(fits.heights, axis=1)[:, None])
+        for _ in range(size - 1):
+            inside, gains = self._stray_cluster(best)
+            if not np.any(gains > self._penalty):
+                break
+            moved = np.where(np.eye(size, dtype=bool)[:, :, None], inside, best.shares * ~inside)
+            best = self._survivors(moved + _LEAST_SHARE, moved[:, :0], _AFTER_A_MOVE)
+            if not (is_better := best.heights[:, 0] > fits.heights.max(axis=1)).any():
+                break
+            lowest = sets[is_better], np.argmin(fits.heights, axis=1)[is_better]
+            shares[lowest], fits.heights[lowest] = (
+                best.shares[is_better, 0],
+                best.heights[is_better, 0],
+            )
+        return shares
+
+    def _stray_cluster(self, fit: _Fits) -> tuple[Array, Array]:
+        """Which of the rows that fit worst would gain most from a component, and about how much."""
+        rows = np.where(self._weights > 0, fit.rows[:, 0], np.inf)
+        count = min(_MOST_WORST, int(_SHARE_WORST * rows.shape[1]))
+        worst = np.argpartition(rows, count, axis=1)[:, :count]
+        z = np.take_along_axis(self._z, worst[:, :, None], 1)
+        rows, weights = (np.take_along_axis(a, worst, 1)[:, None] for a in (rows, self._weights))
+        # The candidates are the nearest neighbours of each such row, and the very worst rows.
+        distances = np.sum((z[:, :, None] - z[:, None]) ** 2, axis=3)
+        ranks = np.hstack([distances, rows]).argsort(axis=2).argsort(axis=2)
+        sizes = self._sizes[: max(np.sum(self._sizes <= count), 1)]
+        members = np.hstack([ranks < size for size in sizes])
+        masses = members * weights
+        own = self._components.of_rows(worst).log_densities(masses[:, :, None])[:, :, 0]
+        gains = np.vecdot(np.logaddexp(0, own - rows), weights) - masses.sum(axis=2)
+        gains = np.where(np.isfinite(gains), gains, -np.inf)
+        inside = np.zeros(self._weights.shape, bool)
+        np.put_along_axis(inside, worst, members[np.arange(len(z)), gains.argmax(axis=1)], 1)
+        return inside[:, None, None], gains.max(axis=1, keepdims=True)
+
+    @property
+    def _sizes(self) -> Array:
+        """The numbers of rows on which a component may be added."""
+        least = self._z.shape[2] + _SPARE_ROWS
+        return np.rint(least * _GROWTH ** np.arange(_MOST_SIZES)).astype(int)
+
+    @property
+    def _penalty(self) -> Array:
+        """An added component has to gain what BIC asks, or it may be a chance clump."""
+        size = self._z.shape[2]
+        return np.log(self._count) * (1 + size * (size + 3) / 2) / 2
+
     def estimates(self, shares: Array) -> tuple[Values, Array]:
         """Those of the components, and their weights."""
         masses = shares * self._weights[:, None, None]
@@ -157,10 +216,8 @@ class MixtureSearch:
         return _Fits(*(np.concatenate(pair, axis=1) for pair in zip(fits, doubled, strict=True)))
 
     def _best(self, fits: _Fits, n_broad: int) -> _Fits:
-        """An added component has to gain what BIC asks, or it may be a chance clump."""
-        size, position = self._z.shape[2], np.arange(fits.heights.shape[1])
-        penalty = np.log(self._count) * (1 + size * (size + 3) / 2) / 2
-        scores = fits.heights - penalty * ((position >= n_broad) & (position < position[-1]))
+        position = np.arange(fits.heights.shape[1])
+        scores = fits.heights - self._penalty * ((position >= n_broad) & (position < position[-1]))
         return fits.take(np.argmax(scores, axis=1)[:, None])
 
     def _splits(self, base: _Fits) -> Array:
@@ -169,7 +226,7 @@ class MixtureSearch:
         masses = shares * self._weights[:, None]
         masses = (masses / masses.sum(axis=2, keepdims=True))[:, :, None]
         centred = z - masses @ z
-        variances, axes = np.linalg.eigh(np.nan_to_num(masses * centred.mT @ centred))
+        variances, axes = eigenpairs(np.nan_to_num(masses * centred.mT @ centred))
         whitened = centred @ axes / np.sqrt(np.maximum(variances, tol.TINY))[:, :, None]
         sides = whitened[..., -1] > 0, np.mean(whitened**2, axis=3) < 0.5
         own = np.eye(shares.shape[1])[:, :, None]
@@ -202,15 +259,14 @@ class MixtureSearch:
         return shares / shares.sum(axis=2, keepdims=True)
 
     def _neighbourhoods(self) -> _Neighbourhoods:
-        (_, length, size), used = self._z.shape, self._weights > 0
+        length, used = self._z.shape[1], self._weights > 0
         order = np.argsort(np.where(used, self._z[:, :, 0], np.inf), axis=1)
         levels = np.linspace(0, 1, min(self._effort.centres, length))
         centres = np.take_along_axis(
             order, np.rint(levels * (used.sum(axis=1, keepdims=True) - 1)).astype(int), 1
         )
         distances = np.where(used[:, None], self._distances(centres), np.inf)
-        sizes = np.rint((size + _SPARE_ROWS) * _GROWTH ** np.arange(_MOST_SIZES)).astype(int)
-        sizes = np.minimum(sizes[: max(np.sum(sizes <= length / 3), 1)], length)
+        sizes = np.minimum(self._sizes[: max(np.sum(self._sizes <= length / 3), 1)], length)
         nearest = np.argsort(distances, axis=2)[:, :, : sizes[-1]]
         return _Neighbourhoods(
             nearest, sizes, np.take_along_axis(distances, nearest[:, :, sizes - 1], 2)
