@@ -29,6 +29,7 @@ from likelihoodlab.likelihood.graphs import (
     sources_of,
 )
 from likelihoodlab.likelihood.reading.standardising import with_checks_by_entry
+from likelihoodlab.likelihood.reading.summands import by_entry
 from likelihoodlab.streams import stream
 
 # This many scalars of one kind are a vector that was written as a loop.
@@ -129,6 +130,7 @@ class Classifier:
     ) -> tuple[Array, int]:
         """How many entries of the terms each entry touches, and how many all of them do."""
         sources, size = [self.inputs[rv] for rv in members], sum(map(self._size, members))
+        graphs = [by_entry(graph, sources, self.point) for graph in graphs]
         try:
             pattern = dependence(
                 with_checks_by_entry(graphs, sources, self.point), sources, self.point
