@@ -1,6 +1,6 @@
 """Measure how far Laplace's approximation has moved an estimate, and correct it if that pays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +16,7 @@ from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Solution, WarmStart
 from likelihoodlab.solvers.refitting.from_starts import solve_from
+from likelihoodlab.solvers.searching.multistart import Found
 
 # In standard errors: the error that is worth correcting, and the one that is worth a warning.
 _WORTH_CORRECTING, _WORTH_A_WARNING = 0.02, 0.1
@@ -75,6 +76,20 @@ def compiling_check(likelihood: Likelihood) -> Iterator[None]:
         if isinstance(objective, MarginalObjective):
             helper.submit(objective.check_compiler())
         yield
+
+
+def maximised_over_all_modes(
+    likelihood: Likelihood, maximise: Callable[[Likelihood], Found]
+) -> tuple[Likelihood, Found]:
+    """The maximum. It is sought again if quadrature proves to have missed a mode of some group."""
+    found, objective = maximise(likelihood), likelihood.objective
+    if not isinstance(objective, MarginalObjective) or found.solution.has(Diagnosis.COLLAPSED)[0]:
+        return likelihood, found
+    x, data = found.solution.finite_x[0], [array[0] for array in likelihood.data]
+    if (wider := objective.with_all_modes(x, data)) is None:
+        return likelihood, found
+    likelihood = replace(likelihood, objective=wider)
+    return likelihood, maximise(likelihood)
 
 
 @np.errstate(all="ignore")

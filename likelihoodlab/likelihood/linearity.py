@@ -17,6 +17,7 @@ from likelihoodlab.likelihood.compiling.interval_arithmetic import can_change_si
 from likelihoodlab.likelihood.degrees import CONSTANT, degrees, is_polynomial, linear_predictors
 from likelihoodlab.likelihood.graphs import (
     dependants,
+    distribution_name,
     is_extremum,
     kinds_of,
     scalar_op,
@@ -147,11 +148,7 @@ def canonical_terms(graph: ModelGraph) -> list[CanonicalTerm]:
         if (name := one.distribution_name) not in _INVERSE_LINKS:
             return []
         *others, mean = one.draw.owner.op.dist_params(one.draw.owner)
-        while mean.owner and (
-            isinstance(mean.owner.op, ViewOp | DimShuffle)
-            or isinstance(scalar_op(mean), ps.Identity)
-        ):
-            mean = mean.owner.inputs[0]
+        mean = _unwrapped(mean)
         is_linked = isinstance(scalar_op(mean), _INVERSE_LINKS[name])
         if not is_linked or any(sources_of(other, graph.parameters) for other in others):
             return []
@@ -162,6 +159,52 @@ def canonical_terms(graph: ModelGraph) -> list[CanonicalTerm]:
     if any(isinstance(leaf.type, RandomType) for leaf in graph_inputs(predictors)):
         return []
     return found if is_polynomial(predictors, graph.parameters, 1) else []
+
+
+def _unwrapped(x: Variable) -> Variable:
+    while x.owner and (
+        isinstance(x.owner.op, ViewOp | DimShuffle) or isinstance(scalar_op(x), ps.Identity)
+    ):
+        x = x.owner.inputs[0]
+    return x
+
+
+def has_one_latent_mode(graph: ModelGraph) -> bool:
+    """Whether it is a logistic or log-linear model with normal effects, and so concave in them."""
+    is_normal = all(one.is_standard_normal for one in graph.latents)
+    if not is_normal or len(graph.terms) != len(graph.observed):
+        return False
+    for one in graph.observed:
+        if (
+            (link := _INVERSE_LINKS.get(one.distribution_name)) is None
+            or one.censoring
+            or one.truncation
+        ):
+            return False
+        # In the graph of a draw, the effects are themselves draws.
+        *others, mean = map(_unwrapped, one.draw.owner.op.dist_params(one.draw.owner))
+        effects = [v for v in ancestors([mean, *others]) if _is_draw(v)]
+        is_linear = isinstance(scalar_op(mean), link) and is_polynomial(
+            mean.owner.inputs, effects, 1
+        )
+        if not (
+            is_linear and is_polynomial(others, effects, 0) and all(map(_is_plain_normal, effects))
+        ):
+            return False
+    return True
+
+
+def _is_draw(x: Variable) -> bool:
+    takes_generator = x.owner and any(isinstance(v.type, RandomType) for v in x.owner.inputs)
+    return bool(takes_generator) and not isinstance(x.type, RandomType)
+
+
+def _is_plain_normal(draw: Variable) -> bool:
+    """Whether it is normal, with parameters that no other draw moves."""
+    parents = ancestors(draw.owner.inputs)
+    return distribution_name(draw) in ("normal", "multivariate_normal") and not any(
+        map(_is_draw, parents)
+    )
 
 
 def has_linear_predictors(graph: ModelGraph) -> bool:

@@ -76,6 +76,10 @@ class MarginalObjective(Objective):
         """Each latent input at its mode or in its likeliest state, given one data set."""
         raise NotImplementedError
 
+    def with_all_modes(self, x: Array, data: Sequence[Array]) -> "MarginalObjective | None":
+        """A dearer objective, if this one's quadrature misses a mode of some group at `x`."""
+        return None
+
     def with_draws(self, draws: int) -> "MarginalObjective":
         """The same, corrected by importance sampling."""
         raise NotImplementedError

@@ -7,7 +7,7 @@ limit is summed in the same way, with the whole numbers as nodes.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from likelihoodlab.likelihood.compiling.kernels import (
     weighted_total,
 )
 from likelihoodlab.likelihood.integrating.joint import JointDensity, find_modes
+from likelihoodlab.likelihood.integrating.several_modes import MOST_MODES, Partition
 
 
 class _Grid(NamedTuple):
@@ -131,36 +132,48 @@ def integrate(
     n_units: int,
     states: Any,
     tolerance: float = _TOLERANCE,
+    starts: Any = None,
 ) -> Integral:
     """`density` takes a table over (unit, slot), of continuous values and then of discrete ones.
 
     Each of the `states` gets nodes around its own mode, because the modes can be far apart.
+    With `starts` over (start, unit, slot), so does each mode that they lead to.
     """
     nodes, log_weights, probes, ends, log_scales = map(jnp.asarray, rule[:5])
     shape, is_count = (n_units, nodes.shape[2]), nodes.dtype != float
     tables = jnp.repeat(1.0 * states[:, None], n_units, axis=1)
-    if not is_count:
+    parts, omitted = None, 0.0
+    if starts is not None:
+        parts = jax.vmap(lambda s: Partition.of(lambda v: density(jnp.hstack([v, s])), starts))(
+            tables
+        )
+        centre, factor = jnp.concatenate(parts.centre), jnp.concatenate(parts.factor)
+        tables, omitted = jnp.repeat(tables, MOST_MODES, axis=0), parts.omitted.max(axis=0)
+    elif not is_count:
         modes = jax.vmap(lambda s: find_modes(lambda v: density(jnp.hstack([v, s])), shape))
         centre, factor, _ = modes(tables)
-        log_volume = jnp.log(jnp.diagonal(factor, 0, 2, 3)).sum(axis=2)
 
     def chunk(k: Any) -> tuple[Any, Any]:
         if is_count:
             return nodes[k][:, None] + tables, log_weights[k][:, None]
         v = centre + jnp.sum(factor * nodes[k][:, None, None, None], axis=4)
         whole = jnp.concatenate([v, jnp.repeat(tables[None], len(v), axis=0)], axis=3)
-        return jnp.concatenate(whole), jnp.concatenate(log_weights[k][:, None, None] + log_volume)
+        logs = log_weights[k][:, None, None] + jnp.log(jnp.diagonal(factor, 0, 2, 3)).sum(axis=2)
+        if parts is not None:
+            of_each_state = partial(jax.vmap(Partition.log_shares), parts)
+            logs += jax.vmap(of_each_state)(v.reshape(-1, *parts.centre.shape)).reshape(logs.shape)
+        return jnp.concatenate(whole), jnp.concatenate(logs)
 
     def add(k: Any, state: Any) -> Any:
         top, total, waves, best = state
         v, log_weight = chunk(k)
         terms = jax.vmap(density)(v) + log_weight
         higher = jnp.maximum(top, terms.max(axis=0))
-        if is_count or len(states) > 1:
+        if is_count or len(tables) > 1:
             leader = v[terms.argmax(axis=0), jnp.arange(n_units)]
             best = jnp.where((higher > top)[:, None], leader, best)
         kept, added = jnp.exp(top - higher), jnp.exp(terms - higher)
-        by_node = added.reshape(-1, len(states), n_units).sum(axis=1)
+        by_node = added.reshape(-1, len(tables), n_units).sum(axis=1)
         waves = kept * waves + jnp.sum(probes[k][:, :, None] * by_node[:, None], axis=0)
         return higher, kept * total + by_node.sum(axis=0), waves, best
 
@@ -186,7 +199,11 @@ def integrate(
     best = tables[0] if is_count else jnp.hstack([centre[0], tables[0]])
     start = -1, (jnp.full(n_units, -tol.HUGE), *zeros, best), nothing, -nothing
     level, (*_, best), value, error = jax.lax.while_loop(goes_on, refine, start)
-    return Integral(value, error, level, best, chunk)
+    return Integral(value, error + omitted, level, best, chunk)
+
+
+# From the constants, a point and data to the starts of a search for several modes.
+Starts = Callable[[Constants, Any, Any], Any]
 
 
 class QuadratureKernels(Kernels):
@@ -198,9 +215,11 @@ class QuadratureKernels(Kernels):
 
     has_plain_terms = False
 
-    def __init__(self, joint: JointDensity, rule: Rule, states: Array, *arguments: Any) -> None:
+    def __init__(
+        self, joint: JointDensity, rule: Rule, states: Array, starts: Starts | None, *arguments: Any
+    ) -> None:
         super().__init__(self._terms_at_nodes, *arguments)
-        self._joint, self._rule, self._states = joint, rule, states
+        self._joint, self._rule, self._states, self._starts = joint, rule, states, starts
 
     def _terms_at_nodes(
         self, x: Any, data: Any, constants: Constants, mode: Any, v: Any = None
@@ -214,7 +233,8 @@ class QuadratureKernels(Kernels):
         def density(v: Any) -> Any:
             return self._terms_at_nodes(x, data, constants, "exact", v)[0]
 
-        return integrate(density, self._rule, self._n_units, self._states, tolerance)
+        starts = self._starts and self._starts(constants, x, data)
+        return integrate(density, self._rule, self._n_units, self._states, tolerance, starts)
 
     def _values(self, constants: Constants, data: Any, x: Any, weights: Any) -> tuple[Any, ...]:
         found = self._integral(x, data, constants)

@@ -18,6 +18,15 @@ from likelihoodlab.likelihood.integrating.marginal import (
     MarginalObjective,
     latent_names,
 )
+from likelihoodlab.likelihood.integrating.several_modes import (
+    MOST_MODES,
+    Partition,
+    Peaks,
+    is_cut_off,
+    peaks_from,
+    wide_starts,
+)
+from likelihoodlab.likelihood.linearity import has_one_latent_mode
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
 # The most combinations of discrete states in a group, and the most states of one entry that are
@@ -30,8 +39,15 @@ _ENTRIES_A_CHUNK, _LARGEST_CHUNKS = 2**15, {1: 4, 2: 16, 3: 64}
 class QuadratureObjective(MarginalObjective):
     """Small groups, whose states are summed and whose continuous entries go to quadrature."""
 
-    def __init__(self, graph: ModelGraph, row_dim: str | None, groups: Groups) -> None:
-        super().__init__(graph, row_dim, groups)
+    def __init__(
+        self,
+        graph: ModelGraph,
+        row_dim: str | None,
+        groups: Groups,
+        has_several_modes: bool = False,
+    ) -> None:
+        super().__init__(graph, row_dim, groups, has_several_modes)
+        self._has_several_modes = has_several_modes
         size, entries = groups.most_entries(False), len(groups.unit_of_term)
         self._states, has_count = self._discrete_states()
         chunk = int(np.clip(_ENTRIES_A_CHUNK // entries, 1, _LARGEST_CHUNKS.get(size, 16)))
@@ -39,6 +55,9 @@ class QuadratureObjective(MarginalObjective):
         self._rule = quadrature.counting_rule(chunk) if has_count else self._rule
         self.method = "adaptive quadrature" if size else "summation"
         evaluations = self._rule.usual_size + NEWTON_STEPS if self._rule else 1
+        if has_several_modes:
+            self.method += " around each mode"
+            evaluations = MOST_MODES * evaluations + len(wide_starts(size)) * NEWTON_STEPS
         self.cost = entries * len(self._states) * evaluations
 
     def _discrete_states(self) -> tuple[Array, bool]:
@@ -59,23 +78,45 @@ class QuadratureObjective(MarginalObjective):
         return np.array(list(np.ndindex(*lengths.astype(int))), int), False
 
     @cached_property
-    def _compiled(self) -> tuple[Kernels, Callable[..., Any]]:
+    def _compiled(
+        self,
+    ) -> tuple[Kernels, Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
         rule, states, placement = self._rule, self._states, self.rows.placement
+        is_standard = all(one.is_standard_normal or one.is_discrete for one in self.graph.latents)
+        n_observed = None if is_standard else len(self.rows.unit_of_observation)
 
-        def build(joint: JointDensity) -> tuple[Kernels, Callable[..., Any]]:
+        def build(joint: JointDensity) -> tuple[Any, ...]:
             sizes = joint.program.constants, self.rows.size, self.space.bounded, 4 * self.cost
-            posterior = jax.jit(partial(_modes_and_shares, joint, rule, states))
+            wide = partial(_wide_starts, joint, n_observed)
+            starts = wide if self._has_several_modes else None
+            functions = (
+                jax.jit(partial(_modes_and_shares, joint, rule, states, starts)),
+                jax.jit(partial(_all_peaks, joint, wide)),
+                jax.jit(lambda *given: _density(joint, *given[:-1])(given[-1])),
+            )
             if rule is None:
-                return Kernels(partial(joint.summed, states), *sizes), posterior
-            return quadrature.QuadratureKernels(joint, rule, states, *sizes), posterior
+                return Kernels(partial(joint.summed, states), *sizes), *functions
+            return quadrature.QuadratureKernels(joint, rule, states, starts, *sizes), *functions
 
-        key = placement.idle.shape, placement.idle_discrete.shape, self.method, states
-        (kernels, posterior), data = self.compile_joint(build, *key)
-        return kernels.with_data(data, placement), posterior
+        key = placement.idle.shape, placement.idle_discrete.shape, self.method, states, n_observed
+        (kernels, *functions), data = self.compile_joint(build, *key)
+        return kernels.with_data(data, placement), *functions
 
     @property
     def kernels(self) -> Kernels:  # type: ignore[override]
         return self._compiled[0]
+
+    def with_all_modes(self, x: Array, data: Sequence[Array]) -> "QuadratureObjective | None":
+        is_settled = self._has_several_modes or not self.rows.most_entries(False)
+        if is_settled or has_one_latent_mode(self.graph):
+            return None
+        *_, all_peaks, density = self._compiled
+        for state in self._states:
+            table = np.tile(1.0 * state, (self.rows.size, 1))
+            main, *others = map(Peaks, *self._call(all_peaks, x, data, table))
+            if is_cut_off(main, others, partial(self._call, density, x, data)).any():
+                return QuadratureObjective(self.graph, self.row_dim, self.rows, True)
+        return None
 
     def state_probabilities(self, x: Array, data: Sequence[Array]) -> tuple[Array, Array]:
         """That of each combination of states in each group, and those combinations."""
@@ -87,25 +128,73 @@ class QuadratureObjective(MarginalObjective):
         return self.rows.placement.inputs(kinds, v, states[shares.argmax(axis=0)])
 
 
+def _density(joint: JointDensity, constants: Constants, x: Any, data: Any) -> Callable[[Any], Any]:
+    """As a function of a table over (unit, slot), of continuous values and then discrete ones."""
+
+    def density(table: Any) -> Any:
+        v, state = jnp.split(table, [constants.structure.idle.shape[1]], axis=1)
+        return joint.at_state(x, data, constants, v, state.astype(int))[0]
+
+    return density
+
+
+def _wide_starts(
+    joint: JointDensity, n_observed: int | None, constants: Constants, x: Any, data: Any
+) -> Any:
+    """Over (start, unit, slot). `n_observed` is None if the latent variables are standard."""
+    placement = constants.structure
+    units, size = placement.idle.shape
+    if n_observed is None:
+        return jnp.repeat(wide_starts(size)[:, None], units, axis=1)
+    # Without the terms of the observations, which are sent to no unit, the density is the prior.
+    own = placement._replace(unit_of_term=placement.unit_of_term.at[:n_observed].set(units))
+    prior = _density(joint, constants._replace(structure=own), x, data)
+    state = jnp.zeros(placement.idle_discrete.shape)
+    centre, factor, _ = find_modes(lambda v: prior(jnp.hstack([v, state])), (units, size))
+    return centre + jnp.sum(factor * wide_starts(size)[:, None, None], axis=3)
+
+
+def _all_peaks(
+    joint: JointDensity,
+    starts: quadrature.Starts,
+    constants: Constants,
+    x: Any,
+    data: Any,
+    state: Any,
+) -> Peaks:
+    """The mode on which the nodes are centred, and then those from wide starts, as whole tables."""
+    density, wide = _density(joint, constants, x, data), starts(constants, x, data)
+    wide = jnp.concatenate([jnp.zeros_like(wide[:1]), wide])
+    (v, log_mass), _ = peaks_from(lambda v: density(jnp.hstack([v, state])), wide)
+    return Peaks(jnp.concatenate([v, jnp.repeat(state[None], len(v), axis=0)], axis=2), log_mass)
+
+
 def _modes_and_shares(
-    joint: JointDensity, rule: Any, states: Array, constants: Constants, x: Any, data: Any
+    joint: JointDensity,
+    rule: Any,
+    states: Array,
+    starts: quadrature.Starts | None,
+    constants: Constants,
+    x: Any,
+    data: Any,
 ) -> tuple[Any, ...]:
     units, size = constants.structure.idle.shape
     states = np.unique(rule.nodes)[:, None] if rule is not None and not size else states
-
-    def density(table: Any) -> Any:
-        v, state = jnp.split(table, [size], axis=1)
-        return joint.at_state(x, data, constants, v, state.astype(int))[0]
+    density, wide = _density(joint, constants, x, data), starts and starts(constants, x, data)
 
     def weight(state: Any) -> Any:
         if not size:
             return density(jnp.tile(1.0 * state, (units, 1)))
-        return quadrature.integrate(density, rule, units, state[None]).value
+        return quadrature.integrate(density, rule, units, state[None], starts=wide).value
 
     v, shares = jnp.zeros((units, size)), jnp.ones((1, units))
     if len(states) > 1:
         shares = jax.nn.softmax(jax.lax.map(weight, states), axis=0)
     if size:
         likeliest = jnp.asarray(states)[shares.argmax(axis=0)]
-        v = find_modes(lambda v: density(jnp.hstack([v, likeliest])), v.shape)[0]
+
+        def given(v: Any) -> Any:
+            return density(jnp.hstack([v, likeliest]))
+
+        v = find_modes(given, v.shape)[0] if wide is None else Partition.of(given, wide).centre[0]
     return v, shares, states

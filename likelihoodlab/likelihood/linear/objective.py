@@ -7,13 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.degrees import is_polynomial
 from likelihoodlab.likelihood.graphs import sources_of
+from likelihoodlab.likelihood.integrating.elimination import position_in_group
 from likelihoodlab.likelihood.integrating.groups import Groups, by_variable
 from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, laplace_method
+from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
+from likelihoodlab.likelihood.integrating.several_modes import Peaks, is_cut_off, wide_starts
 from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.linear import exact_score, rules, variances
 from likelihoodlab.likelihood.linear.blocks import Blocks
@@ -25,7 +29,7 @@ from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant
 from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors
 from likelihoodlab.likelihood.linear.recognition import LinearForm
 from likelihoodlab.likelihood.linear.row_model import RowModel
-from likelihoodlab.likelihood.linearity import fixed_effects
+from likelihoodlab.likelihood.linearity import fixed_effects, has_one_latent_mode
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.solvers import Data
 
@@ -199,6 +203,25 @@ class LinearObjective(MarginalObjective):
                 found = Quadrature(given, ones, Accuracy(tolerance, first, factors), 0, modes)
                 accuracies[i] = Accuracy(tolerance, found.levels, factors)
         return self._with(Anchor(modes, *accuracies), self._tilt)
+
+    @np.errstate(all="ignore")
+    def with_all_modes(self, x: Array, data: Sequence[Array]) -> QuadratureObjective | None:
+        if not self._structure.by_quadrature or has_one_latent_mode(self.graph):
+            return None
+        given, blocks = self._given(x[None], tuple(a[None] for a in data)), self._blocks
+
+        def density(v: Array) -> Array:
+            return given.height(v, *given.derivatives(v, ()))
+
+        def climb(start: Array | None) -> Peaks:
+            v, factor, gain = given.mode(start)
+            log_mass = density(v) - blocks.sum_slots(factor.half_log_determinants)
+            return Peaks(v, np.where(gain < tol.SLIGHT, log_mass, -np.inf))
+
+        starts = wide_starts(blocks.width)[:, position_in_group(blocks.unit_of_slot) % blocks.width]
+        if is_cut_off(climb(self._start), map(climb, starts[:, None, None]), density).any():
+            return QuadratureObjective(self.graph, self.row_dim, self.rows, has_several_modes=True)
+        return None
 
     def with_draws(self, draws: int) -> LaplaceObjective:
         return LaplaceObjective(self.graph, self.row_dim, self.rows, False, False, draws)
