@@ -46,6 +46,7 @@ from likelihoodlab.likelihood.reading.observed_variables import (
     refuse_unreadable,
 )
 from likelihoodlab.likelihood.reading.priors import read_prior, spreads_of, without_ends_if_angle
+from likelihoodlab.likelihood.reading.series_starts import draws_of
 from likelihoodlab.likelihood.reading.standardising import (
     read_latent,
     with_checks_by_entry,
@@ -223,7 +224,7 @@ class _Reader:
         rvs, given = self.model.observed_RVs, {rv: self.inputs[rv] for rv in self.blocks}
         self.observed: list[ObservedVariable] = []
         for rv, name, draw in zip(
-            rvs, self.terms, snapshot(rvs, given | self.shared), strict=False
+            rvs, self.terms, draws_of(rvs, given | self.shared), strict=False
         ):
             data, present = self.point[self.inputs[rv]], self.masks.get(name)
             one = read_observed(rv, name, self.inputs, data, present, draw)
