@@ -22,6 +22,8 @@ from likelihoodlab.models.levels import with_levels
 from likelihoodlab.solvers import Diagnosis, Solution
 
 _ENTRIES_AT_ONCE = 2**21
+# The share of its size by which a coordinate is moved, to see what depends on it.
+_PROBE_STEP = 0.0137
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,13 +234,16 @@ class Quantities:
             return direct
         x = np.nan_to_num(x)
         central = np.where(space.bounded, np.clip(x, -8, 8), x)
-        step = np.where(space.integer, 1.0, 0.0137 * space.magnitude(x))
+        step = np.where(space.integer, 1.0, _PROBE_STEP * space.magnitude(x))
         # The second point is off any plateau, and has none of the first one's zeros or ties.
         aside = central + step * ~space.integer * np.sin(np.arange(1, space.size + 1))
         here, there = (self(np.concatenate([at[None], at + np.diag(step)])) for at in (x, aside))
+        # An estimate that is zero but for rounding has no size from which to take a step.
+        wide = self(np.concatenate([central[None], central + np.diag(np.fmax(step, _PROBE_STEP))]))
         moved = np.abs(here[1:] - here[0]) > tol.LAST_DIGITS * np.abs(here[0])
-        moved |= ~(np.abs(there[1:] - there[0]) <= tol.LAST_DIGITS * np.abs(there[0]))
-        # A function that is level at both may still move anywhere else.
+        for probe in (there, wide):
+            moved |= ~(np.abs(probe[1:] - probe[0]) <= tol.LAST_DIGITS * np.abs(probe[0]))
+        # A function that is level at all three may still move anywhere else.
         moved |= ~moved.any(axis=0)
         return np.where(self.coordinate[:, None] >= 0, direct, moved.T)
 
