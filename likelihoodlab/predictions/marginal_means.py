@@ -1,6 +1,5 @@
 """`marginal_means`: predictions for each level of a factor, averaged over the other covariates."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import prod
@@ -16,8 +15,8 @@ from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.functions import Computed
 from likelihoodlab.estimation.results import Result
-from likelihoodlab.models import bambi_models
 from likelihoodlab.predictions.contrasts import WeightedSums
+from likelihoodlab.predictions.factors import MOST_LEVELS, levels_of_factors
 from likelihoodlab.predictions.predict import (
     AnyResult,
     Prediction,
@@ -26,8 +25,8 @@ from likelihoodlab.predictions.predict import (
     predicted,
 )
 
-# A number with more distinct values than this has no levels of its own. The most rows of a grid.
-_MOST_LEVELS, _MOST_ROWS = 12, 1_000_000
+# The most rows of a grid.
+_MOST_ROWS = 1_000_000
 
 
 def marginal_means(
@@ -90,9 +89,14 @@ def marginal_means(
     if len(set(dims)) < len(dims):
         raise ModelError(f"`factor` and `by` name a covariate twice, in {dims}. Name each once.")
     frame = rows.frame.drop(columns=[k for k in rows.group_columns if k not in (*dims, *at)])
-    levels = {k: _values(fit, frame[k], at.get(k), is_dim=k in dims) for k in (*dims, *at)}
-    others = frame.drop(columns=list(levels))
-    others, shares = (_balanced if average == "grid" else _distinct)(fit, others, _row_weights(fit))
+    factors = levels_of_factors(fit, rows.frame)
+    levels = {k: _values(frame[k], factors, at.get(k), is_dim=k in dims) for k in (*dims, *at)}
+    others, weights = frame.drop(columns=list(levels)), _row_weights(fit)
+    others, shares = (
+        _balanced(fit, others, factors, weights)
+        if average == "grid"
+        else _distinct(others, weights)
+    )
     if len(others) * prod(map(len, levels.values())) > _MOST_ROWS:
         raise ModelError(
             f"The grid would have more than {_MOST_ROWS:,} rows. Hold covariates with `at`."
@@ -119,21 +123,13 @@ def _row_weights(fit: Fit) -> Array:
     return np.asarray(counts if at is None else counts * likelihood.data[at][0])[counts > 0]
 
 
-def _is_factor(fit: Fit, column: pd.Series) -> bool:
-    if column.dtype.kind not in "iuf":
-        return True
-    if (bambi := fit.quantities.origin.bambi) is not None:
-        return column.name in bambi_models.factors_of(bambi)
-    predictors = getattr(fit.likelihood.model, "predictors", {}).values()
-    coded = [name for one in predictors for name in one.factors if name.startswith("C(")]
-    return any(re.match(rf"C\(`?{re.escape(str(column.name))}`?[,)]", name) for name in coded)
-
-
-def _values(fit: Fit, column: pd.Series, given: Any, is_dim: bool) -> pd.Series:
+def _values(column: pd.Series, factors: Mapping[str, Any], given: Any, is_dim: bool) -> pd.Series:
     """Those that a covariate takes in the grid."""
     levels = column.drop_duplicates().sort_values()
+    own = factors.get(str(column.name))
+    is_factor = own is not None and len(own) == len(levels)
     if given is None:
-        if is_dim and len(levels) > _MOST_LEVELS and not _is_factor(fit, column):
+        if is_dim and len(levels) > MOST_LEVELS and not is_factor:
             raise ModelError(
                 f"{column.name!r} is a number with {len(levels)} values. Choose some of "
                 "them, as in "
@@ -141,7 +137,7 @@ def _values(fit: Fit, column: pd.Series, given: Any, is_dim: bool) -> pd.Series:
             )
         return levels
     values = pd.Series(given if np.ndim(given) else [given], name=column.name).drop_duplicates()
-    for value in values.tolist() if _is_factor(fit, column) else ():
+    for value in values.tolist() if is_factor else ():
         check_choice(f"at[{column.name!r}]", value, levels.tolist())
     if not len(values):
         raise ModelError(f"`at[{column.name!r}]` is empty. Give a value, or leave it out.")
@@ -154,12 +150,19 @@ def _crossed(columns: Mapping[str, Any]) -> pd.DataFrame:
     )
 
 
-def _balanced(fit: Fit, frame: pd.DataFrame, weights: Array) -> tuple[pd.DataFrame, Array]:
+def _balanced(
+    fit: Fit, frame: pd.DataFrame, factors: Mapping[str, Any], weights: Array
+) -> tuple[pd.DataFrame, Array]:
     ranges = getattr(fit.likelihood.model, "ranges", {})
 
     def values(name: str) -> Any:
-        if _is_factor(fit, frame[name]):
-            return frame[name].drop_duplicates().sort_values()
+        if name in factors:
+            if factors[name] is None:
+                raise ModelError(
+                    f"{name!r} makes a factor together with another covariate, so its levels "
+                    'cannot be weighted equally. Give its values in `at`, or pass `average="data"`.'
+                )
+            return factors[name]
         mean = np.average(frame[name], weights=weights)
         # A number of trials has to be whole.
         return [np.round(mean) if name in ranges and ranges[name].whole else mean]
@@ -173,7 +176,7 @@ def _balanced(fit: Fit, frame: pd.DataFrame, weights: Array) -> tuple[pd.DataFra
     return grid, np.ones(len(grid))
 
 
-def _distinct(fit: Fit, frame: pd.DataFrame, weights: Array) -> tuple[pd.DataFrame, Array]:
+def _distinct(frame: pd.DataFrame, weights: Array) -> tuple[pd.DataFrame, Array]:
     if not frame.shape[1]:
         return frame.iloc[:1], np.ones(1)
     kinds = frame.groupby(list(frame), sort=False, observed=True).ngroup().to_numpy()

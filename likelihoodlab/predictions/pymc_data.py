@@ -1,11 +1,12 @@
 """Which arrays of a PyMC or Bambi model are covariates, and what takes their place at new rows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.variable import TensorConstant
@@ -15,7 +16,14 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.inputs import as_numbers, refuse
-from likelihoodlab.likelihood.graphs import dependants, distribution_name, evaluate
+from likelihoodlab.likelihood.graphs import (
+    dependants,
+    distribution_name,
+    evaluate,
+    scalar_op,
+    snapshot,
+    sources_of,
+)
 from likelihoodlab.models import bambi_models, bambi_rows
 from likelihoodlab.models.covariates import as_frame, require_columns
 from likelihoodlab.predictions.rows import require_complete
@@ -151,6 +159,21 @@ def _indices(outputs: Sequence[Variable], free: list[Variable]) -> dict[Variable
             for index in graph_inputs(node.inputs[1:]):
                 found.setdefault(index, set()).add(node.inputs[0])
     return found
+
+
+def codings(fit: Fit) -> Iterator[tuple[set[str], Array]]:
+    """Each index or test of equality made of `pm.Data` alone: their names, and its value."""
+    source = fit.quantities.origin.source
+    outputs = [*source.observed, *source.deterministics]
+    unknown = dependants(outputs, [*source.free, *source.observed])
+    data = {source.variables[name]: name for name in source.data}
+    for variable in (v for v in ancestors(outputs, blockers=source.free) if v.owner):
+        coders = [variable] if isinstance(scalar_op(variable), ps.EQ | ps.NEQ) else []
+        if type(variable.owner.op).__name__.startswith("AdvancedSubtensor"):
+            coders = variable.owner.inputs[1:]
+        for coder in (one for one in coders if one not in unknown):
+            if names := {data[one] for one in sources_of(coder, data)}:
+                yield names, evaluate(snapshot([coder], source.leaves), {})[0]
 
 
 def _columns_of(fit: Fit, name: str) -> list[Any]:
