@@ -11,7 +11,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import count_statuses
-from likelihoodlab.estimation.results import Result
+from likelihoodlab.estimation.results import PointEstimate, Result
 from likelihoodlab.report.advice import Record, advice
 from likelihoodlab.uncertainty.information import ROBUST
 from likelihoodlab.uncertainty.intervals import (
@@ -142,8 +142,19 @@ def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
         key: ("entry", [names[i][j] for i in rows])
         for j, key in enumerate(("variable", "source", "method"))
     }
+    if np.isfinite(periods := np.hstack([one.result.point.periods for one in records])).any():
+        labels["period"] = "entry", periods[rows].tolist()
     attrs = {"ci_prob": ci_prob, "notes": "\n".join(dict.fromkeys(_notes(records)))}
+    attrs |= _sizes(records[0].result.point)
     return xr.Dataset(variables, {**series.coords, **labels}, attrs)
+
+
+def _sizes(point: PointEstimate) -> dict[str, float]:
+    """What large-sample theory counts. A series is one unit, and counts at its length."""
+    n_units = point.unit_weights.sum(axis=1).max()
+    if n_units == 1 and isinstance(point, Fit):
+        n_units = np.fmax(point.likelihood.observed.sample_size.max(), 1)
+    return {"n_parameters": int(point.n_parameters), "n_units": float(n_units)}
 
 
 def _notes(records: Sequence[Record]) -> list[str]:
