@@ -1,12 +1,15 @@
 """Plots of the data against the fitted model."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from likelihoodlab.arguments import Seed, check_probability, resolve_seed
+from likelihoodlab.arguments import Seed, check_names, check_probability, resolve_seed
+from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
@@ -15,29 +18,43 @@ from likelihoodlab.plots import style
 from likelihoodlab.plots.multivariate import draw_ellipses
 from likelihoodlab.plots.style import Panels
 from likelihoodlab.predictions.predict import fitted_distribution
-from likelihoodlab.uncertainty.fitted_distribution import Fitted
-from likelihoodlab.uncertainty.residuals import normal_residuals
+from likelihoodlab.uncertainty.fitted_distribution import Fitted, order_statistics
+from likelihoodlab.uncertainty.residuals import normal_residuals, require_whole_distribution
+
+# A variable with fewer observations than this has no distribution to show.
+_LEAST_SHOWN = 3
 
 
 def plot_fit(
-    fit: Fit, *, ci_prob: float = 0.95, draws: int = 199, random_seed: Seed = 0, ax: Any = None
+    fit: Fit,
+    *,
+    var_names: str | Iterable[str] | None = None,
+    ci_prob: float = 0.95,
+    draws: int = 199,
+    random_seed: Seed = 0,
+    ax: Any = None,
 ) -> Panels:
-    """Four views of how well the model fits, as an array of axes. The model needs a CDF.
+    """Four views of how well the model fits each observed variable, as an array of axes.
 
     Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. Binned
     counts have their pulls in place of the P-P plot. For a regression or a time series they are the
-    quantile residuals against the fitted values and the rows, and their Q-Q and P-P plots.
-    Envelopes are pointwise, from `draws` simulated and refitted data sets. A multivariate fit shows
-    each pair of its first six columns, with an ellipse for each component.
+    quantile residuals against the fitted values and the rows, and their Q-Q and P-P plots. A
+    multivariate fit shows each pair of its first six columns, with an ellipse for each component.
+
+    The model needs a CDF. Bands and envelopes are simultaneous: if the model is right, all the
+    points lie inside with the probability `ci_prob` or more.
 
     Parameters
     ----------
     fit : Fit
         The fit of one data set.
+    var_names : str or list of str, optional
+        The observed variables of a PyMC model to show. By default each has its own panels, and one
+        with under three observations has only that of its residuals.
     ci_prob : float
         The level of the bands and envelopes.
     draws : int
-        The number of simulated data sets.
+        The number of data sets that are simulated and fitted for the envelopes.
     random_seed : int or Generator
         The default is fixed, so the same call gives the same answer.
     ax : matplotlib axes or array of them, optional
@@ -64,11 +81,37 @@ def plot_fit(
         return axes
     if fit.likelihood.parts.multivariate:
         return draw_ellipses(fit, ci_prob, ax)
-    fitted = Fitted(fit, resolve_seed(random_seed))
-    positions, ordered, envelope = fitted.order_statistics(ci_prob, draws)
-    axes = style.panels(ax, 4, columns=2, size=(4.2, 3.4))
+    require_whole_distribution(fit, "`plot_fit`")
+    variables = _chosen(fit, var_names, resolve_seed(random_seed))
+    ordered = order_statistics(variables, ci_prob, draws)
+    counts = [4 if one.is_alone or len(one.values) >= _LEAST_SHOWN else 1 for one in variables]
+    # Single panels come last, so that each of the other variables fills a row.
+    order = sorted(range(len(variables)), key=lambda i: -counts[i])
+    axes = style.panels(ax, sum(counts), columns=2 if sum(counts) < 8 else 4, size=(4.2, 3.4))
+    for i, own in zip(order, np.split(axes, np.cumsum(sorted(counts)[::-1])), strict=False):
+        if counts[i] == 1:
+            _draw_against(own[0], variables[i], np.arange(len(variables[i].values)), "row")
+        else:
+            _draw_views(own, variables[i], *ordered[i], ci_prob)
+    if ax is None:
+        axes[0].figure.get_layout_engine().set(hspace=0.08)
+    return axes
+
+
+def _chosen(fit: Fit, var_names: str | Iterable[str] | None, seed: int) -> list[Fitted]:
+    if not (count := len(fit.likelihood.observed.entries_by_variable)):
+        raise ModelError("A likelihood of potentials has no CDF. Give it an observed variable.")
+    variables = {(one := Fitted(fit, seed, i)).name: one for i in range(count)}
+    names = [var_names] if isinstance(var_names, str) else list(var_names or variables)
+    return [variables[name] for name in check_names("var_names", names, list(variables))]
+
+
+def _draw_views(
+    axes: Any, fitted: Fitted, ordered: Array, envelope: Array | None, ci_prob: float
+) -> None:
+    name = style.plain(fitted.name)
+    of_name = "" if fitted.is_alone else f" of {name}"
     if fitted.rows_are_alike:
-        name = style.plain(fit.quantities.origin.response)
         _draw_density(axes[0], fitted)
         _draw_cdf(axes[1], fitted, ci_prob)
         for panel in axes[:2]:
@@ -80,17 +123,17 @@ def plot_fit(
     else:
         _draw_residuals(axes[:2], fitted)
         scale = ndtri
-        quantities = ("normal quantile", "quantile residual")
+        quantities = ("normal quantile", f"quantile residual{of_name}")
     if fitted.is_binned and fitted.rows_are_alike:
-        _draw_pulls(axes[3], fitted, name)
-    band = f"{style.percent(ci_prob)} pointwise\nsimulated envelope"
+        _draw_pulls(axes[3], fitted, name, ci_prob)
+    band = f"{style.percent(ci_prob)} simultaneous\nsimulated envelope"
     views: list[tuple[Any, tuple[str, str], str]] = [
         (scale, quantities, "Q-Q"),
-        (np.asarray, ("empirical probability", "fitted CDF at the data"), "P-P"),
+        (np.asarray, ("empirical probability", f"fitted CDF{of_name} at the data"), "P-P"),
     ]
     views = views[:1] if fitted.is_binned and fitted.rows_are_alike else views
     for panel, (to_axis, names, title) in zip(axes[2:], views, strict=False):
-        x = to_axis(positions)
+        x = to_axis(fitted.positions)
         if envelope is not None:
             panel.fill_between(
                 x, *to_axis(envelope), color=style.colour(0), alpha=0.2, linewidth=0, label=band
@@ -105,12 +148,9 @@ def plot_fit(
         decade = 10 ** np.round(np.log10(np.abs(fitted.bulk).max()))
         axes[2].set_xscale("symlog", linthresh=decade)
         axes[2].set_yscale("symlog", linthresh=decade)
-    if ax is None:
-        axes[0].figure.get_layout_engine().set(hspace=0.08)
-    return axes
 
 
-def _draw_pulls(ax: Any, fitted: Fitted, name: str) -> None:
+def _draw_pulls(ax: Any, fitted: Fitted, name: str, ci_prob: float) -> None:
     """Pearson's residual of each bin's count. Empty bins between the others count too."""
     edges = np.unique([fitted.lower, fitted.upper])
     counts = np.bincount(np.searchsorted(edges, fitted.lower), fitted.counts, len(edges) - 1)
@@ -122,8 +162,11 @@ def _draw_pulls(ax: Any, fitted: Fitted, name: str) -> None:
     ends = np.where(np.isfinite(ends), ends, np.clip(ends, seen[0] - width, seen[-1] + width))
     ax.stairs(pulls, ends, fill=True, color=style.colour(0), alpha=0.45)
     ax.axhline(0, color=style.colour(1), linewidth=1)
-    for level in (-2, 2):
-        ax.axhline(level, color=style.ink(), linewidth=0.6, linestyle=":")
+    # Binomial limits with Bonferroni's correction hold for all the bins at once.
+    total = fitted.counts.sum()
+    for limit in stats.binom.interval(1 - (1 - ci_prob) / len(counts), total, expected / total):
+        pull = (limit - expected) / np.sqrt(expected)
+        ax.stairs(pull, ends, baseline=None, color=style.ink(), linewidth=0.6, linestyle=":")
     ax.set(xlabel=name, ylabel="(count − fitted) / √fitted")
     ax.set_title("Pulls", fontsize="medium")
 
@@ -224,7 +267,7 @@ def _draw_steps(ax: Any, fitted: Fitted, ci_prob: float) -> None:
         label="Kaplan-Meier/Turnbull" if censored else "empirical",
     )
     if (band := fitted.band(x, ci_prob)) is not None:
-        label = f"{style.percent(ci_prob)} {'pointwise Greenwood' if censored else 'DKW'} band"
+        label = f"{style.percent(ci_prob)} {'Hall-Wellner' if censored else 'DKW'} band"
         ax.fill_between(
             x, *band, step="post", color=style.colour(0), alpha=0.2, linewidth=0, label=label
         )
@@ -232,16 +275,18 @@ def _draw_steps(ax: Any, fitted: Fitted, ci_prob: float) -> None:
 
 def _centres(fitted: Fitted) -> tuple[str, Any]:
     """The fitted mean of each observation, or its median where it has no mean, and their name."""
-    name = style.plain(fitted.fit.quantities.origin.response)
+    name, variables = style.plain(fitted.name), fitted.likelihood.graph.observed
     if (ahead := fitted.likelihood.predictive.one_step_ahead(fitted.x)) is not None:
-        return f"{name} as its earlier values predict it", ahead[0]
+        return f"{name} as its earlier values predict it", ahead[0, fitted.entries]
     kind, centres = "fitted mean", None
-    with suppress(ModelError):
-        distribution = fitted_distribution(fitted.fit)
+    # A prediction has one value for each row, so it cannot serve a matrix.
+    if all(one.data.ndim == 1 for one in variables):
         with suppress(ModelError):
-            centres = distribution.mean()
-        if centres is None or not np.isfinite(centres).all():
-            kind, centres = "fitted median", distribution.quantile(0.5)
+            distribution = fitted_distribution(fitted.fit)
+            with suppress(ModelError):
+                centres = distribution.mean()
+            if centres is None or not np.isfinite(centres).all():
+                kind, centres = "fitted median", distribution.quantile(0.5)
     if centres is None or np.shape(centres) != fitted.counts.shape:
         kind, centres = "simulated mean", fitted.simulated_means()
     if centres is None or not np.ptp(centres) > 0:
@@ -249,22 +294,26 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
     return f"{kind} of {name}", np.repeat(centres, fitted.counts.astype(int))
 
 
+def _residuals(fitted: Fitted) -> Array:
+    return normal_residuals(fitted.fit, fitted.seed)[0, fitted.entries]
+
+
 def _draw_residuals(axes: Any, fitted: Fitted) -> None:
-    residuals, (label, centres) = normal_residuals(fitted.fit, fitted.seed)[0], _centres(fitted)
+    label, centres = _centres(fitted)
     if centres is None:
-        style.bars(
-            axes[0],
-            residuals,
-            style.histogram_edges(residuals),
-            fill=True,
-            alpha=0.45,
-            color=style.colour(0),
-        )
-        axes[0].set(xlabel="quantile residual", ylabel="density")
-    for panel, x, name in zip(
-        axes, (centres, np.arange(len(residuals))), (label, "row"), strict=True
-    ):
-        if x is not None:
-            panel.plot(x, residuals, ".", color=style.colour(0), markersize=4)
-            panel.axhline(0, color=style.colour(1), linewidth=1)
-            panel.set(xlabel=name, ylabel="quantile residual")
+        edges = style.histogram_edges(residuals := _residuals(fitted))
+        style.bars(axes[0], residuals, edges, fill=True, alpha=0.45, color=style.colour(0))
+        axes[0].set(xlabel=_residual_label(fitted), ylabel="density")
+    else:
+        _draw_against(axes[0], fitted, centres, label)
+    _draw_against(axes[1], fitted, np.arange(fitted.counts.sum()), "row")
+
+
+def _draw_against(ax: Any, fitted: Fitted, x: Array, label: str) -> None:
+    ax.plot(x, _residuals(fitted), ".", color=style.colour(0), markersize=4)
+    ax.axhline(0, color=style.colour(1), linewidth=1)
+    ax.set(xlabel=label, ylabel=_residual_label(fitted))
+
+
+def _residual_label(fitted: Fitted) -> str:
+    return "quantile residual" + f" of {style.plain(fitted.name)}" * (not fitted.is_alone)

@@ -1,4 +1,4 @@
-"""Where the methods for one estimate disagree, what that suggests, and which to report."""
+"""Where an estimate's methods disagree, whether a test blames the model, and which to report."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -9,6 +9,7 @@ import numpy as np
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.results import PointEstimate, Result
+from likelihoodlab.uncertainty.hypotheses.information_matrix import is_misspecified
 from likelihoodlab.uncertainty.information import ROBUST
 from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.resampling.dependence import serial_correlation
@@ -16,8 +17,6 @@ from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 
 # Differences that would change what is reported: in an error, and in an end over the width.
 _ERROR_RATIO, _END_SHARE = 1.2, 0.15
-_FEW_ROWS = 15
-
 
 # The likelihood's and the bootstrap's methods, from the one that holds its level best.
 _RANKING = (
@@ -46,10 +45,14 @@ class Record(NamedTuple):
         return isinstance(self.result, Fit) and not self.errors.methods[0].endswith(ROBUST)
 
     @property
-    def allows_for_dependence(self) -> bool:
+    def has_groups(self) -> bool:
         if isinstance(self.result, Bootstrap):
             return self.result.method == "block" or self.result.plan.clusters is not None
-        return self.has_clusters or self.errors.freedom is not None
+        return self.has_clusters
+
+    @property
+    def allows_for_dependence(self) -> bool:
+        return self.has_groups or self.errors.freedom is not None
 
 
 def advice(point: PointEstimate, records: Sequence[Record]) -> list[str]:
@@ -82,11 +85,9 @@ def _choice(records: Sequence[Record]) -> list[str]:
 
 @np.errstate(all="ignore")
 def _disagreements(point: PointEstimate, columns: Sequence[Record]) -> tuple[list[str], bool]:
-    """A sentence for each cause that is seen, or for none, and whether the model looks wrong."""
-    few = point.unit_weights.sum() < _FEW_ROWS * point.n_parameters
-    misfit: dict[str, float] = {}
-    skewed: list[str] = []
-    uneven: list[str] = []
+    """A sentence for each kind of difference, or for none, and whether the model is wrong."""
+    ratios: dict[str, float] = {}
+    differing: list[str] = []
     compared: list[str] = []
     divided: list[str] = []
     for a, b in combinations(sorted(columns, key=lambda column: not column.trusts_model), 2):
@@ -104,28 +105,24 @@ def _disagreements(point: PointEstimate, columns: Sequence[Record]) -> tuple[lis
             apart = (
                 abs(np.log(se_b / se_a)) > np.log(_ERROR_RATIO) and abs(se_b - se_a) > 3 * se_noise
             )
-            if apart and a.trusts_model and not b.trusts_model and not few and np.isfinite(se_b):
-                misfit[label] = se_b / se_a
-            elif np.any(np.abs(shift) > np.fmax(_END_SHARE * width, 3 * noise)):
-                lopsided = not abs(shift.sum()) < abs(shift[1] - shift[0])
-                (skewed if lopsided else uneven).append(label)
+            # Errors that allow for dependence answer another question, which no test here asks.
+            is_robust = not (b.trusts_model or b.has_groups)
+            if apart and a.trusts_model and is_robust and np.isfinite(se_b):
+                ratios[label] = se_b / se_a
+            if np.any(np.abs(shift) > np.fmax(_END_SHARE * width, 3 * noise)):
+                differing.append(label)
     notes = []
-    if misfit:
-        ratios = listing([f"{ratio:.2g} times for {label}" for label, ratio in misfit.items()])
+    # Robust errors are noisy, and among several quantities one is often far off by chance.
+    is_misfit = bool(ratios) and isinstance(point, Fit) and is_misspecified(point)
+    if is_misfit:
+        times = listing([f"{ratio:.2g} times for {label}" for label, ratio in ratios.items()])
         notes.append(
-            f"The errors disagree: those that do not trust the model are {ratios}. That suggests "
-            "misspecification, so prefer the sandwich or resampled rows, and check the fit."
+            f"The errors disagree: those that do not trust the model are {times}. The "
+            "information-matrix test finds misspecification, so prefer the sandwich or resampled "
+            "rows, and check the fit."
         )
-    if skewed := [label for label in skewed if label not in misfit]:
-        notes.append(
-            f"The intervals for {listing(skewed)} disagree by a shift, which suggests skew. Prefer "
-            "a likelihood or BCa interval to a symmetric one."
-        )
-    if uneven := [label for label in uneven if label not in misfit]:
-        notes.append(
-            f"The intervals for {listing(uneven)} disagree in width, which suggests too few rows "
-            "for large-sample methods. Prefer an exact, r* or studentized interval."
-        )
+    if differing := [label for label in differing if not (is_misfit and label in ratios)]:
+        notes.append(f"The intervals for {listing(differing)} differ by over 15% of their width.")
     if divided:
         notes.append(
             f"The intervals for {listing(divided)} differ on whether zero is included, so the "
@@ -135,7 +132,7 @@ def _disagreements(point: PointEstimate, columns: Sequence[Record]) -> tuple[lis
         notes.append(
             f"The methods agree on {listing(compared)}, to 15% of the width or Monte Carlo error."
         )
-    return notes, bool(misfit)
+    return notes, is_misfit
 
 
 def _pair(sides: list[tuple[Uncertainty, int]]) -> tuple[list[np.ndarray], np.ndarray]:

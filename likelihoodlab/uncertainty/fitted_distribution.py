@@ -1,10 +1,11 @@
 """The fitted and the empirical distribution of a fit's observations, to be set side by side."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
@@ -15,7 +16,8 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.roots import invert
 from likelihoodlab.streams import stream
-from likelihoodlab.uncertainty.hypotheses.null_distribution import refitted
+from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
+from likelihoodlab.uncertainty.hypotheses.simulated_checks import Check, global_envelope
 from likelihoodlab.uncertainty.hypotheses.smooth import rows_are_alike
 from likelihoodlab.uncertainty.residuals import uniform_residuals
 
@@ -25,17 +27,22 @@ _FARTHEST = 1e6
 
 
 class Fitted:
-    def __init__(self, fit: Fit, seed: int) -> None:
-        self.fit = fit
-        self.seed = seed
-        self.likelihood = fit.likelihood
-        self.x = fit.solution.finite_x
-        used = fit.likelihood.observed.weights[0] > 0
-        self._used = used
-        self.counts = fit.likelihood.observed.weights[0, used]
-        self.lower, self.upper = (end[0, used] for end in fit.likelihood.observed.brackets())
-        self.values = fit.likelihood.observed.values[0, used]
-        self.is_discrete = fit.likelihood.observed.is_discrete
+    """One of a fit's observed variables, by its position among them."""
+
+    def __init__(self, fit: Fit, seed: int, position: int = 0) -> None:
+        self.fit, self.seed, self.likelihood = fit, seed, fit.likelihood
+        self.x, observed = fit.solution.finite_x, fit.likelihood.observed
+        self.entries = observed.entries_by_variable[position]
+        self.is_alone = len(observed.entries_by_variable) == 1
+        variables = fit.likelihood.graph.observed
+        self.name = fit.quantities.origin.response if self.is_alone else variables[position].name
+        [weights] = observed.weights
+        self._used = np.arange(len(weights))[self.entries][weights[self.entries] > 0]
+        self.counts, self.values = weights[self._used], observed.values[0, self._used]
+        self.lower, self.upper = (end[0, self._used] for end in observed.brackets())
+        self.is_discrete = observed.is_discrete or (
+            not self.is_alone and bool(observed.is_count[self.entries].all())
+        )
         self.is_censored = ~(self.upper <= np.nextafter(self.lower, np.inf)) & (
             not self.is_discrete
         )
@@ -61,18 +68,21 @@ class Fitted:
 
     @cached_property
     def rows_are_alike(self) -> bool:
-        return rows_are_alike(self.fit)
+        return rows_are_alike(self.fit, self.entries)
 
     @np.errstate(all="ignore")
     def cdf(self, values: Array) -> Array:
         """The CDF that all rows share."""
         width = len(self._used)
-        y = np.resize(
-            np.clip(values, -_LARGEST_COUNT, _LARGEST_COUNT) if self.is_discrete else values,
-            (-(-values.size // width), width),
-        )
-        below = self.likelihood.predictive.cdf(self.x, np.floor(y) if self.is_discrete else y)
-        return below.ravel()[: values.size].reshape(values.shape)
+        if self.is_discrete:
+            values = np.floor(np.clip(values, -_LARGEST_COUNT, _LARGEST_COUNT))
+        y = np.tile(1.0 * self.likelihood.observed.values, (-(-values.size // width), 1))
+        y[:, self._used] = np.resize(values, (len(y), width))
+        return self._cdf(y)[:, self._used].ravel()[: values.size].reshape(values.shape)
+
+    @cached_property
+    def _cdf(self) -> Callable[[Array], Array]:
+        return self.likelihood.predictive.cdf_at(self.x)
 
     def quantile(self, p: Array) -> Array:
         reach = _FARTHEST * (np.ptp(self.values) + np.abs(self.values).max())
@@ -89,24 +99,16 @@ class Fitted:
         return [w * part.pdf(grid) for w, part in zip(mixture.w, mixture.components, strict=True)]
 
     @cached_property
-    def uniform(self) -> Array:
-        return uniform_residuals(self.likelihood, self.x, stream("residuals", self.seed))[0]
-
-    def order_statistics(self, ci_prob: float, draws: int) -> tuple[Array, Array, Array | None]:
-        """Plotting positions, the sorted residuals there, and their envelope from refitted data."""
-        n = len(self.uniform)
-        # Of many rows, all those in the tails are kept and the middle is thinned.
+    def kept(self) -> Array:
+        """The ranks that are drawn. Of many rows, the tails are kept and the middle is thinned."""
+        if (n := int(self.counts.sum())) <= _MOST_POINTS:
+            return np.arange(n)
         spaced = np.round((n - 1) * (1 - np.cos(np.linspace(0, np.pi, _MOST_POINTS))) / 2)
-        kept = np.arange(n) if n <= _MOST_POINTS else np.unique(spaced.astype(int))
+        return np.unique(spaced.astype(int))
 
-        def measure(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
-            return np.sort(uniform_residuals(batch, x, rng), axis=1)[:, kept]
-
-        envelope = None
-        if not self.likelihood.predictive.why_not_simulated:
-            simulated = refitted(self.fit, measure, draws, self.seed)
-            envelope = np.nanquantile(simulated, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
-        return (kept + 0.5) / n, np.sort(self.uniform)[kept], envelope
+    @property
+    def positions(self) -> Array:
+        return (self.kept + 0.5) / self.counts.sum()
 
     def empirical(self) -> tuple[Array, Array]:
         """Where the empirical CDF jumps and by how much. Turnbull's (1976), if censored."""
@@ -119,7 +121,7 @@ class Fitted:
 
     @np.errstate(all="ignore")
     def band(self, x: Array, ci_prob: float) -> Array | None:
-        """Around the empirical CDF: the DKW band, or Greenwood's limits under right censoring."""
+        """Around the empirical CDF: the DKW band, or Hall and Wellner's under right censoring."""
         points, mass = self.empirical()
         steps = np.searchsorted(points, x, "right")
         below = np.append(0, np.cumsum(mass))[steps]
@@ -129,9 +131,12 @@ class Fitted:
             at_risk = np.array([self.counts[self.values >= point].sum() for point in points])
             events = np.bincount(np.searchsorted(points, self.upper), self.counts)
             terms = np.append(0, np.cumsum(events / (at_risk * (at_risk - events))))
-            half = np.nan_to_num(
-                ndtri((1 + ci_prob) / 2) * (1 - below) * np.sqrt(terms[steps]), posinf=0
+            n = self.counts.sum()
+            widths = (
+                band_half_width(n, ci_prob) * (1 - np.append(0, np.cumsum(mass))) * (1 + n * terms)
             )
+            # The width stays as it was once nobody is left at risk.
+            half = widths[np.minimum(steps, np.isfinite(widths[: len(points) + 1]).sum() - 1)]
         else:
             return None
         return np.clip([below - half, below + half], 0, 1)
@@ -143,6 +148,26 @@ class Fitted:
             return None
         draws = likelihood.predictive.simulate(self.x[0], stream("fitted values", self.seed), 2000)
         return draws.observed.values.mean(axis=0)[self._used]
+
+
+def order_statistics(
+    variables: Sequence[Fitted], ci_prob: float, draws: int
+) -> list[tuple[Array, Array | None]]:
+    """Each one's sorted uniform residuals, and its part of an envelope that holds them all."""
+    fit, seed = variables[0].fit, variables[0].seed
+    rounding = Rounding(fit.likelihood)
+
+    def measure(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
+        u = uniform_residuals(rounding.off_the_edges(batch, x), x, rng)
+        return ndtri(np.hstack([np.sort(u[:, one.entries])[:, one.kept] for one in variables]))
+
+    check, cuts = Check(fit, measure), np.cumsum([len(one.kept) for one in variables])[:-1]
+    seen = np.split(ndtr(check.seen(seed)[0]), cuts)
+    if fit.likelihood.predictive.why_not_simulated:
+        return [(part, None) for part in seen]
+    envelope = ndtr(global_envelope(check, draws, seed, ci_prob))
+    envelope = np.clip(envelope, tol.TINY, np.nextafter(1, 0))
+    return list(zip(seen, np.split(envelope, cuts, axis=1), strict=True))
 
 
 def _turnbull(lower: Array, upper: Array, counts: Array) -> tuple[Array, Array]:

@@ -1,17 +1,26 @@
 """Randomised quantile residuals, for any model that has a CDF."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, resolve_seed
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
+from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.models.bambi_models import ROW_DIM
+from likelihoodlab.sampling_distributions import chi2_sf
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.schemes import repeated
+
+# The level of the test that a likelihood's potentials pull the fit away from its observed rows.
+_PULL_LEVEL = 0.01
 
 
 @np.errstate(all="ignore")
@@ -23,10 +32,8 @@ def uniform_residuals(
     A count or a censored value stands for an interval, and gets a random place within it.
     """
     index = repeated(batch.observed.weights)
-    area = batch.predictive.sf if from_above else batch.predictive.cdf
-    low, high = (
-        np.take_along_axis(area(x, end), index, axis=1) for end in batch.observed.brackets()
-    )
+    area = partial(batch.predictive.sf, x) if from_above else batch.predictive.cdf_at(x)
+    low, high = (np.take_along_axis(area(end), index, axis=1) for end in batch.observed.brackets())
     return np.clip(low + (high - low) * rng.random(low.shape), tol.TINY, np.nextafter(1, 0))
 
 
@@ -40,6 +47,31 @@ def normal_residuals(fit: Fit, seed: int) -> Array:
     )
 
     return np.where(below < 0.5, ndtri(below), -ndtri(above))
+
+
+@np.errstate(all="ignore")
+def require_whole_distribution(fit: Fit, action: str) -> None:
+    """Refuse observed rows that a potential shows to be a selection, as deaths are of lives.
+
+    They do not follow their own distribution even if the model is right. Their scores then have a
+    mean other than zero, unlike those beside the potential of a separate measurement.
+    """
+    likelihood = fit.likelihood
+    graph, names = likelihood.graph, {one.name for one in likelihood.graph.observed}
+    if not names or not (potentials := graph.terms[len(names) :]):
+        return
+    groups = [group for group in likelihood.rows.groups if names.intersection(group.names)]
+    if not graph.latents and all(names.issuperset(group.names) for group in groups):
+        scores = finite(fit.influences[np.concatenate([group.rows for group in groups])])
+        scores = finite(scores / np.linalg.norm(scores, axis=0))
+        slopes, _, rank, _ = np.linalg.lstsq(scores, np.ones(len(scores)), tol.RANK)
+        if not chi2_sf(np.sum(scores @ slopes), rank) < _PULL_LEVEL:
+            return
+    raise ModelError(
+        f"{action} compares the observed rows with their own distribution, but the potential "
+        f"{potentials[0].name!r} changes that, as one for censored or truncated rows does. Write "
+        "all the rows as one observed variable, with `pm.Censored` or `pm.Truncated`."
+    )
 
 
 def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
@@ -58,7 +90,8 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     Returns
     -------
     xarray.Dataset
-        A variable for each observed one.
+        A variable for each observed one, under the labels of its rows. A row that was left out is
+        NaN or absent.
 
     References
     ----------
@@ -72,13 +105,28 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     [-1.0, 1.0]
     """
     require_maximum(fit, "`residuals`")
-    likelihood = fit.likelihood
+    require_whole_distribution(fit, "`residuals`")
+    likelihood, labels = fit.likelihood, fit.layout.rows
     values = normal_residuals(fit, resolve_seed(random_seed))
-    if likelihood.observed.weights.max() > 1:
-        return fit.layout.labelling({"y": values}, {})
+    if (weights := likelihood.observed.weights).max() > 1:
+        labels = None if labels is None else labels[repeated(weights)[0]]
+        return _with_labels(fit.layout.labelling({"y": values}, {}), labels)
     arrays, first = {}, 0
     for name in [one.name for one in likelihood.graph.observed] or ["y"]:
         arrays[name] = likelihood.observed.arrays()[name].astype(float)
         seen = ~np.isnan(arrays[name])
         arrays[name][seen] = values[0, first : (first := first + seen.sum())]
-    return fit.layout.labelling(arrays, likelihood.graph.dims)
+    if fit.quantities.origin.bambi is not None:
+        labels = likelihood.graph.coords[ROW_DIM]
+    return _with_labels(fit.layout.labelling(arrays, likelihood.graph.dims), labels)
+
+
+def _with_labels(found: xr.Dataset, labels: pd.Index | None) -> xr.Dataset:
+    """With the user's own index along the rows, so that a series of them joins the data."""
+    if labels is None:
+        return found
+    [dim] = {one.dims[0] for one in found.values()}
+    if isinstance(labels, pd.MultiIndex):
+        plain = found.drop_vars(dim)
+        return plain.assign_coords(xr.Coordinates.from_pandas_multiindex(labels, dim))
+    return found.assign_coords({dim: labels.rename(dim)})

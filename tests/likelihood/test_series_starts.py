@@ -23,17 +23,27 @@ def simulated(build):
     return fit.likelihood.predictive.simulate(x, rng, 200).observed.arrays()["y"]
 
 
-# fmt: off
+def ar(sigma, first, y=SERIES[0], rho=(0.5,)):
+    return pm.AR("y", list(rho), sigma, init_dist=first, observed=y)
+
+
+def diffusion(sigma):
+    pm.EulerMaruyama("y", 1, lambda x, s: (-x / 2, s), [sigma], init_dist=vague(), observed=SERIES)
+
+
+def walks(sigma):
+    pm.GaussianRandomWalk("y", 0, sigma, init_dist=vague(), observed=SERIES)
+
+
 HELD = {
-    "two lags": (lambda s: pm.AR("y", [0.4, 0.1], s, init_dist=vague(2), observed=SERIES[0]), np.s_[0, :2]),
-    "panel": (lambda s: pm.AR("y", [0.5], s, init_dist=vague(), observed=SERIES), np.s_[:, :1]),
-    "flat": (lambda s: pm.AR("y", [0.5], s, init_dist=pm.Flat.dist(), observed=SERIES[0]), np.s_[0, :1]),
-    "scaled": (lambda s: pm.AR("y", [0.5], s, init_dist=pm.Normal.dist(0, 90 * s), observed=SERIES[0]), np.s_[0, :1]),
-    "walks": (lambda s: pm.GaussianRandomWalk("y", 0, s, init_dist=vague(), observed=SERIES), np.s_[:, :1]),
+    "two lags": (lambda s: ar(s, vague(2), rho=[0.4, 0.1]), np.s_[0, :2]),
+    "panel": (lambda s: ar(s, vague(), SERIES), np.s_[:, :1]),
+    "flat": (lambda s: ar(s, pm.Flat.dist()), np.s_[0, :1]),
+    "scaled": (lambda s: ar(s, pm.Normal.dist(0, 90 * s)), np.s_[0, :1]),
+    "walks": (walks, np.s_[:, :1]),
     "garch": (lambda s: pm.GARCH11("y", s, 0.1, 0.3, 50.0, observed=SERIES[0]), np.s_[0, :1]),
-    "sde": (lambda s: pm.EulerMaruyama("y", 1.0, lambda x, s: (-x / 2, s), (s,), init_dist=vague(), observed=SERIES[0]), np.s_[0, :1]),
+    "diffusions": (diffusion, np.s_[:, :1]),
 }
-# fmt: on
 
 
 @pytest.mark.slow

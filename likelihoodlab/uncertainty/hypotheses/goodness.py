@@ -1,7 +1,5 @@
 """`goodness_of_fit`: whether the data could have come from the fitted model."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,12 +10,9 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.uncertainty.hypotheses.null_distribution import (
-    seen_and_simulated,
-    simulated_test,
-)
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
+from likelihoodlab.uncertainty.hypotheses.simulated_checks import Check, Measure, sequential_test
 from likelihoodlab.uncertainty.hypotheses.smooth import SmoothTest, rows_are_alike
 from likelihoodlab.uncertainty.residuals import uniform_residuals
 
@@ -57,7 +52,8 @@ def goodness_of_fit(
         clearest departure in standard deviations, which the note names. The default is "smooth" for
         a regression, "chi2" for other counts and binned data, and otherwise "ad".
     draws : int
-        The number of simulated data sets.
+        The most data sets to simulate. The test stops once 2% of this number, and at least ten, are
+        as extreme as the data. More draws therefore make any p-value more precise.
     random_seed : int or Generator
         The default is fixed, so the same call gives the same answer.
     progressbar : bool
@@ -85,8 +81,14 @@ def goodness_of_fit(
     statistic = statistic or ("smooth" if not rows_are_alike(fit) else "chi2" if binned else "ad")
     check_choice("statistic", statistic, _NAMES)
     if statistic == "smooth":
-        return _smooth_test(fit, draws, random_seed, progressbar)
-    measure: Callable[..., Array] = partial(_from_residuals, statistic, Rounding(likelihood))
+        smooth = SmoothTest(fit)
+        check = Check(fit, smooth.components)
+        ranked = sequential_test(check, draws, random_seed, progressbar, smooth.extremeness)
+        departure, subject = smooth.clearest(ranked.statistics)
+        return ranked.as_test(
+            _NAMES[statistic], departure, f"The clearest departure is in {subject}."
+        )
+    measure: Measure = partial(_from_residuals, statistic, Rounding(likelihood))
     if statistic == "chi2":
         if not binned:
             raise ModelError('`statistic="chi2"` is for counts and binned data. Use "ad".')
@@ -97,17 +99,8 @@ def goodness_of_fit(
             # Counts that were never seen are bins too.
             edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 10 * _MOST_BINS).round())
         measure = partial(_pearson, _bins(fit, edges[np.isfinite(edges)]))
-    return simulated_test(fit, _NAMES[statistic], measure, draws, random_seed, progressbar)
-
-
-def _smooth_test(fit: Fit, draws: int, random_seed: Seed, progressbar: bool) -> HypothesisTest:
-    smooth = SmoothTest(fit)
-    found = seen_and_simulated(fit, smooth.components, draws, random_seed, progressbar)
-    departure, subject, extremeness = smooth.combine(*found)
-    test = HypothesisTest.simulated(
-        _NAMES["smooth"], departure, extremeness[1:], seen=extremeness[0]
-    )
-    return replace(test, note=f"The clearest departure is in {subject}. {test.note}")
+    ranked = sequential_test(Check(fit, measure), draws, random_seed, progressbar)
+    return ranked.as_test(_NAMES[statistic], ranked.statistics[0])
 
 
 def _from_residuals(
@@ -124,11 +117,8 @@ def _from_residuals(
 
 
 def _expected_below(batch: Likelihood, x: Array, edges: Array) -> Array:
-    weights = batch.observed.weights
-    below = [
-        np.vecdot(batch.predictive.cdf(x, np.full((1, weights.shape[1]), edge)), weights)
-        for edge in edges
-    ]
+    weights, cdf = batch.observed.weights, batch.predictive.cdf_at(x)
+    below = [np.vecdot(cdf(np.full((1, weights.shape[1]), edge)), weights) for edge in edges]
     return np.stack(below, axis=1)
 
 

@@ -9,11 +9,15 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.sampling_distributions import normal_isf
+from likelihoodlab.uncertainty.units import is_split_by_outcome
 
-# Autocorrelations this many standard errors from zero are clear, even among many columns.
-_CLEAR = 4.0
+# The level of the test for serial correlation, which is shared among the columns.
+_LEVEL = 0.001
 # The share of steps that may go the other way in rows that count as sorted.
 _RESTARTS = 0.1
+# An outcome of a special kind, such as a zero, must be this common for an order by kind to count.
+_LEAST_OF_A_KIND = 5
 
 
 @np.errstate(all="ignore")
@@ -28,39 +32,59 @@ def influences(result: PointEstimate) -> Array:
 
 def serial_correlation(result: PointEstimate) -> float | None:
     """The strongest correlation between neighbouring rows, if it is clearly not chance."""
-    if result.unit_weights.max() > 1 or not result.in_order or _is_sorted(result):
+    if result.unit_weights.max() > 1 or not result.in_order:
         return None
     columns = influences(result)
     products = columns[1:] * columns[:-1]
     if not products.any():
         return None
+    totals, squares = products.sum(axis=0), np.sum(columns**2, axis=0)
+    # Fitting p parameters to n rows can itself cause a correlation of about p / n, as an effect for
+    # each pair of rows does. Durbin and Watson's bounds make the same allowance.
+    excess = np.abs(totals) - squares * result.n_parameters / len(columns)
     # Scaling by the products themselves allows for heavy tails and unequal variances.
-    z = np.nan_to_num(products.sum(axis=0) / np.sqrt(np.sum(products**2, axis=0) + tol.TINY))
-    j = np.argmax(np.abs(z))
-    return float(products[:, j].sum() / np.sum(columns[:, j] ** 2)) if abs(z[j]) > _CLEAR else None
+    z = np.nan_to_num(excess / np.sqrt(np.sum(products**2, axis=0) + tol.TINY))
+    j = np.argmax(z)
+    if z[j] < normal_isf(_LEVEL / (2 * len(z))) or _is_ordered_by_outcome(result):
+        return None
+    return float(totals[j] / squares[j])
 
 
-def _is_sorted(result: PointEstimate) -> bool:
-    """Whether the outcomes only rise or only fall, apart from a few restarts as at a new group."""
-    if isinstance(result, Fit):
-        observed = result.likelihood.observed
-        y = observed.values[0, observed.weights[0] > 0]
-        if _has_time_covariate(result, len(y)):
-            return False
-    else:
-        y = cast(Estimate, result).data[0][result.unit_weights[0] > 0]
-    steps = np.sign(np.diff(y, axis=0))
+def _is_ordered_by_outcome(result: PointEstimate) -> bool:
+    """Whether the rows are sorted by their outcomes, or split by kind, as deaths from survivors."""
+    if not isinstance(result, Fit):
+        return _is_sorted(cast(Estimate, result).data[0][result.unit_weights[0] > 0])
+    observed = result.likelihood.observed
+    used = observed.weights[0] > 0
+    y = observed.values[0, used]
+    if is_split_by_outcome(result):
+        return True
+    if not y.size:
+        return False
+    changes = _covariate_changes(result, len(y))
+    # A sort may start again wherever a covariate that is constant over long runs changes.
+    in_runs = np.count_nonzero(changes, axis=0) <= _RESTARTS * len(y)
+    within = ~changes[:, in_runs].any(axis=1)
+    lower, upper = observed.recorded()[used, :2].T
+    kinds = [k for k in (lower < upper, y == 0) if min(k.sum(), (~k).sum()) >= _LEAST_OF_A_KIND]
+    # Outcomes that rise or fall along with a covariate show a trend, and not a sort.
+    has_trend = np.any((changes > 0).all(axis=0) | (changes < 0).all(axis=0))
+    return any(_is_sorted(1.0 * values, within) for values in [y] * (not has_trend) + kinds)
+
+
+def _is_sorted(values: Array, within: Array | slice = slice(None)) -> bool:
+    """Whether they only rise or only fall over these steps, apart from a few restarts."""
+    steps = np.sign(np.diff(values, axis=0))[within]
     against = min(np.sum(steps > 0), np.sum(steps < 0))
-    return bool(y.size and against <= _RESTARTS * np.count_nonzero(steps))
+    return bool(steps.any() and against <= _RESTARTS * np.count_nonzero(steps))
 
 
-def _has_time_covariate(fit: Fit, length: int) -> bool:
-    """Whether a covariate only rises or only falls. Outcomes that do so too then show a trend."""
-    frame, arrays = fit.quantities.origin.frame, fit.likelihood.objective.constants
-    if frame is not None:
-        arrays = [frame.dropna().select_dtypes("number").to_numpy()]
-    steps = (np.diff(a.reshape(len(a), -1), axis=0) for a in arrays if len(a) >= length and a.size)
-    return any(np.any((step > 0).all(axis=0) | (step < 0).all(axis=0)) for step in steps)
+def _covariate_changes(fit: Fit, length: int) -> Array:
+    """The change in each covariate from one row in use to the next, over (step, covariate)."""
+    observed = fit.likelihood.observed
+    used = observed.weights[0] > 0
+    columns = [column[used] for column in observed.covariates()]
+    return np.diff(np.reshape(columns, (-1, length)).T, axis=0)
 
 
 def choose_block_length(result: PointEstimate) -> int:
