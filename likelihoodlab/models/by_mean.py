@@ -65,6 +65,11 @@ class BetaByMean(_ByMean):
     def _standard(self) -> Family:
         return Beta().at(alpha=self.mu * self.nu, beta=(1 - self.mu) * self.nu)
 
+    def closed_form(self, sample: Sample) -> Values | None:
+        if self.given or (shapes := Beta().closed_form(sample)) is None:
+            return None
+        return {"mu": sample.mean, "nu": shapes["alpha"]}
+
     def start(self, sample: Sample) -> Values:
         shapes = Beta().start(sample)
         return {"mu": sample.mean, "nu": np.abs(shapes["alpha"] + shapes["beta"])}

@@ -24,6 +24,8 @@ _MOST_ROWS, _ROWS_PER_PARAMETER = 2000, 40
 _ENTRIES_AT_ONCE = 2**13
 # A peak is sharp if this many distinct values lie within this share of the usual gap between two.
 _PEAK_VALUES, _PEAK_SPAN = 8, 0.2
+# The usual gap is at least this share of the mean one, even if most values are in such a peak.
+_LEAST_GAP = 0.005
 
 
 def has_sharp_peak(y: Array) -> bool:
@@ -33,7 +35,9 @@ def has_sharp_peak(y: Array) -> bool:
         return False
     spans = values[_PEAK_VALUES - 1 :] - values[: 1 - _PEAK_VALUES]
     usual = np.ptp(np.quantile(values, [0.05, 0.95])) / len(values)
-    return bool(spans.min() < _PEAK_SPAN * usual)
+    # Clusters that lie far apart have gaps between them, which say nothing of those within them.
+    within = np.clip(np.median(spans) / (_PEAK_VALUES - 1), _LEAST_GAP * usual, usual)
+    return bool(spans.min() < _PEAK_SPAN * within)
 
 
 def like_component(model: Family) -> Family | None:

@@ -255,6 +255,9 @@ def _at_calibrated_levels(fitted: Family, refits: list[Family], tails: Array) ->
                 quantiles, 1 - tails[end] if end else tails[end], axis=0, method="nearest"
             )
             limits[:, end] = np.where(np.isinf(level), plain, limits[:, end])
+    if fitted.support.whole:
+        # A level may fall just inside the jump of a likely count, which would then be left out.
+        return SIDES * np.maximum(SIDES * limits, SIDES * _quantiles(fitted, tails))
     return limits
 
 

@@ -75,7 +75,7 @@ def _summands(density: Variable, point: Point, sources: Collection[Variable]) ->
             while isinstance(scalar_op(x), ps.Add) and is_even(x):
                 x, *others = x.owner.inputs
                 later[:0] = others
-            return [t for v in (x, *later) for t in terms(v)]
+            return [t for v in (x, *later) if not is_always(v, 0) for t in terms(v)] or [x]
         # A factor, or a check of the parameters, that is a single number applies to every term.
         if isinstance(operation, ps.Mul) and len(inputs) == 2:
             factor, rest = inputs[::-1] if inputs[0] in moving else inputs
