@@ -17,7 +17,7 @@ from likelihoodlab.execution import check_draws
 from likelihoodlab.plots import style
 from likelihoodlab.plots.multivariate import draw_ellipses
 from likelihoodlab.plots.style import Panels
-from likelihoodlab.predictions.predict import fitted_distribution
+from likelihoodlab.predictions.predict import fitted_distribution, levels_of
 from likelihoodlab.uncertainty.fitted_distribution import Fitted, order_statistics
 from likelihoodlab.uncertainty.residuals import normal_residuals, require_whole_distribution
 
@@ -144,6 +144,9 @@ def _draw_views(
         randomised = fitted.is_discrete or fitted.is_censored.any()
         panel.set(xlabel=names[0], ylabel=names[1])
         panel.set_title(title + " (randomised)" * bool(randomised), fontsize="medium")
+    if fitted.rows_are_alike and len(levels := levels_of(fitted.fit)):
+        for axis in (*(panel.xaxis for panel in axes[:3]), axes[2].yaxis):
+            style.name_levels(axis, levels)
     if fitted.bulk and fitted.rows_are_alike:
         decade = 10 ** np.round(np.log10(np.abs(fitted.bulk).max()))
         axes[2].set_xscale("symlog", linthresh=decade)
@@ -291,6 +294,8 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
         kind, centres = "simulated mean", fitted.simulated_means()
     if centres is None or not np.ptp(centres) > 0:
         return "", None
+    if list(levels := levels_of(fitted.fit)) != list(range(len(levels))):
+        name = f"the level of {name}, counted from 0"
     return f"{kind} of {name}", np.repeat(centres, fitted.counts.astype(int))
 
 

@@ -15,10 +15,12 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.covariates import as_frame
 from likelihoodlab.models.family import Family
+from likelihoodlab.models.levels import are_numbers, decoded, in_codes
 from likelihoodlab.plots import style
 from likelihoodlab.plots.fitted_rows import FittedRows, levels_of, settings
 from likelihoodlab.plots.style import Panels
 from likelihoodlab.predictions.predict import fitted_distribution, predict
+from likelihoodlab.predictions.predict import levels_of as categories_of
 from likelihoodlab.uncertainty.fitted_distribution import empirical_survival
 from likelihoodlab.uncertainty.intervals import interval
 
@@ -83,7 +85,12 @@ def plot_predictions(
         rows.along(members, x, ticks or np.linspace(*_range(column[members]), _POINTS))
         for members in rows.members.values()
     ]
-    function = quantity or (_mean if trials is None else _probability)
+    # Ratings are drawn at their own values, and other categories at their positions.
+    categories = categories_of(fit) if trials is None else []
+    has_scale = bool(len(categories)) and are_numbers(categories)
+    function = quantity or (
+        _probability if trials is not None else _mean if has_scale else _mean_code
+    )
     curves = _curves(fit, grids, function, ci_prob, options)
     [panel] = axes = style.panels(ax, 1, size=_SIZE)
     if by is not None and rows.has_many_groups:
@@ -93,7 +100,9 @@ def plot_predictions(
             places, each.values.reshape(-1, len(places)).T, color=style.ink(), lw=0.5, alpha=0.35
         )
         lines[0].set_label(style.plain(f"each {by}"))
-    y = rows.y if trials is None else rows.y / trials
+    y = decoded(rows.y, categories) if has_scale else rows.y if trials is None else rows.y / trials
+    if len(categories) and not has_scale and quantity is None:
+        style.name_levels(panel.yaxis, categories)
     for i, ((label, members), grid, curve) in enumerate(
         zip(rows.members.items(), grids, curves, strict=True)
     ):
@@ -289,8 +298,12 @@ def _mean(distribution: Any) -> Any:
     return distribution.mean()
 
 
+def _mean_code(distribution: Any) -> Any:
+    return in_codes(distribution).mean()
+
+
 def _probability(distribution: Any) -> Any:
-    return distribution.mean() / _trials(distribution)
+    return _mean_code(distribution) / _trials(in_codes(distribution))
 
 
 def _return_level(distribution: Any, return_period: Array) -> Any:

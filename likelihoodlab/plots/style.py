@@ -45,6 +45,11 @@ def plain(label: object) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
+def name_levels(axis: Any, levels: Any) -> None:
+    """Put the user's own categories on an axis that runs over their codes."""
+    axis.set_ticks(range(len(levels)), [plain(level) for level in levels])
+
+
 def percent(probability: float) -> str:
     return f"{100 * probability:g}%"
 

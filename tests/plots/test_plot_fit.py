@@ -1,6 +1,7 @@
 """`plot_fit` shows each observed variable for what it is, and no misfit where there is none."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
@@ -80,3 +81,19 @@ def test_the_envelope_holds_all_the_points_of_a_true_model():
     # A pointwise envelope is left by about two in three.
     assert sum(left) <= stats.binom.isf(0.001, 18, 0.05)
     assert leaves_envelope(ll.plot_fit(fits[-1])[3])
+
+
+@pytest.mark.parametrize("levels", [[1, 2, 5], ["poor", "fair", "good"]])
+def test_plots_show_categories_as_they_were_given(levels):
+    codes = COUNTS % 3
+    y = pd.Categorical.from_codes(codes, levels, ordered=True)
+    fit = ll.fit(ll.Ordinal(eta="~ x"), y, covariates={"x": np.arange(23.0)})
+    [panel] = ll.plot_predictions(fit, method="wald")
+    curve, points = (line.get_ydata() for line in panel.lines[:2])
+    if levels[0] == 1:
+        assert_allclose(points, np.take(levels, codes))
+    else:
+        assert [tick.get_text() for tick in panel.get_yticklabels()] == levels
+    assert_allclose(curve.mean(), points.mean(), atol=0.1)
+    first = ll.plot_fit(ll.fit(ll.Categorical(), y), draws=19)[0]
+    assert [tick.get_text() for tick in first.get_xticklabels()] == list(map(str, levels))
