@@ -20,6 +20,8 @@ def require(result: Any, kinds: Any, action: str) -> None:
         wanted, found = " or ".join(_public_kinds(kinds)), type(result).__name__
         advice = " A saved tree serves `summary`, `compare` and the plots." * (found == "DataTree")
         raise ModelError(f"{action} takes a result of type {wanted}, not {found}.{advice}")
+    if isinstance(result, Fit) and result.likelihood.require_unchanged:
+        result.likelihood.require_unchanged()
 
 
 def _public_kinds(kinds: Any) -> list[str]:

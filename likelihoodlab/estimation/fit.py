@@ -1,6 +1,6 @@
 """`fit`: from a model and data to a checked maximum-likelihood estimate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
@@ -13,9 +13,21 @@ import xarray as xr
 from likelihoodlab import tolerances as tol
 from likelihoodlab.alignment import labels_of
 from likelihoodlab.arguments import Seed, check_choice, resolve_seed
+from likelihoodlab.arrays import subset
 from likelihoodlab.effort import counting
 from likelihoodlab.errors import DataError, ModelError, warn
-from likelihoodlab.estimation.approximation import compiling_check, with_error_measured
+from likelihoodlab.estimation.approximation import (
+    compiling_check,
+    maximised_over_all_modes,
+    with_error_measured,
+)
+from likelihoodlab.estimation.audited import (
+    fault_in,
+    keeping_user_code,
+    more_general_kinds,
+    refusal,
+    routes_of,
+)
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
@@ -39,6 +51,13 @@ from likelihoodlab.models.multivariate import read_table
 from likelihoodlab.models.multivariate_likelihood import multivariate_likelihood
 from likelihoodlab.models.observations import Intervals, Observations
 from likelihoodlab.models.regression import Regression
+from likelihoodlab.models.user_densities import (
+    called,
+    callings,
+    is_seen_to_join_rows,
+    with_own_code,
+)
+from likelihoodlab.models.wrapped_numpy import Calling
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis, Solution
 
@@ -82,6 +101,7 @@ def fit(
     model: Any = None, data: Any = None, *, dim: None = None, **options: Unpack[_Options]
 ) -> Fit: ...
 @shows_progress("Fitting")
+@keeping_user_code
 def fit(
     model: Family | pm.Model | None = None,
     data: Any = None,
@@ -197,7 +217,7 @@ def fit(
             likelihood = with_weights(likelihood, weights, nan_policy or "raise", row_dim)
         if penalty:
             likelihood = Likelihood.of(JeffreysObjective(likelihood.graph, row_dim))
-        return _fit_one(likelihood, origin, climb)
+        return _fit_one(routes_of(likelihood), origin, climb)
 
     _refuse("a model object", **of_pymc)
     if data is None:
@@ -221,12 +241,12 @@ def fit(
         )
         table = read_table(data, nan_policy or "raise")
         return _fit_one(
-            multivariate_likelihood(model, table), Origin(frame=table), climb, table.index
+            [multivariate_likelihood(model, table)], Origin(frame=table), climb, table.index
         )
-    model, data = model.for_response(data)
+    model, data = with_own_code(model).for_response(data)
     labelled = data.lower if isinstance(data, Intervals) else data
     nan_policy = nan_policy or "raise"
-    model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy)
+    model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy, counts)
     options = {"counts": counts, "weights": weights, "truncation": truncation}
     options |= {"nan_policy": nan_policy, "designs": designs}
     has_effects = isinstance(model, Regression) and bool(model.effects)
@@ -249,11 +269,13 @@ def fit(
         origin = Origin(str(getattr(labelled, "name", None) or "y"), frame)
         if is_mixed and isinstance(model, Regression):
             mixed = MixedModel(model, bool(integration), bool(reml))
-            return _fit_mixed(mixed, observed, origin, climb)
-        likelihood = likelihood_of(
-            model, observed, kind=JeffreysObjective if penalty else Objective
-        )
-        return _fit_one(likelihood, origin, climb, observed.labels)
+            observed, origin = _used_rows(observed, origin)
+            return _fit_one([mixed.likelihood_of(observed)], origin, climb, observed.labels)
+        if is_seen_to_join_rows(model, observed.columns["y"][0, observed.weights[0] > 0]):
+            _refuse("a density that combines rows", counts=counts, weights=weights)
+            model, (observed, origin) = called(model, Calling.JOINT), _used_rows(observed, origin)
+        kind = JeffreysObjective if penalty else Objective
+        return _fit_one(_routes_of_family(model, observed, kind), origin, climb, observed.labels)
     _refuse(
         "many series, which take their starts from their data",
         initvals=initvals,
@@ -286,36 +308,65 @@ def _read_pymc(model: Any, options: dict[str, Any]) -> tuple[Likelihood, Origin]
     return likelihood, Origin.of_pymc(inner, bambi)
 
 
+def _routes_of_family(
+    model: Family, observed: Observations, kind: type[Objective]
+) -> Iterator[Likelihood]:
+    """The likelihood of a model object, and then the same by ever more general routes."""
+    yield (likelihood := likelihood_of(model, observed, kind=kind))
+    if not (used := callings(model)):
+        for other in more_general_kinds(likelihood.objective):
+            yield likelihood_of(model, observed, kind=other)
+        return
+    if not likelihood.objective.has_row_function:
+        yield likelihood_of(called(model, Calling.BY_ROW), observed, kind=kind)
+    if Calling.JOINT not in used and np.all(observed.sample.weights == 1):
+        yield likelihood_of(called(model, Calling.JOINT), observed, kind=kind)
+
+
 def _fit_one(
-    likelihood: Likelihood, origin: Origin, climb: _Climb, labels: pd.Index | None = None
+    routes: Iterable[Likelihood], origin: Origin, climb: _Climb, labels: pd.Index | None = None
 ) -> Fit:
+    """By the first route that passes the audit."""
+    for likelihood in routes:
+        if isinstance(found := _fit_or_fault(likelihood, origin, climb, labels), Fit):
+            return _checked(found)
+    raise refusal(str(found))
+
+
+def _fit_or_fault(
+    likelihood: Likelihood, origin: Origin, climb: _Climb, labels: pd.Index | None
+) -> Fit | str:
     if isinstance(likelihood.objective, JeffreysObjective):
         likelihood.objective.require_full_rank(likelihood.weights, likelihood.data)
     with counting() as work:
         with compiling_check(likelihood), one_blas_thread():
-            found = maximise(likelihood, climb.initvals, climb.seed, climb.is_local)
+            likelihood, found = maximised_over_all_modes(
+                likelihood, lambda one: maximise(one, climb.initvals, climb.seed, climb.is_local)
+            )
         solution = found.solution
         if likelihood.graph.latents and not solution.has(Diagnosis.COLLAPSED)[0]:
             _require_accuracy(likelihood, solution)
             objective = likelihood.objective.anchored_at(solution.finite_x[0], likelihood.data)
             likelihood = replace(likelihood, objective=objective)
+        # The audit's work is no part of how the fit was found.
+        with counting(), one_blas_thread():
+            if fault := fault_in(likelihood, solution):
+                return fault
         likelihood = replace(likelihood, is_unbounded=bool(solution.spike.any()))
         likelihood, solution, error = with_error_measured(likelihood, solution, climb.may_correct)
     quantities = replace(Quantities.of(likelihood, rows=labels), origin=origin)
     others = found.other_maxima, found.equivalents, found.passed_over
     about = found.is_narrow, climb.is_local, found.listed
-    return _checked(Fit(likelihood, quantities, solution, *others, work, error, *about))
+    return Fit(likelihood, quantities, solution, *others, work, error, *about)
 
 
-def _fit_mixed(mixed: MixedModel, observed: Observations, origin: Origin, climb: _Climb) -> Fit:
-    """Groups hold only the rows that are used, so the others are dropped here."""
-    labels = observed.labels
-    if not (used := observed.weights[0] > 0).all():
-        labels = (pd.RangeIndex(len(used)) if labels is None else labels)[used]
-        assert origin.frame is not None
-        origin, observed = Origin(origin.response, origin.frame[used]), observed.expanded()
-    likelihood = mixed.likelihood_of(observed)
-    return _fit_one(likelihood, origin, climb, labels)
+def _used_rows(observed: Observations, origin: Origin) -> tuple[Observations, Origin]:
+    """Without the rows that were omitted, which groups and joint densities must not hold."""
+    if (used := observed.weights[0] > 0).all():
+        return observed, origin
+    labels = pd.RangeIndex(len(used)) if observed.labels is None else observed.labels
+    frame = None if origin.frame is None else origin.frame[used]
+    return replace(observed.expanded(), labels=labels[used]), Origin(origin.response, frame)
 
 
 def _require_accuracy(likelihood: Likelihood, solution: Solution) -> None:
@@ -333,10 +384,17 @@ def _require_accuracy(likelihood: Likelihood, solution: Solution) -> None:
 
 def _fit_series(model: Family, data: Any, series: xr.DataArray, seed: int, **options: Any) -> Fit:
     observed = read_observations(model, data, **options)
+    fullest = np.argmax(observed.weights.sum(axis=1))
+    y = observed.columns["y"][fullest % len(observed.columns["y"]), observed.weights[fullest] > 0]
+    if y.size and is_seen_to_join_rows(model, y):
+        raise ModelError("`dim` does not apply to a density that combines rows. Fit each series.")
     likelihood = likelihood_of(model, observed)
     quantities = Quantities.of(likelihood, series=series, rows=observed.labels)
     with counting() as work, expecting_refits(COLD_FIT * len(likelihood)):
         solution = maximise_each(likelihood, seed=seed)
+    for first in np.flatnonzero(solution.has_maximum)[:1]:
+        if fault := fault_in(likelihood.take([first]), subset(solution, [first])):
+            raise refusal(fault)
     return replace(Fit.of(likelihood, quantities, solution), work=work)
 
 

@@ -30,10 +30,11 @@ from pytensor.tensor.type import TensorType
 
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError, silence
 from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
+from likelihoodlab.likelihood.user_code import UserCode, is_users_instance
 
 _NARROW_FLOATS = ("float16", "float32")
 _LOOPS_KEPT = 16
-_COPIES: ContextVar[dict[Variable, Any]] = ContextVar("copies")
+_COPIES: ContextVar[dict[Any, Any]] = ContextVar("copies")
 # A thunk keeps its values in shared storage, and the loops and users' operations that different
 # nodes share keep state of their own. So only one thread runs a node at a time.
 _RUNNING = threading.RLock()
@@ -200,6 +201,8 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
     if not isinstance(node, Apply):
         # The nodes of a subgraph are frozen in PyTensor 3, and cannot be cloned.
         node = Apply(op, node.inputs, [output.type() for output in node.outputs])
+    if (own := _with_own_code(op)) is not op:
+        op, node = own, Apply(own, node.inputs, [output.type() for output in node.outputs])
     if isinstance(op, MakeVector) and op.dtype in _NARROW_FLOATS:
         return [MakeVector("float64")(*(x.astype("float64") for x in inputs))]
     if isinstance(op, HasInnerGraph) or getattr(op, "itypes", None):
@@ -209,6 +212,47 @@ def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
             return loop_with(node, op.inner_inputs, op.inner_outputs, inputs)
         return list(node.clone_with_new_inputs(inputs).outputs)
     return list(node.clone_with_new_inputs(inputs, strict=False).outputs)
+
+
+def _is_users(op: Any) -> bool:
+    core = getattr(op, "core_op", None) or getattr(op, "scalar_op", op)
+    return bool(getattr(core, "itypes", None)) or is_users_instance(core)
+
+
+def holds_user_code(outputs: Sequence[Variable]) -> bool:
+    """Whether any operation runs Python code of the user's, also within a loop."""
+    return any(
+        _is_users(op) or (isinstance(op, HasInnerGraph) and holds_user_code(op.inner_outputs))
+        for op in (node.op for node in toposort(list(outputs)))
+    )
+
+
+def _with_own_code(op: Any) -> Any:
+    """While a model is read, a copy of a user's operation whose code a fit can freeze."""
+    copies, core = _COPIES.get(None), getattr(op, "core_op", op)
+    if copies is None or isinstance(op, Elemwise) or not _is_users(op) or "perform" in vars(core):
+        return op
+    if id(op) not in copies:
+        new = object.__new__(type(op))
+        vars(new).update(vars(op))
+        if op is core:
+            new.perform = UserCode(op.perform)
+        else:
+            new.core_op = _with_own_code(core)
+        copies[id(op)] = new, op
+    return copies[id(op)][0]
+
+
+def with_own_code(outputs: Sequence[Variable]) -> list[Variable]:
+    """The same graph, with the copies of the user's operations that its snapshots have."""
+    nodes = [node for node in toposort(list(outputs)) if _with_own_code(node.op) is not node.op]
+    memo: dict[Variable, Variable] = {}
+    for node in toposort(list(outputs)) if nodes else ():
+        inputs = [memo.get(variable, variable) for variable in node.inputs]
+        if node in nodes or inputs != list(node.inputs):
+            copy = Apply(_with_own_code(node.op), inputs, [v.clone() for v in node.outputs])
+            memo.update(zip(node.outputs, copy.outputs, strict=True))
+    return [memo.get(output, output) for output in outputs]
 
 
 def _has_checks(op: HasInnerGraph) -> bool:
@@ -225,6 +269,8 @@ def loop_with(
 ) -> list[Variable]:
     """The outputs of a loop like that of `node`, whose step is a snapshot of these results."""
     fresh = {argument: argument.type() for argument in arguments}
+    # Equal loops share their compiled step, so none may hold code that belongs to one fit.
+    _COPIES.get({}).update({id(step.op): (step.op,) * 2 for step in toposort(list(results))})
     pairs = zip(node.op.inner_outputs, snapshot(results, fresh), strict=True)
     step = [_as_type_of(*pair) for pair in pairs]
     return Scan(list(fresh.values()), step, node.op.info, node.op.mode)(*inputs, return_list=True)
@@ -300,7 +346,8 @@ class Interpreter:
     def __reduce__(self) -> tuple[Any, ...]:
         return Interpreter, (self.inputs, self.outputs)
 
-    def __call__(self, *values: Any) -> list[Any]:
+    def __call__(self, *values: Any, after: Callable[[Any], Any] | None = None) -> list[Any]:
+        """`after` may change the result of each step."""
         known = {
             variable: np.asarray(value, variable.dtype) if hasattr(variable, "dtype") else value
             for variable, value in zip(self.inputs, values, strict=True)
@@ -315,7 +362,7 @@ class Interpreter:
             for node, run in self._steps:
                 results = run(*map(value_of, node.inputs))
                 for output, result in zip(node.outputs, results, strict=True):
-                    known.setdefault(output, result)
+                    known.setdefault(output, after(result) if after else result)
         return [value_of(output) for output in self.outputs]
 
 
@@ -339,7 +386,7 @@ def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> lis
 
 def is_users_own(op: object) -> bool:
     """Whether an operation runs the user's own Python code, as `wrap_py` and `pm.ode` do."""
-    return bool(getattr(op, "itypes", None) or getattr(op, "_itypes", None))
+    return any(getattr(op, mark, None) for mark in ("itypes", "_itypes", "is_called_whole"))
 
 
 def note_shapes(outputs: Sequence[Variable], point: Mapping[Variable, Any]) -> None:

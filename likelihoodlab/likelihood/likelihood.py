@@ -41,6 +41,8 @@ class Likelihood:
     parts: Parts = Parts()
     # Whether theory or a search has shown that it grows without limit at a degenerate edge.
     is_unbounded: bool = False
+    # It raises an error if the user's code no longer gives what it gave during the fit.
+    require_unchanged: Callable[[], None] | None = None
 
     @classmethod
     def of(cls, objective: Objective) -> Self:

@@ -33,3 +33,9 @@ class RowFunction(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         output_storage[0][0] = np.asarray(self.on_arrays(*inputs))
+
+
+class JointFunction(RowFunction):
+    """One that may combine rows. Like a forward model, it is called for one point at a time."""
+
+    is_called_whole = True

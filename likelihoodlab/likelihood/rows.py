@@ -38,7 +38,11 @@ class Group:
 class Rows:
     """The rows of all terms, group after group."""
 
-    def __init__(self, terms: Sequence[Term], row_dim: str | None) -> None:
+    # Whether the density of each row may depend on the other rows.
+    _are_joint = False
+
+    def __init__(self, terms: Sequence[Term], row_dim: str | None, are_joint: bool = False) -> None:
+        self._are_joint = are_joint
         known = sorted({dim for term in terms for dim in term.dims if dim is not None})
         if row_dim is not None and row_dim not in known:
             raise ModelError(
@@ -117,6 +121,12 @@ class Rows:
 
     def why_not_exchangeable(self) -> str | None:
         """Why rows can neither be resampled nor treated as independent, if they cannot."""
+        if self._are_joint:
+            return (
+                "your function gives each row a density that depends on the other rows or on its "
+                "position. Use the observed information or a profile, or work out what it needs of "
+                "the data beforehand, and pass that as a fixed parameter"
+            )
         for group in self.groups:
             if len(group.rows) == 1:
                 return (

@@ -19,6 +19,8 @@ from likelihoodlab.models.family_data import FamilyData
 from likelihoodlab.models.family_predictive import FamilyPredictive
 from likelihoodlab.models.family_theory import FamilyTheory
 from likelihoodlab.models.observations import WEIGHTS, Observations
+from likelihoodlab.models.user_densities import callings
+from likelihoodlab.models.wrapped_numpy import Calling
 
 # This spares building the PyMC model again, which takes far longer than a small fit.
 _OBJECTIVES = BoundedCache[Objective](128)
@@ -40,7 +42,9 @@ def likelihood_of(
     kind: type[Objective] = Objective,
 ) -> Likelihood:
     """Pad the data with rows of weight zero, so that data of a similar size share one model."""
-    if size is None or size < observed.length:
+    if Calling.JOINT in callings(model):
+        size = observed.length
+    elif size is None or size < observed.length:
         size = padded_size(observed.length)
     check_size(n_coordinates(model), size)
     padded = observed.padded(size)

@@ -57,6 +57,25 @@ class Range:
             inside = (values >= self.lower) & (values <= self.upper) & np.isfinite(values)
         return inside & (values == np.round(values)) if self.whole else inside
 
+    def near(self, value: float) -> float:
+        """The value if the range holds it, and else one that it does."""
+        value = float(np.round(value) if self.whole else value)
+        if self.holds(np.float64(value)):
+            return value
+        if np.isfinite(self.upper - self.lower):
+            inside = (self.lower + self.upper) / 2
+        else:
+            inside = self.lower + 1 if np.isfinite(self.lower) else min(self.upper - 1, 0.0)
+        return float(np.round(inside) if self.whole else inside)
+
+    def within(self, other: "Range") -> "Range":
+        """The part of it that lies in another range. Whole numbers include their ends."""
+        lower, upper = max(self.lower, other.lower), min(self.upper, other.upper)
+        if not self.whole:
+            return self if (lower, upper) == (self.lower, self.upper) else Range(lower, upper)
+        lower, upper = float(np.ceil(lower)), float(np.floor(upper))
+        return Range(lower, upper, bool(np.isfinite([lower, upper]).any()), whole=True)
+
     def check(self, name: str, value: Any) -> Any:
         """A copy in double precision, with any labels of its rows. Formulas and tensors stay."""
         if isinstance(value, pt.TensorVariable):

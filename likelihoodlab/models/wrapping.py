@@ -1,6 +1,7 @@
 """Make a family of model objects from a distribution that is written elsewhere."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter, signature
 from typing import Any
@@ -11,11 +12,16 @@ import pytensor.tensor as pt
 from likelihoodlab.arguments import check_names
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.ranges import REAL, Range
+from likelihoodlab.models.scipy_ranges import scipy_ranges
 from likelihoodlab.models.wrapped import Wrapped
-from likelihoodlab.models.wrapped_numpy import FromLogDensity, FromScipy, scipy_ranges
+from likelihoodlab.models.wrapped_numpy import FromLogDensity
 from likelihoodlab.models.wrapped_pymc import FromPymc
+from likelihoodlab.models.wrapped_scipy import FromScipy
+
+_WHOLE = Range(whole=True)
 
 
 def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Family]:
@@ -30,7 +36,8 @@ def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Fa
         A function `(y, **parameters)` takes NumPy arrays, and gives the log density of each row. It
         has no CDF or sampler, and so allows no censoring, residuals or parametric bootstrap.
     **ranges : (lower, upper)
-        For PyMC, one for each parameter. For SciPy, any that should be narrower than SciPy's own.
+        For PyMC, one for each parameter. For SciPy, any that should be narrower than SciPy's own,
+        and one for the `loc` of a discrete distribution if that is to be estimated.
         For a function, one for each parameter that is not free to take any value.
 
     Returns
@@ -54,10 +61,11 @@ def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Fa
     stated = {name: Range(float(low), float(high)) for name, (low, high) in ranges.items()}
     kind: type[Wrapped]
     if isinstance(distribution, type) and hasattr(distribution, "dist") and ranges:
-        kind, known, whole = FromPymc, stated, _is_discrete(distribution, list(ranges))
+        kind, (known, whole) = FromPymc, _read_pymc(distribution, list(ranges))
     elif isinstance(distribution, stats.rv_continuous | stats.rv_discrete):
         kind, known = FromScipy, scipy_ranges(distribution)
         whole = isinstance(distribution, stats.rv_discrete)
+        known |= {"loc": _WHOLE} if whole and "loc" in ranges else {}
     elif names := _parameter_names(distribution, list(ranges)):
         kind, known, whole = FromLogDensity, dict.fromkeys(names, REAL), False
     else:
@@ -68,17 +76,37 @@ def family(distribution: Any, **ranges: tuple[float, float]) -> Callable[..., Fa
             "`(y, **parameters)` that gives the log density of each row."
         )
     check_names("ranges", ranges, known)
-    return partial(_instance, kind, distribution, tuple((known | stated).items()), whole)
+    for name, narrower in stated.items():
+        both = known[name].within(narrower)
+        if both.lower > both.upper or (both.lower == both.upper and not both.whole):
+            raise ModelError(
+                f"`{name}` takes {known[name]}, and none lies in {ranges[name]!r}. Give it a range "
+                "that holds some."
+            )
+        known[name] = both
+    return partial(_instance, kind, distribution, tuple(known.items()), whole)
 
 
-def _is_discrete(distribution: Any, names: list[str]) -> bool:
+def _read_pymc(distribution: Any, names: list[str]) -> tuple[dict[str, Range], bool]:
+    """Its parameters, of which those that PyMC rounds are whole, and whether it is discrete."""
+    values = {name: pt.dscalar() for name in names}
     try:
-        example = distribution.dist(**{name: pt.dscalar() for name in names})
+        example = distribution.dist(**values)
     except (TypeError, ValueError) as error:
         raise ModelError(f"{names} are not this distribution's parameters: {error}") from None
     if example.ndim:
         raise ModelError("`family` takes univariate distributions. Write others as a `pm.Model`.")
-    return not example.dtype.startswith("float")
+    ranges = {k: _WHOLE if _is_rounded(distribution, values, k) else REAL for k in values}
+    return ranges, not example.dtype.startswith("float")
+
+
+def _is_rounded(distribution: Any, values: dict[str, Any], name: str) -> bool:
+    """PyMC rounds a count that is given as a number, and may leave a variable as it is."""
+    general = distribution.dist(**values).owner.inputs
+    with suppress(TypeError, ValueError):
+        pairs = zip(general, distribution.dist(**values | {name: 2.5}).owner.inputs, strict=True)
+        return any("int" in fixed.dtype for one, fixed in pairs if sources_of(one, [values[name]]))
+    return False
 
 
 def _parameter_names(function: Any, stated: list[str]) -> list[str]:
@@ -99,6 +127,8 @@ def _instance(
     /,
     **given: Any,
 ) -> Family:
+    if kind is FromScipy and whole and "loc" in given and "loc" not in dict(allowed):
+        allowed = (*allowed, ("loc", _WHOLE))
     ranges = dict(allowed)
     check_names("parameters", given, ranges)
     values = {name: ranges[name].check(name, value) for name, value in given.items()}

@@ -46,7 +46,8 @@ class JaxForms:
     def apply(self, node: Apply, values: list[Any], order: int) -> Sequence[Any]:
         """The results of a node, ready for derivatives up to this order."""
         function, varying = self._forms[node], [v in self._varying for v in node.inputs]
-        if order == 2 and isinstance(scalar_op(node.outputs[0]), ps.Log) and any(varying):
+        is_log = isinstance(scalar_op(node.outputs[0]), ps.Log) and node.out.dtype == "float64"
+        if order == 2 and is_log and any(varying):
             function = _log_with_finite_curvature
         if function is None:
             return _call_back(node, values)
@@ -71,7 +72,8 @@ def jax_form(node: Apply) -> Callable[..., Any] | None:
     """None if the operation has to run in Python."""
     operation = scalar_op(node.outputs[0])
     if is_special(operation):
-        return SPECIAL_FUNCTIONS.get(type(operation))
+        is_real = not any("complex" in variable.dtype for variable in node.inputs)
+        return SPECIAL_FUNCTIONS.get(type(operation)) if is_real else None
     if isinstance(node.op, HasInnerGraph) and any(map(_lacks_jax_form, node.op.fgraph.variables)):
         return None
     try:

@@ -27,6 +27,7 @@ from likelihoodlab.likelihood.linearity import canonical_terms, normal_linear_ef
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.row_function import JointFunction, RowFunction
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.solvers import Data, problem
 
@@ -39,12 +40,17 @@ class Objective(SentOnce):
     It serves any observations of the same shape.
     """
 
+    # Whether NumPy may stand in for JAX.
+    _may_use_numpy = True
+
     def __init__(self, graph: ModelGraph, row_dim: str | None = None, *options: Any) -> None:
         super().__init__(graph, row_dim, *options)
-        self.graph = graph
+        self.graph, self.row_dim = graph, row_dim
         self.parameters = Parameters(graph.blocks)
         self.space = self.parameters.space
-        self.rows = Rows(graph.terms, row_dim)
+        nodes = (v.owner for v in ancestors(graph.densities) if v.owner)
+        self._operations = {type(node.op) for node in nodes}
+        self.rows = Rows(graph.terms, row_dim, JointFunction in self._operations)
         # The number of rows in each independent unit.
         self.unit_sizes: Array = np.ones(self.rows.size)
         # About how many entries of a log density one evaluation works out.
@@ -57,19 +63,16 @@ class Objective(SentOnce):
         def build(program: Program) -> Kernels:
             terms = partial(_row_densities, program, self.parameters, self.rows, graph.weights_at)
             size, bounded = self.rows.size, self.space.bounded
+            sizes = terms, program.constants, size, bounded, program.largest_array
+            if not self._may_use_numpy:
+                return Kernels(*sizes, relative_cost=program.relative_cost)
             return AdaptiveKernels(
-                terms,
-                program.constants,
-                size,
-                bounded,
-                program.largest_array,
-                relative_cost=program.relative_cost,
-                calls_python=program.calls_python,
+                *sizes, relative_cost=program.relative_cost, calls_python=program.calls_python
             )
 
         graph = self.graph
         outputs = [*graph.densities, *graph.constraints]
-        key = (graph.terms, self.rows.axes, graph.weights_at)
+        key = (graph.terms, self.rows.axes, graph.weights_at, self._may_use_numpy)
         kernels, data = self._compile(graph.inputs, outputs, len(graph.parameters), build, *key)
         return kernels.with_data(data)
 
@@ -88,10 +91,18 @@ class Objective(SentOnce):
         outputs, data = with_data_as_inputs(inputs, outputs)
         inputs = [*inputs, *data]
         structure, rest = fingerprint(inputs, outputs), cloudpickle.dumps((self.graph.blocks, key))
-        built = _COMPILED.get(
-            structure and (structure, rest), lambda: build(Program(inputs, outputs, n_varying))
-        )
+
+        def with_program() -> tuple[Any, Program]:
+            return build(program := Program(inputs, outputs, n_varying)), program
+
+        built, program = _COMPILED.get(structure and (structure, rest), with_program)
+        self._program = program, list(data.values())
         return built, list(data.values())
+
+    def stabilised(self, values: Sequence[Array], data: Sequence[Array]) -> list[Array]:
+        """The outputs of the graph that the kernels were made from, by PyTensor's own code."""
+        program, constants = self._program
+        return program.interpreted(*values, *data, *constants)
 
     @property
     def constants(self) -> list[Array]:
@@ -113,6 +124,10 @@ class Objective(SentOnce):
     @cached_property
     def has_forward_model(self) -> bool:
         return any(is_users_own(v.owner.op) for v in ancestors(self.graph.densities) if v.owner)
+
+    @property
+    def has_row_function(self) -> bool:
+        return not self._operations.isdisjoint([RowFunction, JointFunction])
 
     @property
     def coarse(self) -> "Objective":
@@ -174,6 +189,12 @@ class Objective(SentOnce):
         return _spread(np.asarray(result, float), count)
 
 
+class CompiledObjective(Objective):
+    """It rests on JAX's derivatives, and not on ours."""
+
+    _may_use_numpy = False
+
+
 def _row_densities(
     program: Program,
     parameters: Parameters,
@@ -184,17 +205,24 @@ def _row_densities(
     constants: Constants,
     mode: Mode,
 ) -> tuple[Traced, Traced]:
-    """A `TermFunction`. The program's outputs are the rows' terms, and then the constraints."""
-    xp, count = namespace(x), len(rows.terms)
+    """A `TermFunction`."""
     inputs = [*parameters.traced(x), *data, *constants.of_graph]
     outputs, errors = program.run(inputs, constants.of_program, mode)
-    densities, weights = rows.gather(outputs), 1.0 if weights_at is None else data[weights_at]
-    if weights_at is not None:
+    weights = None if weights_at is None else data[weights_at]
+    size = 1.0 if weights is None else namespace(x).abs(weights)
+    bounds = size * rows.gather(errors) if mode == "with_errors" else None
+    return by_row(rows, outputs, weights), bounds
+
+
+def by_row(rows: Rows, outputs: Sequence[Traced], weights: Traced | None) -> Traced:
+    """The log density of each row, from the rows' terms followed by the constraints."""
+    xp, densities = namespace(*outputs), rows.gather(outputs)
+    if weights is not None:
         # A negative weight does not make an impossible row a likely one.
         densities = xp.where(xp.isfinite(densities), weights * densities, densities)
-    for constraint in outputs[count:]:
+    for constraint in outputs[len(rows.terms) :]:
         densities = xp.where(xp.all(constraint == 0), densities, -xp.inf)
-    return densities, xp.abs(weights) * rows.gather(errors) if mode == "with_errors" else None
+    return densities
 
 
 def _spread(array: Array, count: int) -> Array:

@@ -25,6 +25,7 @@ from likelihoodlab.likelihood.compiling.speedups import (
     with_logs_taken_once,
 )
 from likelihoodlab.likelihood.compiling.tails import with_exact_tails
+from likelihoodlab.likelihood.compiling.triangles import with_whole_matrices
 from likelihoodlab.likelihood.evaluating.nodes import NumpyForms
 from likelihoodlab.likelihood.graphs import (
     Interpreter,
@@ -64,7 +65,8 @@ class Program:
         with np.errstate(all="ignore"), rewriting(), _scope_for_rewriting(graph):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, self._parameters = graph.inputs, graph.inputs[:n_varying]
-            masked = with_costly_functions_masked(with_exact_tails(graph.outputs), self._parameters)
+            stable = with_exact_tails(with_whole_matrices(graph.outputs))
+            masked = with_costly_functions_masked(stable, self._parameters)
             self._exact = streamlined(masked)
         self._nodes = list(toposort(self._exact))
         self._varying = dependants(self._exact, self._parameters)
@@ -106,6 +108,11 @@ class Program:
         """The plain values, for inputs that have a leading axis."""
         return over_batch(*self._source[:2])
 
+    @cached_property
+    def interpreted(self) -> Interpreter:
+        """The stable form, by each operation's own Python code."""
+        return Interpreter(self._inputs, self._exact)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._source
 
@@ -129,8 +136,11 @@ class Program:
         for node in toposort(wanted) if mode == "fast" else self._nodes:
             values = [value_of(variable) for variable in node.inputs]
             results = _if_known(node, values, forms) or forms.apply(node, values, ORDERS[mode])
+            # An array with no entries depends on nothing.
+            results = [np.zeros(r.shape, r.dtype) if _is_empty(r) else r for r in results]
             known.update(zip(node.outputs, results, strict=True))
             has_error = mode == "with_errors" and node.outputs[0] in self._varying
+            has_error = has_error and not _is_empty(results[0])
             if has_error and len(results) == 1 and (function := forms[node]) is not None:
                 incoming = [errors.get(variable) for variable in node.inputs]
                 errors[node.out] = rounding_error(node, function, values, incoming, results[0])
@@ -159,6 +169,10 @@ def _if_known(node: Apply, values: list[Traced], forms: Forms) -> list[Array] | 
         with suppress(NotImplementedError), np.errstate(all="ignore"):
             return node_function(node)(*values)
     return None
+
+
+def _is_empty(value: Traced) -> bool:
+    return getattr(value, "size", 1) == 0
 
 
 def _is_large_constant(variable: Variable) -> bool:

@@ -58,6 +58,8 @@ def rounding_error(
     if getattr(node.out.type, "dtype", None) != "float64":
         return None
     xp = namespace(out)
+    if any("complex" in getattr(variable.type, "dtype", "") for variable in node.inputs):
+        return xp.abs(out)
     if isinstance(node.op, Dot):
         sizes = [xp.abs(value) for value in values]
         total = function(sizes[0] if errors[0] is None else sizes[0] + errors[0], sizes[1])

@@ -136,6 +136,8 @@ def with_logs_taken_once(
         operation = scalar_op(x)
         if not isinstance(operation, ps.Log | ps.Pow) or is_scalar(x) or not moves(x):
             return None
+        if x.dtype != "float64":
+            return None
         if isinstance(operation, ps.Log):
             return log_of(x.owner.inputs[0], np.inf)
         base, power = x.owner.inputs

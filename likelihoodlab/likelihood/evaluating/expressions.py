@@ -319,7 +319,8 @@ def matmul(a: Traced, b: Traced) -> Traced:
 
 
 def cholesky(matrix: Expression) -> Expression:
-    return node(ops.Cholesky(), [(matrix + matrix.mT) / 2], matrix.shape)
+    """The matrix must be symmetric, as `compiling.triangles` makes it."""
+    return node(ops.Cholesky(), [matrix], matrix.shape, float)
 
 
 def inverse(matrix: Traced, is_lower_triangular: bool = False) -> Traced:

@@ -23,6 +23,7 @@ from likelihoodlab.likelihood.compiling.tails import (
 from likelihoodlab.likelihood.evaluating import expressions as ex
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating import slopes
+from likelihoodlab.likelihood.evaluating.accepted import is_accepted
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
 from likelihoodlab.likelihood.evaluating.user_functions import UserFunction
 from likelihoodlab.likelihood.graphs import (
@@ -49,7 +50,7 @@ _ON_TRUTH_VALUES: dict[np.ufunc, np.ufunc] = {
     np.bitwise_and: np.logical_and,
     np.bitwise_or: np.logical_or,
 }
-_UNCHANGED = {"SpecifyShape", "ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"}
+_UNCHANGED = {"SpecifyShape", "ViewOp", "ScalarFromTensor", "TensorFromScalar"}
 # Operations that copy entries of their first input, and of their first two.
 _SELECTING = {
     "Subtensor",
@@ -92,10 +93,12 @@ class NumpyForms:
 def numpy_form(node: Apply) -> Form:
     op = getattr(node.op, "core_op", node.op)
     kinds, operation = kinds_of(op), scalar_op(node.outputs[0]) or op
-    if isinstance(op, RowFunction):
-        return partial(elementwise, op.on_arrays)
     if is_users_own(node.op):
         return partial(_users_own, node)
+    if isinstance(op, RowFunction):
+        return partial(elementwise, op.on_arrays)
+    if not is_accepted(node):
+        return partial(_opaque, node)
     if isinstance(operation, ps.Identity) or kinds & _UNCHANGED:
         return lambda value, *_: value
     if isinstance(operation, ps.Cast):
@@ -103,7 +106,7 @@ def numpy_form(node: Apply) -> Form:
     if isinstance(operation, ps.Second):
         return lambda like, a: ex.broadcast_to(a, np.broadcast_shapes(np.shape(like), np.shape(a)))
     if isinstance(operation, ps.Clip):
-        return lambda a, low, high: np.minimum(np.maximum(a, low), high)
+        return partial(_clipped, _widened(node.out.dtype))
     if isinstance(operation, ps.Composite):
         return partial(_composite, operation)
     if function := numpy_function(operation):
@@ -112,7 +115,7 @@ def numpy_form(node: Apply) -> Form:
         return ex.matmul
     if form := _matrix_form(op, kinds):
         return form
-    return partial(_opaque, node) if op is not node.op else _structural_form(node, kinds)
+    return _structural_form(node, kinds)
 
 
 def _matrix_form(op: Op, kinds: set[str]) -> Form | None:
@@ -122,7 +125,7 @@ def _matrix_form(op: Op, kinds: set[str]) -> Form | None:
         return ex.inverse
     if "Solve" in kinds:
         return lambda matrix, b: _applied(ex.inverse(matrix), b, op.b_ndim)
-    if "SolveTriangular" in kinds and not op.unit_diagonal:
+    if "SolveTriangular" in kinds:
         return lambda matrix, b: _applied(_triangular_inverse(matrix, op.lower), b, op.b_ndim)
     return None
 
@@ -183,6 +186,12 @@ def _elementwise(function: ops.Kernel, dtype: np.dtype, *values: Traced) -> Trac
     if isinstance(function, np.ufunc) and len(given) > function.nin:
         return reduce(partial(elementwise, function), given)
     return elementwise(function, *given)
+
+
+def _clipped(dtype: np.dtype, value: Traced, low: Traced, high: Traced) -> Traced:
+    """PyTensor's, which gives the first end to a value below it even if the ends cross."""
+    inside = _elementwise(np.minimum, dtype, value, high)
+    return _elementwise(np.where, dtype, np.less(value, low), low, inside)
 
 
 def _composite(operation: ps.Composite, *values: Traced) -> Traced:
@@ -266,10 +275,15 @@ def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Tr
     return base + ex.reshape(ex.scatter(entries, places.ravel(), np.size(base)), np.shape(base))
 
 
+def _is_complex(node: Apply) -> bool:
+    """An expression has a derivative only if it is real, so a complex one would seem fixed."""
+    return any("complex" in getattr(v.type, "dtype", "") for v in (*node.inputs, *node.outputs))
+
+
 def _users_own(node: Apply, *values: Traced) -> Traced:
     """A forward model, as a function of all its inputs end to end."""
     shapes = output_shapes(node)
-    if any(None in shape for shape in shapes):
+    if any(None in shape for shape in shapes) or _is_complex(node):
         raise ops.NeedsCompilingError
     run = node_function(node)
     traced = {i: v for i, v in enumerate(values) if isinstance(v, Expression)}
@@ -302,7 +316,7 @@ def _users_own(node: Apply, *values: Traced) -> Traced:
 def _opaque(node: Apply, *values: Traced, failure: int | None = None) -> Traced:
     """Any operation whose shape is known, by its own Python code."""
     shapes = [getattr(output.type, "shape", [None]) for output in node.outputs]
-    if any(None in shape for shape in shapes):
+    if any(None in shape for shape in shapes) or _is_complex(node):
         raise ops.NeedsCompilingError
     run = node_function(node)
     traced = [i for i, value in enumerate(values) if isinstance(value, Expression)]

@@ -17,12 +17,15 @@ from likelihoodlab.likelihood.evaluating import expressions as ex
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 
-# The first step, as a share of the input. It is long enough to see past a solver's tolerance.
-_FIRST_STEP = 5e-4
+# The first step, as a share of the input. It is long enough to see past a solver's tolerance, and
+# irrational so that it does not span whole periods of a function of round numbers.
+_FIRST_STEP = np.sqrt(2) / 3000
 # A step suits if the second difference is at most this share of the first, and the first is at
 # least the next share of the value.
 _MOST_BEND, _LEAST_CHANGE = 1e-2, 1e-7
-_SHORTER, _LONGER, _MOST_TRIALS = 0.03, 1e3, 4
+# With a larger share than this, the step may have passed over all that the function does.
+_RESOLVED = 0.3
+_SHORTER, _LONGER, _MOST_TRIALS, _MOST_LENGTHENINGS = 0.03, 1e3, 10, 3
 _CALLS_KEPT = 2048
 
 
@@ -36,22 +39,41 @@ class Differences:
         return self._kept(np.asarray(u, float).tobytes())
 
     def _neighbours(self, u: Array, j: int) -> tuple[Array, Array, Array]:
-        """A step in one input, and the changes that it makes forwards and backwards."""
-        centre, step = self.value(u), np.zeros(len(u))
-        step[j], found, least_bend = _FIRST_STEP * (abs(u[j]) or 1.0), None, np.inf
-        for _ in range(_MOST_TRIALS):
+        """A step in one input, and the changes that it makes forwards and backwards.
+
+        The size of the input gives only the first trial. The step is then fitted to the scale on
+        which the function bends, which for a date may be a millionth of that size.
+        """
+        centre, length = self.value(u), _FIRST_STEP * (abs(u[j]) or 1.0)
+        found, least_bend = None, np.inf
+        was_seen = was_over = was_doubtful = False
+        for trial in range(_MOST_TRIALS):
+            # The step is one that the input can take exactly.
+            step = np.where(np.arange(len(u)) == j, (u[j] + length) - u[j], 0.0)
+            if not step[j] and found is not None:
+                break
             ahead, behind = self.value(u + step) - centre, self.value(u - step) - centre
-            change = np.linalg.norm(ahead - behind)
-            is_lost = change <= _LEAST_CHANGE * np.linalg.norm(centre)
-            bend = np.inf if is_lost else np.linalg.norm(ahead + behind) / change
-            if found is None or bend < least_bend:
-                found, least_bend = (step, ahead, behind), np.nan_to_num(bend, nan=np.inf)
-            elif np.isfinite(bend):
+            odd, even = np.linalg.norm(ahead - behind), np.linalg.norm(ahead + behind)
+            is_lost = max(odd, even) <= _LEAST_CHANGE * np.linalg.norm(centre)
+            bend = np.nan_to_num(even / odd, nan=np.inf)
+            # After a step that passed over everything, one that looks right may do so by chance.
+            is_doubtful, was_over = was_over, bend > _RESOLVED and not is_lost
+            is_better = bend < least_bend or least_bend > _RESOLVED or was_doubtful
+            was_doubtful = is_doubtful
+            if found is None or (is_better and not is_lost):
+                found, least_bend = (step, ahead, behind), np.inf if is_lost else bend
+            elif was_seen:
                 # A shorter step shows only the function's noise.
                 break
-            if bend <= _MOST_BEND or not np.isfinite(centre).all():
+            was_seen |= not is_lost
+            is_idle = not was_seen and trial == _MOST_LENGTHENINGS
+            if (
+                (least_bend <= _MOST_BEND and not is_doubtful)
+                or is_idle
+                or not np.isfinite(centre).all()
+            ):
                 break
-            step = step * (_LONGER if is_lost else _SHORTER)
+            length *= _LONGER if is_lost else _SHORTER
         assert found is not None
         return found
 

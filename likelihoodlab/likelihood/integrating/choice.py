@@ -76,3 +76,11 @@ def _linear_structure(
     if not blocks or (by_quadrature and is_too_wide):
         return None
     return Structure(form, blocks, is_exact, by_quadrature)
+
+
+def compiled_objective(linear: LinearObjective) -> MarginalObjective:
+    """The same integral by the same method, with JAX's derivatives in place of ours."""
+    given = linear.graph, linear.row_dim, linear.rows
+    if not (linear.is_quadratic or linear.is_approximate):
+        return QuadratureObjective(*given)
+    return LaplaceObjective(*given, linear.is_quadratic, linear.criterion.is_restricted)

@@ -16,7 +16,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from likelihoodlab.arguments import check_choice, check_names
 from likelihoodlab.arrays import Array
-from likelihoodlab.errors import ModelError
+from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.likelihood.graphs import (
     evaluate,
     is_flat,
@@ -32,7 +32,9 @@ from likelihoodlab.likelihood.predicting.censoring import (
     bounds_set_by_outcomes,
     with_bound_replaced,
 )
+from likelihoodlab.likelihood.reading.component_checks import with_checks_of_components
 from likelihoodlab.likelihood.reading.corrections import corrected_densities, normalised
+from likelihoodlab.likelihood.reading.distances import with_exact_distances
 from likelihoodlab.likelihood.reading.latent import Classifier, is_process
 from likelihoodlab.likelihood.reading.model_graph import (
     Covariate,
@@ -50,8 +52,8 @@ from likelihoodlab.likelihood.reading.series_starts import draws_of
 from likelihoodlab.likelihood.reading.standardising import (
     read_latent,
     with_checks_by_entry,
-    without_sums,
 )
+from likelihoodlab.likelihood.reading.summands import by_entry, without_sums
 from likelihoodlab.likelihood.rows import Term
 from likelihoodlab.likelihood.violations import as_constraint, is_constraint, violations
 
@@ -101,14 +103,24 @@ class _Reader:
     def _uses(self, graphs: Iterable[Variable], rv: Variable) -> bool:
         return any(sources_of(graph, [self.inputs[rv]]) for graph in graphs)
 
+    def _is_empty(self, graph: Variable) -> bool:
+        if None not in graph.type.shape or _is_random(graph):
+            return 0 in graph.type.shape
+        return not np.size(evaluate([graph], self.point)[0])
+
     def read_terms(self, potentials: Mapping[str, str] | None) -> None:
         """The log densities that make up the likelihood, by name, and the constraints."""
         model, masks = self.model, self.masks
         others, self.constraints = _sort_potentials(model, potentials, self.inputs)
+        # A potential with no entries, as when no row is censored, adds nothing.
+        others = {k: graph for k, graph in others.items() if not self._is_empty(graph)}
+        if not (others or model.observed_RVs):
+            raise DataError("The model's potentials have no rows. Check the data that they use.")
         terms = {
             _user_name(rv, masks): normalised(self.density_of[rv], rv, self.inputs, self.point)
             for rv in model.observed_RVs
         } | others
+        terms = {name: with_checks_of_components(density) for name, density in terms.items()}
         for name, density in terms.items():
             if _is_random(density):
                 raise ModelError(
@@ -165,8 +177,16 @@ class _Reader:
         if found:
             self.inputs |= {rv: values[self.inputs[rv]] for rv in found}
             self.parents = {rv: some for rv, some in self.parents.items() if rv not in found}
-            graphs = [*snapshot(terms, values), *(one.density for one in self.latents)]
-            graphs = with_checks_by_entry(graphs, [one.input for one in self.latents], self.point)
+            sources, terms = [one.input for one in self.latents], snapshot(terms, values)
+            # A series or a vector is one row, but a sum that the user wrote hides many.
+            whole = {
+                _user_name(rv, self.masks) for rv in model.observed_RVs if rv.owner.op.ndim_supp
+            }
+            graphs = [
+                graph if name in whole else by_entry(graph, sources, self.point)
+                for name, graph in zip(self.terms, terms, strict=True)
+            ] + [one.density for one in self.latents]
+            graphs = with_checks_by_entry(graphs, sources, self.point)
             self.terms = dict(zip(self.terms, graphs, strict=False))
             pairs = zip(self.latents, graphs[len(terms) :], strict=True)
             self.latents = [replace(one, density=density) for one, density in pairs]
@@ -249,7 +269,8 @@ class _Reader:
         return found
 
     def graph(self) -> ModelGraph:
-        model, inputs, densities = self.model, self.inputs, list(self.terms.values())
+        model, inputs = self.model, self.inputs
+        densities = with_exact_distances(list(self.terms.values()))
         dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
         note_shapes([*densities, *(one.density for one in self.latents)], self.point)
         shapes = dict(zip(self.terms, map(np.shape, evaluate(densities, self.point)), strict=True))
@@ -322,8 +343,9 @@ def _log_densities(
     """The log density of every random variable on the user's scale, with no Jacobian."""
     values = {rv: rv.type(name=rv.name) for rv in inputs if rv.owner}
     with rewriting(), corrected_densities():
+        exact = with_exact_distances(list(values))
         try:
-            by_value = conditional_logp(values)
+            by_value = conditional_logp(dict(zip(exact, values.values(), strict=True)))
         except (NotImplementedError, RuntimeError) as error:
             raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
     stand_ins = {values.get(old, old): new for old, new in inputs.items()}
