@@ -1,6 +1,6 @@
 """`contrasts`: differences, ratios and weighted sums along one dim of a result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
@@ -29,8 +29,9 @@ def contrasts(
     """The same result with comparisons along one dim as its quantities, such as of marginal means.
 
     By default they are the differences of all pairs, in the order 1 - 2, 1 - 3, 2 - 3. They run
-    over the dim `contrast`. `coefficient_table` tests a difference against 0 and a ratio against 1,
-    and with `simultaneous=True` it allows for their number.
+    over the dim `contrast`, or over `<dim>_contrast` if they compare earlier contrasts.
+    `coefficient_table` tests a difference against 0 and a ratio against 1, and with
+    `simultaneous=True` it allows for their number.
 
     Parameters
     ----------
@@ -66,7 +67,8 @@ def contrasts(
     names = [name for name in axes if dim in axes[name]]
     matrix = _weights(axes[names[0]][dim].tolist(), weights, reference, "/" if ratio else "-")
     kind = "ratio" if ratio else "difference" if weights is None else "contrast"
-    made = {f"{name}_{kind}": _Contrast(fit, name, dim, matrix, bool(ratio)) for name in names}
+    compared = _Ratio if ratio else _Contrast
+    made = {f"{name}_{kind}": compared(fit, name, dim, matrix) for name in names}
     if taken := [name for name in made if name in fit.quantities.known]:
         raise ModelError(
             f"{taken[0]!r} is already a name in this result. Start from the means again."
@@ -162,49 +164,62 @@ class WeightedSums(Computed):
 
 
 class _Named(Computed):
-    """One of a fit's quantities, or its logarithm."""
+    """One of a fit's quantities."""
 
-    def __init__(self, fit: Fit, name: str, is_log: bool) -> None:
+    def __init__(self, fit: Fit, name: str) -> None:
         self.arguments, self.shape = (name,), fit.layout.shapes[name]
         self.axes = {dim: pd.Index(labels) for dim, labels in fit.layout.axes(name).items()}
-        self._function: Callable[[Array], Array] = np.log if is_log else np.asarray
         self._own = fit.quantities.derived.get(name, Computed())
-        self._scale = fit.select([name]).values[:1].T if is_log else 1.0
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
-        return self._function(values[self.arguments[0]])
+        return values[self.arguments[0]]
 
     @property
     def latent_factor(self) -> Array | None:
-        return None if self._own.latent_factor is None else self._own.latent_factor / self._scale
+        return self._own.latent_factor
 
 
 class _Contrast(WeightedSums):
-    def __init__(
-        self, fit: Fit, name: str, dim: str, weights: pd.DataFrame, is_ratio: bool
-    ) -> None:
-        source = _Named(fit, name, is_ratio)
-        if is_ratio and np.any(fit.select([name]).values < 0):
-            raise ModelError(f"`ratio=True` needs values above zero, unlike those of {name!r}.")
-        axis = list(source.axes).index(dim)
-        super().__init__(source, axis, weights.to_numpy(), {"contrast": weights.index})
-        self._is_ratio, self.null_value = is_ratio, float(is_ratio)
-        if is_ratio:
-            self.limits = 0.0, np.inf
-            self._estimate = self(
-                {name: fit.select([name]).values[:1].reshape(1, *source.shape)}, 1
+    null_value = 0.0
+
+    def __init__(self, fit: Fit, name: str, dim: str, weights: pd.DataFrame) -> None:
+        source = _Named(fit, name)
+        # A contrast of contrasts keeps the dim of the first.
+        is_taken = "contrast" in source.axes.keys() - {dim}
+        axes = {f"{dim}_contrast" if is_taken else "contrast": weights.index}
+        super().__init__(source, list(source.axes).index(dim), weights.to_numpy(), axes)
+
+
+class _Ratio(_Contrast):
+    """Products of powers. They can be negative unless the model keeps every factor above zero."""
+
+    null_value = 1.0
+
+    def __init__(self, fit: Fit, name: str, dim: str, weights: pd.DataFrame) -> None:
+        super().__init__(fit, name, dim, weights)
+        own = fit.select([name])
+        self._estimate, self._is_whole = own.values[:1], bool(np.all(self._weights % 1 == 0))
+        if np.any(own.values < 0) and not self._is_whole:
+            raise ModelError(
+                f"`ratio=True` takes the `weights` as powers, which must be whole numbers because "
+                f"{name!r} has values below zero."
             )
+        if np.all(own.limits[:, 0] >= 0) or not self._is_whole:
+            self.limits = 0.0, np.inf
 
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
-        found = super().__call__(values, count)
-        return np.exp(found) if self._is_ratio else found
+        factors = self._source(values, count)
+        if not (self._is_whole and np.any(factors < 0)):
+            return np.exp(self._summed(np.log(factors)))
+        signs = (-1.0) ** self._summed(1.0 * (factors < 0))
+        return signs * np.exp(self._summed(np.log(np.abs(factors))))
 
     @cached_property
     def latent_factor(self) -> Array | None:
-        factor = super().latent_factor
-        return (
-            factor * self._estimate.reshape(-1, 1)
-            if self._is_ratio and factor is not None
-            else factor
-        )
+        if (factor := self._source.latent_factor) is None:
+            return None
+        shape = (-1, *self._source.shape)
+        ratios = self({self.arguments[0]: self._estimate.reshape(shape)}, 1)
+        relative = self._summed((factor.T / self._estimate).reshape(shape))
+        return (relative * ratios).reshape(factor.shape[1], -1).T

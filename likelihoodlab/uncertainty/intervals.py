@@ -155,7 +155,7 @@ def interval(
     result = result.select(var_names)
     attrs: dict[str, Any] = {"ci_prob": ci_prob, "tails": tails}
     if simultaneous:
-        request = request._replace(tails=LargestDeviate(result, request).tails)
+        request = request._replace(tails=LargestDeviate(result, resolved(result, request)).tails)
         attrs["pointwise_tails"] = request.tails
     uncertainty = limits_of(result, request)
     if "calibrated" in uncertainty.methods:

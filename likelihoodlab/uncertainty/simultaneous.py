@@ -86,9 +86,10 @@ class LargestDeviate:
 
 def _freedom_of(result: Result, request: Request) -> float:
     """That of the one error variance on which all the entries rest, if they have t intervals."""
-    if not isinstance(result, Fit) or request.method is not None:
+    if not isinstance(result, Fit):
         return np.inf
-    if result.criterion.is_restricted and takes_wald(result).all():
+    if request.method == "wald" or (request.method is None and takes_wald(result).all()):
         return float(np.min(wald_freedom(result, request)))
-    freedom = residual_freedom(result)
+    # The profile takes its cut-off from chi-squared, and the other methods allow for the variance.
+    freedom = None if request.method == "profile" else residual_freedom(result)
     return float(freedom[0]) if freedom is not None and is_linear(result).all() else np.inf

@@ -24,6 +24,8 @@ from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 _MOST_ITERATIONS = 25
 # In standard errors: a step that ends the search, and the step of a second difference.
 _LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
+# A step of a bounded coordinate that is too long to be the last.
+_LONGEST_LAST_MOVE = 0.1
 # A level set that curves by less than this, in whitened coordinates, is a plane.
 _PLANE = 1e-6
 # A trial is drawn back if its root deviance exceeds its target by this much.
@@ -61,6 +63,7 @@ class Contour:
         diagnosis, is_bounded = fit.solution.diagnosis[0], fit.problem.space.bounded
         runs_out = (diagnosis == Diagnosis.RUNAWAY) & is_bounded
         self._on_bound = (diagnosis == Diagnosis.BOUND) | runs_out
+        self._is_free_and_bounded = is_bounded & ~self._on_bound
         stiffness = _STIFFNESS * self._on_bound
         if found := fit.unidentified.get(0):
             stiffness += np.isin(np.arange(fit.n_parameters), found.pivots) / found.scale**2
@@ -116,7 +119,9 @@ class Contour:
             last_good[live[is_good]] = x[is_good]
             move = (factor[live] @ found.frame[live] @ step[:, :, None])[:, :, 0]
             found.x[live] = np.where(is_good[:, None], x + move, (x + last_good[live]) / 2)
-            found.found[live] = length < self._last_step
+            # A slope that fades towards a bound also looks converged, but it leaves a long step.
+            is_short = np.abs(move) * self._is_free_and_bounded < _LONGEST_LAST_MOVE
+            found.found[live] = (length < self._last_step) & is_short.all(axis=1)
             live = live[~found.found[live]]
         if (which := np.flatnonzero(found.found & (self.quantities.coordinate[entry] < 0))).size:
             way = centre[which, None] + _WAY_OUT[:, None] * (found.x - centre)[which, None]
@@ -204,7 +209,8 @@ class Contour:
                 np.abs(curvature).max(axis=(1, 2)) < _PLANE
             )
         values, vectors = np.linalg.eigh(finite(information))
-        inverse = vectors / np.where(values > 0, values, np.nan)[:, None] @ vectors.mT
+        # With next to no information left, a coordinate has run onto a plateau.
+        inverse = vectors / np.where(values > tol.RANK, values, np.nan)[:, None] @ vectors.mT
         across, following = (np.vecdot(inverse, v[:, None, 1:]) for v in (gradient, hessian[:, 0]))
         reached = np.sqrt(2 * fall - np.vecdot(gradient[:, 1:], across))
         slope = gradient[:, 0] + np.vecdot(hessian[:, 0, 1:], across)

@@ -20,6 +20,8 @@ _GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
 _ROWS_DRAWN = 10_000
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
+# The standard errors from the estimate within which the ends of intervals are expected.
+_REACH = 3.0
 _ENTRIES_AT_ONCE = 2**21
 
 
@@ -29,9 +31,10 @@ def has_own_scores(fit: Fit) -> bool:
     return not rows.why_not_exchangeable() and rows.size > fit.n_parameters
 
 
-def is_simulated(fit: Fit, nodes: list[Likelihood] | None) -> bool:
+def _needs_simulation(fit: Fit) -> bool:
+    """Whether, with no rule of quadrature, simulated scores are better than the data's own."""
     likelihood, size = fit.likelihood, fit.n_parameters
-    if nodes or likelihood.predictive.why_not_simulated or _has_moving_edge(fit):
+    if likelihood.predictive.why_not_simulated:
         return False
     if _is_cheap(fit) or not has_own_scores(fit) or likelihood.n_units[0] < _FEW_UNITS * size:
         return True
@@ -43,18 +46,48 @@ def _is_cheap(fit: Fit) -> bool:
     return fit.likelihood.objective.cost * fit.n_parameters**2 <= _DEAREST_EXPECTATION
 
 
-def _has_moving_edge(fit: Fit) -> bool:
-    """New data could then be impossible at the second point, and no covariance would exist."""
+def _meets_an_edge(fit: Fit, i: int, batch: Likelihood) -> bool:
+    """Whether the support moves so far near an estimate that some new data become impossible.
+
+    No covariance would exist there. The graph alone cannot tell, because it also holds edges that
+    are never reached, such as a Poisson mean of zero behind a log link.
+    """
     constraints = fit.likelihood.objective.constraints
-    return bool(np.any(constraints.is_edge & constraints.moves_with_data)) and has_own_scores(fit)
+    if not (np.any(constraints.is_edge & constraints.moves_with_data) and has_own_scores(fit)):
+        return False
+    x, factor = fit.solution.finite_x[i], fit.warm_start.factor[i]
+    moves = _REACH * factor @ factor.T / np.linalg.norm(factor, axis=1)
+
+    def is_possible(point: Array) -> Array:
+        return np.isfinite(batch.problem.terms(np.tile(point, (len(batch), 1))))
+
+    counts = is_possible(x) & (batch.weights > _LEAST_MASS)
+    return any(np.any(counts & ~is_possible(x + move)) for move in (*moves.T, *-moves.T))
 
 
-def _nodes(fit: Fit, i: int) -> list[Likelihood] | None:
-    if not _is_cheap(fit) or _has_moving_edge(fit):
+def _nodes(fit: Fit, i: int) -> Likelihood | None:
+    if not _is_cheap(fit):
         return None
     rule = fit.likelihood.take([i]).predictive.quadrature(fit.solution.finite_x[i])
     used = ((part, np.flatnonzero(part.weights.max(axis=1) > _LEAST_MASS)) for part in rule or ())
-    return [part.take(lanes) for part, lanes in used if lanes.size] or None
+    parts = [part.take(lanes) for part, lanes in used if lanes.size]
+    return joined(parts) if parts else None
+
+
+def _has_independent_draws(fit: Fit) -> bool:
+    """Whether each unit of a simulated data set counts as a draw of its own."""
+    return bool(fit.latent or fit.likelihood.parts.multivariate) and has_own_scores(fit)
+
+
+def _n_data_sets(fit: Fit) -> int:
+    effort, n_units = fit.likelihood.objective.cost * fit.n_parameters, fit.likelihood.n_units[0]
+    count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
+    if not _has_independent_draws(fit):
+        return count
+    if fit.likelihood.parts.multivariate is not None:
+        return int(np.clip(_ROWS_DRAWN / n_units, 2, count))
+    least, most = np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS]) / n_units
+    return int(np.ceil(max(min(_GROUP_BUDGET / effort, most), least, 2)))
 
 
 class ScoreCovariances:
@@ -65,27 +98,18 @@ class ScoreCovariances:
     """
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
-        x, self._factor, batches = fit.solution.finite_x, fit.warm_start.factor, []
-        nodes = [_nodes(fit, i) for i in range(len(x))]
-        self.is_simulated = may_simulate and is_simulated(fit, nodes[0])
-        effort = fit.likelihood.objective.cost * fit.n_parameters
-        count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
-        are_alike = fit.likelihood.parts.multivariate is not None
-        has_draws = bool(fit.latent or are_alike) and has_own_scores(fit)
-        self._is_by_unit = not self.is_simulated or has_draws
-        if self.is_simulated and are_alike and has_draws:
-            count = int(np.clip(_ROWS_DRAWN / fit.likelihood.n_units[0], 2, count))
-        elif self.is_simulated and has_draws:
-            ends = (
-                np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS])
-                / fit.likelihood.n_units[0]
-            )
-            count = int(np.ceil(max(min(_GROUP_BUDGET / effort, ends[1]), ends[0], 2)))
-        for i, some in enumerate(nodes):
-            own = fit.likelihood.take([i])
-            if self.is_simulated:
-                some = [own.predictive.simulate(x[i], stream("score covariances"), count)]
-            batches.append(joined(some or [own]))
+        x, self._factor, count = fit.solution.finite_x, fit.warm_start.factor, _n_data_sets(fit)
+        own = [fit.likelihood.take([i]) for i in range(len(x))]
+        new = [_nodes(fit, i) for i in range(len(x))]
+        self.is_simulated = may_simulate and new[0] is None and _needs_simulation(fit)
+        if self.is_simulated:
+            new = [own[0].predictive.simulate(x[0], stream("score covariances"), count)]
+        batches = [
+            own[i] if batch is None or _meets_an_edge(fit, i, batch) else batch
+            for i, batch in enumerate(new)
+        ]
+        self.is_simulated &= batches[0] is not own[0]
+        self._is_by_unit = not self.is_simulated or _has_independent_draws(fit)
         self._lanes = np.array([len(batch) for batch in batches])
         self._first = np.cumsum(self._lanes) - self._lanes
         batch, owner = joined(batches), np.repeat(np.arange(len(x)), self._lanes)
