@@ -51,6 +51,10 @@ def chi2_sf(x: Numbers, df: Numbers) -> Array:
     return np.where(np.greater(df, 0), gamma_sf(np.divide(x, 2), np.divide(df, 2)), np.nan)
 
 
+def chi2_cdf(x: Numbers, df: Numbers) -> Array:
+    return special.chdtr(df, x)
+
+
 def chi2_ppf(area: Numbers, df: Numbers) -> Array:
     return 2 * gamma_ppf(area, np.divide(df, 2))
 

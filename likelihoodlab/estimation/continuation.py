@@ -9,6 +9,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
+from likelihoodlab.estimation.branches import higher_branch
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.estimation.restriction import Restriction
@@ -53,7 +54,9 @@ def follow(fit: Fit, restriction: Restriction, target: Array) -> Restricted:
         tangent, x, done = finite((found.finite_x - x) / (share - done)), found.finite_x, share
     if is_relabelled and value > lowest.value + tol.BETTER:
         return lowest
-    return _or_from_other_maxima(fit, restriction, target, Restricted(found.finite_x[0], value))
+    higher = higher_branch(fit, restriction, target, found.finite_x[0], value)
+    reached = Restricted(*(higher or (found.finite_x[0], value)))
+    return _or_from_other_maxima(fit, restriction, target, reached)
 
 
 def _is_on_a_spike(fit: Fit, x: Array) -> bool:

@@ -8,7 +8,7 @@ from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Problem, Solution
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine
-from likelihoodlab.solvers.refitting.from_starts import local_maximum
+from likelihoodlab.solvers.refitting.from_starts import local_maximum, solve_from
 from likelihoodlab.solvers.searching.starts import scatter
 
 _SCATTERED_STARTS = 8
@@ -44,6 +44,11 @@ def nearest_maxima(batch: Likelihood, x: Array, factor: Array | None) -> Solutio
     return refit(
         batch, lambda part, rest: local_maximum(part.problem, np.tile(x, (len(rest), 1)), factor)
     )
+
+
+def nearest_genuine_maximum(likelihood: Likelihood, x: Array) -> Solution:
+    """The same with its diagnosis, for one data set."""
+    return solve_from(likelihood.problem, x[None])
 
 
 def highest_maxima(batch: Likelihood, x: Array, has_several: bool) -> Solution:

@@ -70,6 +70,11 @@ class Restriction:
         scale = 4 * np.linalg.norm(changes, axis=1) / np.sqrt(2)
         return np.where(scale > 0, scale, 1.0)
 
+    def is_met(self, x: Array, target: Array) -> Array:
+        """Over (point, entry), for points of one series. A penalty holds no impossible value."""
+        scale = self.scale(self.warm_start.x, np.zeros(1, int))
+        return ~(np.abs(self.position(x) - target) > tol.MISSED_TARGET * scale)
+
     def maximise(
         self, likelihood: Likelihood, series: Array, target: Array, starts: Sequence[Array]
     ) -> Solution:

@@ -44,6 +44,12 @@ class Theory:
         return self.has_one_maximum or self.likelihood.objective.scales is not None
 
     @property
+    def may_branch(self) -> bool:
+        """Whether a profile could have a second branch, and is cheap enough to search for one."""
+        is_dear = self.likelihood.graph.latents or self.likelihood.objective.has_forward_model
+        return not (self.has_plain_profiles or is_dear)
+
+    @property
     def may_have_faint_peaks(self) -> bool:
         """Whether the highest maximum might not show in a subsample, as a weak signal does not."""
         return True

@@ -68,6 +68,11 @@ class FamilyTheory(Theory):
         return is_kept and self.model.has_concave_predictor
 
     @property
+    def may_branch(self) -> bool:
+        is_penalised = self.likelihood.objective.criterion.is_penalised
+        return super().may_branch and (is_penalised or not self._has_concave_predictor)
+
+    @property
     def may_have_faint_peaks(self) -> bool:
         return self.model.has_components
 

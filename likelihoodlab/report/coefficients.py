@@ -14,9 +14,11 @@ from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.sampling_distributions import chi2_sf
 from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.hypotheses.agreement import agreed, contradict
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import p_value_beside
 from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES
 from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
+from likelihoodlab.uncertainty.profiles.adjusted import require_adjusted_fit
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     deviances_at_zero,
     has_one_regular_maximum,
@@ -76,7 +78,7 @@ def coefficient_table(
         request = request._replace(tails=largest.tails)
     limits, errors = limits_of(fit, request), errors_of(fit, request.covariance, clusters)
     with collected_warnings() as notes:
-        p_values = _p_values(fit, request, limits)
+        limits, p_values = _in_agreement(fit, request, limits, _p_values(fit, request, limits))
     frame = pd.DataFrame(
         {
             "estimate": fit.values[0],
@@ -105,6 +107,17 @@ def _freedom(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     return np.where(np.isfinite(freedom), freedom, np.nan)
 
 
+def _in_agreement(
+    fit: Fit, request: Request, limits: Uncertainty, p_values: Array
+) -> tuple[Uncertainty, Array]:
+    level, [ends] = request.tails.sum(), limits.values.copy()
+    for k in np.flatnonzero(contradict(ends, fit.quantities.null_values, p_values, level)):
+        one = fit.select([fit.layout.labels[k]])
+        ends[k], p_values[k], notes = agreed(one, limits.methods[k], ends[k], p_values[k], level)
+        warn(list(notes))
+    return limits._replace(values=ends[None]), p_values
+
+
 def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     """Each by the method of its interval. One that fails is NaN, with a warning."""
     is_testable = ~np.isnan(nulls := fit.quantities.null_values)
@@ -113,19 +126,13 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     if (by_wald := is_testable & np.char.startswith(limits.methods, "wald")).any():
         p_values[by_wald] = wald_p_values(fit.only(by_wald), request)
     # A coordinate is zero just where its parameter is, unless the parameter has bounds.
-    by_profile = (
-        is_testable
-        & np.equal(limits.methods, "profile")
-        & np.isinf(fit.limits).all(axis=1)
-        & ~fit.is_function
-    )
-    if (
-        by_profile.any()
-        and has_one_regular_maximum(fit)
-        and fit.likelihood.theory.has_plain_profiles
-    ):
-        deviances = deviances_at_zero(fit, fit.quantities.coordinate[by_profile])
-        p_values[by_profile] = chi2_sf(deviances, 1)
+    is_plain = is_testable & np.isinf(fit.limits).all(axis=1) & ~fit.is_function
+    for method in ("profile", "adjusted"):
+        if (at_once := is_plain & np.equal(limits.methods, method)).any():
+            own = fit if method == "profile" else require_adjusted_fit(fit)
+            if has_one_regular_maximum(own) and own.likelihood.theory.has_plain_profiles:
+                deviances = deviances_at_zero(own, fit.quantities.coordinate[at_once])
+                p_values[at_once] = chi2_sf(deviances, 1)
     for k in np.flatnonzero(is_testable & ~by_wald & np.isnan(p_values)):
         label = fit.layout.labels[k]
         try:

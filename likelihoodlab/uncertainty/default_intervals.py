@@ -10,11 +10,25 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.effort import OverBudgetError, counting
 from likelihoodlab.errors import ModelError, SimulationError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.uncertainty.linear_model import is_linear, t_limits
+from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.linear_model import is_linear, is_scale, scale_limits, t_limits
+from likelihoodlab.uncertainty.profiles.adjusted import (
+    adjusted_fit,
+    adjusted_limits,
+    biases,
+    can_be_adjusted,
+)
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
+from likelihoodlab.uncertainty.profiles.change_points import change_point_limits
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
-from likelihoodlab.uncertainty.regime import Regime, Route, calibration_budget, routes_of
+from likelihoodlab.uncertainty.regime import (
+    Regime,
+    Route,
+    calibration_budget,
+    has_many_parameters,
+    routes_of,
+)
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.request import Request
 
@@ -23,6 +37,13 @@ _LEAST_REFIT_EFFORT = 0.1
 _TOO_SLOW = (
     "{}: this interval can be too short for a sample like this one, but calibrating it is slow or "
     'fails. Ask for that with `method="calibrated"`.'
+)
+# In standard errors. With this bias, an interval of 95% covers 83%. One event gives half as much.
+_LARGEST_BIAS = 1.0
+_BIASED = (
+    "{}: no interval, because so many parameters for so few rows bias the estimate by more than "
+    "its standard error. Make a factor with many levels a random effect, or ask for "
+    '`method="calibrated"`.'
 )
 _NOT_TRUSTED = (
     "{}: r* is only a rough guide for a sample like this one, and the model cannot be simulated to "
@@ -40,8 +61,10 @@ def _exact_where_known(fit: Fit, tails: Array) -> tuple[Array, Array]:
     is_known = np.isin(fit.layout.labels, list(known))
     # A single fit that is not regular, as when it fits every row exactly, needs the profile's care.
     may_be_linear = fit.layout.series.ndim or fit.is_regular_when_identified[0]
-    if may_be_linear and not known and (linear := is_linear(fit)).any():
-        limits[:, linear], is_known = t_limits(fit.only(linear), tails), linear
+    if may_be_linear and not known:
+        for entries, exact in ((is_linear(fit), t_limits), (is_scale(fit), scale_limits)):
+            if entries.any():
+                limits[:, entries], is_known = exact(fit.only(entries), tails), is_known | entries
     return limits, is_known
 
 
@@ -91,6 +114,8 @@ def default_method(fit: Fit, request: Request) -> tuple[str, bool]:
     fit = fit.select([fit.quantities.sole_parameters.get(label, label)])
     if routes_of(fit) == [Route.PROFILE]:
         return "profile", False
+    if routes_of(fit) == [Route.CHANGE_POINT]:
+        return "change_point", False
     [choice], _ = _choices(fit, request)
     return choice.limits.methods[0], choice.is_rough
 
@@ -139,9 +164,27 @@ def _places(fit: Fit, request: Request, kind: str) -> list[tuple[dict[Hashable, 
 
 
 def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
-    routes, size, notes = np.array(routes_of(fit)), fit.layout.size, []
+    routes, size, notes = np.array(routes_of(fit)), fit.layout.size, list[str]()
     is_rough = routes == Route.SIMULATION
     found = {k: _calibrated(fit, k, request) for k in np.flatnonzero(is_rough).tolist()}
+
+    def take(entries: Array, limits: Uncertainty) -> None:
+        notes.extend(limits.notes)
+        found.update(
+            {k: limits.of_entry(i) for i, k in enumerate(np.flatnonzero(entries).tolist())}
+        )
+
+    if (own := routes == Route.CHANGE_POINT).any():
+        take(own, change_point_limits(fit.only(own), request.tails))
+    if (own := routes == Route.ADJUSTED).any():
+        take(own, adjusted_limits(fit.only(own), request.tails, request.progressbar))
+    if (own := _is_too_biased(fit, is_rough & [found.get(k) is None for k in range(size)])).any():
+        blank, note = (
+            np.full((1, own.sum(), 2), np.nan),
+            _BIASED.format(named(fit.layout, own[None])),
+        )
+        take(own, Uncertainty.by("profile", blank, [note]))
+        is_rough &= ~own
     is_left = np.array([found.get(k) is None for k in range(size)])
     has_root = is_rough & is_left & fit.is_regular[0] & Regime.of(fit).allows_modified_root
     if (by_root := (routes == Route.MODIFIED_ROOT) | has_root).any():
@@ -152,13 +195,23 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
         for i, k in enumerate(np.flatnonzero(by_root).tolist()):
             better = None if is_trusted[i] or is_rough[k] else _calibrated(fit, k, request)
             found[k], is_rough[k] = better or limits.of_entry(i), is_rough[k] or not is_trusted[i]
+        if (own := is_rough & by_root).any() and has_many_parameters(fit) and adjusted_fit(fit):
+            take(own, adjusted_limits(fit.only(own), request.tails, request.progressbar))
+            is_rough &= ~own
     if (by_profile := is_left & ~by_root).any():
-        limits = profile_limits(fit.only(by_profile), request.tails, request.progressbar)
-        notes += limits.notes
-        found |= {k: limits.of_entry(i) for i, k in enumerate(np.flatnonzero(by_profile).tolist())}
+        take(by_profile, profile_limits(fit.only(by_profile), request.tails, request.progressbar))
     each = (cast(Uncertainty, found[k]) for k in range(size))
     pairs = zip(each, is_rough, strict=True)
     return [_Choice(one, rough and one.methods != ["calibrated"]) for one, rough in pairs], notes
+
+
+def _is_too_biased(fit: Fit, is_uncorrected: Array) -> Array:
+    """Which of these entries would get a plain profile that often misses the truth."""
+    is_open = is_uncorrected & (fit.diagnoses[0] == Diagnosis.REGULAR)
+    has_root = fit.is_regular[0] and Regime.of(fit).allows_modified_root
+    if has_root or not (is_open.any() and can_be_adjusted(fit)):
+        return np.zeros(fit.layout.size, bool)
+    return is_open & (np.abs(biases(fit)) > _LARGEST_BIAS)
 
 
 def _calibrated(fit: Fit, k: int, request: Request) -> Uncertainty | None:

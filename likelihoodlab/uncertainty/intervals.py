@@ -20,6 +20,7 @@ from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refi
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.uncertainty.default_intervals import default_limits, exact_limits
 from likelihoodlab.uncertainty.information import INFORMATIONS
+from likelihoodlab.uncertainty.profiles.adjusted import adjusted_limits
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
@@ -37,7 +38,7 @@ from likelihoodlab.uncertainty.transformed_intervals import limits_through_param
 from likelihoodlab.uncertainty.units import Codes
 from likelihoodlab.uncertainty.wald_intervals import wald_limits
 
-OF_FITS = ("wald", "profile", "rstar", "calibrated", "exact")
+OF_FITS = ("wald", "profile", "rstar", "adjusted", "calibrated", "exact")
 ALL_METHODS = tuple(dict.fromkeys((*OF_FITS, *INFORMATIONS, *OF_ESTIMATES, *OF_BOOTSTRAPS)))
 # With this many clusters, the replicates themselves give an interval that holds its level.
 _MANY_CLUSTERS = 50
@@ -102,13 +103,14 @@ def interval(
     ----------
     result : Fit, Estimate, Bootstrap or Jackknife
     method : str, optional
-        For a fit: "exact", "rstar", "calibrated", "profile" or "wald". The default is exact where
-        it can be, r* in small samples, calibrated in irregular ones, and else the profile. It is
-        Wald's, with Satterthwaite's t quantiles, for weights and for REML's fixed effects. For a
-        bootstrap: "bca" (the default for smooth estimates), "percentile", "basic", "normal" or
-        "studentized". With blocks or few clusters, the default is a jackknife with t quantiles.
-        For an estimate or a jackknife: "wald". A method of `standard_error`, such as "sandwich",
-        stands for the Wald interval from it.
+        For a fit: "exact", "rstar", "adjusted", "calibrated", "profile" or "wald". The default is
+        exact where it can be, r* in small samples, adjusted if those have very many parameters,
+        calibrated in irregular ones, and else the profile. A change point has its own cut-off. The
+        default is Wald's, with Satterthwaite's t quantiles, for weights and for REML's fixed
+        effects. For a bootstrap: "bca" (the default for smooth estimates), "percentile", "basic",
+        "normal" or "studentized". With blocks or few clusters, the default is a jackknife with t
+        quantiles. For an estimate or a jackknife: "wald". A method of `standard_error`, such as
+        "sandwich", stands for the Wald interval from it.
     ci_prob : float
         The confidence level.
     alternative : str or (float, float)
@@ -231,6 +233,8 @@ def _from_likelihood(fit: Fit, request: Request) -> Uncertainty:
     if request.method == "rstar":
         found = modified_limits(fit, request.tails, request.singly or not fit.layout.series.ndim)
         return found.uncertainty._replace(notes=found.uncertainty.notes + doubts(fit, found))
+    if request.method == "adjusted":
+        return adjusted_limits(fit, request.tails, request.progressbar)
     if request.method == "exact":
         return exact_limits(fit, request.tails)
     return default_limits(fit, request)

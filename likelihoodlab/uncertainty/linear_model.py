@@ -5,13 +5,16 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.sampling_distributions import f_sf, t_isf
+from likelihoodlab.roots import arithmetic_mean, bisect
+from likelihoodlab.sampling_distributions import chi2_cdf, chi2_isf, chi2_ppf, chi2_sf, f_sf, t_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
 
 # A function is tested for being linear along lines of these lengths, in standard errors.
 _LINE_LENGTHS = np.array([1.0, 3.0, 10.0, 30.0])
+# These narrow the end of a scale's interval to ten digits.
+_HALVINGS = 36
 
 
 def n_values(fit: Fit) -> Array:
@@ -82,6 +85,66 @@ def t_limits(fit: Fit, tails: Array) -> Array:
         errors[part.diagnoses == Diagnosis.FLAT] = np.nan
         limits[which] = part.values[:, :, None] + t * errors[:, :, None]
     return limits
+
+
+def is_scale(fit: Fit) -> Array:
+    """Which entry is the one parameter of such a model that is no coefficient."""
+    effects, coordinate = fit.likelihood.objective.linear_effects, fit.quantities.coordinate
+    if effects is None:
+        return np.zeros(fit.layout.size, bool)
+    return (coordinate >= 0) & ~np.isin(coordinate, effects)
+
+
+def _scaled_squares(fit: Fit, x: Array) -> Array:
+    """The sum of squared residuals over the variance at `x`, which is chi-squared at the truth."""
+    likelihood, scale = fit.likelihood, fit.likelihood.graph.observed[0].location_and_scale[1]
+
+    def largest(at: Array) -> Array:
+        values = list(likelihood.parameters.values(at).values())
+        data = tuple(array[:1] for array in likelihood.data)
+        return (
+            np.abs(likelihood.objective.interpret(scale, values, data)).reshape(len(at), -1).max(1)
+        )
+
+    fitted = fit.once("largest scale", lambda: largest(fit.solution.finite_x))
+    return n_values(fit) * (fitted / largest(x)) ** 2
+
+
+@np.errstate(all="ignore")
+def scale_limits(fit: Fit, tails: Array) -> Array:
+    """The chi-squared limits for a fit that reports just that parameter."""
+    [j], x, space = fit.quantities.coordinate, fit.solution.finite_x, fit.problem.space
+    freedom, limits = np.asarray(residual_freedom(fit)), np.tile(fit.limits, (len(x), 1, 1))
+
+    def moved(by: Array) -> Array:
+        return space.confine(x + by[:, None] * (np.arange(x.shape[1]) == j))
+
+    # The parameter may be a precision, or have either sign.
+    step = tol.STEP * space.magnitude(x)[:, j]
+    grows = _scaled_squares(fit, moved(step)) < n_values(fit)
+    for end in np.flatnonzero(tails):
+        is_wider = grows == bool(end)
+        target = np.where(is_wider, chi2_ppf(tails[end], freedom), chi2_isf(tails[end], freedom))
+        # With many coefficients, both ends lie on the same side of the estimate.
+        must_grow = target < n_values(fit)
+        way, reach = np.where(must_grow == grows, 1.0, -1.0), np.zeros(len(x))
+
+        def is_short(by: Array, target: Array = target, way: Array = way) -> Array:
+            return (_scaled_squares(fit, moved(way * by)) > target) == (target < n_values(fit))
+
+        beyond = step
+        while (is_open := is_short(beyond) & (beyond < tol.LARGE)).any():
+            reach, beyond = np.where(is_open, beyond, reach), np.where(is_open, 4 * beyond, beyond)
+        reach = bisect(is_short, reach, beyond, _HALVINGS, arithmetic_mean)[0]
+        limits[:, 0, end] = fit.quantities(moved(way * reach))[:, 0]
+    return np.where(fit.is_regular_when_identified[:, None, None], limits, np.nan)
+
+
+def scale_p_value(fit: Fit, x: Array) -> float:
+    """That of the scale at `x`, from the test that inverts those limits."""
+    [above] = chi2_sf(_scaled_squares(fit, x[None]), np.asarray(residual_freedom(fit)))
+    [below] = chi2_cdf(_scaled_squares(fit, x[None]), np.asarray(residual_freedom(fit)))
+    return float(2 * min(above, below))
 
 
 def deviance_at_fitted_scale(fit: Fit, x: Array) -> float:

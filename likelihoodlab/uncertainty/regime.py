@@ -11,8 +11,13 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty import leverage
 from likelihoodlab.uncertainty.degrees_of_freedom import is_of_fixed_effects
+from likelihoodlab.uncertainty.profiles.adjusted import adjusted_fit, can_be_adjusted
+from likelihoodlab.uncertainty.profiles.change_points import is_change_point
 from likelihoodlab.uncertainty.profiles.modified_root import why_no_modified_root
-from likelihoodlab.uncertainty.profiles.score_covariances import has_own_scores
+from likelihoodlab.uncertainty.profiles.score_covariances import (
+    has_own_scores,
+    needs_simulated_scores,
+)
 
 # Below these numbers for each parameter, the chi-squared cut-off of a profile is too small.
 _FEW_ROWS, _FEW_EVENTS = 50, 10
@@ -40,6 +45,10 @@ class Route(Enum):
     MODIFIED_ROOT = auto()
     # Simulation, and if that is too slow then r* or the profile.
     SIMULATION = auto()
+    # The profile with an adjustment for bias, where there are too many parameters for r*.
+    ADJUSTED = auto()
+    # The profile, with Siegmund's cut-off.
+    CHANGE_POINT = auto()
 
 
 def takes_wald(fit: Fit) -> Array:
@@ -59,16 +68,27 @@ def routes_of(fit: Fit) -> list[Route]:
     regime = Regime.of(fit)
     is_thin = np.zeros(fit.layout.size, bool) if regime.is_small[0] else rests_on_few_units(fit)
     has_root = fit.is_regular[0] and not why_no_modified_root(fit, may_simulate=True)
+    has_jumps = is_change_point(fit)
 
     def route(k: int) -> Route:
+        if has_jumps[k]:
+            return Route.CHANGE_POINT
         is_large = not (regime.is_small[0] or regime.is_irregular[0] or is_thin[k])
         if is_large or fit.diagnoses[0, k] == Diagnosis.FLAT:
             return Route.PROFILE
         is_enough = has_root and not regime.has_very_few_events[0]
         is_affordable = regime.allows_modified_root or is_thin[k]
-        return Route.MODIFIED_ROOT if is_enough and is_affordable else Route.SIMULATION
+        if is_enough and is_affordable:
+            return Route.MODIFIED_ROOT
+        is_too_dear = has_many_parameters(fit) and not regime.allows_modified_root
+        return Route.ADJUSTED if is_too_dear and adjusted_fit(fit) else Route.SIMULATION
 
     return [route(k) for k in range(fit.layout.size)]
+
+
+def has_many_parameters(fit: Fit) -> bool:
+    """Whether there are too many to calibrate, so that the adjusted profile is the last resort."""
+    return fit.n_parameters > _MOST_CALIBRATED and can_be_adjusted(fit)
 
 
 def calibration_budget(fit: Fit) -> float:
@@ -99,6 +119,9 @@ class Regime(NamedTuple):
             n = np.minimum(likelihood.observed.sample_size, min(levels, default=np.inf))
             events = np.array([_events(likelihood.take([i])) for i in range(count)])
         dearest = _DEAREST_MODIFIED_ROOT[not has_own_scores(fit)]
+        if singly and has_many_parameters(fit) and needs_simulated_scores(fit):
+            # They would need several data sets for each parameter.
+            dearest = 0.0
         return cls(
             (n < _FEW_ROWS * size) | (events < _FEW_EVENTS * size),
             events < max(_VERY_FEW_EVENTS[0], _VERY_FEW_EVENTS[1] * size),

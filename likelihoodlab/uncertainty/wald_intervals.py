@@ -4,14 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate, Result
+from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.sampling_distributions import t_isf, t_sf
 from likelihoodlab.solvers import Space
+from likelihoodlab.uncertainty.cluster_spread import moves_at_widest_spread
 from likelihoodlab.uncertainty.degrees_of_freedom import freedom_of, is_of_fixed_effects
 from likelihoodlab.uncertainty.delta_method import CovarianceFactor, asymptotic_covariance
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
@@ -21,6 +24,8 @@ from likelihoodlab.uncertainty.standard_errors import errors_of
 
 # The shares of the way to an end at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
+# A null is sought up to this many standard errors along that way, by this many halvings.
+_FARTHEST, _HALVINGS = 64.0, 24
 
 
 class _Pivot(NamedTuple):
@@ -68,6 +73,8 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
     source = result.point
     errors, covariance, freedom, is_unconstrained, name = _pivot(result, request)
     z = t_isf(request.tails, freedom[:, :, None])
+    if isinstance(result, Fit) and covariance and covariance.freedom is not None:
+        z = np.fmax(z, _reach_at_widest_spread(result, covariance, request.tails))
     limits = source.values[:, :, None] + SIDES * z * errors.values[:, :, None]
     if is_unconstrained:
         found = _unconstrained(result, errors.values, finite(SIDES * z), covariance)
@@ -85,6 +92,21 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
     return Uncertainty.by(f"wald ({name})", limits, errors.notes)
 
 
+def _reach_at_widest_spread(fit: Fit, covariance: CovarianceFactor, tails: Array) -> Array:
+    """How many jackknife errors each end must be from the estimate, over (series, entry, end).
+
+    An entry that a table tests is left out, so that it keeps to its t test.
+    """
+    reach = np.zeros((*fit.values.shape, 2))
+    basis, freedom = np.asarray(covariance.basis), np.asarray(covariance.freedom)
+    is_wanted = np.isnan(fit.quantities.null_values)
+    for tail in np.unique(tails[tails > 0]) if is_wanted.any() else ():
+        moves = moves_at_widest_spread(fit, basis, np.resize(freedom, len(basis)), tail)
+        shifts = np.vecdot(np.asarray(covariance.slopes), moves[:, None]) / covariance.errors.values
+        reach[:, :, tails == tail] = (SIDES * (is_wanted * shifts)[:, :, None])[:, :, tails == tail]
+    return reach
+
+
 @np.errstate(all="ignore")
 def wald_p_values(fit: Fit, request: Request) -> Array:
     """For each parameter of one series, the level at which its Wald interval reaches the null."""
@@ -94,7 +116,39 @@ def wald_p_values(fit: Fit, request: Request) -> Array:
         space = _space_of(fit)
         x = space.coordinates(values)
         distance = (x - space.coordinates(nulls)) * space.slope(x)
-    return 2 * t_sf(np.abs(distance) / pivot.errors.values, pivot.freedom)[0]
+    [deviates] = np.abs(distance) / pivot.errors.values
+    if pivot.is_unconstrained and pivot.covariance:
+        entries = np.flatnonzero(fit.is_function & ~_space_of(fit).bounded)
+        z = t_isf(request.tails.max(), np.broadcast_to(pivot.freedom, fit.values.shape)[0, entries])
+        along = _deviates_along_the_gradient(fit, pivot.covariance, z, entries)
+        deviates[entries] = np.where(np.isnan(along), deviates[entries], along)
+    return 2 * t_sf(deviates, pivot.freedom)[0]
+
+
+def _deviates_along_the_gradient(
+    fit: Fit, covariance: CovarianceFactor, z: Array, entries: Array
+) -> Array:
+    """Where that line meets each null. NaN if the interval at `z` is the plain one after all."""
+    found = np.full(len(entries), np.nan)
+    if not entries.size:
+        return found
+
+    def limits(z: Array, which: Array) -> Array:
+        return _along_the_gradient(fit, covariance, (z[:, None] * SIDES)[None], which)[0]
+
+    plain = 2 * z * covariance.errors.values[0, entries]
+    ends = limits(z, entries) - fit.values[0, entries, None]
+    is_curved = np.any(np.abs(2 * SIDES * ends / plain[:, None] - 1) > tol.AS_TYPED, axis=1)
+    if (which := entries[is_curved]).size:
+        nulls = fit.quantities.null_values[which]
+
+        def excludes(z: Array) -> Array:
+            lower, upper = limits(z, which).T
+            return (nulls < lower) | (nulls > upper)
+
+        near, far = np.zeros(len(which)), np.full(len(which), _FARTHEST)
+        found[is_curved] = bisect(excludes, near, far, _HALVINGS, arithmetic_mean)[0]
+    return found
 
 
 def wald_freedom(fit: Fit, request: Request) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import signal, special, stats
 
@@ -102,3 +103,18 @@ def test_a_trend_is_not_taken_for_a_sorted_file():
     trend = ll.fit(ll.Normal(mu="~ time"), y, covariates={"time": time})
     assert "Neighbouring rows" in repr(ll.summary(trend))
     assert "Neighbouring rows" not in repr(ll.summary(ll.fit(ll.Normal(), y)))
+
+
+def test_the_spread_of_identical_rows_in_few_clusters_reaches_the_chi_squared_limit(rng):
+    values, cluster = rng.uniform(size=8), np.repeat(np.arange(8), 5)
+    upper = ll.interval(ll.fit(ll.Normal(), values[cluster]), clusters=cluster)["sigma"][1]
+    assert_allclose(upper, np.sqrt(8 * values.var() / stats.chi2.ppf(0.025, 7)), rtol=1e-4)
+
+
+def test_a_standard_deviation_from_eight_clusters_holds_its_level(rng):
+    cluster = np.repeat(np.arange(8), 10)
+    y = xr.DataArray(rng.normal(rng.normal(size=(600, 8))[:, cluster]), dims=("sample", "row"))
+    lower, upper = ll.interval(ll.fit(ll.Normal(), y, dim="row"), clusters=cluster)[
+        "sigma"
+    ].values.T
+    assert np.sum((upper < 2**0.5) | (lower > 2**0.5)) <= stats.binom.isf(0.001, 600, 0.05)

@@ -99,7 +99,7 @@ def test_regression_tests_agree_with_t_and_f(rng):
     found = ll.interval(ll.derive(fit, total=lambda b: b.sum()))
     assert_allclose(found["b"], peer.conf_int())
     assert_allclose(found["total"], peer.t_test(np.ones(8)).conf_int()[0])
-    assert found["sigma"].attrs["method"] != "exact"
+    assert_allclose(found["sigma"], np.sqrt(peer.ssr / stats.chi2.ppf([0.975, 0.025], 12)))
     null, exact = {f"b[{k}]": 0 for k in range(4)}, peer.f_test(np.eye(8)[:4]).pvalue
     assert_allclose(ll.lr_test(fit, null).p_value, exact)
     corrected = ll.lr_test(fit, null, method="bartlett")

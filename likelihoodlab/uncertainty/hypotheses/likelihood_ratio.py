@@ -25,29 +25,41 @@ from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values
 from likelihoodlab.uncertainty.hypotheses.null_distribution import simulate_statistic
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
 from likelihoodlab.uncertainty.intervals import tail_areas
-from likelihoodlab.uncertainty.linear_model import deviance_at_fitted_scale, f_p_value, n_values
+from likelihoodlab.uncertainty.linear_model import (
+    deviance_at_fitted_scale,
+    f_p_value,
+    is_scale,
+    n_values,
+    scale_p_value,
+)
+from likelihoodlab.uncertainty.profiles.adjusted import adjusted_fit, require_adjusted_fit
+from likelihoodlab.uncertainty.profiles.change_points import is_change_point, siegmund_sf
 from likelihoodlab.uncertainty.profiles.modified_root import (
     LARGEST_ADJUSTMENT,
     ModifiedRoot,
     why_no_modified_root,
 )
-from likelihoodlab.uncertainty.regime import BUDGET, Regime, rests_on_few_units
+from likelihoodlab.uncertainty.regime import BUDGET, Regime, has_many_parameters, rests_on_few_units
 from likelihoodlab.uncertainty.request import Request
 
 _NAME = "Likelihood-ratio test"
-METHODS = ("exact", "asymptotic", "rstar", "bartlett", "boundary", "bootstrap")
+METHODS = ("exact", "asymptotic", "rstar", "adjusted", "bartlett", "boundary", "bootstrap")
 # This share of the draws has to do if all are too slow, and it is enough for a tail that is fitted.
 _FEWER_DRAWS = 0.2
 # No simulation reaches a deviance above the first. Below the second, a p-value's accuracy is moot.
 _BEYOND_SIMULATION, _DECISIVE = 50.0, 1e-6
-# The test that is the inverse of each kind of interval.
-_INVERSES = {"exact": "exact", "profile": "asymptotic", "rstar": "rstar", "calibrated": "simulated"}
+# The test that is the inverse of each kind of interval, where their names differ.
+_INVERSES = {"profile": "asymptotic", "calibrated": "simulated"}
 _NOT_REACHED = (
     "The profile meets a spike, or swaps the labels of components, before it reaches the null. The "
     "statistic is the highest deviance on the way, so the p-value is an upper bound."
 )
 _NO_DISTRIBUTION = (
     "There is no p-value, because the chi-squared distribution does not hold for this null, and {}."
+)
+_BOUND = (
+    "The p-value is too small to simulate, so it comes from a mixture of chi-squared distributions "
+    "that bounds it in large samples."
 )
 _TOO_SLOW = (
     "The p-value is only a rough guide for a sample like this one, but simulating it is slow. Ask "
@@ -71,10 +83,10 @@ def lr_test(
     By default the p-value of one value comes from the method of its default interval, along the
     same profile, so the two agree. Several values get the exact F test where there is one, χ² in a
     large sample and Bartlett's correction in a small one. One parameter on a boundary gets an equal
-    mixture of two χ² distributions. Where χ² is known to fail, as for the number of components of a
-    mixture, the p-value is simulated, or is NaN if the model cannot be. Model objects that are
-    known not to be nested are refused, and so are fits to different data. That two PyMC models are
-    nested is up to the caller.
+    mixture of two χ² distributions, as do random effects whose p-value is too small to simulate.
+    Where χ² is known to fail, as for the number of components of a mixture, the p-value is
+    simulated, or is NaN if the model cannot be. Model objects that are known not to be nested are
+    refused, and so are fits to different data. That two PyMC models are nested is up to the caller.
 
     Parameters
     ----------
@@ -82,7 +94,7 @@ def lr_test(
         The fit of one data set.
     null : dict or Fit
         The value of each quantity under the null, or a second fit.
-    method : {"exact", "asymptotic", "rstar", "bartlett", "boundary", "bootstrap"}, optional
+    method : {"exact", "asymptotic", "rstar", "adjusted", "bartlett", "boundary", "bootstrap"}
     draws : int
         The number of simulated data sets.
     random_seed : int or Generator
@@ -123,6 +135,8 @@ def lr_test(
 @np.errstate(all="ignore")
 def p_value_beside(fit: Fit, label: str, value: float, interval_method: str) -> float:
     """That of an entry against a value, from the test that inverts this kind of interval."""
+    if interval_method == "adjusted":
+        fit, interval_method = require_adjusted_fit(fit), "profile"
     nested = of_given_values(fit, {label: value})
     tests = _Tests(nested, _statistic(nested), draws=999, seed=0, progressbar=True)
     if found := tests.settled():
@@ -169,7 +183,7 @@ class _Tests:
         nested, held = self.nested, self.nested.held
         if nested.larger.criterion.is_penalised:
             return self.asymptotic()
-        if found := self.exact() or self.boundary():
+        if found := self.exact() or self.boundary() or self.change_point() or self._beyond_draws():
             return found
         obstacle = nested.null.predictive.why_not_simulated
         if nested.lacks_chi2 and obstacle:
@@ -177,7 +191,12 @@ class _Tests:
             warn([note])
             return self._outcome("bootstrap", np.nan, note=note)
         if nested.lacks_chi2 or (not obstacle and nested.runs_to_boundary(self.seed)):
-            return _within_budget(self.simulated) or self._with_fewer_draws.simulated()
+            found = _within_budget(self.simulated)
+            return (
+                found
+                or self._with_fewer_draws._beyond_draws()
+                or self._with_fewer_draws.simulated()
+            )
         if held is None or len(held.values) > 1:
             return self.asymptotic() if obstacle else self._of_several_values()
         method, is_rough = default_method(held.fit, Request(tail_areas(0.95)))
@@ -189,7 +208,7 @@ class _Tests:
 
     def inverting(self, interval_method: str) -> HypothesisTest:
         """r* is undefined at some nulls, as it is at some ends. Both then use the plain root."""
-        name = _INVERSES[interval_method]
+        name = _INVERSES.get(interval_method, interval_method)
         return (None if name == "asymptotic" else getattr(self, name)()) or self.asymptotic("")
 
     def _of_several_values(self) -> HypothesisTest:
@@ -203,6 +222,9 @@ class _Tests:
         ):
             return self.asymptotic()
         found = _within_budget(self.bartlett) or _within_budget(self._with_fewer_draws.bartlett)
+        if not found and has_many_parameters(nested.larger) and (found := self.adjusted()):
+            warn([_TOO_SLOW])
+            return replace(found, note=_TOO_SLOW)
         return found or self.asymptotic(_TOO_SLOW)
 
     @property
@@ -233,7 +255,10 @@ class _Tests:
         [label] = held.fit.layout.labels
         name = held.fit.quantities.sole_parameters.get(label, label)
         if name not in likelihood.theory.exact_limits(0.5, 0.5):
-            return None
+            is_known = is_scale(held.fit.select([name]))[0] and not held.on_boundary
+            if not (is_known and held.fit.is_regular_when_identified[0]):
+                return None
+            return self._outcome("exact", scale_p_value(held.fit, self.nested.x))
         value = (
             held.values[0] if name == label else likelihood.parameters.values(self.nested.x)[name]
         )
@@ -249,11 +274,43 @@ class _Tests:
     def boundary(self) -> HypothesisTest | None:
         if not self.nested.is_simple_boundary:
             return None
-        df, is_zero = self.nested.df, self.statistic < tol.SAME_HEIGHT
+        return self._outcome("boundary", self._tail_of_mixture(self.nested.df))
+
+    def _tail_of_mixture(self, df: int) -> float:
+        """That of an equal mixture of χ² with these degrees of freedom and with one fewer."""
         fewer = chi2_sf(self.statistic, df - 1) if df > 1 else 0.0
-        return self._outcome(
-            "boundary", 1.0 if is_zero else (fewer + chi2_sf(self.statistic, df)) / 2
-        )
+        is_zero = self.statistic < tol.SAME_HEIGHT
+        return 1.0 if is_zero else float(fewer + chi2_sf(self.statistic, df)) / 2
+
+    def _beyond_draws(self) -> HypothesisTest | None:
+        """The test of random effects whose p-value is too small for a simulation to show.
+
+        Their covariances form a convex cone, for which that mixture bounds the tail (Perlman's
+        bound). When one effect is added it is the large-sample distribution of Stram and Lee.
+        """
+        size = self.nested.cone_dimension
+        if size is None or (p_value := self._tail_of_mixture(size)) >= 1 / self.draws:
+            return None
+        return self._outcome("boundary", p_value, note=_BOUND)
+
+    def change_point(self) -> HypothesisTest | None:
+        if (held := self.nested.held) is None or len(held.values) > 1:
+            return None
+        [label] = held.fit.layout.labels
+        own = held.fit.select([held.fit.quantities.sole_parameters.get(label, label)])
+        if not is_change_point(own)[0]:
+            return None
+        return self._outcome("change_point", siegmund_sf(self.statistic))
+
+    def adjusted(self) -> HypothesisTest | None:
+        """χ² for the deviance of the adjusted likelihood."""
+        held = self.nested.held
+        if held is None or held.on_boundary or not (fit := adjusted_fit(held.fit)):
+            return None
+        nested = of_given_values(fit, dict(zip(fit.layout.labels, held.values, strict=True)))
+        deviance = _statistic(nested)
+        z = float(nested.held.sign * np.sqrt(deviance)) if nested.held and nested.df == 1 else None
+        return self._outcome("adjusted", chi2_sf(deviance, nested.df), z=z)
 
     def rstar(self) -> HypothesisTest | None:
         held, fit = self.nested.held, self.nested.larger

@@ -68,6 +68,24 @@ class Nested(NamedTuple):
         is_inside = np.all(np.abs(self.x[self.null.parameters.space.bounded]) < tol.AT_BOUND)
         return bool(is_inside) and self.null.objective.linear_effects is not None
 
+    @property
+    def cone_dimension(self) -> int | None:
+        """If the null removes random effects, that of a convex cone that holds the alternatives."""
+        fit, held = self.larger, self.held
+        n_larger, n_null = (
+            sum(one.example.size for one in likelihood.graph.latents)
+            for likelihood in (fit.likelihood, self.null)
+        )
+        removes_effects = held.on_boundary if held else n_null < n_larger
+        if (scales := fit.likelihood.objective.scales) is None or not removes_effects:
+            return None
+        count = int(scales.sum())
+        if fit.likelihood.model is None and fit.quantities.origin.bambi is None:
+            # The loadings of a factor form no convex cone, but their products lie within one.
+            return self.df - 1 + count * (count + 1) // 2
+        # A standard deviation of zero also takes away its correlations.
+        return self.df - 1 + count if held else self.df
+
     def _under_larger(self, batch: Likelihood) -> Solution:
         own = self.larger.likelihood
         batch = batch if self.null is own else own.observed.observing(batch)

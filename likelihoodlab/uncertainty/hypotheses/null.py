@@ -78,9 +78,7 @@ class Null:
             found = Restricted(x, value)
         else:
             found = follow(self.fit, self.restriction, self.target)
-        scale = self.restriction.scale(self.warm_start.x, np.zeros(1, int))
-        gap = np.abs(self.restriction.position(found.x[None]) - self.target)
-        missed = gap > tol.MISSED_TARGET * scale
+        missed = ~self.restriction.is_met(found.x[None], self.target)
         if missed.any() and found.is_reached and np.isfinite(found.value):
             label = self.fit.layout.labels[np.argmax(missed)]
             raise ModelError(

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, finite, subset
+from likelihoodlab.estimation.branches import higher_branch
 from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import Restriction
@@ -17,6 +18,7 @@ from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 _MOST_SCANNED = 2000
 # With more parameters than this, rays are too sparse to stand in for the search.
 _MOST_FOR_RAYS = 4
+_MOST_BRANCHES = 4
 
 
 class Ends(NamedTuple):
@@ -98,8 +100,27 @@ class Profile:
             value = np.where(np.isnan(root).any(), np.nan, self.value(x[last]))
             return Ends(value, x[last], root[last], (last > 0) & (last < len(x) - 1))
         if start is not None or self.restriction.direct[0]:
-            return self._searched(series, side, cutoff, start)
-        return self._of_function(series, side, cutoff)
+            ends = self._searched(series, side, cutoff, start)
+        else:
+            ends = self._of_function(series, side, cutoff)
+        for i in np.flatnonzero(ends.crossed & (len(self.estimate) == 1)):
+            assign(ends, [i], self._on_highest_branch(subset(ends, [i]), side[[i]], cutoff[[i]]))
+        return ends
+
+    def _on_highest_branch(self, end: Ends, side: Array, cutoff: Array) -> Ends:
+        """One end of one series, carried further for as long as a higher branch is found there."""
+        for _ in range(_MOST_BRANCHES):
+            value = self.fit.solution.value[0] - end.root[0] ** 2 / 2
+            higher = higher_branch(
+                self.fit, self.restriction, self.position(end.x), end.x[0], value
+            )
+            if higher is None:
+                break
+            self.exceeded |= higher[1] > self.fit.solution.value + tol.BETTER
+            end = self._searched(np.zeros(1, int), side, cutoff, higher[0][None])
+            if self.exceeded[0] or not end.crossed[0]:
+                return end._replace(value=np.where(self.exceeded, np.nan, end.value))
+        return end
 
     def _of_function(self, series: Array, side: Array, cutoff: Array) -> Ends:
         """The ends for a function of the parameters.

@@ -12,6 +12,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.estimation.branches import profile_directions
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.streams import stream
@@ -65,7 +66,8 @@ class RegionBoundary:
     def _first_directions(self) -> Array:
         axes = np.eye(len(self._centre))
         scattered = stream("first rays").normal(size=(_FIRST_RAYS, len(axes)))
-        return np.concatenate([axes, -axes, scattered])
+        along_profiles = profile_directions(self._columns)
+        return np.concatenate([axes, -axes, along_profiles, -along_profiles, scattered])
 
     @cached_property
     def outline(self) -> Array:

@@ -13,6 +13,8 @@ from likelihoodlab.uncertainty.leverage import leverages
 _DEAREST_EXPECTATION, _FEW_UNITS = 1e6, 10
 # Simulated scores may cost this much for each parameter, within these numbers of data sets.
 _SIMULATION_BUDGET, _DATA_SETS = 1e7, (100, 1000)
+# With fewer than this for each parameter, the scores' covariance would be nearly singular.
+_DATA_SETS_EACH = 5
 # Each independent group of a simulated data set is a draw of its own. There are at least the first
 # number of them for each parameter, and need be no more than the second in all, within this budget.
 _GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
@@ -31,12 +33,16 @@ def has_own_scores(fit: Fit) -> bool:
     return not rows.why_not_exchangeable() and rows.size > fit.n_parameters
 
 
-def _needs_simulation(fit: Fit) -> bool:
+def needs_simulated_scores(fit: Fit) -> bool:
+    """Whether expectations are too dear to sum, and the data's own units too few to stand in."""
+    return not _is_cheap(fit) and fit.likelihood.n_units[0] < _FEW_UNITS * fit.n_parameters
+
+
+def _is_best_simulated(fit: Fit) -> bool:
     """Whether, with no rule of quadrature, simulated scores are better than the data's own."""
-    likelihood, size = fit.likelihood, fit.n_parameters
-    if likelihood.predictive.why_not_simulated:
+    if fit.likelihood.predictive.why_not_simulated:
         return False
-    if _is_cheap(fit) or not has_own_scores(fit) or likelihood.n_units[0] < _FEW_UNITS * size:
+    if _is_cheap(fit) or not has_own_scores(fit) or needs_simulated_scores(fit):
         return True
     # A direction that rests on a few units has too few scores, however many the others have.
     return bool(leverages(fit, fit.warm_start.factor).max() > 1 / _FEW_UNITS)
@@ -83,7 +89,7 @@ def _n_data_sets(fit: Fit) -> int:
     effort, n_units = fit.likelihood.objective.cost * fit.n_parameters, fit.likelihood.n_units[0]
     count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
     if not _has_independent_draws(fit):
-        return count
+        return max(count, _DATA_SETS_EACH * fit.n_parameters)
     if fit.likelihood.parts.multivariate is not None:
         return int(np.clip(_ROWS_DRAWN / n_units, 2, count))
     least, most = np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS]) / n_units
@@ -101,7 +107,7 @@ class ScoreCovariances:
         x, self._factor, count = fit.solution.finite_x, fit.warm_start.factor, _n_data_sets(fit)
         own = [fit.likelihood.take([i]) for i in range(len(x))]
         new = [_nodes(fit, i) for i in range(len(x))]
-        self.is_simulated = may_simulate and new[0] is None and _needs_simulation(fit)
+        self.is_simulated = may_simulate and new[0] is None and _is_best_simulated(fit)
         if self.is_simulated:
             new = [own[0].predictive.simulate(x[0], stream("score covariances"), count)]
         batches = [
