@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.execution import SentOnce
-from likelihoodlab.likelihood.graphs import frozen_leaves
+from likelihoodlab.likelihood.graphs import frozen_leaves, with_own_code
 from likelihoodlab.models import bambi_models
 
 
@@ -28,8 +28,11 @@ class Source(NamedTuple):
         shared = [one for one in model.data_vars if hasattr(one, "get_value")]
         leaves = frozen_leaves([*model.observed_RVs, *model.deterministics, *shared])
         data = {one.name: leaves[one].data for one in shared}
-        free, observed = list(model.free_RVs), list(model.observed_RVs)
-        return cls(dict(model.named_vars), free, observed, list(model.deterministics), leaves, data)
+        variables = with_own_code(list(model.named_vars.values()))
+        named = dict(zip(model.named_vars, variables, strict=True))
+        kinds = model.free_RVs, model.observed_RVs, model.deterministics
+        free, observed, deterministics = ([named[one.name] for one in some] for some in kinds)
+        return cls(named, free, observed, deterministics, leaves, data)
 
 
 class Origin(SentOnce):

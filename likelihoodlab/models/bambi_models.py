@@ -160,13 +160,6 @@ def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
             )
 
 
-def factors_of(model: Any) -> set[str]:
-    """The columns that are coded by their levels."""
-    terms = [term for part in components_of(model).values() for term in part.common_terms.values()]
-    parts = [part for term in terms for part in term.term.components if part.kind == "categoric"]
-    return {name for part in parts for name in part.var_names}
-
-
 def effect_notes(model: Any) -> list[str]:
     """Bambi reads lme4's syntax, but leaves out the correlations that lme4 would estimate."""
     for component in components_of(model).values():

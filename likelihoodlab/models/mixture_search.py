@@ -113,17 +113,23 @@ class MixtureSearch:
         A subsample, or a few central rows, can miss a small cluster that lies far from the rest.
         """
         sets, size = np.arange(len(shares)), shares.shape[2]
-        fits = self._climbed(shares[:, :-1], 1)
+        # The last fit counts too, since a lone row of such a cluster makes all the others collapse.
+        fits = self._climbed(shares, 1)
         best = fits.take(np.argmax(fits.heights, axis=1)[:, None])
         for _ in range(size - 1):
             inside, gains = self._stray_cluster(best)
-            if not np.any(gains > self._penalty):
+            # A small, wide component may cover several clusters, and hide what each would gain.
+            is_covered = (
+                np.vecdot(best.shares, self._weights[:, None, None]).min(axis=2) < _MOST_WORST
+            )
+            if not np.any(gains > self._penalty * ~is_covered):
                 break
             moved = np.where(np.eye(size, dtype=bool)[:, :, None], inside, best.shares * ~inside)
             best = self._survivors(moved + _LEAST_SHARE, moved[:, :0], _AFTER_A_MOVE)
-            if not (is_better := best.heights[:, 0] > fits.heights.max(axis=1)).any():
+            highest = fits.heights.max(axis=1, keepdims=True)
+            if not (is_better := np.any(best.heights > highest + self._penalty, axis=1)).any():
                 break
-            lowest = sets[is_better], np.argmin(fits.heights, axis=1)[is_better]
+            lowest = sets[is_better], np.argmin(fits.heights[:, :-1], axis=1)[is_better]
             shares[lowest], fits.heights[lowest] = (
                 best.shares[is_better, 0],
                 best.heights[is_better, 0],

@@ -16,6 +16,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.levels import are_numbers, decoded
 from likelihoodlab.report.advice import Record
 from likelihoodlab.report.comparison import comparison_of, records_of
 from likelihoodlab.report.posterior import is_sampled
@@ -181,6 +182,13 @@ def observed_group(fit: Fit) -> xr.Dataset:
     likelihood = fit.likelihood
     observed, dims = likelihood.observed.arrays(), dict(likelihood.graph.dims)
     if likelihood.model is not None:
+        if levels := likelihood.model.levels:
+            # A file cannot hold NaN among text.
+            given = decoded(observed["y"], levels)
+            is_text = not are_numbers(levels)
+            observed["y"] = (
+                np.where(np.isnan(observed["y"]), "", given).astype(str) if is_text else given
+            )
         observed |= {"counts": likelihood.observed.weights[:, : likelihood.observed.n_given]}
         observed |= data_of(likelihood).fixed_by_row
         dims = dict.fromkeys(observed, ("y_dim_0",))

@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 import likelihoodlab as ll
 from likelihoodlab.likelihood.gamma_ratios import log_rising_factorial
 from likelihoodlab.likelihood.graphs import evaluate, snapshot
+from likelihoodlab.likelihood.reading.overdispersed_counts import negative_binomial_logcdf
 
 COUNTS = np.repeat([3, 4, 5], [36, 23, 37])
 
@@ -64,11 +65,19 @@ def test_a_truncated_negative_binomial_tends_to_the_truncated_poisson(least):
         pm.Truncated("y", counts, lower=least, observed=COUNTS)
         fit = ll.fit()
 
-    def limit(mu):
-        return np.sum(stats.poisson.logpmf(COUNTS, mu) - stats.poisson.logsf(least - 1, mu))
+    def height(counts):
+        return np.sum(counts.logpmf(COUNTS) - counts.logsf(least - 1))
+
+    def profile(mu):
+        """At a low mean, some extra dispersion fits better than none."""
+        best = optimize.minimize_scalar(
+            lambda spread: -height(stats.nbinom(1 / spread, 1 / (1 + spread * mu))),
+            bounds=(1e-4, 5),
+        )
+        return max(-best.fun, height(stats.poisson(mu)))
 
     found = ll.interval(fit, method="profile", var_names="mu")["mu"]
-    assert_allclose(found, profile_limits(limit, 0.1, 9, 0.95), rtol=1e-4)
+    assert_allclose(found, profile_limits(profile, 0.1, 9, 0.95), rtol=1e-4)
 
 
 def test_the_beta_binomial_takes_random_effects():
@@ -77,3 +86,32 @@ def test_the_beta_binomial_takes_random_effects():
     y = rng.binomial(30, rng.beta(6 * chance, 6 * (1 - chance)))
     fit = ll.fit(ll.BetaBinomial(k=30, p="~ (1 | g)"), y, covariates={"g": groups})
     assert abs(fit.estimate["nu"] - 6) < 4 * ll.standard_error(fit)["nu"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_censored", [False, True])
+def test_a_cut_negative_binomial_tends_to_the_poisson(rng, is_censored):
+    y = rng.binomial(14, 0.35, 90)
+    y, kind = (np.minimum(y, 7), pm.Censored) if is_censored else (y[y <= 7], pm.Truncated)
+    with pm.Model(), pytest.warns(ll.FitWarning):
+        counts = pm.NegativeBinomial.dist(pm.HalfNormal("mu", 9), pm.HalfNormal("alpha", 9))
+        kind("y", counts, lower=None, upper=7, observed=y)
+        fit = ll.fit()
+
+    def loss(mu):
+        logs = stats.poisson.logpmf(y, mu)
+        if is_censored:
+            return -np.where(y < 7, logs, stats.poisson.logsf(6, mu)).sum()
+        return -np.sum(logs - stats.poisson.logcdf(7, mu))
+
+    best = optimize.minimize_scalar(loss, bounds=(1, 9))
+    assert (fit.status, fit.estimate["alpha"]) == ("no_maximum", np.inf)
+    assert_allclose([fit.estimate["mu"], fit.log_likelihood], [best.x, -best.fun], rtol=1e-5)
+
+
+def test_the_negative_binomial_cdf_keeps_its_digits_as_its_formula_changes():
+    n, y = np.geomspace(1e2, 1e6, 30)[:, None], np.array([1, 4, 9, 25])
+    rest = 6 / (n + 6)
+    graph = negative_binomial_logcdf(None, pt.as_tensor(y), None, None, n, 1 - pt.as_tensor(rest))
+    [found] = evaluate(snapshot([graph], {}), {})
+    assert_allclose(-np.expm1(found), special.betainc(y + 1, n, rest), rtol=1e-9)

@@ -48,8 +48,8 @@ _SETTLED = 1e-2
 # Fourier amplitude at three steps must be below the first of these, and fall by the second with
 # each level. It does so only if the grid resolves the integrand.
 _RESOLVED, _FALL_A_LEVEL = 0.02, 4.0
-# The values of a count in its first level, and the levels, each of which doubles them.
-_FIRST_COUNTS, _COUNT_LEVELS = 16, 11
+# The values of a count that have been summed after each level.
+COUNTS_BY_LEVEL = 16 * 2 ** np.arange(11)
 # A node with less than this share of its group's integral is left out of derivatives.
 _NEGLIGIBLE_SHARE = 1e-20
 
@@ -107,11 +107,24 @@ def trapezoidal_rule(size: int, chunk: int) -> Rule:
 
 
 @cache
-def counting_rule(chunk: int) -> Rule:
-    ends = _FIRST_COUNTS * 2 ** np.arange(_COUNT_LEVELS)
+def counting_rule(chunk: int, least: int = 0) -> Rule:
+    """Its first level holds at least the `least` lowest values."""
+    ends = COUNTS_BY_LEVEL[np.searchsorted(COUNTS_BY_LEVEL[:-2], least) :]
     parts = np.split(np.arange(ends[-1])[:, None], ends[:-1])
     levels = [(some, np.zeros(len(some)), np.zeros(some.shape)) for some in parts]
-    return _rule(levels, chunk, np.zeros(_COUNT_LEVELS), 1)
+    return _rule(levels, chunk, np.zeros(len(ends)), 1)
+
+
+def counts_needed(logs: Array) -> int:
+    """How many values of a count matter, if its rule would stop short of them, and otherwise zero.
+
+    `logs` are the joint log densities over (value, unit). The rule stops at the first level that
+    adds nothing, although a second mode may lie further on.
+    """
+    sums = np.logaddexp.accumulate(logs)[np.minimum(COUNTS_BY_LEVEL, len(logs)) - 1]
+    stop = 1 + np.argmax(np.append(np.diff(sums, axis=0).sum(axis=1)[:-1] < _TOLERANCE, True))
+    enough = np.argmax(np.sum(sums[-1] - sums, axis=1) < tol.CLEAN)
+    return int(COUNTS_BY_LEVEL[enough]) if enough > stop else 0
 
 
 class Integral(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,15 @@ _MOST_COMBINATIONS, _MOST_STATES = 1024, 64
 _ENTRIES_A_CHUNK, _LARGEST_CHUNKS = 2**15, {1: 4, 2: 16, 3: 64}
 
 
+class _Compiled(NamedTuple):
+    """The kernels, and functions of this module that JAX compiles when they are first called."""
+
+    kernels: Kernels
+    modes_and_shares: Callable[..., Any]
+    all_peaks: Callable[..., Any]
+    densities: Callable[..., Any]
+
+
 class QuadratureObjective(MarginalObjective):
     """Small groups, whose states are summed and whose continuous entries go to quadrature."""
 
@@ -45,14 +54,16 @@ class QuadratureObjective(MarginalObjective):
         row_dim: str | None,
         groups: Groups,
         has_several_modes: bool = False,
+        least_counts: int = 0,
     ) -> None:
-        super().__init__(graph, row_dim, groups, has_several_modes)
-        self._has_several_modes = has_several_modes
+        """The last two come from `with_all_modes`, for continuous entries and for a long count."""
+        super().__init__(graph, row_dim, groups, has_several_modes, least_counts)
+        self._has_several_modes, self._least_counts = has_several_modes, least_counts
         size, entries = groups.most_entries(False), len(groups.unit_of_term)
         self._states, has_count = self._discrete_states()
         chunk = int(np.clip(_ENTRIES_A_CHUNK // entries, 1, _LARGEST_CHUNKS.get(size, 16)))
         self._rule = quadrature.trapezoidal_rule(size, chunk) if size else None
-        self._rule = quadrature.counting_rule(chunk) if has_count else self._rule
+        self._rule = quadrature.counting_rule(chunk, least_counts) if has_count else self._rule
         self.method = "adaptive quadrature" if size else "summation"
         evaluations = self._rule.usual_size + NEWTON_STEPS if self._rule else 1
         if has_several_modes:
@@ -78,52 +89,58 @@ class QuadratureObjective(MarginalObjective):
         return np.array(list(np.ndindex(*lengths.astype(int))), int), False
 
     @cached_property
-    def _compiled(
-        self,
-    ) -> tuple[Kernels, Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
+    def _compiled(self) -> _Compiled:
         rule, states, placement = self._rule, self._states, self.rows.placement
         is_standard = all(one.is_standard_normal or one.is_discrete for one in self.graph.latents)
         n_observed = None if is_standard else len(self.rows.unit_of_observation)
 
-        def build(joint: JointDensity) -> tuple[Any, ...]:
+        def build(joint: JointDensity) -> _Compiled:
             sizes = joint.program.constants, self.rows.size, self.space.bounded, 4 * self.cost
             wide = partial(_wide_starts, joint, n_observed)
             starts = wide if self._has_several_modes else None
-            functions = (
+            return _Compiled(
+                Kernels(partial(joint.summed, states), *sizes)
+                if rule is None
+                else quadrature.QuadratureKernels(joint, rule, states, starts, *sizes),
                 jax.jit(partial(_modes_and_shares, joint, rule, states, starts)),
                 jax.jit(partial(_all_peaks, joint, wide)),
-                jax.jit(lambda *given: _density(joint, *given[:-1])(given[-1])),
+                jax.jit(partial(_densities, joint)),
             )
-            if rule is None:
-                return Kernels(partial(joint.summed, states), *sizes), *functions
-            return quadrature.QuadratureKernels(joint, rule, states, starts, *sizes), *functions
 
-        key = placement.idle.shape, placement.idle_discrete.shape, self.method, states, n_observed
-        (kernels, *functions), data = self.compile_joint(build, *key)
-        return kernels.with_data(data, placement), *functions
+        key = placement.idle.shape, placement.idle_discrete.shape, self.method, states
+        found, data = self.compile_joint(build, *key, n_observed, self._least_counts)
+        return found._replace(kernels=found.kernels.with_data(data, placement))
 
     @property
     def kernels(self) -> Kernels:  # type: ignore[override]
-        return self._compiled[0]
+        return self._compiled.kernels
 
+    @np.errstate(all="ignore")
     def with_all_modes(self, x: Array, data: Sequence[Array]) -> "QuadratureObjective | None":
-        is_settled = self._has_several_modes or not self.rows.most_entries(False)
+        is_settled = self._has_several_modes or self._least_counts or self._rule is None
         if is_settled or has_one_latent_mode(self.graph):
             return None
-        *_, all_peaks, density = self._compiled
+        same = partial(QuadratureObjective, self.graph, self.row_dim, self.rows)
+        densities = partial(self._call, self._compiled.densities, x, data)
+        if not self.rows.most_entries(False):
+            most = max(one.n_states for one in self.graph.latents)
+            counts = np.arange(min(most, quadrature.COUNTS_BY_LEVEL[-1]), dtype=float)
+            tables = np.repeat(counts[:, None, None], self.rows.size, axis=1)
+            needed = quadrature.counts_needed(densities(tables))
+            return same(least_counts=needed) if needed else None
         for state in self._states:
             table = np.tile(1.0 * state, (self.rows.size, 1))
-            main, *others = map(Peaks, *self._call(all_peaks, x, data, table))
-            if is_cut_off(main, others, partial(self._call, density, x, data)).any():
-                return QuadratureObjective(self.graph, self.row_dim, self.rows, True)
+            main, *others = map(Peaks, *self._call(self._compiled.all_peaks, x, data, table))
+            if is_cut_off(main, others, lambda table: densities(table[None])[0]).any():
+                return same(has_several_modes=True)
         return None
 
     def state_probabilities(self, x: Array, data: Sequence[Array]) -> tuple[Array, Array]:
         """That of each combination of states in each group, and those combinations."""
-        return self._call(self._compiled[1], x, data)[1:]
+        return self._call(self._compiled.modes_and_shares, x, data)[1:]
 
     def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
-        v, shares, states = self._call(self._compiled[1], x, data)
+        v, shares, states = self._call(self._compiled.modes_and_shares, x, data)
         kinds = [one.is_discrete for one in self.graph.latents]
         return self.rows.placement.inputs(kinds, v, states[shares.argmax(axis=0)])
 
@@ -136,6 +153,10 @@ def _density(joint: JointDensity, constants: Constants, x: Any, data: Any) -> Ca
         return joint.at_state(x, data, constants, v, state.astype(int))[0]
 
     return density
+
+
+def _densities(joint: JointDensity, constants: Constants, x: Any, data: Any, tables: Any) -> Any:
+    return jax.lax.map(_density(joint, constants, x, data), tables)
 
 
 def _wide_starts(

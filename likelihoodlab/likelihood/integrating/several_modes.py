@@ -94,7 +94,7 @@ class Partition(NamedTuple):
 
         left, kept = jax.lax.scan(take_largest, log_mass, length=MOST_MODES)
         omitted = jnp.nan_to_num(jnp.exp(left - log_mass.max(axis=0)).sum(axis=0))
-        return cls(*kept, omitted)
+        return cls._make([*kept, omitted])
 
     def log_shares(self, v: Any) -> Any:
         """For points over (mode, unit, slot), that of their own mode's normal approximation."""

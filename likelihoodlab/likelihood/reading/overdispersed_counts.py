@@ -15,6 +15,9 @@ from pytensor.tensor.elemwise import DimShuffle
 from likelihoodlab.likelihood.gamma_ratios import log_rising_factorial
 from likelihoodlab.likelihood.graphs import scalar_op
 
+# An expansion is used while its second term is below this share, whose square is then its error.
+_SECOND_TERM = 1e-6
+
 
 def _before_broadcasting(x: Any) -> Any:
     while x.owner and isinstance(x.owner.op, DimShuffle) and x.owner.op.is_left_expand_dims:
@@ -49,9 +52,27 @@ def negative_binomial_logcdf(
     log_p, log_rest = _log_chances(p)
     count, rest = pt.maximum(value, 0) + 1.0, pt.exp(log_rest)
     below, above = pt.log(pt.betainc(n, count, p)), pt.log(pt.betainc(count, n, rest))
+    area = pt.switch(p < 0.5, below, pt.log1mexp(above))
     # A hurdle needs only the probability of zero, which has exact derivatives.
-    area = pt.switch(value < 1, n * log_p, pt.switch(p < 0.5, below, pt.log1mexp(above)))
+    area = pt.switch(value < 1, n * log_p, pt.switch(*_nearly_poisson(count, n, log_p), area))
     return check_parameters(pt.switch(value < 0, -np.inf, area), p >= 0, p <= 1, n > 0)
+
+
+def _nearly_poisson(count: Any, n: Any, log_p: Any) -> tuple[Any, Any]:
+    """Where two terms of an expansion in 1 / n² give the log CDF, and what they give.
+
+    There the slopes of the incomplete beta function in its shape and in its point cancel. This
+    expansion of it in incomplete gamma functions has a shape that does not move.
+    """
+    shifted = n + (count - 1) / 2
+    z, weight = -shifted * log_p, (count**3 - count) / 24 / shifted**2
+    log_gap = count * pt.log(z) - z - factln(count) + pt.log1p(z / (count + 1))
+    below, above = (
+        tail + pt.log1p(sign * weight / (1 + weight) * pt.exp(log_gap - tail))
+        for sign, tail in ((1, pt.log(pt.gammaincc(count, z))), (-1, pt.log(pt.gammainc(count, z))))
+    )
+    is_close = (count * ((count + z) / shifted) ** 2 / 24 < _SECOND_TERM) & (z > 0)
+    return is_close, pt.switch(z > count, below, pt.log1mexp(above))
 
 
 def beta_binomial_logp(

@@ -10,10 +10,9 @@ from pymc.distributions import transforms
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import All, Dot, Sum
+from pytensor.tensor.math import All, Dot
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError, silence
@@ -185,30 +184,3 @@ def _conditions(holds: Variable, moving: set[Variable]) -> Iterator[Variable]:
             yield from _conditions(part, moving)
     else:
         yield holds
-
-
-def without_sums(density: Variable, point: Mapping[Variable, Array]) -> Variable:
-    """A log density as a vector of the terms that it adds up.
-
-    PyMC sums the density of a series or a field, which would hide that each term is local.
-    """
-    variables = [v for v in ancestors([density]) if isinstance(v, pt.TensorVariable)]
-    size = dict(zip(variables, map(np.size, evaluate(variables, point)), strict=True))
-
-    def terms(x: Variable) -> list[Variable]:
-        operation, inputs = scalar_op(x), x.owner.inputs if x.owner else []
-        if x.owner and isinstance(x.owner.op, Sum | DimShuffle):
-            return terms(inputs[0])
-        if isinstance(operation, ps.Add | ps.Sub) and {size[v] for v in inputs} == {size[x]}:
-            sign = -1 if isinstance(operation, ps.Sub) else 1
-            return terms(inputs[0]) + [sign * t for v in inputs[1:] for t in terms(v)]
-        # A factor, or a check of the parameters, that is a single number applies to every term.
-        if isinstance(operation, ps.Mul) and len(inputs) == 2 and size[inputs[0]] == 1:
-            return [inputs[0].sum() * t for t in terms(inputs[1])]
-        is_check = isinstance(operation, ps.Switch) and is_always(inputs[2], -np.inf)
-        if is_check and size[inputs[0]] == 1:
-            return [pt.switch(inputs[0].all(), t, np.float64(-np.inf)) for t in terms(inputs[1])]
-        return [x]
-
-    found = terms(density)
-    return found[0] if len(found) == 1 else pt.concatenate([term.ravel() for term in found])
