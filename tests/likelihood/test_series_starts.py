@@ -1,4 +1,4 @@
-"""Simulations of an observed series start where the data did, unless the start is informative."""
+"""Simulations of a series start where the data did, unless the start is informative."""
 
 import numpy as np
 import pymc as pm
@@ -103,3 +103,18 @@ def test_expected_information_is_that_given_the_first_value():
     squares = y[0] ** 2 * rho**powers + (1 - rho**powers) / (1 - rho**2)
     error = ll.standard_error(fit, method="expected")["rho"]
     assert_allclose(error, squares.sum() ** -0.5, rtol=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_intercept", [False, True])
+def test_a_latent_start_is_held_if_the_data_fix_it(has_intercept):
+    y = 30 + SERIES[0].cumsum()
+
+    def build(sigma):
+        level = pm.GaussianRandomWalk("level", 0, sigma, init_dist=vague(), shape=40)
+        pm.Normal("y", level + (pm.Flat("a") if has_intercept else 0), 0.2, observed=y)
+
+    first = simulated(build)[:, 0]
+    # Beside an intercept the start is all that the intercept's error comes from.
+    assert_allclose(first.std(), 300 if has_intercept else 0.2, rtol=0.15)
+    assert has_intercept or abs(first.mean() - y[0]) < 0.2

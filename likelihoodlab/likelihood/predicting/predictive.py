@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.observed_data import side_by_side
 from likelihoodlab.likelihood.predicting.expectation import quadrature
+from likelihoodlab.likelihood.predicting.simulator import Path
+from likelihoodlab.solvers import whiten
 from likelihoodlab.streams import stream
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 # The simulated data sets that show where the mass of each row lies.
 _TYPICAL_DRAWS = 32
+# The step by which the modes of a latent series are differentiated, in standard errors.
+_STEP = 0.01
 
 
 class Predictive:
@@ -49,8 +53,25 @@ class Predictive:
         self, values: dict[str, Array], rng: np.random.Generator, count: int
     ) -> "Likelihood":
         first = tuple(array[0] for array in self.data)
-        data = self.objective.simulator.draw(list(values.values()), first, rng, count)
+        simulator = self.objective.simulator
+        paths = self._paths(self.parameters.coordinates(values)) if simulator.latent_series else {}
+        data = simulator.draw(list(values.values()), first, rng, count, paths)
         return replace(self.likelihood, data=data, weights=self.likelihood.weights[:1])
+
+    @np.errstate(all="ignore")
+    def _paths(self, x: Array) -> dict[str, Path]:
+        """Those of the first data set. An intercept that could take over a level makes it wide."""
+        own = self.likelihood.take([0])
+        [factor] = whiten(own.problem, x[None]).factor
+        points = np.vstack([x, x + _STEP * factor.T])
+        values = list(self.parameters.values(points).values())
+        data = (*own.data, *self.objective.given_latent(points, own.data))
+        paths = {}
+        for one in self.objective.simulator.latent_series:
+            modes = self.objective.interpret(one.value, values, data)
+            errors = np.linalg.norm(finite(modes[1:] - modes[0]), axis=0) / _STEP
+            paths[one.name] = Path(modes[0], max(modes[0].std(), errors.mean()))
+        return paths
 
     def quadrature(self, x: Array) -> Iterator["Likelihood"] | None:
         """Batches whose weighted rows sum to an expectation over new data, if there is a rule."""

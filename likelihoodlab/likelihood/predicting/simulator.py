@@ -1,6 +1,7 @@
 """Draw new observations from a model at given parameter values, with its covariates fixed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -23,7 +24,7 @@ from likelihoodlab.likelihood.graphs import (
 )
 from likelihoodlab.likelihood.predicting.censoring import draw_limits
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
-from likelihoodlab.likelihood.reading.series_starts import Start, starts_in
+from likelihoodlab.likelihood.reading.series_starts import starts_in
 from likelihoodlab.roots import invert
 from likelihoodlab.solvers import Data
 from likelihoodlab.streams import stream
@@ -46,6 +47,14 @@ def _without_scipy(x: Variable) -> Variable | None:
         return None
     generator, size, p = x.owner.inputs
     return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
+
+
+class Path(NamedTuple):
+    """What the data tell of a latent series."""
+
+    mode: Array
+    # The larger of its spread over time, and the error that the parameters' errors give it.
+    spread: float
 
 
 class _Sampler:
@@ -95,34 +104,38 @@ class Simulator:
         self._draws = rebuild(draws, _without_scipy)
         self._given = [*graph.parameters, *(covariate.input for covariate in graph.covariates)]
         self._starts = dict(starts_in(self._draws))
-        self._pilots = {
-            variable: _Sampler(self._given, [variable])
-            for variable, start in self._starts.items()
-            if start.has_unknowns
-        }
+        self._pilots = {variable: _Sampler(self._given, [variable]) for variable in self._starts}
+        keys = [start.series for start in self._starts.values()]
+        self.latent_series = [one for one in graph.latents if one.name in keys]
         self._samplers: dict[tuple[Variable, ...], _Sampler] = {}
         arrays = (*graph.data, *(one.example for one in graph.latents))
         self._longest = max(map(np.size, arrays), default=0)
         self.obstacle = self._find_obstacle()
 
-    def _held_starts(self, given: Sequence[Array], data: Data) -> dict[Variable, Array]:
+    def _held_starts(
+        self, given: Sequence[Array], data: Data, paths: Mapping[str, Path]
+    ) -> dict[Variable, Array]:
         """The first values of each series that simulations are conditioned on.
 
-        They are drawn only if they tell of the parameters, as a stationary start or the estimated
-        starts of a panel do.
+        Those that were observed are held unless they tell of the parameters, as a stationary start
+        or the estimated starts of a panel do. Latent ones are held only if they are vague.
         """
 
-        def is_held(variable: Variable, start: Start) -> bool:
-            if start.has_own_unknowns or not start.has_unknowns:
-                return not start.has_own_unknowns
+        def is_vague(variable: Variable, spread: float) -> bool:
             pilot = list(self._pilots[variable](given, stream("starts"), _PILOT_DRAWS))
-            return bool(np.std(pilot, axis=0).mean() > _VAGUE * np.std(data[start.observed]))
+            return bool(np.std(pilot, axis=0).mean() > _VAGUE * spread)
 
-        def first_values(start: Start) -> Array:
-            series, present = data[start.observed], self._graph.observed[start.observed].present
-            return series.ravel()[start.entries(series, present)]
-
-        return {v: first_values(start) for v, start in self._starts.items() if is_held(v, start)}
+        held = {}
+        for variable, start in self._starts.items():
+            if start.has_own_unknowns:
+                continue
+            if isinstance(start.series, int):
+                series, present = data[start.series], self._graph.observed[start.series].present
+                if not start.has_unknowns or is_vague(variable, series.std()):
+                    held[variable] = series.ravel()[start.entries(series, present)]
+            elif (path := paths.get(start.series)) and is_vague(variable, path.spread):
+                held[variable] = path.mode.ravel()[start.entries(path.mode)]
+        return held
 
     def _sampler(self, held: tuple[Variable, ...]) -> _Sampler:
         """Its last inputs are the values of the `held` starts."""
@@ -133,7 +146,12 @@ class Simulator:
         return self._samplers[held]
 
     def draw(
-        self, values: Sequence[Array], data: Data, rng: np.random.Generator, count: int
+        self,
+        values: Sequence[Array],
+        data: Data,
+        rng: np.random.Generator,
+        count: int,
+        paths: Mapping[str, Path] | None = None,
     ) -> Data:
         """`count` data sets like `data`, which is one. Each array gains a leading axis."""
         first = len(self._graph.observed)
@@ -141,7 +159,7 @@ class Simulator:
         uncensored = [
             np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in covariates
         ]
-        held = self._held_starts([*values, *uncensored], data)
+        held = self._held_starts([*values, *uncensored], data, paths or {})
         sampler = self._sampler(tuple(held))
         drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
         spend(count * (_DRAW_EFFORT + sampler.has_loop * self._longest * _STEP_EFFORT))

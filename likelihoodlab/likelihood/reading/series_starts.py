@@ -1,4 +1,4 @@
-"""The first values of an observed series, which simulations hold at those that were seen.
+"""The first values of a series, which simulations hold where the data put them.
 
 Drawn from a vague `init_dist`, they would start each simulated series far out. Its way back would
 then tell more about the dynamics than the data ever did.
@@ -29,14 +29,14 @@ _INIT_DIST = {
 class Start(NamedTuple):
     """The mark on the draw of a series' first values. Copies of a graph keep it."""
 
-    # The position of the series among the observed variables, and the series' own operation.
-    observed: int
+    # The position of the series among the observed variables, or the name of a latent one.
+    series: int | str
     op: object
     # Whether `init_dist` has any unknown in it, and whether it has one that the steps lack.
     has_unknowns: bool
     has_own_unknowns: bool
 
-    def entries(self, data: Array, present: Array | None) -> Array:
+    def entries(self, data: Array, present: Array | None = None) -> Array:
         """Where the first values lie in the flattened data. A missing one takes the next."""
         op, places = self.op, np.arange(data.size).reshape(data.shape)
         time = -op.ndim_supp if isinstance(op, timeseries.RandomWalkRV) else -1
@@ -51,15 +51,20 @@ class Start(NamedTuple):
 
 def draws_of(rvs: Sequence[Variable], given: Mapping[Variable, Variable]) -> list[Variable]:
     """A snapshot of the observed variables, with a `Start` on the first values of each series."""
-    starts = {}
+    series: dict[Variable, int | str] = {
+        v: v.name for v in ancestors(rvs, blockers=given) if v.owner and v.name and v not in given
+    }
     for i, rv in enumerate(rvs):
-        node = (rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv).owner
+        series[rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv] = i
+    starts = {}
+    for rv, key in series.items():
+        node = rv.owner
         if (position := _INIT_DIST.get(type(node.op))) is not None:
             first = node.inputs[position]
             others = [one for one in node.inputs if one is not first]
             unknowns = {v for v in sources_of(first, given) if v.owner}
             own = unknowns - {v for one in others for v in sources_of(one, given)}
-            starts[first] = Start(i, node.op, bool(unknowns), bool(own))
+            starts[first] = Start(key, node.op, bool(unknowns), bool(own))
     copies = snapshot([*rvs, *starts], given)
     for copy, start in zip(copies[len(rvs) :], starts.values(), strict=True):
         copy.tag.start = start
