@@ -105,6 +105,15 @@ class ObservedData:
         """The same with other observed entries, over (data set, entry)."""
         return replace(self.likelihood, data=self.data_with(y))
 
+    def without_limits(self) -> "Likelihood | None":
+        """The same with no censoring bound that follows the outcomes, or None if it has none."""
+        first, covariates = len(self.graph.observed), self.graph.covariates
+        if not any(one.censors for one in covariates):
+            return None
+        pairs = zip(covariates, self.data[first:], strict=True)
+        rest = [np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in pairs]
+        return replace(self.likelihood, data=(*self.data[:first], *rest))
+
     def recorded(self) -> Array:
         """How each entry of the first data set was recorded, over (entry, 4).
 

@@ -85,9 +85,10 @@ def plot_fit(
     variables = _chosen(fit, var_names, resolve_seed(random_seed))
     ordered = order_statistics(variables, ci_prob, draws)
     counts = [4 if one.is_alone or len(one.values) >= _LEAST_SHOWN else 1 for one in variables]
-    # Single panels come last, so that each of the other variables fills a row.
+    # Single panels come last, so that each of the other variables has a block of its own.
     order = sorted(range(len(variables)), key=lambda i: -counts[i])
-    axes = style.panels(ax, sum(counts), columns=2 if sum(counts) < 8 else 4, size=(4.2, 3.4))
+    columns = 4 if len(counts) > 1 and 1 not in counts else 2
+    axes = style.panels(ax, sum(counts), columns=columns, size=(4.2, 3.4))
     for i, own in zip(order, np.split(axes, np.cumsum(sorted(counts)[::-1])), strict=False):
         if counts[i] == 1:
             _draw_against(own[0], variables[i], np.arange(len(variables[i].values)), "row")
@@ -283,7 +284,7 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
         return f"{name} as its earlier values predict it", ahead[0, fitted.entries]
     kind, centres = "fitted mean", None
     # A prediction has one value for each row, so it cannot serve a matrix.
-    if all(one.data.ndim == 1 for one in variables):
+    if all((one.data if one.present is None else one.present).ndim == 1 for one in variables):
         with suppress(ModelError):
             distribution = fitted_distribution(fitted.fit)
             with suppress(ModelError):

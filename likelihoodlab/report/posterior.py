@@ -81,7 +81,8 @@ def _notes(fitted: pd.DataFrame, rows: xr.Dataset, attrs: Mapping[str, Any]) -> 
     notes = ["A posterior's row gives its median, standard deviation and credible interval."]
     # Even under a flat prior the median leaves the estimate, by a number of standard errors of
     # order p / √n. It also follows any skew of the likelihood, towards the middle of its interval.
-    allowed = _NOTABLE_SHIFT + attrs.get("n_parameters", 0) / np.sqrt(attrs.get("n_units", 1))
+    p, n = attrs.get("n_parameters", 0), attrs.get("n_units", 1)
+    allowed = _NOTABLE_SHIFT + p / np.sqrt(n)
     for row in rows.to_dataframe().itertuples():
         own, effects = fitted.loc[row.variable], []
         width = own.upper - own.lower
@@ -91,7 +92,8 @@ def _notes(fitted: pd.DataFrame, rows: xr.Dataset, attrs: Mapping[str, Any]) -> 
             shift = (row.estimate - own.estimate) / own.se
             side = "above" if shift > 0 else "below"
             effects.append(f"its median is {abs(shift):.1f} standard errors {side} the estimate")
-        if (row.upper - row.lower) < _NOTABLE_NARROWING * width:
+        # Widths differ by a share of order p / n, most where an exact interval is for a count.
+        if (row.upper - row.lower) * (1 + p / n) < _NOTABLE_NARROWING * width:
             share = (row.upper - row.lower) / width
             effects.append(f"its interval is {share:.0%} as wide as the likelihood's")
         if effects:

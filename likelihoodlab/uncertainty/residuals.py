@@ -1,6 +1,7 @@
 """Randomised quantile residuals, for any model that has a CDF."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.bambi_models import ROW_DIM
 from likelihoodlab.sampling_distributions import chi2_sf
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.schemes import repeated
@@ -106,27 +106,28 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
     """
     require_maximum(fit, "`residuals`")
     require_whole_distribution(fit, "`residuals`")
-    likelihood, labels = fit.likelihood, fit.layout.rows
+    likelihood, rows = fit.likelihood, fit.layout.rows
     values = normal_residuals(fit, resolve_seed(random_seed))
     if (weights := likelihood.observed.weights).max() > 1:
-        labels = None if labels is None else labels[repeated(weights)[0]]
-        return _with_labels(fit.layout.labelling({"y": values}, {}), labels)
-    arrays, first = {}, 0
-    for name in [one.name for one in likelihood.graph.observed] or ["y"]:
-        arrays[name] = likelihood.observed.arrays()[name].astype(float)
-        seen = ~np.isnan(arrays[name])
-        arrays[name][seen] = values[0, first : (first := first + seen.sum())]
-    if fit.quantities.origin.bambi is not None:
-        labels = likelihood.graph.coords[ROW_DIM]
-    return _with_labels(fit.layout.labelling(arrays, likelihood.graph.dims), labels)
+        found = fit.layout.labelling({"y": values}, {})
+        rows = None if rows is None else rows[repeated(weights)[0]]
+    else:
+        arrays, first = {}, 0
+        for name in [one.name for one in likelihood.graph.observed] or ["y"]:
+            arrays[name] = likelihood.observed.arrays()[name].astype(float)
+            seen = ~np.isnan(arrays[name])
+            arrays[name][seen] = values[0, first : (first := first + seen.sum())]
+        found = fit.layout.labelling(arrays, likelihood.graph.dims)
+    for dim in {str(one.dims[0]) for one in found.values() if one.ndim}:
+        if (labels := likelihood.graph.coords.get(dim) if rows is None else rows) is not None:
+            found = _with_index(found, dim, labels)
+    return found
 
 
-def _with_labels(found: xr.Dataset, labels: pd.Index | None) -> xr.Dataset:
-    """With the user's own index along the rows, so that a series of them joins the data."""
-    if labels is None:
-        return found
-    [dim] = {one.dims[0] for one in found.values()}
-    if isinstance(labels, pd.MultiIndex):
-        plain = found.drop_vars(dim)
-        return plain.assign_coords(xr.Coordinates.from_pandas_multiindex(labels, dim))
-    return found.assign_coords({dim: labels.rename(dim)})
+def _with_index(found: xr.Dataset, dim: str, labels: Any) -> xr.Dataset:
+    """With the user's own kind of index along the rows, so that a series of them joins the data."""
+    index = labels if isinstance(labels, pd.Index) else pd.Index(list(labels))
+    if not isinstance(index, pd.MultiIndex):
+        return found.assign_coords({dim: index.rename(dim)})
+    index = index.set_names([None if name in found.variables else name for name in index.names])
+    return found.drop_vars(dim).assign_coords(xr.Coordinates.from_pandas_multiindex(index, dim))

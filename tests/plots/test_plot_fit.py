@@ -49,6 +49,15 @@ def test_an_observed_matrix_is_drawn_entry_by_entry():
     assert_allclose(residuals, stats.zscore((y - y.mean(axis=0)).ravel()), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Data in y contains missing")
+def test_a_matrix_with_a_gap_is_drawn_without_it():
+    y = np.where(np.arange(14) == 3, np.nan, SIZES).reshape(7, 2)
+    with pm.Model():
+        pm.Normal("y", pm.Flat("mu", shape=2), 2, observed=y)
+        residuals = ll.plot_fit(ll.fit(), draws=19)[1].lines[0].get_ydata()
+    assert_allclose(residuals, (y - np.nanmean(y, axis=0))[~np.isnan(y)] / 2, atol=1e-5)
+
+
 @pytest.mark.parametrize("kind", ["censored", "summed", "truncated"])
 def test_rows_that_a_potential_selects_are_refused(kind):
     life = np.random.default_rng(0).exponential(2, 150)

@@ -35,6 +35,17 @@ def test_mixed_models_are_judged_by_their_own_fitted_values():
     assert "the mean along a covariate" in curved.note
 
 
+@pytest.mark.parametrize("placeholder", [np.inf, 999.0])
+def test_limits_that_only_censored_rows_have_are_no_covariate(placeholder):
+    rng = np.random.default_rng(4)
+    life, stop = rng.exponential(5, 200), rng.uniform(1, 12, 200)
+    with pm.Model():
+        lives = pm.Exponential.dist(pm.HalfFlat("rate"))
+        limits = np.where(life > stop, stop, placeholder)
+        pm.Censored("y", lives, None, limits, observed=np.fmin(life, stop))
+        assert ll.goodness_of_fit(ll.fit()).p_value > 0.01
+
+
 def test_a_test_stops_once_its_p_value_is_large():
     y = stats.norm.ppf((np.arange(30) + 0.5) / 30)
     test = ll.goodness_of_fit(ll.fit(ll.Normal(), y))

@@ -13,7 +13,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import whiten
-from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
+from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES, HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.simulated_checks import Check, sequential_test
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.leverage import along, directions_of, in_pieces
@@ -80,7 +80,7 @@ def is_misspecified(fit: Fit) -> bool:
     """Whether the two kinds of information differ by more than chance allows."""
 
     def verdict() -> bool:
-        with suppress(ModelError, OverBudgetError), counting(_BUDGET):
+        with suppress(*FAILURES, OverBudgetError), counting(_BUDGET):
             return sequential_test(_check_of(fit), _DRAWS, 0, False).p_value <= _LEVEL
         return _differ_in_a_large_sample(fit)
 

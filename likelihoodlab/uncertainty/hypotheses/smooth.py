@@ -60,6 +60,9 @@ class SmoothTest:
         cdf, ends = batch.predictive.cdf_at(x), batch.observed.brackets()
         low, high = (np.take_along_axis(ndtri(cdf(end)), index, axis=1) for end in ends)
         moments = [_hermite_mean(order, low, high) for order in range(1, len(_SHAPES) + 1)]
+        # A limit that is known only for the rows that met it is no part of a fitted value.
+        if (uncensored := batch.observed.without_limits()) is not None:
+            cdf = uncensored.predictive.cdf_at(x)
         # Each data set has fitted values of its own. Those of a mixed model or a series follow its
         # outcomes, and so are related to its residuals even if the model is right.
         fitted = -_at_probes(cdf, self._probes, ends[1].shape[1]).mean(axis=0)

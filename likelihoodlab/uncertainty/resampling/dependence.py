@@ -13,7 +13,7 @@ from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.uncertainty.units import is_split_by_outcome
 
 # The level of the test for serial correlation, which is shared among the columns.
-_LEVEL = 0.001
+_LEVEL = 0.01
 # The share of steps that may go the other way in rows that count as sorted.
 _RESTARTS = 0.1
 # An outcome of a special kind, such as a zero, must be this common for an order by kind to count.
