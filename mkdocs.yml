@@ -23,6 +23,6 @@ nav:
   - index.md
   - tutorial.md
   - Models: [models.md, regression.md, hierarchical.md, mixtures.md, pymc-models.md, estimators.md]
-  - Results: [statuses.md, intervals.md, plots.md, saved-format.md]
+  - Results: [statuses.md, intervals.md, checks.md, plots.md, saved-format.md]
   - Background: [scaling.md, numerics.md, performance.md, coming-from.md, architecture.md]
   - reference.md
