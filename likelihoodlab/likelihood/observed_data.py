@@ -192,9 +192,13 @@ class ObservedData:
     def distinct_numbers(self) -> Array:
         """The distinct values among the first data set and the model's constants."""
         arrays = [*(array[0] for array in self.data), *self.likelihood.objective.constants]
-        values = np.concatenate(
-            [np.ravel(a)[:: a.size // _MOST_NUMBERS + 1] for a in arrays] or [np.zeros(0)]
-        )
+        # Thinning keeps the extremes, near which a search needs starts.
+        thinned = [
+            np.r_[a.ravel()[:: a.size // _MOST_NUMBERS + 1], a.min(), a.max()]
+            for a in arrays
+            if a.size
+        ]
+        values = np.concatenate([np.zeros(0), *thinned])
         return np.unique(values[np.isfinite(values)].astype(float))
 
 

@@ -65,7 +65,7 @@ def require_whole_distribution(fit: Fit, action: str) -> None:
         scores = finite(fit.influences[np.concatenate([group.rows for group in groups])])
         scores = finite(scores / np.linalg.norm(scores, axis=0))
         slopes, _, rank, _ = np.linalg.lstsq(scores, np.ones(len(scores)), tol.RANK)
-        if not chi2_sf(np.sum(scores @ slopes), rank) < _PULL_LEVEL:
+        if not chi2_sf(np.sum(scores @ slopes), int(rank)) < _PULL_LEVEL:
             return
     raise ModelError(
         f"{action} compares the observed rows with their own distribution, but the potential "
