@@ -170,41 +170,57 @@ def _unwrapped(x: Variable) -> Variable:
 
 
 def has_one_latent_mode(graph: ModelGraph) -> bool:
-    """Whether it is a logistic or log-linear model with normal effects, and so concave in them."""
-    is_normal = all(one.is_standard_normal for one in graph.latents)
-    if not is_normal or len(graph.terms) != len(graph.observed):
+    """Whether the joint density is concave in the latent inputs, by one of two known forms.
+
+    They are a logistic or log-linear model with normal effects, and the conjugate pairs.
+    """
+    if len(graph.terms) != len(graph.observed):
         return False
     for one in graph.observed:
-        if (
-            (link := _INVERSE_LINKS.get(one.distribution_name)) is None
-            or one.censoring
-            or one.truncation
-        ):
+        link = _INVERSE_LINKS.get(one.distribution_name)
+        if link is None or one.censoring or one.truncation:
             return False
         # In the graph of a draw, the effects are themselves draws.
         *others, mean = map(_unwrapped, one.draw.owner.op.dist_params(one.draw.owner))
-        effects = [v for v in ancestors([mean, *others]) if _is_draw(v)]
-        is_linear = isinstance(scalar_op(mean), link) and is_polynomial(
-            mean.owner.inputs, effects, 1
-        )
-        if not (
-            is_linear and is_polynomial(others, effects, 0) and all(map(_is_plain_normal, effects))
+        if any(map(_draws_in, others)) or not (effects := _draws_in(mean)):
+            return False
+        # Each effect must be a latent variable whose distribution no other draw moves.
+        if len(effects) != len(graph.latents) or _draws_in(
+            *(v for e in effects for v in e.owner.inputs)
         ):
             return False
+        names = set(map(distribution_name, effects))
+        if names <= {"normal", "multivariate_normal"}:
+            is_known = isinstance(scalar_op(mean), link) and is_polynomial(
+                mean.owner.inputs, effects, 1
+            )
+        else:
+            is_count = link is ps.Exp
+            is_known = names == {"gamma" if is_count else "beta"} and _is_one_draw(mean, is_count)
+        if not is_known:
+            return False
     return True
+
+
+def _is_one_draw(x: Variable, may_be_scaled: bool) -> bool:
+    """Whether each entry is an entry of one draw, or perhaps a fixed multiple of that."""
+    if _is_draw(x := _unwrapped(x)):
+        return True
+    is_product = may_be_scaled and isinstance(scalar_op(x), ps.Mul)
+    is_lookup = kinds_of(x.owner.op) & {"Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"}
+    drawn = [part for part in x.owner.inputs if _draws_in(part)]
+    return (
+        bool(is_product or is_lookup) and len(drawn) == 1 and _is_one_draw(drawn[0], may_be_scaled)
+    )
+
+
+def _draws_in(*graphs: Variable) -> list[Variable]:
+    return [v for v in ancestors(graphs) if _is_draw(v)]
 
 
 def _is_draw(x: Variable) -> bool:
     takes_generator = x.owner and any(isinstance(v.type, RandomType) for v in x.owner.inputs)
     return bool(takes_generator) and not isinstance(x.type, RandomType)
-
-
-def _is_plain_normal(draw: Variable) -> bool:
-    """Whether it is normal, with parameters that no other draw moves."""
-    parents = ancestors(draw.owner.inputs)
-    return distribution_name(draw) in ("normal", "multivariate_normal") and not any(
-        map(_is_draw, parents)
-    )
 
 
 def has_linear_predictors(graph: ModelGraph) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.models.family import Family, Values
+from likelihoodlab.models.ranges import Range
 
 
 def are_numbers(levels: Sequence[Any]) -> bool:
@@ -59,6 +60,16 @@ class OverLevels(Family):
     @property
     def stated(self) -> Values:
         return self.codes.stated
+
+    @property
+    def support(self) -> Range:  # type: ignore[override]
+        if not are_numbers(self.labels):
+            return self.codes.support
+        is_whole = all(level % 1 == 0 for level in self.labels)
+        return Range(min(self.labels), max(self.labels), closed=True, whole=is_whole)
+
+    def dist(self) -> Any:
+        raise ModelError("PyMC numbers categories from zero. Use this distribution's `codes`.")
 
     def inside_support(self, y: Array) -> Array:
         return y

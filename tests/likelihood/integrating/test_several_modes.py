@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 
 import likelihoodlab as ll
 from likelihoodlab.likelihood.linearity import has_one_latent_mode
+from likelihoodlab.likelihood.reading.pymc_model import read_model
 
 GROUP = np.repeat(np.arange(12), 3)
 GRID, STEP = np.linspace(-12, 12, 24001, retstep=True)
@@ -51,6 +52,19 @@ def test_modes_are_sought_where_the_latent_distribution_lies(rng):
 
 
 @pytest.mark.slow
+def test_two_effects_of_a_group_have_four_modes(rng):
+    """The two outcomes of a row are independent, so the exact integral is a product."""
+    y = rng.normal(rng.normal(0.4, 1, (12, 2)) ** 2 + 0.5, 0.1)
+    with pm.Model():
+        u = pm.Normal("u", 0.4, pm.HalfNormal("a"), shape=(12, 2))
+        pm.MvNormal("y", u**2, np.eye(2) / 100, observed=y)
+        fit = ll.fit(search="local")
+    rows = stats.norm.pdf(y.reshape(-1, 1), GRID**2, 0.1)
+    exact = np.log(rows @ stats.norm.pdf(GRID, 0.4, float(fit.estimate["a"])) * STEP).sum()
+    assert_allclose(fit.log_likelihood, exact, atol=1e-4)
+
+
+@pytest.mark.slow
 def test_too_many_modes_are_refused(rng):
     y = rng.normal(np.sin(12 * rng.normal(size=12))[GROUP], 0.05)
     with pm.Model():
@@ -74,10 +88,19 @@ def test_each_mode_of_a_count_is_summed(rng, most):
     assert_allclose(fit.log_likelihood, np.log(rows.mean(axis=1)).sum(), atol=1e-6)
 
 
-@pytest.mark.parametrize("power", [1, 2])
-def test_only_a_linear_predictor_proves_a_single_mode(rng, power):
-    with pm.Model():
-        u = pm.Normal("u", pm.Normal("a", 0.5), pm.HalfNormal("tau"), shape=12)
-        pm.Poisson("y", pm.math.exp(u[GROUP] ** power), observed=rng.poisson(1 + GROUP // 3))
-        fit = ll.fit(search="local")
-    assert has_one_latent_mode(fit.likelihood.graph) == (power == 1)
+@pytest.mark.parametrize(
+    ("effect", "rate", "is_proved"),
+    [
+        (pm.Normal, np.exp, True),
+        (pm.Normal, lambda u: np.exp(u**2), False),
+        (pm.Gumbel, np.exp, False),
+        (pm.Gamma, lambda u: u * (1 + GROUP), True),
+        (pm.Gamma, lambda u: u + 1, False),
+        (pm.Gamma, lambda u: u * (u - 1), False),
+    ],
+)
+def test_only_known_forms_prove_a_single_mode(effect, rate, is_proved):
+    with pm.Model() as model:
+        u = effect("u", pm.HalfNormal("a"), pm.HalfNormal("b"), shape=12)
+        pm.Poisson("y", rate(u[GROUP]), observed=GROUP)
+    assert has_one_latent_mode(read_model(model, None, parameters=[])) == is_proved
