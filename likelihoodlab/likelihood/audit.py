@@ -28,7 +28,8 @@ from likelihoodlab.likelihood.reference import (
 from likelihoodlab.solvers import Diagnosis, Problem, Solution
 from likelihoodlab.streams import stream
 
-_DIRECTIONS = 2
+# One direction is enough to show a wrong derivative, and is all that many rows can afford.
+_DIRECTIONS, _MANY_ROWS = 2, 20_000
 # Wrong derivatives can lead to any of these. At a corner or an edge there are none to compare.
 _SMOOTH = (Diagnosis.REGULAR, Diagnosis.SINGULAR, Diagnosis.FLAT, Diagnosis.UNKNOWN)
 # In the engine's standard errors. The later steps serve where a corner lies close by, where a
@@ -70,7 +71,7 @@ class _Line(NamedTuple):
 
 @np.errstate(all="ignore")
 def audit(likelihood: Likelihood, solution: Solution, own: OwnFunction | None = None) -> str | None:
-    """How the engine differs from the user's model, or None if it does not."""
+    """How the engine differs from the user's model on one data set, or None if it does not."""
     objective, x = likelihood.objective.unpenalised, solution.finite_x[0]
     data = [array[0] for array in likelihood.data]
     if not np.isfinite(x).all():
@@ -80,18 +81,18 @@ def audit(likelihood: Likelihood, solution: Solution, own: OwnFunction | None = 
     if isinstance(objective, MarginalObjective):
         return _of_rewrites(objective, x, data)
     is_free = np.isin(solution.diagnosis[0], _SMOOTH)
-    return _of_rows(objective, likelihood.weights[0], x, data, is_free, own)
+    return _of_rows(likelihood, x, is_free, own)
 
 
 def _of_rows(
-    objective: Objective,
-    weights: Array,
-    x: Array,
-    data: Sequence[Array],
-    is_free: Array,
-    own: OwnFunction | None,
+    likelihood: Likelihood, x: Array, is_free: Array, own: OwnFunction | None
 ) -> str | None:
-    kernels, batch = objective.kernels, tuple(array[None] for array in data)
+    objective, weights, batch = (
+        likelihood.objective.unpenalised,
+        likelihood.weights[0],
+        likelihood.data,
+    )
+    kernels, data = objective.kernels, [array[0] for array in batch]
     is_free = is_free & ~objective.space.integer
     standard = _Standard.of(reference_of(objective, data), partial(inputs_at, objective.parameters))
     if own is not None:
@@ -99,24 +100,28 @@ def _of_rows(
     centre = standard.rows(x)
     # The reference is not stabilised, so it may lose a far tail that the engine keeps.
     is_lost = ~np.isfinite(centre) & (weights > 0)
-    counted = np.where(is_lost, 0.0, weights) if is_lost.any() else weights
+    counted = np.where(is_lost, 0.0, weights)
     if is_lost.any() and (fault := _possible_in_error(objective, weights, x, data)):
         return fault
-    lines = []
+    lines, is_large = [], len(weights) > _MANY_ROWS
     if is_free.any():
-        problem = Problem.of(objective, counted[None], batch).holding(~is_free[None])
+        # Under the very same weights, the kernels still have the derivatives of the fit.
+        same = counted[None] if is_lost.any() else likelihood.weights
+        problem = Problem.of(objective, same, batch).holding(~is_free[None])
         [gradient], [hessian], _ = problem.derivatives(x[None], problem.axes(1), needs_outer=False)
-        lines = _whitened_lines(gradient, hessian, is_free)
+        lines = _whitened_lines(gradient, hessian, is_free)[: 1 if is_large else None]
     # A function that combines rows shows itself only in a batch of several points.
     points = np.array([x, *(x + _STEPS[0] * line.direction for line in lines)])
     expected = [centre, *map(standard.rows, points[1:])]
-    noise = kernels.values(x[None], counted[None], batch)[1][0]
     found = kernels.terms(points, batch)
+
+    def errors(point: Array) -> tuple[Array, float]:
+        return standard.errors(point), kernels.values(point[None], counted[None], batch)[1][0]
+
     for i, point in enumerate(points):
         # Just past an edge, rounding decides which of the two finds a row impossible.
         seen = counted * (np.isfinite(found[i]) if i else 1)
-        errors = partial(standard.errors, point)
-        if fault := _height_fault(found[i], expected[i], seen, noise, errors):
+        if fault := _height_fault(found[i], expected[i], seen, partial(errors, point)):
             return fault
     if objective.has_row_function or isinstance(objective, InterpretedObjective):
         # Their derivatives are themselves differences of the heights.
@@ -165,11 +170,10 @@ def _of_linear_effects(
     centre = standard.rows(v)
     counted = 1.0 * (np.isfinite(centre) & np.isfinite(v).all())
     noise = np.finfo(float).eps * np.nansum(bounds)
-    errors = partial(standard.errors, v)
     expected = (
         centre if own is None else _preferring(lambda at: own(at)[order], lambda _: centre, x)
     )
-    if fault := _height_fault(found, expected, counted, noise, errors):
+    if fault := _height_fault(found, expected, counted, lambda: (standard.errors(v), noise)):
         return fault
     direction = stream("audit").normal(size=modes.shape)
     moves = np.ravel(given.through_rows(direction))
@@ -197,7 +201,7 @@ def _of_rewrites(objective: MarginalObjective, x: Array, data: Sequence[Array]) 
     inputs = [*graph.parameters, *graph.latent_inputs, *graph.inputs[len(graph.parameters) :]]
     standard = _Standard.of(Reference(inputs, data, graph.joint_terms, joined), lambda _: values)
     found, expected = joined(objective.stabilised(values, data)), standard.rows(x)
-    return _height_fault(found, expected, np.ones(len(found)), 0.0, partial(standard.errors, x))
+    return _height_fault(found, expected, np.ones(len(found)), lambda: (standard.errors(x), 0.0))
 
 
 def _total(weights: Array, rows: Array) -> float:
@@ -226,15 +230,17 @@ def _whitened_lines(gradient: Array, hessian: Array, is_free: Array) -> list[_Li
 
 
 def _height_fault(
-    found: Array, expected: Array, weights: Array, noise: float, errors: Callable[[], Array]
+    found: Array, expected: Array, weights: Array, errors: Callable[[], tuple[Array, float]]
 ) -> str | None:
-    weights = np.where(np.isfinite(expected), weights, 0.0)
-    gaps = np.nan_to_num(np.abs(found - expected) - tol.ROUNDING * np.abs(expected), nan=tol.HUGE)
-    allowed = tol.DISTINCT + tol.SAFETY * noise
-    if _total(weights, gaps.clip(0)) <= allowed:
+    """`errors` gives those of the reference's rows, and the bound on that of the engine's total."""
+    gaps = np.where(weights > 0, np.abs(found - expected), 0.0)
+    if weights @ gaps <= tol.DISTINCT:
         return None
-    gap = _total(weights, (gaps - errors()).clip(0))
-    return f"its rows' log densities are off by {gap:.3g} in all" if gap > allowed else None
+    of_rows, noise = errors()
+    excess = np.where(np.isnan(gaps), np.inf, gaps) - tol.ROUNDING * np.abs(expected) - of_rows
+    gap = _total(weights * np.isfinite(expected), np.fmax(excess, 0))
+    is_off = gap > tol.DISTINCT + tol.SAFETY * noise
+    return f"its rows' log densities are off by {gap:.3g} in all" if is_off else None
 
 
 def _line_fault(

@@ -12,10 +12,12 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from functools import lru_cache, partial
+from inspect import unwrap
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, cast
 
 import cloudpickle
+import numpy as np
 
 _LIBRARIES = tuple(
     os.path.join(folder, "")
@@ -133,7 +135,15 @@ class _Copier:
     def _new(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            return self._function(value) if _is_users_function(value) else value
+            if _is_users_function(value):
+                return self._function(value)
+            return self._decorated(value) if _is_users_function(unwrap(value)) else value
+        # These two keep results or helpers of the original, so they are made afresh.
+        if kind is np.vectorize:
+            options = {k: getattr(value, k) for k in ("otypes", "excluded", "cache", "signature")}
+            return np.vectorize(self._of(value.pyfunc), **options)
+        if kind is type(is_users_class) and _is_users_function(value.__wrapped__):
+            return lru_cache(**value.cache_parameters())(self._of(value.__wrapped__))
         if kind is MethodType:
             return MethodType(self._of(value.__func__), self._of(value.__self__))
         if kind in (staticmethod, classmethod):
@@ -173,6 +183,17 @@ class _Copier:
         new.__kwdefaults__, new.__dict__ = map(self._of, (function.__kwdefaults__, vars(function)))
         return new
 
+    def _decorated(self, wrapper: FunctionType) -> FunctionType:
+        """A library's wrapper, around a copy of the function that it encloses."""
+        inner = vars(wrapper)["__wrapped__"]
+        cells = tuple(
+            CellType(self._of(inner)) if cell.cell_contents is inner else cell
+            for cell in wrapper.__closure__ or ()
+        )
+        new = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells)
+        new.__kwdefaults__ = wrapper.__kwdefaults__
+        return new
+
     def _module(self, module: ModuleType) -> ModuleType:
         self._modules.append((module, new := ModuleType(f"copy of {module.__name__}")))
         return new
@@ -196,7 +217,7 @@ class _Copier:
         if kind.__new__ not in (object.__new__, SimpleNamespace.__new__) or not hasattr(
             value, "__dict__"
         ):
-            # What a compiled class holds is out of sight. A cache or a compiler keeps its own.
+            # What a compiled class holds is out of sight. A compiler keeps its own copy.
             return value if callable(value) else deepcopy(value)
         new = self._keep(value, kind.__new__(self._of(kind)))
         vars(new).update(self._each(attributes))

@@ -3,6 +3,8 @@
 # The tables are easiest to read with one line for each case.
 # ruff: noqa: E501
 
+import re
+
 import numpy as np
 import pytensor.tensor as pt
 import pytest
@@ -15,14 +17,17 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Max, Min
 from pytensor.tensor.shape import SpecifyShape
 
+from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling import tails
+from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.program import _if_known
 from likelihoodlab.likelihood.compiling.triangles import with_whole_matrices
 from likelihoodlab.likelihood.evaluating import accepted
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.nodes import NumpyForms
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.evaluating.tape import Tape
-from likelihoodlab.likelihood.graphs import evaluate, node_function
+from likelihoodlab.likelihood.graphs import evaluate, snapshot
 
 _rng = np.random.default_rng(0)
 # Neither matrix is symmetric, and each triangle of each gives a positive definite one.
@@ -40,25 +45,39 @@ def by_evaluator(outputs, values):
     known = dict(inputs)
     for node in toposort(outputs):
         given = [known.get(v, getattr(v, "data", None)) for v in node.inputs]
-        is_traced = any(isinstance(value, Expression) for value in given)
-        if type(node.op).__name__ in ("Shape", "Shape_i"):
-            results = node_function(node)(np.zeros(given[0].shape))
-        else:
-            results = (
-                NumpyForms().apply(node, given, 0) if is_traced else node_function(node)(*given)
-            )
+        results = _if_known(node, given, NumpyForms()) or NumpyForms().apply(node, given, 0)
         known.update(zip(node.outputs, results, strict=True))
     tape = Tape(list(inputs.values()), [known[output] for output in outputs])
     return [found[0] for found in tape([array[None] for array in values.values()])]
 
 
-def compare(function, *arrays):
+def by_jax(outputs, values):
+    """Large batches of refits run the same graphs in JAX."""
+    from likelihoodlab.likelihood.compiling.jax_forms import JaxForms
+
+    nodes = list(toposort(outputs))
+    forms = JaxForms(nodes, set())
+
+    def run(*arrays):
+        known = dict(zip(values, arrays, strict=True))
+        for node in nodes:
+            given = [known.get(v, getattr(v, "data", None)) for v in node.inputs]
+            results = _if_known(node, given, forms) or forms.apply(node, given, 0)
+            known.update(zip(node.outputs, results, strict=True))
+        return [known[output] for output in outputs]
+
+    with double_precision():
+        quickly = {"xla_backend_optimization_level": 0}
+        return [*map(np.asarray, jax.jit(run, compiler_options=quickly)(*values.values()))]
+
+
+def compare(function, *arrays, by=by_evaluator):
     """The nodes that were accepted."""
     values = {pt.tensor(dtype=a.dtype.name, shape=a.shape): a for a in arrays}
     outputs = function(*values)
     outputs = outputs if isinstance(outputs, list) else [outputs]
     whole = with_whole_matrices(outputs)
-    for found, expected in zip(by_evaluator(whole, values), evaluate(outputs, values), strict=True):
+    for found, expected in zip(by(whole, values), evaluate(outputs, values), strict=True):
         assert found.shape == np.shape(expected)
         # PyTensor takes a function of small numbers in single or half precision, and we do not.
         is_narrow = np.asarray(expected).dtype != float or any(a.itemsize < 8 for a in arrays)
@@ -83,6 +102,17 @@ def arrays_for(operation, dtypes):
     return [VALUES[np.dtype(dtype).kind][i].astype(dtype) for i, dtype in enumerate(chosen)]
 
 
+def is_taken(operation, arrays):
+    """By PyTensor and by the evaluator. Our own operation is only ever given floats."""
+    if isinstance(operation, tails.LogTCdf) and any(array.dtype != float for array in arrays):
+        return False
+    try:
+        evaluate([output := Elemwise(operation)(*map(pt.constant, arrays))], {})
+    except (TypeError, ValueError, NotImplementedError, OverflowError, ZeroDivisionError):
+        return False
+    return accepted.is_accepted(output.owner)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", scalar_operations())
 def test_an_elementwise_operation_in_every_dtype(name):
@@ -90,15 +120,7 @@ def test_an_elementwise_operation_in_every_dtype(name):
     mixed = [("bool", "int8"), ("int8", "float64"), ("float64", "bool"), ("float64", "int64")]
     for dtypes in {*mixed, *zip(accepted.DTYPES, accepted.DTYPES, strict=True)}:
         arrays = arrays_for(operation, dtypes)
-        try:
-            output = Elemwise(operation)(*map(pt.constant, arrays))
-            evaluate([output], {})
-        except (TypeError, ValueError, NotImplementedError, OverflowError, ZeroDivisionError):
-            # PyTensor itself does not take these.
-            continue
-        # Our own operation is only ever given a float.
-        is_unused = isinstance(operation, tails.LogTCdf) and dtypes != ("float64",) * 2
-        if accepted.is_accepted(output.owner) and not is_unused:
+        if is_taken(operation, arrays):
             compared += len(compare(Elemwise(operation), *arrays))
     assert compared or operation.o_type.dtype not in accepted.DTYPES
 
@@ -150,6 +172,27 @@ def test_an_operation_on_arrays_in_every_dtype(name):
 def test_an_operation_on_square_matrices_reads_the_entries_that_pytensor_reads(name):
     for matrices in (STACK[0], STACK, np.round(2 * STACK[0]).astype(int)):
         assert compare(OF_SQUARE_MATRICES[name], matrices)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [k for k in scalar_operations() if not re.search("uint|float", k)])
+def test_an_elementwise_operation_in_jax(name):
+    operation = scalar_operations()[name]
+    # JAX leaves a division of integers by zero undefined, and our incomplete functions take no
+    # notice of an invalid shape at the point zero.
+    wary = ps.IntDiv | ps.GammaInc | ps.GammaIncC | ps.BetaInc | tails.LogTCdf
+    for dtype in ["float64"] if isinstance(operation, wary) else ["bool", "int64", "float64"]:
+        arrays = arrays_for(operation, [dtype] * 2)
+        arrays = [a[3:5] ** 2 for a in arrays] if isinstance(operation, wary) else arrays
+        if is_taken(operation, arrays):
+            assert compare(lambda *a: snapshot([Elemwise(operation)(*a)], {}), *arrays, by=by_jax)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OF_ANY_MATRIX | OF_SQUARE_MATRICES)
+def test_an_operation_on_arrays_in_jax(name):
+    for array in (VALUES["i"], VALUES["f"]) if name in OF_ANY_MATRIX else (STACK[0], STACK):
+        assert compare((OF_ANY_MATRIX | OF_SQUARE_MATRICES)[name], array, by=by_jax)
 
 
 def test_all_that_is_accepted_is_compared_above():

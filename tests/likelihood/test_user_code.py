@@ -1,7 +1,7 @@
 """A fit keeps the user's function as it was, and calls one that combines rows on its own rows."""
 
 import pickle
-from functools import partial
+from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -52,7 +52,17 @@ def in_a_class():
     return Settings().read, lambda: setattr(Settings, "gain", 5.0)
 
 
+def behind(decorator):
+    """Each call has a new argument, which no cache has seen."""
+    gain, rng = [1.0], np.random.default_rng(0)
+    read = decorator(lambda _: gain[0])
+    return lambda: read(rng.random()), lambda: gain.insert(0, 5.0)
+
+
 PLACES = {
+    "vectorised": lambda: behind(partial(np.vectorize, otypes=[float])),
+    "cached": lambda: behind(cache),
+    "decorated": lambda: behind(np.errstate(all="ignore")),
     "global": in_a_global,
     "array": in_an_array,
     "attribute": lambda: in_an_attribute(SimpleNamespace()),
@@ -114,6 +124,14 @@ def test_a_fit_does_not_move_with_an_outside_variable(place, make):
     change()
     assert_allclose(ll.interval(fit, method="profile")["mu"], LIMITS, rtol=1e-5)
     assert_allclose(ll.standard_error(fit)["mu"], 37**-0.5, rtol=1e-4)
+
+
+def test_predictions_do_not_move_either():
+    gain, change = in_an_array()
+    fit = by_forward_model(gain)
+    change()
+    [found] = ll.predict(fit, {"x": [1.0]}).estimate.data_vars.values()
+    assert_allclose(found, Y.mean() + 1, rtol=1e-5)
 
 
 def test_a_traced_density_keeps_its_distribution_and_can_be_pickled():

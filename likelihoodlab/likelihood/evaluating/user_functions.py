@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,17 @@ _FIRST_STEP = np.sqrt(2) / 3000
 _MOST_BEND, _LEAST_CHANGE = 1e-2, 1e-7
 # With a larger share than this, the step may have passed over all that the function does.
 _RESOLVED = 0.3
-_SHORTER, _LONGER, _MOST_TRIALS, _MOST_LENGTHENINGS = 0.03, 1e3, 10, 3
+_SHORTER, _LONGER, _MOST_SHORTENINGS, _MOST_LENGTHENINGS = 0.03, 1e3, 9, 3
 _CALLS_KEPT = 2048
+
+
+class _Trial(NamedTuple):
+    step: Array
+    ahead: Array
+    behind: Array
+    # The second difference over the first, and whether rounding hides both.
+    bend: Array
+    is_lost: bool
 
 
 class Differences:
@@ -38,44 +48,37 @@ class Differences:
     def value(self, u: Array) -> Array:
         return self._kept(np.asarray(u, float).tobytes())
 
+    def _trial(self, u: Array, j: int, length: float) -> _Trial:
+        # The step is one that the input can take exactly.
+        centre, step = self.value(u), np.where(np.arange(len(u)) == j, (u[j] + length) - u[j], 0.0)
+        ahead, behind = self.value(u + step) - centre, self.value(u - step) - centre
+        odd, even = np.linalg.norm(ahead - behind), np.linalg.norm(ahead + behind)
+        is_lost = bool(max(odd, even) <= _LEAST_CHANGE * np.linalg.norm(centre))
+        return _Trial(step, ahead, behind, np.nan_to_num(even / odd, nan=np.inf), is_lost)
+
     def _neighbours(self, u: Array, j: int) -> tuple[Array, Array, Array]:
         """A step in one input, and the changes that it makes forwards and backwards.
 
         The size of the input gives only the first trial. The step is then fitted to the scale on
         which the function bends, which for a date may be a millionth of that size.
         """
-        centre, length = self.value(u), _FIRST_STEP * (abs(u[j]) or 1.0)
-        found, least_bend = None, np.inf
-        was_seen = was_over = was_doubtful = False
-        for trial in range(_MOST_TRIALS):
-            # The step is one that the input can take exactly.
-            step = np.where(np.arange(len(u)) == j, (u[j] + length) - u[j], 0.0)
-            if not step[j] and found is not None:
+        first = best = self._trial(u, j, length := _FIRST_STEP * (abs(u[j]) or 1.0))
+        for _ in range(_MOST_LENGTHENINGS):
+            if best.is_lost:
+                best = self._trial(u, j, length := length * _LONGER)
+        if best.is_lost or not np.isfinite(self.value(u)).all():
+            return first[:3]
+        # After a step that passed over everything, one that looks right may do so by chance.
+        is_doubtful = False
+        for _ in range(_MOST_SHORTENINGS):
+            if best.bend <= _MOST_BEND and not is_doubtful:
                 break
-            ahead, behind = self.value(u + step) - centre, self.value(u - step) - centre
-            odd, even = np.linalg.norm(ahead - behind), np.linalg.norm(ahead + behind)
-            is_lost = max(odd, even) <= _LEAST_CHANGE * np.linalg.norm(centre)
-            bend = np.nan_to_num(even / odd, nan=np.inf)
-            # After a step that passed over everything, one that looks right may do so by chance.
-            is_doubtful, was_over = was_over, bend > _RESOLVED and not is_lost
-            is_better = bend < least_bend or least_bend > _RESOLVED or was_doubtful
-            was_doubtful = is_doubtful
-            if found is None or (is_better and not is_lost):
-                found, least_bend = (step, ahead, behind), np.inf if is_lost else bend
-            elif was_seen:
+            shorter, is_over = self._trial(u, j, length := length * _SHORTER), best.bend > _RESOLVED
+            if shorter.is_lost or not (is_over or is_doubtful or shorter.bend < best.bend):
                 # A shorter step shows only the function's noise.
                 break
-            was_seen |= not is_lost
-            is_idle = not was_seen and trial == _MOST_LENGTHENINGS
-            if (
-                (least_bend <= _MOST_BEND and not is_doubtful)
-                or is_idle
-                or not np.isfinite(centre).all()
-            ):
-                break
-            length *= _LONGER if is_lost else _SHORTER
-        assert found is not None
-        return found
+            best, is_doubtful = shorter, is_over
+        return (best if np.isfinite(best.ahead + best.behind).all() else first)[:3]
 
     def slopes(self, u: Array) -> Array:
         """Over (input, output)."""
