@@ -16,6 +16,7 @@ from pytensor import scalar as ps
 from pytensor import sparse
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
@@ -227,16 +228,28 @@ def holds_user_code(outputs: Sequence[Variable]) -> bool:
     )
 
 
+class _ForwardModel(FromFunctionOp):
+    """What `wrap_py` makes is pickled by its name, under which a copy would not be found."""
+
+    __reduce__ = object.__reduce__
+
+
+def _shallow_copy(op: Any) -> Any:
+    new: Any = object.__new__(_ForwardModel if type(op) is FromFunctionOp else type(op))
+    vars(new).update(vars(op))
+    return new
+
+
 def _with_own_code(op: Any) -> Any:
     """While a model is read, a copy of a user's operation whose code a fit can freeze."""
     copies, core = _COPIES.get(None), getattr(op, "core_op", op)
     if copies is None or isinstance(op, Elemwise) or not _is_users(op) or "perform" in vars(core):
         return op
     if id(op) not in copies:
-        new = object.__new__(type(op))
-        vars(new).update(vars(op))
+        new = _shallow_copy(op)
         if op is core:
-            new.perform = UserCode(op.perform)
+            source = _shallow_copy(op) if type(op) is FromFunctionOp else op
+            new.perform = UserCode(source.perform)
         else:
             new.core_op = _with_own_code(core)
         copies[id(op)] = new, op

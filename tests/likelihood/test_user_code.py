@@ -4,6 +4,7 @@ import pickle
 from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -16,6 +17,7 @@ from pytensor.graph import Apply, Op
 from scipy import stats
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.graphs import evaluate
 
 Y = np.random.default_rng(0).normal(3, 1, 37)
 # The profile interval of the mean of a normal with a standard deviation of one.
@@ -132,6 +134,15 @@ def test_predictions_do_not_move_either():
     change()
     [found] = ll.predict(fit, {"x": [1.0]}).estimate.data_vars.values()
     assert_allclose(found, Y.mean() + 1, rtol=1e-5)
+
+
+def test_another_process_gets_the_copy_of_a_forward_model():
+    gain, change = in_a_global()
+    fit = by_forward_model(gain)
+    change()
+    graph = pickle.loads(cloudpickle.dumps(fit.likelihood.graph))
+    [terms] = evaluate(graph.densities, graph.example | {graph.parameters[0]: 2.0})
+    assert_allclose(terms, stats.norm.logpdf(Y, 2.0))
 
 
 def test_a_traced_density_keeps_its_distribution_and_can_be_pickled():

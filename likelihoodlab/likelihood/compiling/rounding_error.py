@@ -5,6 +5,7 @@ its true value. The solvers believe no gain that is smaller than this bound.
 """
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from types import ModuleType
@@ -30,12 +31,13 @@ _CARRY_ERRORS = (
     AdvancedSubtensor, Max,
 )  # fmt: skip
 
+# The spacing of subnormal numbers, in units of the precision.
+_SUBNORMAL_ERROR = sys.float_info.min
 # Operations whose rule for derivatives is plain arithmetic, and so serves JAX too.
 _BY_RULE = (ps.Sqr, ps.Sqrt, ps.Exp, ps.Log, ps.Log1p, ps.Reciprocal, ps.TrueDiv)
 # For others: a bound on the slope in the first argument, from the result and the arguments.
 _SLOPE_BOUNDS: dict[type, Callable[..., Traced]] = {
     ps.Expm1: lambda out, x: out + 1,
-    ps.Log1mexp: lambda out, x: 1 / namespace(x).expm1(-x),
     ps.Erfc: lambda out, x: namespace(x).exp(-x * x),
     ps.Erf: lambda out, x: namespace(x).exp(-x * x),
     ps.Pow: lambda out, x, power: power * out / x,
@@ -80,6 +82,10 @@ def rounding_error(
     total = xp.abs(out)
     if operation is None:
         return total
+    if isinstance(operation, ps.Log1mexp):
+        # A subnormal argument has few digits, and its reciprocal overflows, so it divides last.
+        carried = _SUBNORMAL_ERROR + (0.0 if errors[0] is None else errors[0])
+        return total + _finite(carried / xp.abs(xp.expm1(-values[0])))
     if isinstance(operation, ps.Add) and len(values) > 2:
         total = reduce(xp.add, map(xp.abs, values))
     for position, error in enumerate(errors):

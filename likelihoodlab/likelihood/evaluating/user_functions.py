@@ -35,7 +35,7 @@ class _Trial(NamedTuple):
     ahead: Array
     behind: Array
     # The second difference over the first, and whether rounding hides both.
-    bend: Array
+    bend: float
     is_lost: bool
 
 
@@ -54,7 +54,7 @@ class Differences:
         ahead, behind = self.value(u + step) - centre, self.value(u - step) - centre
         odd, even = np.linalg.norm(ahead - behind), np.linalg.norm(ahead + behind)
         is_lost = bool(max(odd, even) <= _LEAST_CHANGE * np.linalg.norm(centre))
-        return _Trial(step, ahead, behind, np.nan_to_num(even / odd, nan=np.inf), is_lost)
+        return _Trial(step, ahead, behind, float(np.nan_to_num(even / odd, nan=np.inf)), is_lost)
 
     def _neighbours(self, u: Array, j: int) -> tuple[Array, Array, Array]:
         """A step in one input, and the changes that it makes forwards and backwards.
