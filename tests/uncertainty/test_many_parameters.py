@@ -86,3 +86,12 @@ def test_few_rows_of_large_counts_give_nearly_symmetric_intervals(rng):
     fit = ll.fit(ll.Binomial(k=k, p="~ site + year"), y, covariates=rows)
     default, wald = (ll.interval(fit, method=method)["p_coef"] for method in (None, "wald"))
     assert_allclose(default, wald, atol=0.02 * float(ll.standard_error(fit)["p_coef"].min()))
+
+
+def test_a_band_has_the_ends_of_its_single_points(rng):
+    # A long vector gets r* from fewer simulated rows.
+    x = np.linspace(0, 1, 20)
+    fit = ll.fit(ll.Gamma(mu="~ x"), rng.gamma(3, np.exp(x)), covariates={"x": x})
+    few, many = (ll.predict(fit, {"x": x[:count]}) for count in (16, 17))
+    gaps = ll.interval(many)["mean"].values[:16] - ll.interval(few)["mean"].values
+    assert np.abs(gaps / ll.standard_error(few)["mean"].values[:, None]).max() < 0.05

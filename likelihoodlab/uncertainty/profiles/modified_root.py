@@ -22,7 +22,11 @@ from likelihoodlab.uncertainty.profiles.profile_intervals import (
     signed_ends,
     with_other_pieces,
 )
-from likelihoodlab.uncertainty.profiles.score_covariances import ScoreCovariances, has_own_scores
+from likelihoodlab.uncertainty.profiles.score_covariances import (
+    ScoreCovariances,
+    has_own_scores,
+    is_band,
+)
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 
 # Beyond this size the adjustment r* - r is itself inaccurate. It is 1.1 for the sigma of a
@@ -50,7 +54,7 @@ class ModifiedRoot:
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
         build = partial(ScoreCovariances, fit, may_simulate)
-        self._covariances = fit.once(("score covariances", may_simulate), build)
+        self._covariances = fit.once(("score covariances", may_simulate, is_band(fit)), build)
         self._settled = _SETTLED[self._covariances.is_simulated]
         if self._covariances.is_simulated:
             # Their Monte Carlo error is far larger than that of a coarser integration.

@@ -20,6 +20,9 @@ _DATA_SETS_EACH = 5
 _GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
 # So is each row of a multivariate model, of which about this many are drawn.
 _ROWS_DRAWN = 10_000
+# For a long vector of functions, such as a band, about this many rows are drawn in all, in at least
+# this many data sets. That moves an end by about a hundredth of a standard error.
+_LONG_VECTOR, _ROWS_FOR_A_BAND, _DATA_SETS_FOR_A_BAND = 16, 3000, 12
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 # The standard errors from the estimate within which the ends of intervals are expected.
@@ -85,9 +88,22 @@ def _has_independent_draws(fit: Fit) -> bool:
     return bool(fit.latent or fit.likelihood.parts.multivariate) and has_own_scores(fit)
 
 
+def is_band(fit: Fit) -> bool:
+    """Whether it reports so many functions that coarser covariances must do."""
+    quantities = fit.quantities
+    names = {
+        k for k, own in zip(quantities.variables, quantities.is_parameter, strict=True) if not own
+    }
+    is_long = any(quantities.size_of(name) > _LONG_VECTOR for name in names)
+    is_plain = has_own_scores(fit) and not _has_independent_draws(fit)
+    return is_long and is_plain and not fit.likelihood.predictive.why_not_simulated
+
+
 def _n_data_sets(fit: Fit) -> int:
     effort, n_units = fit.likelihood.objective.cost * fit.n_parameters, fit.likelihood.n_units[0]
     count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
+    if is_band(fit):
+        return max(int(_ROWS_FOR_A_BAND / n_units), _DATA_SETS_FOR_A_BAND)
     if not _has_independent_draws(fit):
         return max(count, _DATA_SETS_EACH * fit.n_parameters)
     if fit.likelihood.parts.multivariate is not None:
@@ -108,6 +124,8 @@ class ScoreCovariances:
         own = [fit.likelihood.take([i]) for i in range(len(x))]
         new = [_nodes(fit, i) for i in range(len(x))]
         self.is_simulated = may_simulate and new[0] is None and _is_best_simulated(fit)
+        if may_simulate and new[0] is not None and is_band(fit):
+            self.is_simulated = len(new[0]) > 2 * count
         if self.is_simulated:
             new = [own[0].predictive.simulate(x[0], stream("score covariances"), count)]
         batches = [
@@ -115,7 +133,7 @@ class ScoreCovariances:
             for i, batch in enumerate(new)
         ]
         self.is_simulated &= batches[0] is not own[0]
-        self._is_by_unit = not self.is_simulated or _has_independent_draws(fit)
+        self._is_by_unit = not self.is_simulated or _has_independent_draws(fit) or is_band(fit)
         self._lanes = np.array([len(batch) for batch in batches])
         self._first = np.cumsum(self._lanes) - self._lanes
         batch, owner = joined(batches), np.repeat(np.arange(len(x)), self._lanes)
