@@ -158,15 +158,15 @@ def with_covariates(
     predictors, designs, effects = {}, {}, {}
     for name, formula in model.formulas.items():
         _refuse_dates(name, formula, frame)
-        repeats = None
+        given = name, formula, model.ranges[name], frame, kept
         if counts is not None and learns_from_rows(name, formula, frame.columns):
             labels = common_labels(
                 labelled, {"covariates": frame} if has_row_labels(covariates) else {}, dim
             )
             repeats = _repeats(counts, labels, template, len(frame))
-        predictors[name], rows = Predictor.of(
-            name, formula, model.ranges[name], frame, kept, repeats
-        )
+            predictors[name], rows = Predictor.of_repeated_rows(*given, repeats)
+        else:
+            predictors[name], rows = Predictor.of(*given)
         design: Any = np.full((len(frame), rows.shape[1]), np.nan)
         design[kept] = rows
         if template is not None:

@@ -135,21 +135,12 @@ class Predictor:
 
     @classmethod
     def of(
-        cls,
-        name: str,
-        formula: str,
-        allowed: Range,
-        frame: pd.DataFrame,
-        kept: Array,
-        repeats: Array | None = None,
+        cls, name: str, formula: str, allowed: Range, frame: pd.DataFrame, kept: Array
     ) -> tuple["Predictor", Array]:
         """With the design of the `kept` rows, from which levels, knots and means are taken.
 
         A transform that looks at other rows, such as a cumulative sum, sees those left out too.
-        It sees each row as often as any `repeats` say.
         """
-        if repeats is not None:
-            return cls._of_repeated_rows(name, formula, allowed, frame, kept, repeats)
         from likelihoodlab.models.design_matrices import design_matrix, is_row_wise
 
         variables, parsed = variables_of(name, formula, frame.columns), parse(name, formula)
@@ -180,7 +171,7 @@ class Predictor:
         return found, design
 
     @classmethod
-    def _of_repeated_rows(
+    def of_repeated_rows(
         cls,
         name: str,
         formula: str,
