@@ -28,8 +28,9 @@ class _Deferred:
 if TYPE_CHECKING:
     import jax
     import jax.numpy as jnp
-    from scipy import stats
+    from scipy import spatial, stats
     from scipy.sparse import csgraph
 else:
     jax, jnp = _Deferred("jax"), _Deferred("jax.numpy")
     stats, csgraph = _Deferred("scipy.stats"), _Deferred("scipy.sparse.csgraph")
+    spatial = _Deferred("scipy.spatial")

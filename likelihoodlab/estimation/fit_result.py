@@ -362,7 +362,7 @@ class Fit(PointEstimate):
         """The estimate, over (series, entry)."""
         values = self.quantities(self.solution.x)
         for i in np.flatnonzero(self.solution.has(Diagnosis.RUNAWAY) & self.has_estimate).tolist():
-            if self.is_function.any():
+            if self.is_function.any() and self.solution.face[i] is None:
                 runaway = Runaway(
                     self.likelihood.take([i]).problem,
                     self.unidentified[i],
@@ -370,6 +370,7 @@ class Fit(PointEstimate):
                     self.solution.finite_x[i],
                 )
                 values[i] = runaway.limits(self.quantities, values[i], self._estimability[0][i])
+        self.quantities.at_faces(values, self.solution.face, self.solution.finite_x)
         values[self.is_aliased] = np.nan
         # An edge that an observation sets is that observation, to the last digit.
         for i, k in np.argwhere(

@@ -1,6 +1,7 @@
 """What a fit reports: parameters, deterministics and derived values, as functions of a point."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,9 +20,9 @@ from likelihoodlab.estimation.origin import Origin
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.models.levels import with_levels
-from likelihoodlab.solvers import Diagnosis, Solution
+from likelihoodlab.solvers import Diagnosis, Face, Solution
 
-_ENTRIES_AT_ONCE = 2**21
+_ENTRIES_AT_ONCE = 2**19
 # The share of its size by which a coordinate is moved, to see what depends on it.
 _PROBE_STEP = 0.0137
 
@@ -127,6 +128,19 @@ class Quantities:
         """The chosen entries at a batch of points, over (point, entry)."""
         values = _Values(self, x)
         return self._gather(lambda name: values[name].reshape(len(x), -1))
+
+    def confined(self, x: Array) -> Array:
+        """The entries at points that may lie beyond the last coordinates that floats can take."""
+        return self(self.likelihood.parameters.space.confine(x))
+
+    def at_faces(self, values: Array, faces: Array, x: Array) -> None:
+        """Put in the limit of each function, for those of some solutions that lie on a face."""
+        members: dict[Face, list[int]] = defaultdict(list)
+        for i in np.flatnonzero(faces.astype(bool) & (self.coordinate < 0).any()).tolist():
+            members[faces[i]].append(i)
+        for face, own in members.items():
+            found = face.limits_of(self.confined, x[own], self.limits)
+            values[own] = np.where(self.coordinate < 0, found, values[own])
 
     def each_own(self, points: Array, entry: Array) -> Array:
         """For points over (task, point, coordinate), the one entry that each task names."""

@@ -5,6 +5,7 @@ layers above `estimation` may use.
 """
 
 from likelihoodlab.solvers.diagnosing.unbounded_edges import edge_exponent
+from likelihoodlab.solvers.face import Face
 from likelihoodlab.solvers.optimising.active_set import free_directions
 from likelihoodlab.solvers.optimising.nonsmooth import central_path
 from likelihoodlab.solvers.optimising.penalties import ProximalPenalty
@@ -16,6 +17,7 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution, Status
 from likelihoodlab.solvers.space import Space
 
 __all__ = [
-    "Data", "Derivatives", "Diagnosis", "Problem", "ProximalPenalty", "Solution", "Space", "Status",
-    "WarmStart", "central_path", "edge_exponent", "free_directions", "quick_refit", "whiten",
+    "Data", "Derivatives", "Diagnosis", "Face", "Problem", "ProximalPenalty", "Solution", "Space",
+    "Status", "WarmStart", "central_path", "edge_exponent", "free_directions", "quick_refit",
+    "whiten",
 ]  # fmt: skip

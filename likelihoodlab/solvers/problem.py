@@ -106,6 +106,25 @@ class Constraints(Protocol):
     def phase_one(self) -> Kernels: ...
 
 
+class Predictors(NamedTuple):
+    """Linear functions of the unbounded coordinates, through which alone the density has them."""
+
+    # Over (row, coordinate), and the value of each row at zero.
+    rows: Array
+    offsets: Array
+    # The unit that each row belongs to, or -1 if that is not known.
+    units: Array
+
+    def at(self, x: Array) -> Array:
+        return self.rows @ x + self.offsets
+
+    def are_observed(self, weights: Array) -> Array:
+        return (weights[self.units] > 0) | (self.units < 0)
+
+    def units_of(self, rows: Array) -> Array:
+        return np.unique(self.units[rows])
+
+
 class Density(Protocol):
     @property
     def space(self) -> Space: ...
@@ -132,6 +151,9 @@ class Density(Protocol):
     @property
     def responses(self) -> list[int]:
         """The positions in the data of the continuous observations."""
+
+    def predictors(self, data: Data) -> Predictors | None:
+        """Those that all the data sets of a batch share, if they are known."""
 
 
 class Penalty(Protocol):

@@ -107,13 +107,15 @@ class Solution(NamedTuple):
     ends: Array
     # The way, -1 or 1, in which a coordinate leads to an unbounded likelihood elsewhere.
     spike: Array
+    # The `Face` on which each lies, if it is at a limit that the linear predictors explain.
+    face: Array
 
     @classmethod
     def at(cls, x: Array, value: Any, diagnosis: Array | int = Diagnosis.REGULAR) -> "Solution":
         diagnoses = np.full(x.shape, diagnosis, np.int8)
         ends, spike = np.full((len(x), 2, x.shape[1]), np.nan), np.zeros(x.shape, np.int8)
         value, noise = np.full(len(x), value, float), np.zeros(len(x))
-        return cls(x.copy(), x.copy(), value, noise, diagnoses, ends, spike)
+        return cls(x.copy(), x.copy(), value, noise, diagnoses, ends, spike, np.full(len(x), None))
 
     @classmethod
     def unknown(cls, x: Array) -> "Solution":
@@ -123,6 +125,10 @@ class Solution(NamedTuple):
     def worst(self) -> Array:
         """The most severe diagnosis of each problem."""
         return self.diagnosis.max(axis=1)
+
+    @property
+    def is_on_face(self) -> Array:
+        return self.face.astype(bool)
 
     def has(self, *kinds: Diagnosis) -> Array:
         return np.asarray(_among(self.diagnosis, *kinds).any(axis=1))

@@ -12,6 +12,7 @@ from likelihoodlab.solvers import Derivatives, Diagnosis, Problem, Space, WarmSt
 from likelihoodlab.solvers.diagnosing.verdict import solve
 from likelihoodlab.solvers.optimising.bfgs import bfgs
 from likelihoodlab.solvers.optimising.newton import newton
+from likelihoodlab.solvers.problem import Predictors
 from likelihoodlab.solvers.refitting.surrogate import Surrogate
 from likelihoodlab.solvers.searching.multistart import search
 
@@ -31,6 +32,10 @@ class NumpyDensity:
 
     def prepare(self, x, weights, data):
         pass
+
+    def predictors(self, data):
+        rows = np.eye(self.space.size)[~self.space.bounded]
+        return Predictors(rows, np.zeros(len(rows)), np.full(len(rows), -1))
 
     def _at(self, x, order):
         return np.array([self.function(point)[order] for point in x])

@@ -26,6 +26,7 @@ from likelihoodlab.likelihood.graphs import is_users_own, over_batch, sources_of
 from likelihoodlab.likelihood.linearity import canonical_terms, normal_linear_effects
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
+from likelihoodlab.likelihood.predictors import predictors_of
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.row_function import JointFunction, RowFunction
 from likelihoodlab.likelihood.rows import Rows
@@ -153,6 +154,16 @@ class Objective(SentOnce):
     def linear_effects(self) -> Array | None:
         """The coordinates of the coefficients of a normal linear model, and else None."""
         return normal_linear_effects(self.graph) if self.criterion.is_log_density else None
+
+    def predictors(self, data: Data) -> problem.Predictors | None:
+        shared = [array for array in data[len(self.graph.observed) :] if problem.is_shared(array)]
+        given = self.graph, self.parameters, self.rows.size, self.interpret, data
+        key = tuple(map(problem.is_shared, data[len(self.graph.observed) :]))
+        return self._predictors.get(key, partial(predictors_of, *given), shared)
+
+    @cached_property
+    def _predictors(self) -> BoundedCache[problem.Predictors | None]:
+        return BoundedCache(2)
 
     @cached_property
     def constraints(self) -> CompiledConstraints:

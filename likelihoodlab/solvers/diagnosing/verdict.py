@@ -5,6 +5,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, decompose, eigenpairs, finite, subset
 from likelihoodlab.solvers.diagnosing.collapse import find_collapse, grows_into_rounding
+from likelihoodlab.solvers.diagnosing.faces import find_faces
 from likelihoodlab.solvers.diagnosing.flat_intervals import find_flat_intervals
 from likelihoodlab.solvers.diagnosing.identifiability import (
     is_one_sided,
@@ -41,6 +42,10 @@ def solve(problem: Problem, x: Array, *, iterations: int = 300, restarts: int = 
         regular = is_regular(problem.take(pending), subset(ascent, pending))
         solution.diagnosis[pending[regular]] = Diagnosis.REGULAR
         pending = pending[~regular]
+    if pending.size:
+        found = find_faces(problem.take(pending), subset(ascent, pending))
+        assign(solution, pending[found.has_maximum], subset(found, found.has_maximum))
+        pending = pending[~found.has_maximum]
     if pending.size:
         collapsed, limit = find_collapse(problem.take(pending), *subset(ascent, pending)[:2])
         noisy = (ascent.noise[pending] > _NOISE_THAT_HIDES_COLLAPSE) & (

@@ -8,7 +8,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.solvers.optimising.active_set import in_force, linearised
 from likelihoodlab.solvers.optimising.newton import newton
-from likelihoodlab.solvers.problem import Constraints, Kernels, Problem
+from likelihoodlab.solvers.problem import Constraints, Data, Kernels, Problem
 from likelihoodlab.solvers.space import Space
 
 # The worst violation over the width of the soft edges. A narrow feasible set needs sharp ones.
@@ -27,6 +27,9 @@ class _PhaseOne:
     has_forward_model: bool = False
     cost: int = 1
     responses: list[int] = field(default_factory=list)
+
+    def predictors(self, data: Data) -> None:
+        return None
 
 
 def find_feasible(problem: Problem, x: Array) -> Array:

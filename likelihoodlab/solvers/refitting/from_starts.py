@@ -19,6 +19,8 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # A quick refit is trusted only while its variances stay within this multiple of the original's,
 # and while each bounded coordinate has a last step and a whole move that are shorter than these.
 _MOST_INFLATION, _LONGEST_LAST_STEP, _LONGEST_MOVE = 30.0, 1e-2, 8.0
+# In standard errors.
+_AT_ZERO = 1e-4
 _RETRY_STARTS = 12
 
 
@@ -43,6 +45,8 @@ def quick_refit(
     move = (factor @ path.step[:, :, None])[:, :, 0]
     short = (np.abs(move) < _LONGEST_LAST_STEP) & (np.abs(path.x - x) < _LONGEST_MOVE)
     trusted &= np.all(short | ~problem.space.bounded, axis=1)
+    # A scale of either sign has no slope at zero, even where that is a saddle.
+    trusted &= ~np.any(np.abs(path.x + move) < _AT_ZERO * np.linalg.norm(factor, axis=-1), axis=1)
     diagnosis = np.where(trusted, Diagnosis.REGULAR, Diagnosis.UNKNOWN)
     return Solution.at(path.x + move, path.value + path.gain, diagnosis[:, None])
 

@@ -50,6 +50,7 @@ class FitRefitter:
     def blank(self, shape: tuple[int, ...]) -> Refits:
         x, finite_x = np.full((2, *shape, self.result.n_parameters), np.nan)
         arrays = {"x": x, "finite_x": finite_x, "undetermined": np.zeros(x.shape, bool)}
+        arrays["face"] = np.full(shape, None)
         return Refits(arrays, np.full(shape, Status.NO_DATA, "U13"))
 
     def reweighted(self, weights: Array) -> Likelihood:
@@ -74,9 +75,9 @@ class FitRefitter:
         undetermined = (solution.diagnosis == Diagnosis.FLAT) & np.isnan(solution.ends[:, 0])
         undetermined &= original.diagnosis != Diagnosis.FLAT
         arrays = {"x": solution.x, "finite_x": solution.finite_x, "undetermined": undetermined}
-        return Refits(arrays, solution.status)
+        return Refits(arrays | {"face": solution.face}, solution.status)
 
-    def entries(self, x: Array, finite_x: Array, undetermined: Array) -> Array:
+    def entries(self, x: Array, finite_x: Array, undetermined: Array, face: Array) -> Array:
         quantities = self.result.quantities
         values = quantities(x)
         # A function such as k p has a limit where its arguments have none.
@@ -86,6 +87,7 @@ class FitRefitter:
             values[which] = np.where(unsettled[which], quantities(finite_x[which]), values[which])
         if undetermined.any():
             values[undetermined @ quantities.depends_on(self.result.typical_x).T] = np.nan
+        quantities.at_faces(values, face, finite_x)
         values[np.isnan(finite_x).all(axis=1)] = np.nan
         return values
 

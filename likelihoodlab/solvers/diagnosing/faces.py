@@ -1,0 +1,249 @@
+"""Find the face on which a search has ended, from the model's linear predictors.
+
+The Hessian shows which rows of the predictors have lost their information. The face is then worked
+out from the design alone, as the directions that move those rows and no others. Values of the
+likelihood along it can only veto it, and the decision tree then takes over.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, assign, eigenpairs, finite, subset
+from likelihoodlab.deferred import spatial
+from likelihoodlab.roots import arithmetic_mean, bisect
+from likelihoodlab.solvers.diagnosing.regularity import is_regular
+from likelihoodlab.solvers.face import Face
+from likelihoodlab.solvers.optimising.newton import Ascent
+from likelihoodlab.solvers.problem import Predictors, Problem
+from likelihoodlab.solvers.solution import Diagnosis, Solution
+
+# The information in a direction has vanished if it is less than this for the average row. A row
+# lies along such a direction if it has the second share of its length there.
+_VANISHED, _ALONG = 1e-6, 1e-3
+# In units of a predictor: how far the edge of a plateau is sought, and the halvings that find it.
+_FARTHEST, _HALVINGS = 1024.0, 11
+# Beyond that edge, the likelihood is within rounding of its limit at this depth. A scale that goes
+# to zero is put further out, so that it prints as nothing beside data of any size.
+_DEPTH, _DEPTH_OF_A_BOUND = 16.0, 28.0
+# A row whose log probability is above minus this is certain.
+_CERTAIN = 1e-7
+# The extreme rays of a cone in more dimensions than this are too many to list.
+_MOST_DIMENSIONS = 7
+_DECIMALS = 7
+
+
+class _Candidate(NamedTuple):
+    """Directions over (direction, coordinate), each of which moves some row by at most one."""
+
+    # Those whose way is not yet known, because each moves a group of rows that no other moves.
+    lines: Array
+    # The extreme rays of a cone that is no product of lines, and the units that it makes certain.
+    rays: Array
+    units: Array
+    # Those that move no row that was observed.
+    flats: Array
+
+
+@np.errstate(all="ignore")
+def find_faces(problem: Problem, ascent: Ascent) -> Solution:
+    """The solutions of the searches that have converged on a face, and unknown for the others."""
+    solution = Solution.at(ascent.x, ascent.value, Diagnosis.UNKNOWN)
+    is_plain = not (problem.penalties or problem.is_unbounded or problem.space.integer.any())
+    which = np.flatnonzero(ascent.converged & (ascent.noise < tol.CLEAN) & is_plain)
+    if not which.size or len(problem.held) > 1:
+        return solution
+    if (predictors := problem.density.predictors(problem.data)) is None:
+        return solution
+    design = _Design(predictors, problem.free(1)[0], problem.space.bounded)
+    groups = design.grouped(problem.take(which), ascent.x[which])
+    for candidate, members in groups:
+        own = which[members]
+        assign(solution, own, _checked(problem.take(own), subset(ascent, own), candidate, design))
+    return solution
+
+
+class _Design:
+    """The rows of the predictors, in the coordinates that are free and unbounded."""
+
+    def __init__(self, predictors: Predictors, is_free: Array, is_bounded: Array) -> None:
+        self._predictors, self._is_used = predictors, is_free & ~is_bounded
+        self._axes = np.eye(len(is_free))[is_free & is_bounded]
+        sizes = np.linalg.norm(predictors.rows, axis=0)
+        self.scale = np.where(sizes > 0, sizes, 1.0) ** -1.0
+        self._rows = (predictors.rows * self.scale)[:, self._is_used]
+        self._lengths = np.linalg.norm(self._rows, axis=1)
+        # In the first columns of this basis the rows are orthonormal, and the others move no row.
+        left, values, right = np.linalg.svd(self._rows, full_matrices=False)
+        rank = np.sum(values > tol.RANK * values.max(initial=0))
+        self._orthonormal = left[:, :rank]
+        self._basis = np.vstack([self._placed(right[:rank] / values[:rank, None]), self._axes]).T
+
+    def _placed(self, directions: Array) -> Array:
+        whole = np.zeros((len(directions), len(self.scale)))
+        whole[:, self._is_used] = directions * (np.abs(directions) > tol.ROUNDING)
+        return whole * self.scale
+
+    def grouped(self, problem: Problem, x: Array) -> list[tuple[_Candidate, Array]]:
+        """Each face that some of the problems may be on, with those problems."""
+        (size, count), rank = self._basis.shape, self._orthonormal.shape[1]
+        basis = np.hstack([self._basis, np.zeros((size, size - count))])
+        information = -problem.derivatives(x, np.tile(basis, (len(x), 1, 1))).hessian
+        values, vectors = eigenpairs(finite(information[:, :rank, :rank]))
+        at_end = np.abs(np.diagonal(information, axis1=1, axis2=2)[:, rank:count]) < _VANISHED
+        weights = np.broadcast_to(np.asarray(problem.weights), (len(x), problem.n_units))
+        least = _ALONG * np.linalg.norm(self._orthonormal, axis=1)
+        members: dict[bytes, list[int]] = defaultdict(list)
+        kinds = {}
+        for i in range(len(x)):
+            vanished = self._orthonormal @ vectors[i][:, np.abs(values[i]) < _VANISHED]
+            is_lost = np.linalg.norm(vanished, axis=1) > least
+            sides = np.where(self._predictors.at(x[i]) > 0, 1, -1).astype(np.int8) * is_lost
+            # A row that was not observed neither fixes a direction nor confines one.
+            is_absent = is_lost & ~self._predictors.are_observed(weights[i])
+            key = sides.tobytes() + is_absent.tobytes() + at_end[i].tobytes()
+            members[key].append(i)
+            kinds[key] = sides, is_absent, at_end[i]
+        found = [(self._candidate(*kinds[key]), np.array(own)) for key, own in members.items()]
+        return [(candidate, own) for candidate, own in found if candidate is not None]
+
+    def _candidate(self, sides: Array, is_absent: Array, at_end: Array) -> _Candidate | None:
+        is_lost = (sides != 0) & ~is_absent
+        free = _null_space(self._rows[sides == 0])
+        level = _null_space(self._rows[is_lost] @ free.T, self._lengths[is_lost].max(initial=0))
+        moving = _null_space(level) @ free
+        normals = sides[is_lost, None] * self._rows[is_lost] @ moving.T
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        distinct = _distinct_lines(normals)
+        lines, rays = moving[:0], moving[:0]
+        if len(distinct) == len(moving):
+            lines = np.linalg.inv(distinct).T @ moving
+        elif len(moving) > _MOST_DIMENSIONS or (extreme := _extreme_rays(normals)) is None:
+            return None
+        else:
+            rays = extreme @ moving
+        lines, rays = (
+            self._placed(some / np.abs(some @ self._rows[is_lost].T).max(1, initial=0)[:, None])
+            for some in (lines, rays)
+        )
+        flats = level @ free
+        reach = np.abs(flats @ self._rows.T).max(axis=1, initial=0)
+        flats = self._placed(flats / np.where(reach > tol.RANK, reach, 1.0)[:, None])
+        lines, units = np.vstack([lines, self._axes[at_end]]), self._predictors.units_of(is_lost)
+        is_empty = not len(lines) + len(rays) + len(flats)
+        return None if is_empty else _Candidate(lines, rays, units, flats)
+
+
+def _null_space(rows: Array, size: float | None = None) -> Array:
+    """Orthonormal directions that move none of the rows, which are judged by their largest."""
+    count = rows.shape[1]
+    if not rows.size:
+        return np.eye(count)
+    _, values, right = linalg.svd(np.linalg.qr(rows, "r"))
+    return right[np.sum(values > tol.RANK * (size or values.max())) :]
+
+
+def _distinct_lines(normals: Array) -> Array:
+    """One of each set of parallel unit vectors."""
+    distinct, left = list[Array](), normals
+    while len(left) and len(distinct) <= normals.shape[1]:
+        distinct.append(left[0])
+        across = left - np.outer(left @ left[0], left[0])
+        left = left[np.linalg.norm(across, axis=1) > tol.RANK]
+    return np.reshape(distinct, (len(distinct), normals.shape[1]))
+
+
+def _extreme_rays(normals: Array) -> Array | None:
+    """Those of the cone on the positive side of every normal, if it has an interior.
+
+    They are the facets through the origin of the convex hull of the normals and the origin.
+    """
+    try:
+        facets = spatial.ConvexHull(np.vstack([0 * normals[:1], normals])).equations
+    except spatial.QhullError:
+        return None
+    rays = -facets[np.abs(facets[:, -1]) < tol.SAME_VALUE, :-1]
+    rays = rays[np.unique(rays.round(_DECIMALS) + 0.0, axis=0, return_index=True)[1]]
+    return rays if len(rays) and np.all(normals @ rays.sum(axis=0) > tol.SAME_VALUE) else None
+
+
+def _checked(problem: Problem, ascent: Ascent, candidate: _Candidate, design: _Design) -> Solution:
+    """The solutions on one face, with each line given its way, or unknown if a check fails."""
+    ways, moves = _ways_along(problem, ascent, candidate.lines, design.scale)
+    x = problem.space.confine(ascent.x + finite(ways * moves) @ candidate.lines)
+    value, noise = problem.values(x)
+    holds = ~np.isnan(ways).any(axis=1) & ~tol.is_higher(ascent.value, value, noise, tol.NEGLIGIBLE)
+    if len(candidate.rays):
+        # Rows that are certain can gain nothing, so no point further in could be higher.
+        is_used = np.asarray(problem.weights)[:, candidate.units] > 0
+        is_certain = (problem.terms(x)[:, candidate.units] > -_CERTAIN) | ~is_used
+        holds &= is_certain.all(axis=1) & problem.density.is_bounded & (candidate.units >= 0).all()
+    solution = Solution.at(x, value, Diagnosis.UNKNOWN)
+    is_held = np.zeros(x.shape, bool)
+    for way in np.unique(ways[holds], axis=0) if holds.any() else ():
+        own = holds & np.all(ways == way, axis=1)
+        rays = np.vstack([candidate.rays, (way[:, None] * candidate.lines)[way != 0]])
+        face = Face(rays, np.vstack([candidate.flats, candidate.lines[way == 0]]), design.scale)
+        solution.face[own], is_held[np.ix_(own, face.pivots)] = face, True
+        solution.diagnosis[own] = _diagnoses(problem, face)
+        if len(rays):
+            solution.x[own] = np.where(face.limits == 0, x[own], face.limits)
+    if (which := np.flatnonzero(holds)).size:
+        rest = problem.take(which).holding(is_held[which])
+        point = subset(ascent._replace(x=x, value=value, noise=noise), which)
+        failed = which[~is_regular(rest, point)]
+        solution.diagnosis[failed], solution.face[failed] = Diagnosis.UNKNOWN, None
+    return solution
+
+
+def _ways_along(
+    problem: Problem, ascent: Ascent, lines: Array, scale: Array
+) -> tuple[Array, Array]:
+    """Over (problem, line): the way to the supremum, and the move that puts a point deep enough.
+
+    The way is zero if the line is level, and NaN if it does not rise to a plateau. The first change
+    on the way in has the sign of the slope in a coordinate such as 1 / alpha, in which the limit is
+    a finite bound. So this is the Karush-Kuhn-Tucker condition for that bound.
+    """
+    count, space = len(ascent.x), problem.space
+    if not len(lines):
+        return np.zeros((count, 0)), np.zeros((count, 0))
+
+    def changes(moves: Array) -> Array:
+        points = space.confine(ascent.x[:, None] + moves[:, :, None] * lines)
+        value, noise = problem.values_around(points)
+        change = value - ascent.value[:, None]
+        is_level = np.abs(change) < 10 * tol.LEVEL + tol.SAFETY * noise
+        return np.select([noise > tol.CLEAN, is_level], [-np.inf, 0.0], change)
+
+    # An ascent can end anywhere on a plateau, and the far side of one can overflow.
+    shape = (count, len(lines))
+    edges, beyond = np.empty((2, 2, *shape))
+    for k, side in enumerate((-1.0, 1.0)):
+        near, far = np.zeros(shape), np.full(shape, side * _FARTHEST)
+        edges[k], last = bisect(lambda to: changes(to) == 0, near, far, _HALVINGS, arithmetic_mean)
+        beyond[k] = changes(last)
+    # Only a change that is finite, and begins gently, is the likelihood's own.
+    falls, rises = (beyond < 0) & (beyond > -tol.SLIGHT), (beyond > 0) & (beyond < tol.SLIGHT)
+    is_long = np.abs(edges) > _DEPTH
+    ways = np.select(
+        [rises.any(axis=0), falls[0] & ~falls[1] & is_long[1], falls[1] & ~falls[0] & is_long[0]],
+        [np.nan, 1.0, -1.0],
+        np.where((is_long & ~falls).all(axis=0), 0.0, np.nan),
+    )
+    if np.any(ways == 0):
+        # Far out, a tail that falls as a power seems level over so short a distance.
+        sizes = (ascent.x / scale) @ (lines / scale).T / np.sum((lines / scale) ** 2, axis=1)
+        ways[(ways == 0) & (changes(-sizes) != 0)] = np.nan
+    depth = np.where(lines @ space.bounded != 0, _DEPTH_OF_A_BOUND, _DEPTH)
+    return ways, depth - np.abs(np.where(ways > 0, edges[0], edges[1]))
+
+
+def _diagnoses(problem: Problem, face: Face) -> Array:
+    space, limits = problem.space, face.limits
+    at_bound = np.where(limits < 0, space.has_lower, space.has_upper) & np.isinf(limits)
+    kinds = [Diagnosis.FLAT, Diagnosis.BOUND, Diagnosis.RUNAWAY]
+    return np.select([np.isnan(limits), at_bound, np.isinf(limits)], kinds, Diagnosis.REGULAR)
