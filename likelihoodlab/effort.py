@@ -50,10 +50,17 @@ def spent() -> int:
     return current[0]["effort"] if (current := _TALLY.get()) else 0
 
 
-def with_pilot(count: int, width: float, entries: int, repeats: int = 1) -> Iterator[range]:
-    """Like `pieces`, but a short first one shows whether the rest and any repeats are in budget."""
+def with_pilot(
+    count: int, width: float, entries: int, repeats: int = 1, doubles: bool = False
+) -> Iterator[range]:
+    """Like `pieces`, but a short first one shows whether the rest and any repeats are in budget.
+
+    If it `doubles`, each piece is as long as those before it together, so that work can stop early.
+    """
     size = max(int(entries // max(width, 1)), 1)
-    before, first = spent(), min(count, size, _PILOT)
-    yield range(first)
-    expect((spent() - before) * (repeats * count / first - 1))
-    yield from (range(start, min(start + size, count)) for start in range(first, count, size))
+    before, done = spent(), min(count, size, _PILOT)
+    yield range(done)
+    expect((spent() - before) * (repeats * count / done - 1))
+    while done < count:
+        start, done = done, min(done + min(size, done if doubles else size), count)
+        yield range(start, done)

@@ -18,6 +18,7 @@ from likelihoodlab.uncertainty.hypotheses.agreement import agreed, contradict
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import p_value_beside
 from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES
 from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
+from likelihoodlab.uncertainty.linear_model import is_linear, t_p_values
 from likelihoodlab.uncertainty.profiles.adjusted import require_adjusted_fit
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     deviances_at_zero,
@@ -125,6 +126,9 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     p_values = np.full(fit.layout.size, np.nan)
     if (by_wald := is_testable & np.char.startswith(limits.methods, "wald")).any():
         p_values[by_wald] = wald_p_values(fit.only(by_wald), request)
+    is_exact = is_testable & np.equal(limits.methods, "exact") & fit.is_regular_when_identified
+    if is_exact.any() and (by_t := is_exact & is_linear(fit)).any():
+        p_values[by_t] = t_p_values(fit.only(by_t))
     # A coordinate is zero just where its parameter is, unless the parameter has bounds.
     is_plain = is_testable & np.isinf(fit.limits).all(axis=1) & ~fit.is_function
     for method in ("profile", "adjusted"):

@@ -6,7 +6,15 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.roots import arithmetic_mean, bisect
-from likelihoodlab.sampling_distributions import chi2_cdf, chi2_isf, chi2_ppf, chi2_sf, f_sf, t_isf
+from likelihoodlab.sampling_distributions import (
+    chi2_cdf,
+    chi2_isf,
+    chi2_ppf,
+    chi2_sf,
+    f_sf,
+    t_isf,
+    t_sf,
+)
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
@@ -77,14 +85,24 @@ def t_limits(fit: Fit, tails: Array) -> Array:
     which = np.flatnonzero(fit.is_regular_when_identified)
     if which.size:
         part = fit.take(which)
-        x, factor, freedom = part.solution.finite_x, _factor(part), residual_freedom(part)
-        moved = part.quantities(np.concatenate(x[:, None] + factor.mT)).reshape(*x.shape, -1)
-        errors = np.linalg.norm(moved - part.values[:, None], axis=1)
-        errors *= np.sqrt(variance_inflation(part))[:, None]
-        t = [-1, 1] * t_isf(tails, np.asarray(freedom).reshape(-1, 1, 1))
-        errors[part.diagnoses == Diagnosis.FLAT] = np.nan
-        limits[which] = part.values[:, :, None] + t * errors[:, :, None]
+        t = [-1, 1] * t_isf(tails, np.asarray(residual_freedom(part)).reshape(-1, 1, 1))
+        limits[which] = part.values[:, :, None] + t * _t_errors(part)[:, :, None]
     return limits
+
+
+@np.errstate(all="ignore")
+def t_p_values(fit: Fit) -> Array:
+    """Those of the linear entries of one regular series, against their null values."""
+    [t] = np.abs(fit.values - fit.quantities.null_values) / _t_errors(fit)
+    return 2 * t_sf(t, np.asarray(residual_freedom(fit)))
+
+
+def _t_errors(fit: Fit) -> Array:
+    x, factor = fit.solution.finite_x, _factor(fit)
+    moved = fit.quantities(np.concatenate(x[:, None] + factor.mT)).reshape(*x.shape, -1)
+    errors = np.linalg.norm(moved - fit.values[:, None], axis=1)
+    errors *= np.sqrt(variance_inflation(fit))[:, None]
+    return np.where(fit.diagnoses == Diagnosis.FLAT, np.nan, errors)
 
 
 def is_scale(fit: Fit) -> Array:

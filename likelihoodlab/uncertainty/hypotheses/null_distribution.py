@@ -23,10 +23,16 @@ def simulate_statistic(
     draws: int,
     seed: int,
     progressbar: bool,
+    is_enough: Callable[[Array], bool] | None = None,
 ) -> Array:
-    """The statistic of each of `draws` data sets simulated at one point."""
+    """The statistic of each of `draws` data sets simulated at one point.
+
+    It stops sooner if the statistics so far are enough, which it asks after rounds that double.
+    """
     width = likelihood.rows.size if likelihood.observed.is_discrete else int(likelihood.n_obs[0])
-    parts = with_pilot(draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE)
+    parts = with_pilot(
+        draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE, doubles=bool(is_enough)
+    )
     found = []
     with (
         progress("Simulating", draws, progressbar) as advance,
@@ -37,4 +43,6 @@ def simulate_statistic(
             rng = stream("null distribution", [seed, part.start])
             found.append(statistic(likelihood.predictive.simulate(x, rng, len(part)), rng))
             advance(len(part))
+            if is_enough and is_enough(np.concatenate(found)):
+                break
     return np.concatenate(found)
