@@ -46,9 +46,11 @@ def higher_branch(
     starts = [x[None][:0]]
     if len(target) == 1 and not restriction.direct[0]:
         starts.append(_crossings(fit, restriction, target, x, root))
-    if theory.may_branch and (
-        fit.criterion.is_penalised or _strays(fit, restriction, target, root)
-    ):
+    # Many starts under a penalty are too slow for every function.
+    is_in_doubt = (
+        restriction.direct.all() and theory.may_branch and _strays(fit, restriction, target, root)
+    )
+    if is_in_doubt or fit.criterion.is_penalised:
         starts.append(_scattered(fit, x))
     if not len(points := np.concatenate(starts)):
         return None

@@ -20,6 +20,7 @@ from likelihoodlab.uncertainty.profiles.adjusted import (
 )
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.change_points import change_point_limits
+from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, mid_p_tails
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
 from likelihoodlab.uncertainty.regime import (
@@ -112,10 +113,8 @@ def default_method(fit: Fit, request: Request) -> tuple[str, bool]:
     """That of the interval of a fit's one entry, and whether it stands in for a calibrated one."""
     [label] = fit.layout.labels
     fit = fit.select([fit.quantities.sole_parameters.get(label, label)])
-    if routes_of(fit) == [Route.PROFILE]:
-        return "profile", False
-    if routes_of(fit) == [Route.CHANGE_POINT]:
-        return "change_point", False
+    if (route := routes_of(fit)[0]) in (Route.PROFILE, Route.CHANGE_POINT, Route.MID_P):
+        return route.name.lower(), False
     [choice], _ = _choices(fit, request)
     return choice.limits.methods[0], choice.is_rough
 
@@ -176,6 +175,9 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
 
     if (own := routes == Route.CHANGE_POINT).any():
         take(own, change_point_limits(fit.only(own), request.tails))
+    if (own := routes == Route.MID_P).any():
+        limits = profile_limits(fit.only(own), mid_p_tails(request.tails), request.progressbar)
+        take(own, Uncertainty.by("mid_p", limits.values, limits.notes))
     if (own := routes == Route.ADJUSTED).any():
         take(own, adjusted_limits(fit.only(own), request.tails, request.progressbar))
     if (own := _is_too_biased(fit, is_rough & [found.get(k) is None for k in range(size)])).any():
@@ -193,7 +195,9 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
         # A constant, such as the diagonal of a correlation matrix, has nothing to calibrate.
         is_trusted |= np.equal(*limits.values[0].T)
         for i, k in enumerate(np.flatnonzero(by_root).tolist()):
-            better = None if is_trusted[i] or is_rough[k] else _calibrated(fit, k, request)
+            # On a face nearly every simulated data set is on another, which is slow to refit.
+            is_final = is_trusted[i] or is_rough[k] or has_limiting_model(fit)
+            better = None if is_final else _calibrated(fit, k, request)
             found[k], is_rough[k] = better or limits.of_entry(i), is_rough[k] or not is_trusted[i]
         if (own := is_rough & by_root).any() and has_many_parameters(fit) and adjusted_fit(fit):
             take(own, adjusted_limits(fit.only(own), request.tails, request.progressbar))

@@ -13,7 +13,12 @@ from likelihoodlab.uncertainty import leverage
 from likelihoodlab.uncertainty.degrees_of_freedom import is_of_fixed_effects
 from likelihoodlab.uncertainty.profiles.adjusted import adjusted_fit, can_be_adjusted
 from likelihoodlab.uncertainty.profiles.change_points import is_change_point
-from likelihoodlab.uncertainty.profiles.modified_root import why_no_modified_root
+from likelihoodlab.uncertainty.profiles.limiting_model import (
+    has_limiting_model,
+    identified_factor,
+    is_at_the_limit,
+)
+from likelihoodlab.uncertainty.profiles.modified_root import has_modified_root, why_no_modified_root
 from likelihoodlab.uncertainty.profiles.score_covariances import (
     has_own_scores,
     needs_simulated_scores,
@@ -49,6 +54,8 @@ class Route(Enum):
     ADJUSTED = auto()
     # The profile, with Siegmund's cut-off.
     CHANGE_POINT = auto()
+    # The profile, with the cut-off for outcomes that are certain.
+    MID_P = auto()
 
 
 def takes_wald(fit: Fit) -> Array:
@@ -67,16 +74,24 @@ def routes_of(fit: Fit) -> list[Route]:
         return [Route.PROFILE] * fit.layout.size
     regime = Regime.of(fit)
     is_thin = np.zeros(fit.layout.size, bool) if regime.is_small[0] else rests_on_few_units(fit)
-    has_root = fit.is_regular[0] and not why_no_modified_root(fit, may_simulate=True)
-    has_jumps = is_change_point(fit)
+    has_root = has_modified_root(fit)[0] and not why_no_modified_root(fit, may_simulate=True)
+    has_jumps, is_on_face = is_change_point(fit), has_limiting_model(fit)
+    is_at_limit = is_at_the_limit(fit) if is_on_face else np.zeros(fit.layout.size, bool)
+    is_separated = _is_separated(fit) if is_on_face else is_at_limit
 
     def route(k: int) -> Route:
         if has_jumps[k]:
             return Route.CHANGE_POINT
-        is_large = not (regime.is_small[0] or regime.is_irregular[0] or is_thin[k])
-        if is_large or fit.diagnoses[0, k] == Diagnosis.FLAT:
+        if fit.diagnoses[0, k] == Diagnosis.FLAT or np.isnan(fit.values[0, k]):
             return Route.PROFILE
-        is_enough = has_root and not regime.has_very_few_events[0]
+        if is_at_limit[k] and is_separated[k]:
+            return Route.MID_P
+        is_irregular = regime.is_irregular[0] and (is_at_limit[k] or not is_on_face)
+        if not (regime.is_small[0] or is_irregular or is_thin[k]):
+            return Route.PROFILE
+        is_enough = has_root and (
+            not is_at_limit[k] if is_on_face else not regime.has_very_few_events[0]
+        )
         is_affordable = regime.allows_modified_root or is_thin[k]
         if is_enough and is_affordable:
             return Route.MODIFIED_ROOT
@@ -84,6 +99,15 @@ def routes_of(fit: Fit) -> list[Route]:
         return Route.ADJUSTED if is_too_dear and adjusted_fit(fit) else Route.SIMULATION
 
     return [route(k) for k in range(fit.layout.size)]
+
+
+def _is_separated(fit: Fit) -> Array:
+    """Which entries rest on a coefficient that runs away as some outcomes become certain."""
+    diagnosis, is_bounded = fit.solution.diagnosis[0], fit.problem.space.bounded
+    runs = np.isin(diagnosis, [Diagnosis.RUNAWAY, Diagnosis.FLAT]) & ~is_bounded
+    return fit.quantities.depends_on(fit.warm_start.x[0]) @ runs & np.isfinite(
+        _events(fit.likelihood)
+    )
 
 
 def has_many_parameters(fit: Fit) -> bool:
@@ -133,9 +157,9 @@ class Regime(NamedTuple):
 @np.errstate(all="ignore")
 def rests_on_few_units(fit: Fit) -> Array:
     """Which entries of one regular series get their information from a few rows or events."""
-    if not (fit.is_regular[0] and has_own_scores(fit)):
+    if not (has_modified_root(fit)[0] and has_own_scores(fit)):
         return np.zeros(fit.layout.size, bool)
-    factor, counts = fit.warm_start.factor, fit.unit_weights
+    factor, counts = identified_factor(fit), fit.unit_weights
     slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(factor, axis=2))
     directions, is_thin = leverage.directions_of(slopes, factor), np.zeros(fit.layout.size, bool)
     is_dear = fit.likelihood.objective.cost * fit.layout.size > _DEAR_SHARES

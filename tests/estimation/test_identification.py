@@ -106,7 +106,8 @@ def test_a_level_with_only_successes_has_an_interval_and_a_contrast(n):
     y = np.append(np.arange(n) % 2, np.ones(n))
     fit = ll.fit(ll.Bernoulli(p="~ g"), y, covariates={"g": np.repeat(["a", "b"], n)})
     lower, upper = ll.interval(ll.predict(fit, {"g": ["b"]}))["mean"].values[0]
-    assert_allclose([-2 * n * np.log(lower), upper], [stats.chi2.ppf(0.95, 1), 1], rtol=0.01)
+    # At the mid-p limit, half the chance of nothing but successes is the tail area.
+    assert_allclose([lower**n / 2, upper], [0.025, 1], rtol=1e-4)
     difference = ll.contrasts(ll.marginal_means(fit, "g"), "g")
     test = ll.lr_test(difference, {"mean_difference": 0}, method="asymptotic")
     gain = n * np.log(0.5) - stats.bernoulli.logpmf(y, 0.75).sum()
@@ -148,7 +149,9 @@ def test_a_hurdle_whose_counts_are_all_one():
 def test_the_end_of_a_difference_of_risks_where_the_empty_level_leaves_zero():
     level, y = np.repeat(["a", "c"], [40, 25]), np.arange(65) < 12
     fit = ll.fit(ll.Bernoulli(p="~ g"), y, covariates={"g": level})
-    found = ll.interval(ll.contrasts(ll.marginal_means(fit, "g"), "g"))["mean_difference"]
+    found = ll.interval(ll.contrasts(ll.marginal_means(fit, "g"), "g"), method="profile")[
+        "mean_difference"
+    ]
     first, second = np.meshgrid(np.linspace(0.1, 0.5, 4001), np.linspace(0, 0.1, 201))
     height = 12 * np.log(first) + 28 * np.log1p(-first) + 25 * np.log1p(-second)
     inside = (first - second)[height > height.max() - stats.chi2.ppf(0.95, 1) / 2]

@@ -17,7 +17,7 @@ from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES
 from likelihoodlab.uncertainty.profiles.ends import Profile
 
 # The methods whose ends are points of the fit's own profile.
-_ALONG_THE_PROFILE = ("profile", "rstar", "calibrated")
+_ALONG_THE_PROFILE = ("profile", "rstar", "calibrated", "mid_p")
 _NO_P_VALUE = (
     "{}: no p-value, because the test rejects a value that the interval holds, and refitting did "
     "not settle that. `profile` shows whether the confidence set is in pieces."

@@ -34,9 +34,11 @@ from likelihoodlab.uncertainty.linear_model import (
 )
 from likelihoodlab.uncertainty.profiles.adjusted import adjusted_fit, require_adjusted_fit
 from likelihoodlab.uncertainty.profiles.change_points import is_change_point, siegmund_sf
+from likelihoodlab.uncertainty.profiles.limiting_model import mid_p_value
 from likelihoodlab.uncertainty.profiles.modified_root import (
     LARGEST_ADJUSTMENT,
     ModifiedRoot,
+    has_modified_root,
     why_no_modified_root,
 )
 from likelihoodlab.uncertainty.regime import BUDGET, Regime, has_many_parameters, rests_on_few_units
@@ -46,6 +48,10 @@ _NAME = "Likelihood-ratio test"
 METHODS = ("exact", "asymptotic", "rstar", "adjusted", "bartlett", "boundary", "bootstrap")
 # This share of the draws has to do if all are too slow, and it is enough for a tail that is fitted.
 _FEWER_DRAWS = 0.2
+# A default test stops once this share of its draws, and at least this many, are as extreme as the
+# data. Bartlett's factor rests on at least the third number, and on all near the usual levels.
+_STOPPING_SHARE, _LEAST_EXCEEDANCES, _LEAST_FOR_A_FACTOR = 0.05, 10, 128
+_USUAL_LEVELS = (0.002, 0.1)
 # No simulation reaches a deviance above the first. Below the second, a p-value's accuracy is moot.
 _BEYOND_SIMULATION, _DECISIVE = 50.0, 1e-6
 # The test that is the inverse of each kind of interval, where their names differ.
@@ -96,7 +102,7 @@ def lr_test(
         The value of each quantity under the null, or a second fit.
     method : {"exact", "asymptotic", "rstar", "adjusted", "bartlett", "boundary", "bootstrap"}
     draws : int
-        The number of simulated data sets.
+        The number of simulated data sets. With no `method`, it stops once the answer is clear.
     random_seed : int or Generator
         The default is fixed, so the same call gives the same answer.
     progressbar : bool
@@ -125,7 +131,14 @@ def lr_test(
     check_choice("method", method or "asymptotic", METHODS)
     check_draws(draws, 19)
     nested = of_two_fits(fit, null) if isinstance(null, Fit) else of_given_values(fit, null)
-    tests = _Tests(nested, _statistic(nested), draws, resolve_seed(random_seed), progressbar)
+    tests = _Tests(
+        nested,
+        _statistic(nested),
+        draws,
+        resolve_seed(random_seed),
+        progressbar,
+        may_stop=method is None,
+    )
     found = tests.settled() or getattr(tests, method or "default")()
     if found is None:
         raise ModelError(f'`method="{method}"` does not apply to this null and fit. Leave it out.')
@@ -138,7 +151,7 @@ def p_value_beside(fit: Fit, label: str, value: float, interval_method: str) -> 
     if interval_method == "adjusted":
         fit, interval_method = require_adjusted_fit(fit), "profile"
     nested = of_given_values(fit, {label: value})
-    tests = _Tests(nested, _statistic(nested), draws=999, seed=0, progressbar=True)
+    tests = _Tests(nested, _statistic(nested), draws=999, seed=0, progressbar=True, may_stop=True)
     if found := tests.settled():
         return found.p_value
     if nested.lacks_chi2 and interval_method in ("profile", "rstar"):
@@ -167,6 +180,8 @@ class _Tests:
     draws: int
     seed: int
     progressbar: bool
+    # Whether a simulation ends as soon as its answer is clear.
+    may_stop: bool
 
     def settled(self) -> HypothesisTest | None:
         """The outcome where no method has anything to add."""
@@ -302,6 +317,9 @@ class _Tests:
             return None
         return self._outcome("change_point", siegmund_sf(self.statistic))
 
+    def mid_p(self) -> HypothesisTest:
+        return self._outcome("mid_p", mid_p_value(self.statistic))
+
     def adjusted(self) -> HypothesisTest | None:
         """χ² for the deviance of the adjusted likelihood."""
         held = self.nested.held
@@ -314,13 +332,14 @@ class _Tests:
 
     def rstar(self) -> HypothesisTest | None:
         held, fit = self.nested.held, self.nested.larger
-        if held is None or len(held.values) > 1 or held.on_boundary or not fit.is_regular[0]:
+        if held is None or len(held.values) > 1 or held.on_boundary:
             return None
-        if why_no_modified_root(fit, may_simulate=True):
+        if why_no_modified_root(fit, may_simulate=True) or not has_modified_root(fit)[0]:
             return None
         modified, first = ModifiedRoot(held.fit, may_simulate=True), np.zeros(1, int)
         root = np.array([-held.sign * np.sqrt(self.statistic)])
-        points = modified.contour.points(first, first, root, self.nested.x[None])
+        start = self.nested.x[None] if fit.is_regular[0] else None
+        points = modified.contour.points(first, first, root, start)
         [shift] = modified.adjustment(points, first, first, root)
         if np.isnan(z := shift - root[0]):
             return None
@@ -331,14 +350,31 @@ class _Tests:
         note = "The adjustment of r* is large, so the p-value is rough." if is_rough else ""
         return self._outcome("rstar", p_value, z=float(z), note=note)
 
-    def _simulate(self, statistic: Callable[..., Array]) -> Array:
-        nested = self.nested
-        given = self.draws, self.seed, self.progressbar
-        return simulate_statistic(nested.null, nested.x, statistic, *given)
+    def _simulate(
+        self, statistic: Callable[..., Array], is_enough: Callable[[Array], bool]
+    ) -> Array:
+        given = self.draws, self.seed, self.progressbar, is_enough if self.may_stop else None
+        return simulate_statistic(self.nested.null, self.nested.x, statistic, *given)
+
+    def _counted(self, statistic: Callable[..., Array], seen: float) -> Array:
+        """The draws of Besag and Clifford's test, which ends at a fixed number of exceedances."""
+        enough = max(round(_STOPPING_SHARE * self.draws), _LEAST_EXCEEDANCES)
+        found = self._simulate(statistic, lambda some: int(np.sum(some >= seen)) >= enough)
+        beyond = np.flatnonzero(found >= seen)
+        return found[: beyond[enough - 1] + 1] if self.may_stop and len(beyond) >= enough else found
+
+    def _is_clear(self, deviances: Array) -> bool:
+        """Whether no likely error in Bartlett's factor would change a usual verdict."""
+        found, df = deviances[~np.isnan(deviances)], self.nested.df
+        if len(found) < _LEAST_FOR_A_FACTOR:
+            return False
+        factors = (found.mean() + np.array([-2, 2]) * found.std() / np.sqrt(len(found))) / df
+        least, most = chi2_sf(self.statistic / factors, df)
+        return bool(least > _USUAL_LEVELS[1] or most < _USUAL_LEVELS[0])
 
     def bartlett(self) -> HypothesisTest:
         """χ² for the statistic over its simulated mean for each degree of freedom."""
-        found, df = self._simulate(self.nested.deviance), self.nested.df
+        found, df = self._simulate(self.nested.deviance, self._is_clear), self.nested.df
         found = found[~np.isnan(found)]
         scaled = self.statistic * df / found.mean()
         error = (
@@ -377,11 +413,11 @@ class _Tests:
         seen = 2 * (nested.refit_larger(nested.larger.likelihood).value[0] - nested.value)
         seen = float(np.clip(seen, 0, self.statistic))
         if held is None or len(held.values) > 1 or not held.sign or self._is_one_sided:
-            found = self._simulate(nested.deviance)
+            found = self._counted(nested.deviance, seen)
             test = HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, seen)
             return test, found[~np.isnan(found)]
         # Each tail gets half of the level, as it does in a calibrated interval.
-        found = held.sign * self._simulate(nested.signed_root)
+        found = self._counted(lambda *a: held.sign * nested.signed_root(*a), np.sqrt(seen))
         one = HypothesisTest.simulated(_NAME, self.statistic, found, nested.df, np.sqrt(seen))
         test = replace(one, p_value=min(2 * one.p_value, 1.0), mc_error=2 * one.mc_error)
         return test, found[~np.isnan(found)] ** 2

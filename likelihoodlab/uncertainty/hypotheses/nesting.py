@@ -23,6 +23,7 @@ from likelihoodlab.solvers import Diagnosis, Solution, whiten
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.null import Null
 from likelihoodlab.uncertainty.linear_model import is_linear
+from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, is_at_the_limit
 from likelihoodlab.uncertainty.same_data import require_same_data
 
 # What the tested parameter may be in a fit that is otherwise regular.
@@ -229,7 +230,7 @@ def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
         x=x,
         value=value,
         refit_null=lambda batch: held.maximise(batch, x)[1],
-        is_irregular=lacks_chi2 or _is_irregular(fit),
+        is_irregular=lacks_chi2 or (_is_irregular(fit) and not _is_within_a_face(held.fit)),
         lacks_chi2=lacks_chi2,
         is_reached=is_reached,
         held=held,
@@ -242,6 +243,11 @@ def of_given_values(fit: Fit, values: Mapping[str, Any]) -> Nested:
 def _is_irregular(fit: Fit) -> bool:
     is_normal = Diagnosis.is_asymptotically_normal(fit.solution.worst)[0]
     return not (is_normal or fit.is_regular_when_identified[0])
+
+
+def _is_within_a_face(fit: Fit) -> bool:
+    """Whether all its entries are ordinary ones of the limiting model."""
+    return has_limiting_model(fit) and not is_at_the_limit(fit).any()
 
 
 def _is_nonstandard(fit: Fit, tested: Array) -> bool:

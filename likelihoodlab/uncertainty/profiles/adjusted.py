@@ -21,8 +21,8 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.theory import Theory
 from likelihoodlab.solvers import Data, Derivatives, Problem, quick_refit
 from likelihoodlab.streams import stream
+from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.leverage import directions_of
-from likelihoodlab.uncertainty.profiles.contour import Contour
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
 from likelihoodlab.uncertainty.profiles.score_covariances import has_own_scores
 from likelihoodlab.uncertainty.reporting import Uncertainty
@@ -43,7 +43,7 @@ def can_be_adjusted(fit: Fit) -> bool:
 
 def biases(fit: Fit) -> Array:
     """The first-order bias of each entry, in its standard errors."""
-    factor = Contour(fit).factor
+    factor = covariance_factor(fit, "observed")
     slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(factor, axis=2))
     return -directions_of(slopes, factor)[0] @ _adjustment(fit)
 
@@ -121,7 +121,8 @@ def _adjustment(fit: Fit) -> Array:
 @np.errstate(all="ignore")
 def _first_order_adjustment(fit: Fit) -> Array:
     """Minus the information times the bias, from the gradients of new data sets and of the data."""
-    [x], [factor], width = fit.solution.finite_x, Contour(fit).factor, fit.likelihood.rows.size
+    [x], width = fit.solution.finite_x, fit.likelihood.rows.size
+    [factor] = fit.warm_start.factor if fit.is_regular[0] else covariance_factor(fit, "observed")
 
     def gradients(batch: Likelihood, moves: Array) -> Array:
         return batch.problem.gradients(x + moves)[1]

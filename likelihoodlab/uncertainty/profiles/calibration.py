@@ -21,6 +21,7 @@ from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
     SIDES,
+    by_contour,
     explain_gaps,
     is_regular_where_identified,
     limits_at,
@@ -64,8 +65,9 @@ def calibrated_limits(
             calibration = _Calibration(fit.take([i]), tails, draws, (seed, numbers[i]))
             for k, profile in enumerate(calibration.profiles):
                 # This comes as late as it can, because the first simulation may end the budget.
-                if i == which[0]:
-                    is_pivot[which, k] = _is_clear_of_its_range(profiles[k], tails)
+                if usable and i == which[0]:
+                    one = usable.select([fit.layout.labels[k]])
+                    is_pivot[which, k] = _is_clear_of_its_range(one, tails)
                 found = calibration.pivot_cutoffs(k) if is_pivot[i, k] else None
                 if found is None:
                     is_pivot[i, k] = False
@@ -78,10 +80,12 @@ def calibrated_limits(
                     f"{calibration.failures:.0%} of the simulated fits had no maximum and were "
                     "left out of the calibration."
                 )
+    is_quick = np.broadcast_to((is_pivot & fit.is_function)[:, :, None], limits.shape)
+    limits[is_quick] = by_contour(fit, np.where(is_quick, SIDES * cutoffs, np.nan))[is_quick]
     for k, profile in enumerate(profiles):
-        wanted = is_pivot[which, k]
-        ends = limits_at(profile, np.where(wanted[:, None], cutoffs[which, k], np.nan))
-        limits[which[wanted], k] = ends[wanted]
+        wanted = is_pivot[which, k, None] & np.isnan(limits[which, k])
+        ends = limits_at(profile, np.where(wanted, cutoffs[which, k], np.nan))
+        limits[which, k] = np.where(wanted, ends, limits[which, k])
         if len(limits) == 1 and np.all(cutoffs[0, k] > 0):
             notes += with_other_pieces(profile, fit.layout.labels[k], cutoffs[0, k], limits[0, k])
         exceeded[which] |= profile.exceeded
@@ -94,20 +98,26 @@ def calibrated_limits(
     )
 
 
-def _is_clear_of_its_range(profile: Profile, tails: Array) -> Array:
-    """Near an end of the quantity's range, the root deviance is cut short and so is no pivot."""
-    count = len(profile.estimate)
-    cutoff = np.full(2 * count, max(normal_isf(tails[tails > 0].min()), 1.0))
-    series = np.repeat(np.arange(count), 2)
-    ends = profile.ends(series, np.tile(SIDES, count), cutoff)
-    clear = ends.crossed & ~profile.is_level(ends.x, series)
-    return np.asarray(clear.reshape(count, 2).all(axis=1))
+def _is_clear_of_its_range(fit: Fit, tails: Array) -> Array:
+    """Near an end of the one entry's range, the root deviance is cut short and so is no pivot."""
+    count, cutoff = len(fit.values), max(normal_isf(tails[tails > 0].min()), 1.0)
+    [quick] = by_contour(fit, np.tile(SIDES * cutoff, (count, 1, 1))).swapaxes(0, 1)
+    is_clear = np.isfinite(quick) & (quick != fit.limits)
+    if np.isnan(quick).any():
+        profile, (series, end) = (
+            Profile(fit, fit.layout.labels[0], False),
+            np.nonzero(np.isnan(quick)),
+        )
+        ends = profile.ends(series, SIDES[end], np.full(len(end), cutoff))
+        is_clear[series, end] = ends.crossed & ~profile.is_level(ends.x, series)
+    return np.asarray(is_clear.all(axis=1))
 
 
 class _Calibration:
     def __init__(self, fit: Fit, tails: Array, draws: int, seed: Sequence[int]) -> None:
         self.fit, self.tails, self.draws, self.seed = fit, tails, draws, seed
-        self.profiles = [Profile(fit, label) for label in fit.layout.labels]
+        # The simulated data get no search for another branch, and so neither do trial ends.
+        self.profiles = [Profile(fit, k, seeks_branches=False) for k in fit.layout.labels]
         self.failures, self._inversions = 0.0, 0
 
     @cached_property

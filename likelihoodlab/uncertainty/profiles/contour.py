@@ -12,33 +12,38 @@ import numpy as np
 
 from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers import Diagnosis, ProximalPenalty, central_path, whiten
+from likelihoodlab.solvers import central_path, whiten
+from likelihoodlab.uncertainty.profiles.limiting_model import identified_factor
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
 )
 from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
-_MOST_ITERATIONS = 25
+_MOST_ITERATIONS = 40
 # In standard errors: a step that ends the search, and the step of a second difference.
 _LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
-# A step of a bounded coordinate that is too long to be the last.
-_LONGEST_LAST_MOVE = 0.1
+# Steps of a bounded coordinate: the longest, since its error is no guide near its bound, and one
+# that is too long for the point to be an interior maximum.
+_LONGEST_BOUNDED_MOVE, _LONGEST_LAST_MOVE = 3.0, 0.1
 # A level set that curves by less than this, in whitened coordinates, is a plane.
 _PLANE = 1e-6
 # A trial is drawn back if its root deviance exceeds its target by this much.
 _OVERSHOOT = 1.5
+# A root deviance that is predicted to be below this share of its target is taken as that.
+_LEAST_REACHED = 0.1
 # The shares of the way out at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
-# Moves of a bounded coordinate, from the warm start towards its bound, at which it is tried.
-_TOWARDS_BOUND = np.array([0.0, 1.0, 2.0, 4.0, 8.0])
-# That of the penalty which holds it there, against the rounding errors of its own slope.
-_STIFFNESS = 1e6
+# On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
+# less than the first of these is left, steps are longer by the second. The third counts as none.
+_FADING, _STRETCH, _NO_INFORMATION = 0.02, 3.0, 1e-6
 # The weights of the log barriers, down to about a millionth. Each is a quarter of the one before,
 # because after a larger cut the last solution is too far away for Newton's method.
 _BARRIERS = tuple(0.1 / 4**k for k in range(9))
+# Tasks times squared coordinates that are solved together.
+ENTRIES_AT_ONCE = 2**17
 
 
 class Points(NamedTuple):
@@ -48,32 +53,40 @@ class Points(NamedTuple):
     found: Array
     # An orthonormal whitened basis, whose first column is the direction in which the entry rises.
     frame: Array
-    # That of the information on the other directions, with the entry held.
+    # That of the information on the other directions, with the entry held. It is NaN on a face.
+    log_determinant: Array
+
+
+class _Step(NamedTuple):
+    """Newton's step in each frame, which is NaN at a point that is no good to go on from."""
+
+    whole: Array
+    # The part of it that lies in directions whose information is fading.
+    fading: Array
+    # What the other coordinates can still gain, and the least of their curvatures.
+    gain: Array
+    least: Array
+    frame: Array
     log_determinant: Array
 
 
 class Contour:
-    """For a fit whose series all have regular maxima, or for regular functions of one series."""
+    """For a fit whose series all have regular maxima, or for one series on a face.
 
-    def __init__(self, fit: Fit, last_step: float = _LAST_STEP) -> None:
+    Every search starts in the interior, so each point finds a face of its own if it has one. If
+    it `keeps_face`, the profiles are those of the limiting model instead.
+    """
+
+    def __init__(self, fit: Fit, last_step: float = _LAST_STEP, keeps_face: bool = False) -> None:
         self.fit, self.quantities, self._last_step = fit, fit.quantities, last_step
-        self.centre, self._problem = fit.solution.finite_x, fit.problem
-        # Coordinates that are held: on a bound, or along a direction that the data leave open. An
-        # estimable function is the same wherever the latter are.
-        diagnosis, is_bounded = fit.solution.diagnosis[0], fit.problem.space.bounded
-        runs_out = (diagnosis == Diagnosis.RUNAWAY) & is_bounded
-        self._on_bound = (diagnosis == Diagnosis.BOUND) | runs_out
-        self._is_free_and_bounded = is_bounded & ~self._on_bound
-        stiffness = _STIFFNESS * self._on_bound
-        if found := fit.unidentified.get(0):
-            stiffness += np.isin(np.arange(fit.n_parameters), found.pivots) / found.scale**2
-        self.factor = fit.warm_start.factor
-        if found or stiffness.any():
-            self._problem = fit.problem.adding(ProximalPenalty(self.centre, stiffness[None]))
-            self.factor = whiten(self._problem, self.centre).factor
+        self.centre, self.factor = fit.warm_start.x, fit.warm_start.factor
+        if keeps_face:
+            self.centre, self.factor = fit.solution.finite_x, identified_factor(fit)
+        self._problem, self._height = fit.problem, fit.solution.value
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
-        self._is_plane |= fit.n_parameters == 1
-        self._height = fit.solution.value
+        self._is_plane |= self.factor.shape[2] == 1
+        self._longest = np.where(fit.problem.space.bounded, _LONGEST_BOUNDED_MOVE, np.inf)
+        self._is_at_limit = not np.array_equal(self.centre, fit.solution.finite_x)
 
     def points_within_edges(self, entry: Array, root: Array) -> Points:
         """Those of one series whose maximum is on an edge, by a barrier of falling weight."""
@@ -91,82 +104,99 @@ class Contour:
     def values(self, x: Array, entry: Array) -> Array:
         return self.quantities.each_own(x[:, None], entry)[:, 0]
 
+    def ends(self, series: Array, entry: Array, root: Array) -> Array:
+        """The value of each entry at its root deviance, or NaN if that needs the careful search."""
+        x = np.empty((len(root), self.fit.n_parameters))
+        for part in pieces(len(root), x.shape[1] ** 2, ENTRIES_AT_ONCE):
+            points = self.points(series[part], entry[part], root[part])
+            x[part] = np.where(points.found[:, None], points.x, np.nan)
+        return self.values_if_extreme(x, entry, root)
+
+    def values_if_extreme(self, x: Array, entry: Array, root: Array) -> Array:
+        values, found = np.full(len(x), np.nan), np.flatnonzero(np.isfinite(x).all(axis=1))
+        if found.size:
+            values[found] = self.values(x[found], entry[found])
+        return np.where(self.is_extreme(values, entry, root), values, np.nan)
+
     def points(
         self, series: Array, entry: Array, root: Array, start: Array | None = None
     ) -> Points:
         """The restricted maxima at these root deviances, which are positive above the estimate."""
-        count = len(root)
+        count, size, space = len(root), self.factor.shape[2], self.fit.problem.space
         centre, factor = self.centre[series], self.factor[series]
-        if start is None:
-            rise = self._frames(centre, series, entry)[0][:, :, :1]
-            start = centre + root[:, None] * (factor @ rise)[:, :, 0]
-            own = np.flatnonzero(self.quantities.coordinate[entry] >= 0)
-            if self.fit.latent and has_one_regular_maximum(self.fit):
-                # A Hessian of a marginal likelihood costs as much as many gradients.
-                near = ends_near_wald(self.fit, self.quantities.coordinate[entry[own]], root[own])
-                start[own] = np.where(np.isnan(near), start[own], near)
-        found = Points(start.copy(), np.zeros(count, bool), np.zeros(factor.shape), np.zeros(count))
+        start = self._starts(series, entry, root) if start is None else start
+        found = Points(
+            start.copy(), np.zeros(count, bool), np.zeros((count, size, size)), np.zeros(count)
+        )
         last_good, live = centre.copy(), np.flatnonzero(np.isfinite(start.sum(axis=1) + root))
+        last_fading, may_stretch = np.zeros((count, size)), np.ones(count, bool)
+        allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
         for _ in range(_MOST_ITERATIONS):
             if not live.size:
                 break
-            x = self.fit.problem.space.confine(found.x[live])
-            step, found.frame[live], found.log_determinant[live] = self._step(
-                x, series[live], entry[live], root[live]
-            )
-            is_good = np.asarray(np.isfinite(step).all(axis=1))
-            length = np.linalg.norm(step, axis=1)
+            x = space.confine(found.x[live])
+            step = self._step(x, series[live], entry[live], root[live], allowed[live])
+            whole, fading = (np.vecdot(step.frame, part[:, None]) for part in step[:2])
+            # A step that turns back shows a maximum inside, which a longer one would pass again.
+            agreement = np.vecdot(finite(fading), last_fading[live])
+            may_stretch[live] &= agreement >= 0
+            last_fading[live] = finite(fading)
+            whole += (_STRETCH - 1) * fading * (may_stretch[live] & (agreement > 0))[:, None]
+            move = np.vecdot(factor[live], whole[:, None])
+            move /= np.max(np.abs(move) / self._longest, axis=1, keepdims=True, initial=1)
+            is_good = np.asarray(np.isfinite(move).all(axis=1))
             last_good[live[is_good]] = x[is_good]
-            move = (factor[live] @ found.frame[live] @ step[:, :, None])[:, :, 0]
             found.x[live] = np.where(is_good[:, None], x + move, (x + last_good[live]) / 2)
-            # A slope that fades towards a bound also looks converged, but it leaves a long step.
-            is_short = np.abs(move) * self._is_free_and_bounded < _LONGEST_LAST_MOVE
-            found.found[live] = (length < self._last_step) & is_short.all(axis=1)
+            is_short = np.linalg.norm(step.whole, axis=1) < self._last_step
+            is_short &= np.all(np.abs(move) * space.bounded < _LONGEST_LAST_MOVE, axis=1)
+            is_inside = is_short & (step.least > _NO_INFORMATION)
+            is_level = np.abs(step.whole[:, 0]) < self._last_step
+            is_level &= (step.gain < tol.ROUGHLY_CONVERGED) & (abs(step.least) < _NO_INFORMATION)
+            found.found[live] = is_inside | is_level
+            found.frame[live] = step.frame
+            found.log_determinant[live] = np.where(is_inside, step.log_determinant, np.nan)
             live = live[~found.found[live]]
         if (which := np.flatnonzero(found.found & (self.quantities.coordinate[entry] < 0))).size:
-            way = centre[which, None] + _WAY_OUT[:, None] * (found.x - centre)[which, None]
-            changes = np.diff(self.quantities.each_own(way, entry[which])) * root[which, None]
-            found.found[which] = np.all(changes > 0, axis=1)
-        if self._on_bound.any():
-            found.found[found.found] = self._stays_on_bounds(found.x[found.found])
-        if (
-            self.fit.solution.has(Diagnosis.RUNAWAY)[0]
-            and self.fit.unidentified
-            and found.found.any()
-        ):
-            found.found[found.found] = self._stays_at_infinity(
-                found.x[found.found], entry[found.found]
+            found.found[which] = self._is_steady(
+                centre[which], found.x[which], entry[which], root[which]
             )
         return found
 
-    def _stays_at_infinity(self, x: Array, entry: Array) -> Array:
-        """Whether the Lagrangian falls when the coordinates that run away are brought back in."""
-        [centre], [interior] = self.centre, self.fit.warm_start.x
-        way_in = centre - self.fit.unidentified[0].further(centre, interior)
-        step = tol.STEP * (x - centre)
-        probes = np.stack([x - step, x + step, x, x + way_in], axis=1)
-        heights, noise = self.fit.problem.values_around(probes)
-        values = self.quantities.each_own(probes, entry)
-        multiplier = np.diff(heights[:, :2]) / np.diff(values[:, :2])
-        gain = np.diff(heights[:, 2:]) - multiplier * np.diff(values[:, 2:])
-        return ~(gain[:, 0] > tol.NEGLIGIBLE + noise.max(axis=1))
+    @property
+    def _fall_to_centre(self) -> Array:
+        return (
+            self._height - self._problem.values(self.centre)[0]
+            if self._is_at_limit
+            else 0 * self._height
+        )
 
-    def _stays_on_bounds(self, x: Array) -> Array:
-        """Whether no coordinate that is on a bound at the estimate would now gain by leaving it."""
-        [inside], probes = self.fit.warm_start.x, [x]
-        for j in np.flatnonzero(self._on_bound):
-            for value in inside[j] + np.sign(self.centre[0, j]) * _TOWARDS_BOUND:
-                probes.append(np.where(np.arange(len(inside)) == j, value, x))
-        values, noise = self.fit.problem.values_around(np.stack(probes, axis=1))
-        return ~tol.is_higher(values, values[:, :1], noise, tol.NEGLIGIBLE).any(axis=1)
+    def _starts(self, series: Array, entry: Array, root: Array) -> Array:
+        """Wald's ends, or better ones where a Hessian costs as much as many gradients."""
+        rise = self._frames(self.centre[series], series, entry)[0][:, :, :1]
+        move = root[:, None] * (self.factor[series] @ rise)[:, :, 0]
+        start = self.centre[series] + np.clip(move, -self._longest, self._longest)
+        if self.fit.latent and has_one_regular_maximum(self.fit):
+            own = np.flatnonzero(self.quantities.coordinate[entry] >= 0)
+            near = ends_near_wald(self.fit, self.quantities.coordinate[entry[own]], root[own])
+            start[own] = np.where(np.isnan(near), start[own], near)
+        return start
 
-    def is_extreme(self, x: Array, entry: Array, root: Array) -> Array:
+    def _is_steady(self, centre: Array, x: Array, entry: Array, root: Array) -> Array:
+        """Whether each function has no pole on the straight way out to its point."""
+        way = centre[:, None] + _WAY_OUT[:, None] * (x - centre)[:, None]
+        changes = np.diff(self.quantities.each_own(way, entry)) * np.sign(root)[:, None]
+        if not self._is_at_limit:
+            return np.asarray(np.all(changes > 0, axis=1))
+        # The centre is then not the estimate, and the way from it to a face can bend.
+        return -np.minimum(changes, 0).sum(axis=1) < np.maximum(changes, 0).sum(axis=1)
+
+    def is_extreme(self, values: Array, entry: Array, root: Array) -> Array:
         """For one series, whether no point on the outline of the likelihood region goes further.
 
         One does where a function has a second branch, as the greater of two parameters has.
         """
-        is_extreme, reached = np.ones(len(root), bool), np.sign(root) * self.values(x, entry)
-        is_function = self.quantities.coordinate[entry] < 0
+        is_extreme, reached = np.ones(len(root), bool), np.sign(root) * values
+        is_function = (self.quantities.coordinate[entry] < 0) & np.isfinite(values)
         for cutoff in np.unique(np.abs(root[is_function])) if len(self.centre) == 1 else ():
             which = np.flatnonzero(is_function & (np.abs(root) == cutoff))
 
@@ -185,45 +215,66 @@ class Contour:
         rates = factor[np.arange(len(x)), coordinate]
         if (which := np.flatnonzero(coordinate < 0)).size:
             own = partial(self.quantities.each_own, entry=entry[which])
-            rates[which] = differences.slopes(own, x[which], tol.STEP * factor[which].mT) / tol.STEP
+            # Off a face the errors are long, and a small slant would pass for a slope on it.
+            rule = (
+                partial(differences.extrapolated, differences.slopes)
+                if self._is_at_limit
+                else differences.slopes
+            )
+            rates[which] = rule(own, x[which], tol.STEP * factor[which].mT) / tol.STEP
         frames, slopes = np.linalg.qr(finite(rates)[:, :, None], "complete")
         slopes = np.where(np.isfinite(rates).all(axis=1), slopes[:, 0, 0], 0.0)
         frames[:, :, 0] *= np.where(slopes == 0, np.nan, np.sign(slopes))[:, None]
         return frames, np.abs(slopes)
 
-    def _step(self, x: Array, series: Array, entry: Array, root: Array) -> tuple[Array, ...]:
-        """Newton's step in each frame, or NaN at a point that is no good to go on from."""
+    def _step(self, x: Array, series: Array, entry: Array, root: Array, allowed: Array) -> _Step:
         problem, (frames, rates) = self._problem.take(series), self._frames(x, series, entry)
         basis = finite(self.factor[series] @ frames)
         fall = self._height[series] - problem.values(x)[0]
-        gradient, hessian, _ = problem.derivatives(x, basis)
+        size = basis.shape[2]
+        padded = np.pad(basis, [(0, 0), (0, 0), (0, x.shape[1] - size)])
+        gradient, hessian, _ = problem.derivatives(x, padded)
+        gradient, hessian = gradient[:, :size], hessian[:, :size, :size]
         information = -hessian[:, 1:, 1:]
         if (which := np.flatnonzero(~self._is_plane[series, entry])).size:
             own = partial(self.quantities.each_own, entry=entry[which])
-            moves = _CURVATURE_STEP * basis[which, :, 1:].mT
-            scale = _CURVATURE_STEP**2 * rates[which, None, None]
-            curvature = differences.curvatures(own, x[which], moves) / scale
+            moves = basis[which, :, 1:].mT
+            steps = _CURVATURE_STEP / np.max(
+                np.abs(moves) / self._longest, 2, keepdims=True, initial=1
+            )
+            scale = steps * steps.mT * rates[which, None, None]
+            curvature = differences.curvatures(own, x[which], steps * moves) / scale
             information[which] += gradient[which, :1, None] * curvature
             # A function of one linear predictor has flat level sets, which need no second look.
             self._is_plane[series[which], entry[which]] = (
                 np.abs(curvature).max(axis=(1, 2)) < _PLANE
             )
         values, vectors = np.linalg.eigh(finite(information))
-        # With next to no information left, a coordinate has run onto a plateau.
-        inverse = vectors / np.where(values > tol.RANK, values, np.nan)[:, None] @ vectors.mT
-        across, following = (np.vecdot(inverse, v[:, None, 1:]) for v in (gradient, hessian[:, 0]))
-        reached = np.sqrt(2 * fall - np.vecdot(gradient[:, 1:], across))
-        slope = gradient[:, 0] + np.vecdot(hessian[:, 0, 1:], across)
+        # Taking each curvature by its size leads off a plateau that should be left.
+        sizes = np.maximum(np.abs(values), _NO_INFORMATION)
+        slopes, pulls = (np.vecdot(vectors.mT, v[:, None, 1:]) for v in (gradient, hessian[:, 0]))
+        is_level = (sizes == _NO_INFORMATION) & (np.abs(slopes) < tol.DISTINCT)
+        slopes, pulls = slopes * ~is_level, pulls * ~is_level
+        gain = np.vecdot(slopes, slopes / sizes) / 2
+        reached = np.sqrt(np.maximum(2 * (fall - gain), (_LEAST_REACHED * root) ** 2))
+        slope = gradient[:, 0] + np.vecdot(pulls, slopes / sizes)
         along = (root + np.sign(slope) * reached) * reached / np.abs(slope)
-        step = np.column_stack([along, across + following * along[:, None]])
+        across = (slopes + pulls * along[:, None]) / sizes
+        is_fading = (values > 0) & (values < _FADING)
+        whole, fading = (
+            np.column_stack([first, np.vecdot(vectors, rest[:, None])])
+            for first, rest in ((along, across), (0 * along, across * is_fading))
+        )
         # No step is longer than the distance from the estimate, or than one standard error.
         longest = np.maximum(np.linalg.norm(self._whitened(x, series), axis=1), 1.0)
-        step /= np.maximum(np.linalg.norm(step, axis=1) / longest, 1.0)[:, None]
-        step[~(2 * fall < (np.abs(root) + _OVERSHOOT) ** 2) | ~(rates > 0)] = np.nan
-        return step, frames, np.log(values).sum(axis=1)
+        shortening = np.maximum(np.linalg.norm(whole, axis=1) / longest, 1.0)[:, None]
+        shortening[~(fall < allowed) | ~(rates > 0)] = np.nan
+        least, log_determinant = values.min(axis=1, initial=1.0), np.log(values).sum(axis=1)
+        return _Step(whole / shortening, fading / shortening, gain, least, frames, log_determinant)
 
     def _whitened(self, x: Array, series: Array) -> Array:
-        return np.linalg.solve(self.factor[series], (x - self.centre[series])[:, :, None])[:, :, 0]
+        inverse = np.linalg.pinv(self.factor, rcond=0)
+        return np.vecdot(inverse[series], (x - self.centre[series])[:, None])
 
 
 def all_ends(n_series: int, entries: Array, tails: Array) -> tuple[Array, Array, Array]:

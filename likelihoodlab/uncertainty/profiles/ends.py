@@ -34,7 +34,8 @@ class Ends(NamedTuple):
 class Profile:
     """The profile of one entry of a fit, in each of its series."""
 
-    def __init__(self, fit: Fit, label: str) -> None:
+    def __init__(self, fit: Fit, label: str, seeks_branches: bool = True) -> None:
+        self._seeks_branches = seeks_branches and len(fit.solution.x) == 1
         require_true_likelihood(fit, "A profile")
         self.fit, self.warm_start, self.space = fit, fit.warm_start, fit.problem.space
         self.restriction = Restriction(fit, [label])
@@ -103,7 +104,7 @@ class Profile:
             ends = self._searched(series, side, cutoff, start)
         else:
             ends = self._of_function(series, side, cutoff)
-        for i in np.flatnonzero(ends.crossed & (len(self.estimate) == 1)):
+        for i in np.flatnonzero(ends.crossed & self._seeks_branches):
             assign(ends, [i], self._on_highest_branch(subset(ends, [i]), side[[i]], cutoff[[i]]))
         return ends
 

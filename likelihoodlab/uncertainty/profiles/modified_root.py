@@ -14,10 +14,12 @@ from likelihoodlab.arrays import Array, assign, finite, pieces, subset
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.sampling_distributions import normal_isf
-from likelihoodlab.uncertainty.profiles.contour import Contour, Points, all_ends
+from likelihoodlab.uncertainty.profiles.contour import ENTRIES_AT_ONCE, Contour, Points, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Profile
+from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, identified_factor
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
     SIDES,
+    by_contour,
     explain_gaps,
     signed_ends,
     with_other_pieces,
@@ -49,8 +51,14 @@ def why_no_modified_root(fit: Fit, may_simulate: bool) -> str | None:
     return "the model has too few separate rows, and is not simulated"
 
 
+def has_modified_root(fit: Fit) -> Array:
+    """For each series, whether its maximum is regular, or is so within its face."""
+    is_on_face = has_limiting_model(fit) and identified_factor(fit).size > 0
+    return fit.is_regular | (is_on_face & ~fit.has_infinite_information)
+
+
 class ModifiedRoot:
-    """For a fit whose series all have regular maxima."""
+    """For a fit whose series all have regular maxima, or for the limiting model on a face."""
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
         build = partial(ScoreCovariances, fit, may_simulate)
@@ -60,7 +68,8 @@ class ModifiedRoot:
             # Their Monte Carlo error is far larger than that of a coarser integration.
             coarse = replace(fit.likelihood, objective=fit.likelihood.objective.coarse)
             fit = replace(fit, likelihood=coarse)
-        self.contour = Contour(fit, self._settled)
+        self._is_on_face = has_limiting_model(fit)
+        self.contour = Contour(fit, self._settled, keeps_face=self._is_on_face)
 
     def adjustment(self, points: Points, series: Array, entry: Array, root: Array) -> Array:
         """r* - r at the points that have these root deviances. NaN where it is undefined."""
@@ -88,10 +97,23 @@ class ModifiedRoot:
 
     def ends(self, series: Array, entry: Array, target: Array, shift: Array) -> tuple[Array, Array]:
         """Where -r* equals its target, by secants from a first `shift`: the values and shifts."""
+        parts = pieces(len(entry), self.contour.fit.n_parameters**2, ENTRIES_AT_ONCE)
+        found = [self._ends(series[p], entry[p], target[p], shift[p]) for p in parts]
+        plain, x, shifts = map(np.concatenate, zip(*found, strict=True))
+        is_found = np.isfinite(x).all(axis=1)
+        if self._is_on_face:
+            # The whole profile goes at least as far, so its ends are still to be found.
+            return np.full(len(x), np.nan), np.where(is_found, shifts, np.nan)
+        if not shift.any():
+            is_found &= ~np.isnan(self.contour.values_if_extreme(plain, entry, target))
+        values = self.contour.values(finite(x), entry)
+        return np.where(is_found, values, np.nan), np.where(is_found, shifts, np.nan)
+
+    def _ends(self, series: Array, entry: Array, target: Array, shift: Array) -> tuple[Array, ...]:
+        """The points at the plain cut-off and at the ends, or NaN, and the shifts."""
         root = target + shift
         points = self.contour.points(series, entry, root)
-        if not shift.any():
-            points.found[:] &= self.contour.is_extreme(points.x, entry, root)
+        plain = np.where(points.found[:, None] & ~shift.any(), points.x, np.nan)
         live, last = np.flatnonzero(points.found), np.full((2, len(root)), np.nan)
         for _ in range(_MOST_ROUNDS):
             if not live.size:
@@ -110,8 +132,7 @@ class ModifiedRoot:
             assign(points, live, self.contour.points(series[live], entry[live], root[live], start))
             live = live[points.found[live]]
         points.found[live] = False
-        values = self.contour.values(finite(points.x), entry)
-        return np.where(points.found, values, np.nan), np.where(points.found, root - target, np.nan)
+        return plain, np.where(points.found[:, None], points.x, np.nan), root - target
 
 
 class ModifiedLimits(NamedTuple):
@@ -126,7 +147,7 @@ def modified_limits(fit: Fit, tails: Array, may_simulate: bool) -> ModifiedLimit
     if reason := why_no_modified_root(fit, may_simulate):
         raise ModelError(f'There is no r* here, because {reason}. Use `method="profile"`.')
     limits, shifts = np.full((2, *fit.values.shape, 2), np.nan)
-    regular, targets = np.flatnonzero(fit.is_regular), SIDES * normal_isf(tails)
+    regular, targets = np.flatnonzero(has_modified_root(fit)), SIDES * normal_isf(tails)
     width = fit.likelihood.rows.size * fit.n_parameters
     for part in pieces(len(regular), width, 1 if may_simulate else _SERIES_AT_ONCE):
         which, modified = regular[part], ModifiedRoot(fit.take(regular[part]), may_simulate)
@@ -135,7 +156,7 @@ def modified_limits(fit: Fit, tails: Array, may_simulate: bool) -> ModifiedLimit
         limits[at], shifts[at] = modified.ends(series, entry, targets[end], np.zeros(len(end)))
         # A profile can level off before the plain cut-off and yet reach the adjusted one.
         other = shifts[at[0], entry, 1 - end]
-        if (again := np.isnan(limits[at]) & (other * targets[end] < 0)).any():
+        if (again := np.isnan(shifts[at]) & (other * targets[end] < 0)).any():
             at = tuple(index[again] for index in at)
             found = modified.ends(series[again], entry[again], targets[end[again]], other[again])
             limits[at], shifts[at] = found
@@ -155,6 +176,9 @@ def _carefully(
     is_open, exceeded, notes = np.zeros(limits.shape, bool), np.zeros(len(limits), bool), []
     borrowed = np.where(np.isnan(shifts), finite(shifts[:, :, ::-1]), shifts)
     cutoffs = SIDES * (targets + borrowed)
+    wanted = np.isnan(limits) & (fit.is_function | has_limiting_model(fit))[:, None]
+    limits[wanted] = by_contour(fit, np.where(wanted, targets + borrowed, np.nan))[wanted]
+    is_open[wanted] = (limits == fit.limits)[wanted]
     for k, label in enumerate(fit.layout.labels):
         missing = np.isnan(limits[:, k]) & fit.solution.has_maximum[:, None]
         which = np.flatnonzero(missing.any(axis=1))

@@ -10,6 +10,7 @@ from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
+from likelihoodlab.uncertainty.profiles.limiting_model import is_at_the_limit
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
@@ -25,15 +26,18 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     exceeded, notes = np.zeros(len(limits), bool), []
     if (which := np.flatnonzero(fit.solution.has_maximum)).size:
         usable, cutoffs = fit.take(which), normal_isf(tails)
-        limits[which] = _of_smooth_functions(usable, tails)
+        # The parameters of a regular fit have the chord method, and then the careful search.
+        is_left = ~usable.is_function & ~usable.solution.is_on_face.any()
+        roots = np.where(is_left[:, None], np.nan, SIDES * cutoffs)
+        limits[which] = by_contour(usable, np.broadcast_to(roots, limits[which].shape))
         if has_one_regular_maximum(fit) and not fit.is_function.all():
             limits[0, ~fit.is_function] = _of_parameters_near_wald(fit, tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
-                if (rest := np.isnan(limits[which, k]).any(axis=1)).any():
+                if (rest := np.isnan(limits[which, k])).any():
                     profile = Profile(usable, label)
-                    found = limits_at(profile, np.where(rest[:, None], cutoffs, np.nan))
-                    limits[which[rest], k] = found[rest]
+                    found = limits_at(profile, np.where(rest, cutoffs, np.nan))
+                    limits[which, k] = np.where(rest, found, limits[which, k])
                     if len(limits) == 1:
                         notes += with_other_pieces(profile, label, cutoffs, limits[0, k])
                     exceeded[which] |= profile.exceeded
@@ -41,28 +45,43 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     return Uncertainty.by("profile", limits, notes + explain_gaps(fit, limits, exceeded))
 
 
-def _of_smooth_functions(fit: Fit, tails: Array) -> Array:
-    """The limits that one batch of Newton steps can vouch for, and NaN for the others."""
-    limits = np.full((*fit.values.shape, 2), np.nan)
-    functions = np.flatnonzero(fit.quantities.coordinate < 0)
-    which = np.flatnonzero(fit.is_regular)
-    if is_on_edge := _is_smooth_up_to_edges(fit):
-        which = np.zeros(1, int)
-    elif len(fit.solution.x) == 1 and (is_regular_where_identified(fit) or _has_no_spread(fit)):
-        which = np.zeros(1, int)
-        functions = functions[fit.diagnoses[0, functions] == Diagnosis.REGULAR]
-    if not (functions.size and which.size) or len(fit.other_maxima) or fit.problem.is_unbounded:
+def by_contour(fit: Fit, roots: Array) -> Array:
+    """The ends that batches of Newton steps can vouch for, and NaN for the others.
+
+    Both they and their signed root deviances are over (series, entry, end). A root of NaN asks for
+    no end, and an infinite one leaves that side open.
+    """
+    limits = np.where(np.isinf(roots), fit.limits, np.nan)
+    is_on_edge, is_usable = _is_smooth_up_to_edges(fit), fit.is_regular
+    if len(limits) == 1 and fit.solution.face[0] is not None:
+        limits[0] = np.where(np.isnan(limits[0]), _ends_on_the_face(fit, roots[0]), limits[0])
+        is_usable = ~fit.has_infinite_information
+    is_wanted = np.isnan(limits) & np.isfinite(roots) & (is_usable | is_on_edge)[:, None, None]
+    which = np.flatnonzero(is_wanted.any(axis=(1, 2)))
+    if not which.size or len(fit.other_maxima) or fit.problem.is_unbounded:
         return limits
-    contour, (series, entry, end) = Contour(fit.take(which)), all_ends(len(which), functions, tails)
-    root = (SIDES * normal_isf(tails))[end]
+    contour, (series, entry, end) = Contour(fit.take(which)), np.nonzero(is_wanted[which])
+    root = roots[which[series], entry, end]
     if is_on_edge:
         points = contour.points_within_edges(entry, root)
+        x = np.where(points.found[:, None], points.x, np.nan)
+        limits[which[series], entry, end] = contour.values_if_extreme(x, entry, root)
     else:
-        points = contour.points(series, entry, root)
-    found = points.found & contour.is_extreme(points.x, entry, root)
-    limits[np.ix_(which, functions)] = fit.limits[functions]
-    limits[which[series], entry, end] = np.where(found, contour.values(points.x, entry), np.nan)
+        limits[which[series], entry, end] = contour.ends(series, entry, root)
     return limits
+
+
+def _ends_on_the_face(fit: Fit, roots: Array) -> Array:
+    """Those that an entry reaches with no loss of likelihood, as a rate of zero does, or NaN."""
+    [face], [x], quantities = fit.solution.face, fit.solution.finite_x, fit.quantities
+    ends = np.clip(face.extremes(quantities.confined, x), *fit.limits.T[:, :, None])
+    ends = SIDES * np.fmax(SIDES * ends, SIDES * fit.values.T)
+    is_beyond = SIDES * ends > SIDES * quantities(fit.warm_start.x).T
+    entry, end = np.nonzero(is_beyond & is_at_the_limit(fit)[:, None] & (SIDES * roots > 0))
+    found, values = np.full(ends.shape, np.nan), ends[entry, end]
+    is_extreme = Contour(fit).is_extreme(values, entry, roots[entry, end])
+    found[entry, end] = np.where(is_extreme, values, np.nan)
+    return found
 
 
 def _is_smooth_up_to_edges(fit: Fit) -> bool:
@@ -70,16 +89,6 @@ def _is_smooth_up_to_edges(fit: Fit) -> bool:
     kinds = [Diagnosis.REGULAR, Diagnosis.CONSTRAINT]
     is_one = len(fit.solution.x) == 1 and not fit.problem.space.integer.any()
     return is_one and fit.is_on_constraint and bool(np.isin(fit.solution.diagnosis, kinds).all())
-
-
-def _has_no_spread(fit: Fit) -> bool:
-    """Whether a mixed model is irregular only in having some spread of its effects on a bound."""
-    [diagnosis], scales = fit.solution.diagnosis, fit.likelihood.objective.scales
-    if scales is None or not diagnosis.any():
-        return False
-    return bool(
-        np.all((diagnosis == Diagnosis.REGULAR) | (scales & (diagnosis == Diagnosis.BOUND)))
-    )
 
 
 def is_regular_where_identified(fit: Fit) -> bool:

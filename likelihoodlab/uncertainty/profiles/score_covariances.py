@@ -3,10 +3,12 @@
 import numpy as np
 
 from likelihoodlab.arrays import Array, finite, pieces
+from likelihoodlab.estimation.branches import profile_directions
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.likelihood import Likelihood, joined
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.leverage import leverages
+from likelihoodlab.uncertainty.profiles.limiting_model import identified_factor
 
 # Costs of an evaluation times squared parameters. Up to the first, an expectation is worked out.
 # Beyond it there are enough units for their own scores to serve, unless they are few.
@@ -27,7 +29,7 @@ _LONG_VECTOR, _ROWS_FOR_A_BAND, _DATA_SETS_FOR_A_BAND = 16, 3000, 12
 _LEAST_MASS = 1e-11
 # The standard errors from the estimate within which the ends of intervals are expected.
 _REACH = 3.0
-_ENTRIES_AT_ONCE = 2**21
+_ENTRIES_AT_ONCE = 2**19
 
 
 def has_own_scores(fit: Fit) -> bool:
@@ -48,7 +50,7 @@ def _is_best_simulated(fit: Fit) -> bool:
     if _is_cheap(fit) or not has_own_scores(fit) or needs_simulated_scores(fit):
         return True
     # A direction that rests on a few units has too few scores, however many the others have.
-    return bool(leverages(fit, fit.warm_start.factor).max() > 1 / _FEW_UNITS)
+    return bool(leverages(fit, identified_factor(fit)).max() > 1 / _FEW_UNITS)
 
 
 def _is_cheap(fit: Fit) -> bool:
@@ -64,8 +66,8 @@ def _meets_an_edge(fit: Fit, i: int, batch: Likelihood) -> bool:
     constraints = fit.likelihood.objective.constraints
     if not (np.any(constraints.is_edge & constraints.moves_with_data) and has_own_scores(fit)):
         return False
-    x, factor = fit.solution.finite_x[i], fit.warm_start.factor[i]
-    moves = _REACH * factor @ factor.T / np.linalg.norm(factor, axis=1)
+    x, factor = fit.solution.finite_x[i], identified_factor(fit)[i]
+    moves = _REACH * factor @ profile_directions(factor).T
 
     def is_possible(point: Array) -> Array:
         return np.isfinite(batch.problem.terms(np.tile(point, (len(batch), 1))))
@@ -120,7 +122,7 @@ class ScoreCovariances:
     """
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
-        x, self._factor, count = fit.solution.finite_x, fit.warm_start.factor, _n_data_sets(fit)
+        x, self._factor, count = fit.solution.finite_x, identified_factor(fit), _n_data_sets(fit)
         own = [fit.likelihood.take([i]) for i in range(len(x))]
         new = [_nodes(fit, i) for i in range(len(x))]
         self.is_simulated = may_simulate and new[0] is None and _is_best_simulated(fit)
@@ -162,7 +164,8 @@ class ScoreCovariances:
 
         The first column is Skovgaard's q, and the others are his S.
         """
-        found = np.empty((len(x), x.shape[1], 1 + x.shape[1]))
+        size = self._factor.shape[2]
+        found = np.empty((len(x), size, 1 + size))
         for part in pieces(len(x), self._lanes.max() * self._weighted[0].size, _ENTRIES_AT_ONCE):
             counts = self._lanes[series[part]]
             task, first = np.repeat(part, counts), np.cumsum(counts) - counts

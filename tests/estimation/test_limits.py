@@ -1,0 +1,119 @@
+"""Two properties, on simulated data at each kind of limit, and known answers there."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import likelihoodlab as ll
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+N, TERMS = 36, "~ g + x"
+
+
+def events(rng, rows):
+    """Levels a and d have none, and c has one."""
+    y = np.where(rows["g"] == "b", rng.poisson(2, N), 0)
+    y[np.argmax(rows["g"] == "c")] = 1
+    return y
+
+
+def times(rng, rows):
+    t = np.where(rows["g"] == "a", 9.0, rng.weibull(1.5, N))
+    return np.column_stack([t, np.where(t < 9, t, np.inf)])
+
+
+# A model, and how its data are drawn.
+KINDS = {
+    "empty levels": (ll.Poisson(mu=TERMS), events),
+    "levels with no success": (
+        ll.Bernoulli(p=TERMS),
+        lambda *a: 1 * (events(*a) > 1) | events(*a) % 2,
+    ),
+    "separation": (ll.Bernoulli(p=TERMS), lambda _, rows: 1 * (rows["x"] > 0.2).to_numpy()),
+    "no overdispersion": (ll.NegativeBinomial(mu=TERMS), lambda rng, _: rng.binomial(6, 0.5, N)),
+    "no extra zeros": (ll.ZeroInflated(ll.Poisson(mu=TERMS)), lambda rng, _: 1 + rng.poisson(1, N)),
+    "only ones": (
+        ll.Hurdle(ll.Poisson(mu=TERMS)),
+        lambda rng, rows: np.minimum(rng.poisson(2, N), np.where(rows["g"] == "d", 1, 99)),
+    ),
+    "a censored level": (ll.Weibull(beta=TERMS), times),
+}
+
+
+def drawn(kind, seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"g": np.resize(list("abcd"), N), "x": rng.normal(size=N)})
+    return KINDS[kind][0], rows, KINDS[kind][1](rng, rows)
+
+
+def fitted(model, rows, y):
+    return ll.fit(model, ll.Intervals(*y.T) if y.ndim > 1 else y, covariates=rows)
+
+
+def ratios(result):
+    return ll.contrasts(ll.marginal_means(result, "g", at={"x": 0.0}), "g", ratio=True)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_replicate_equals_a_fresh_fit_of_its_rows(kind, seed):
+    model, rows, y = drawn(kind, seed)
+    jackknife = ll.jackknife(fitted(model, rows, y))
+    for i in (1, 2):
+        fresh = fitted(model, rows.drop(i).reset_index(drop=True), np.delete(y, i, axis=0))
+        assert jackknife.status[i] == fresh.status
+        for one, other in ((jackknife, fresh), (ratios(jackknife), ratios(fresh))):
+            for name, want in other.estimate.items():
+                assert_allclose(one.replicates[name][i], want, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_recoding_a_factor_changes_no_prediction_or_interval(kind, seed):
+    model, rows, y = drawn(kind, seed)
+    found = []
+    for order in ("abcd", "bdca"):
+        coded = rows.assign(g=pd.Categorical(rows["g"], list(order)))
+        means = ll.predict(fitted(model, coded, y), coded.head(4))
+        found.append([means.estimate["mean"], *ll.interval(means, method="profile")["mean"].T])
+    assert_allclose(*found, rtol=1e-3, atol=1e-6)
+
+
+def test_two_levels_with_no_events_have_no_ratio_and_no_difference():
+    model, rows, y = drawn("empty levels", 0)
+    fit = fitted(model, rows, y)
+    assert_allclose(fit.estimate["mu_coef"][:4], [-np.inf, np.inf, np.inf, np.nan])
+    assert_allclose(ratios(fit).estimate["mean_ratio"][[0, 1, 2, 4]], [0, 0, np.nan, np.inf])
+    differences = ll.contrasts(ll.marginal_means(fit, "g"), "g").estimate["mean_difference"]
+    assert differences.sel(contrast="a - d") == 0
+
+
+def test_the_rate_of_a_level_with_no_events_ends_at_half_the_cut_off():
+    fit = ll.fit(ll.Poisson(mu="~ g"), [0, 0, 0, 2, 5, 3], covariates={"g": list("aaabbb")})
+    limits = ll.interval(ll.marginal_means(fit, "g"), method="profile")["mean"].sel(g="a")
+    assert_allclose(limits, [0, stats.chi2.ppf(0.95, 1) / 2 / 3], rtol=1e-5)
+
+
+def test_a_pymc_model_has_the_same_face():
+    g, y = np.repeat([0, 1, 2], 4), [0, 0, 0, 0, 1, 3, 2, 2, 0, 0, 0, 0]
+    with pm.Model():
+        effects = pm.math.concatenate([[0.0], pm.Flat("b", shape=2)])
+        pm.Poisson("y", pm.math.exp(pm.Flat("a") + effects[g]), observed=y)
+        fit = ll.derive(ll.fit(), rate=lambda a, b: np.exp(a + b[0]))
+    assert_allclose(fit.estimate["b"], [np.inf, np.nan])
+    assert_allclose(fit.estimate["rate"], 2, rtol=1e-6)
+
+
+def test_replicates_of_a_scale_of_either_sign_leave_zero(rng):
+    # The groups have equal means, so the estimate is zero. A replicate leaves zero when its F ratio
+    # exceeds G / (G - 1).
+    g, y = np.repeat(np.arange(10), 5), rng.normal(size=(10, 5))
+    with pm.Model():
+        mu = pm.Flat("mu") + pm.Flat("tau", initval=1) * pm.Normal("u", shape=10)[g]
+        pm.Normal("y", mu, pm.HalfFlat("sigma"), observed=(y.T - y.mean(axis=1)).T.ravel())
+        boot = ll.bootstrap(ll.fit(latent=["u"]), method="parametric", draws=100, random_seed=0)
+    least, most = stats.binom.interval(0.999, 100, stats.f.sf(10 / 9, 9, 40))
+    assert least <= np.sum(np.abs(boot.replicates["tau"]) > 1e-3) <= most
