@@ -90,3 +90,12 @@ def test_the_posterior_of_an_angle_is_in_one_piece(centre, first):
         assert_allclose(found, [0, *exact.interval(0.95)], atol=0.005)
         assert_allclose(row["se"], exact.std(), rtol=0.02)
         assert "prior has moved" not in str(table)
+
+
+def test_predictions_keep_an_index_that_repeats():
+    rows = pd.DataFrame({"x": [0.0, 1.0, 2.0, 3.0], "y": [1.0, 2.9, 5.1, 7.0]}, index=[0, 1, 0, 1])
+    found = ll.predict(ll.fit(ll.Normal(mu="~ x"), rows["y"], covariates=rows), rows)
+    want = np.polyval(np.polyfit(rows["x"], rows["y"], 1), rows["x"])
+    np.testing.assert_allclose(rows.assign(m=found.estimate["mean"].to_series())["m"], want)
+    np.testing.assert_allclose(ll.coefficient_table(found)["estimate"], want)
+    assert ll.to_datatree(found)["interval"]["row"].values.tolist() == [0, 1, 0, 1]

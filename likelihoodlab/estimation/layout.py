@@ -93,9 +93,7 @@ class Layout:
 
     def _described(self, dim: str, labels: Any) -> Any:
         """A new row goes by its label and its first few covariates."""
-        if dim not in self.covariates or not self.covariates[dim].shape[1]:
-            return labels
-        return self._descriptions[dim]
+        return self._descriptions.get(dim, labels)
 
     @cached_property
     def _descriptions(self) -> dict[str, list[str]]:
@@ -106,9 +104,13 @@ class Layout:
         found = {}
         for dim, frame in self.covariates.items():
             rows = zip(*(text(frame[name]) for name in frame.columns[:_MOST_SHOWN]), strict=True)
-            found[dim] = [
-                f"{k}: {', '.join(row)}" for k, row in zip(frame.index, rows, strict=False)
+            # Each entry needs a name of its own, so a label that is repeated gets its position.
+            labels = [
+                str(k) if frame.index.is_unique else f"{k} (row {i})"
+                for i, k in enumerate(frame.index)
             ]
+            described = [f"{k}: {', '.join(row)}" for k, row in zip(labels, rows, strict=False)]
+            found[dim] = described or labels
         return found
 
     @cached_property

@@ -129,7 +129,7 @@ def _about(
                 )
             return (
                 f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "
-                'report the finite end of `interval(fit, method="profile")`.'
+                "report the finite end of `interval(fit)`."
             )
         case Diagnosis.FLAT if np.isnan(values).all():
             return f"That limit leaves {names} undetermined."

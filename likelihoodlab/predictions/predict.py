@@ -186,8 +186,7 @@ def fitted_distribution(fit: Fit, new_data: Any = None) -> Any:
 
 
 def row_labels(rows: NewRows) -> pd.Index:
-    index = rows.frame.index
-    return pd.Index(plain_labels(index)) if index.is_unique else pd.RangeIndex(len(index))
+    return pd.Index(plain_labels(rows.frame.index))
 
 
 def _free_dim(fit: Fit) -> str:

@@ -182,17 +182,17 @@ def observed_group(fit: Fit) -> xr.Dataset:
     likelihood = fit.likelihood
     observed, dims = likelihood.observed.arrays(), dict(likelihood.graph.dims)
     if likelihood.model is not None:
-        if levels := likelihood.model.levels:
-            # A file cannot hold NaN among text.
-            given = decoded(observed["y"], levels)
-            is_text = not are_numbers(levels)
-            observed["y"] = (
-                np.where(np.isnan(observed["y"]), "", given).astype(str) if is_text else given
-            )
         observed |= {"counts": likelihood.observed.weights[:, : likelihood.observed.n_given]}
         observed |= data_of(likelihood).fixed_by_row
         dims = dict.fromkeys(observed, ("y_dim_0",))
-    return fit.layout.labelling(observed, dims)
+    group = fit.layout.labelling(observed, dims)
+    if likelihood.model is None or not (levels := likelihood.model.levels):
+        return group
+    # Format 1 has the codes in its first variable. A file cannot hold NaN among text.
+    codes = next(iter(group.values()))
+    given = decoded(codes.values, levels)
+    given = given if are_numbers(levels) else np.where(codes.isnull(), "", given).astype(str)
+    return group.assign(y_level=codes.copy(data=given))
 
 
 def _by_method(datasets: dict[str, xr.Dataset]) -> xr.Dataset:

@@ -21,7 +21,7 @@ def test_a_fitted_distribution_is_over_the_given_numbers(family, levels):
     assert_allclose(found.cdf(np.add(levels, [-0.1, 0.1, 0])), [0, 0.7, 1], atol=1e-6)
     assert found.quantile([0.1, 0.5, 0.9]).tolist() == levels
     assert set(found.simulate(200, random_seed=0)) == set(levels)
-    assert_allclose(ll.to_datatree(fit)["observed_data/y"], y)
+    assert_allclose(ll.to_datatree(fit)["observed_data/y_level"], y)
     derived = ll.derive(fit, mean=lambda distribution: distribution.mean())
     assert_allclose(ll.standard_error(derived)["mean"], y.std() / 10, rtol=1e-4)
 
@@ -44,7 +44,7 @@ def test_labels_stay_text(rng):
     assert limits.values.tolist() == [["poor", "good"]]
     with pytest.raises(ll.ModelError, match="not numbers"):
         ll.predict(fit, mean=lambda distribution: distribution.mean())
-    assert ll.to_datatree(fit)["observed_data/y"].values.tolist() == y.tolist()
+    assert ll.to_datatree(fit)["observed_data/y_level"].values.tolist() == y.tolist()
     plain = ll.fit(ll.Ordinal(), y).distribution
     assert_allclose([plain.pdf("poor"), plain.cdf("fair")], [0.2, 0.7], rtol=1e-6)
     assert plain.quantile(0.5) == "fair"

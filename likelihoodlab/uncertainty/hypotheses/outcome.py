@@ -31,9 +31,9 @@ class HypothesisTest(Printed):
     df : int or None
         The degrees of freedom, where they are defined.
     method : str
-        "exact", "asymptotic", "rstar", "adjusted", "bartlett", "change_point", "boundary" for a
-        mixture of chi-squared distributions, "hotelling" for few clusters, "satterthwaite" for an F
-        test, or "bootstrap" for a p-value that is simulated under the null.
+        "exact", "asymptotic", "rstar", "adjusted", "bartlett", "change_point", "mid_p", "boundary"
+        for a mixture of chi-squared distributions, "hotelling" for few clusters, "satterthwaite"
+        for an F test, or "bootstrap" for a p-value that is simulated under the null.
     z : float or None
         For a test of one value, the normal deviate with this p-value. It is positive if the
         estimate is above that value.
