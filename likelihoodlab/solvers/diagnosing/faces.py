@@ -14,7 +14,6 @@ from scipy import linalg
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, eigenpairs, finite, subset
 from likelihoodlab.deferred import spatial
-from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.face import Face
 from likelihoodlab.solvers.optimising.newton import Ascent
@@ -24,8 +23,8 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # The information in a direction has vanished if it is less than this for the average row. A row
 # lies along such a direction if it has the second share of its length there.
 _VANISHED, _ALONG = 1e-6, 1e-3
-# In units of a predictor: how far the edge of a plateau is sought, and the halvings that find it.
-_FARTHEST, _HALVINGS = 1024.0, 11
+# In units of a predictor: where the edge of a plateau is sought, and how closely it is then found.
+_DISTANCES, _RESOLUTION = (8.0, 16.0, 24.0, 32.0, 48.0, 64.0, 128.0, 256.0, 512.0, 1024.0), 2.0
 # Beyond that edge, the likelihood is within rounding of its limit at this depth. A scale that goes
 # to zero is put further out, so that it prints as nothing beside data of any size.
 _DEPTH, _DEPTH_OF_A_BOUND = 16.0, 28.0
@@ -208,38 +207,46 @@ def _ways_along(
     on the way in has the sign of the slope in a coordinate such as 1 / alpha, in which the limit is
     a finite bound. So this is the Karush-Kuhn-Tucker condition for that bound.
     """
-    count, space = len(ascent.x), problem.space
-    if not len(lines):
-        return np.zeros((count, 0)), np.zeros((count, 0))
+    space, shape = problem.space, (2, len(ascent.x), len(lines))
 
-    def changes(moves: Array) -> Array:
-        points = space.confine(ascent.x[:, None] + moves[:, :, None] * lines)
-        value, noise = problem.values_around(points)
-        change = value - ascent.value[:, None]
+    def changes(moves: Array, is_wanted: Array) -> Array:
+        """Zero where the height is the same, and minus infinity where it is lost to rounding."""
+        *_, owner, line = np.nonzero(is_wanted)
+        points = space.confine(ascent.x[owner] + moves[is_wanted][:, None] * lines[line])
+        value, noise = problem.take(owner).values(points)
+        change = value - ascent.value[owner]
         is_level = np.abs(change) < 10 * tol.LEVEL + tol.SAFETY * noise
         return np.select([noise > tol.CLEAN, is_level], [-np.inf, 0.0], change)
 
-    # An ascent can end anywhere on a plateau, and the far side of one can overflow.
-    shape = (count, len(lines))
-    edges, beyond = np.empty((2, 2, *shape))
-    for k, side in enumerate((-1.0, 1.0)):
-        near, far = np.zeros(shape), np.full(shape, side * _FARTHEST)
-        edges[k], last = bisect(lambda to: changes(to) == 0, near, far, _HALVINGS, arithmetic_mean)
-        beyond[k] = changes(last)
-    # Only a change that is finite, and begins gently, is the likelihood's own.
+    # The last move either way that changes nothing, and the first that does, with its change.
+    sides = np.broadcast_to(np.array([-1.0, 1.0])[:, None, None], shape)
+    near, far, beyond = np.zeros((3, *shape))
+    for distance in _DISTANCES:
+        if not (is_live := (beyond == 0) & ((distance <= _DEPTH) | ~beyond.any(axis=0))).any():
+            break
+        far[is_live], beyond[is_live] = distance, changes(sides * distance, is_live)
+        near[is_live & (beyond == 0)] = distance
+    while (is_live := (beyond != 0) & (far - near > _RESOLUTION)).any():
+        middle, found = (near + far) / 2, np.zeros(shape)
+        found[is_live] = changes(sides * middle, is_live)
+        near = np.where(is_live & (found == 0), middle, near)
+        far, beyond = np.where(found == 0, far, middle), np.where(found == 0, beyond, found)
+    # Only a change that begins gently is the likelihood's own, and no overflow.
     falls, rises = (beyond < 0) & (beyond > -tol.SLIGHT), (beyond > 0) & (beyond < tol.SLIGHT)
-    is_long = np.abs(edges) > _DEPTH
-    ways = np.select(
-        [rises.any(axis=0), falls[0] & ~falls[1] & is_long[1], falls[1] & ~falls[0] & is_long[0]],
-        [np.nan, 1.0, -1.0],
-        np.where((is_long & ~falls).all(axis=0), 0.0, np.nan),
-    )
-    if np.any(ways == 0):
-        # Far out, a tail that falls as a power seems level over so short a distance.
+    is_level = (near >= _DEPTH) & ~falls
+    cases = [
+        rises.any(axis=0),
+        falls[0] & is_level[1],
+        falls[1] & is_level[0],
+        is_level.all(axis=0),
+    ]
+    ways = np.select(cases, [np.nan, 1.0, -1.0, 0.0], np.nan)
+    if (is_flat := ways == 0).any():
+        # Far out, a tail that falls as a power seems level over such distances.
         sizes = (ascent.x / scale) @ (lines / scale).T / np.sum((lines / scale) ** 2, axis=1)
-        ways[(ways == 0) & (changes(-sizes) != 0)] = np.nan
+        ways[is_flat] = np.where(changes(-sizes, is_flat) == 0, 0.0, np.nan)
     depth = np.where(lines @ space.bounded != 0, _DEPTH_OF_A_BOUND, _DEPTH)
-    return ways, depth - np.abs(np.where(ways > 0, edges[0], edges[1]))
+    return ways, depth - np.where(ways > 0, near[0], near[1])
 
 
 def _diagnoses(problem: Problem, face: Face) -> Array:

@@ -236,7 +236,10 @@ class _Tests:
             or rests_on_few_units(nested.held.fit if nested.held else nested.larger).any()
         ):
             return self.asymptotic()
-        found = _within_budget(self.bartlett) or _within_budget(self._with_fewer_draws.bartlett)
+        # A fifth of the draws already gives the factor to a few percent.
+        found = _within_budget(self.bartlett, _FEWER_DRAWS) or _within_budget(
+            self._with_fewer_draws.bartlett
+        )
         if not found and has_many_parameters(nested.larger) and (found := self.adjusted()):
             warn([_TOO_SLOW])
             return replace(found, note=_TOO_SLOW)
@@ -432,7 +435,7 @@ class _Tests:
         return self.nested.lacks_chi2 or not is_inside
 
 
-def _within_budget(test: Callable[[], HypothesisTest]) -> HypothesisTest | None:
-    with suppress(OverBudgetError), counting(BUDGET):
+def _within_budget(test: Callable[[], HypothesisTest], share: float = 1.0) -> HypothesisTest | None:
+    with suppress(OverBudgetError), counting(share * BUDGET):
         return test()
     return None

@@ -34,6 +34,7 @@ _PLANE = 1e-6
 _OVERSHOOT = 1.5
 # A root deviance that is predicted to be below this share of its target is taken as that.
 _LEAST_REACHED = 0.1
+_CLOSE_CUTOFFS = 0.2
 # The shares of the way out at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
 # On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
@@ -197,8 +198,11 @@ class Contour:
         """
         is_extreme, reached = np.ones(len(root), bool), np.sign(root) * values
         is_function = (self.quantities.coordinate[entry] < 0) & np.isfinite(values)
-        for cutoff in np.unique(np.abs(root[is_function])) if len(self.centre) == 1 else ():
-            which = np.flatnonzero(is_function & (np.abs(root) == cutoff))
+        # Cut-offs that are close share the outline of the least of them.
+        classes = np.floor(np.abs(root) / _CLOSE_CUTOFFS)
+        for own in np.unique(classes[is_function]) if len(self.centre) == 1 else ():
+            which = np.flatnonzero(is_function & (classes == own))
+            cutoff = np.abs(root[which]).min()
 
             def goes_further(points: Array, which: Array = which) -> Array:
                 values = np.sign(root[which]) * self.quantities(points)[:, entry[which]]
