@@ -49,6 +49,10 @@ class Computed:
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
         raise NotImplementedError
 
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        """For each point, just the entry at its own flat index."""
+        return self(values, len(index)).reshape(len(index), -1)[np.arange(len(index)), index]
+
     @property
     def latent_factor(self) -> Array | None:
         """F over (entry, column), if the latent variables' own uncertainty adds F Fᵀ to its."""

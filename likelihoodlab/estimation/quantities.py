@@ -144,10 +144,14 @@ class Quantities:
 
     def each_own(self, points: Array, entry: Array) -> Array:
         """For points over (task, point, coordinate), the one entry that each task names."""
-        found = np.empty(points.shape[:2])
-        for part in pieces(len(points), points.shape[1] * self.layout.size, _ENTRIES_AT_ONCE):
-            values = self(np.concatenate(points[part])).reshape(len(part), points.shape[1], -1)
-            found[part] = values[np.arange(len(part)), :, entry[part]]
+        found, each = np.empty(points.shape[:2]), points.shape[1]
+        for name, own in self.layout.slices.items():
+            whole, first = self.entries.get(name, (name, 0))
+            tasks = np.flatnonzero((entry >= own.start) & (entry < own.stop))
+            for part in pieces(len(tasks), each * self.size_of(whole), _ENTRIES_AT_ONCE):
+                values = _Values(self, np.concatenate(points[tasks[part]]))
+                index = np.repeat(first + entry[tasks[part]] - own.start, each)
+                found[tasks[part]] = values.one_each(whole, index).reshape(len(part), each)
         return found
 
     def _gather(self, of_variable: Callable[[str], Array]) -> Array:
@@ -332,3 +336,9 @@ class _Values(dict[str, Array]):
         else:
             self[name] = likelihood.objective.deterministic(name, self, likelihood.data)
         return self[name]
+
+    def one_each(self, name: str, index: Array) -> Array:
+        """At each point, the one entry of a variable that has this flat index."""
+        if name in self.quantities.derived:
+            return self.quantities.derived[name].one_each(self, index)
+        return self[name].reshape(self.count, -1)[np.arange(self.count), index]

@@ -189,6 +189,18 @@ class _Contrast(WeightedSums):
         axes = {f"{dim}_contrast" if is_taken else "contrast": weights.index}
         super().__init__(source, list(source.axes).index(dim), weights.to_numpy(), axes)
 
+    @np.errstate(all="ignore")
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        weights, terms = self._own_terms(values, index)
+        return np.sum(weights * terms, axis=1, where=weights != 0)
+
+    def _own_terms(self, values: Mapping[str, Array], index: Array) -> tuple[Array, Array]:
+        """The weights of each point's one contrast, and what they weight."""
+        at = list(np.unravel_index(index, self.shape))
+        contrast = at.pop(self._axis)
+        by_level = np.moveaxis(self._source(values, len(index)), self._axis + 1, -1)
+        return self._weights[contrast], by_level[np.arange(len(index)), *at]
+
 
 class _Ratio(_Contrast):
     """Products of powers. They can be negative unless the model keeps every factor above zero."""
@@ -214,6 +226,11 @@ class _Ratio(_Contrast):
             return np.exp(self._summed(np.log(factors)))
         signs = (-1.0) ** self._summed(1.0 * (factors < 0))
         return signs * np.exp(self._summed(np.log(np.abs(factors))))
+
+    @np.errstate(all="ignore")
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        powers, factors = self._own_terms(values, index)
+        return np.prod(factors**powers, axis=1)
 
     @cached_property
     def latent_factor(self) -> Array | None:

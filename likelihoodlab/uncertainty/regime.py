@@ -31,6 +31,8 @@ _VERY_FEW_EVENTS = (5, 2)
 # Costs of an evaluation times squared parameters beyond which r* takes more than several seconds:
 # with the scores of the data's own units, and with simulated ones.
 _DEAREST_MODIFIED_ROOT = (3e7, 5e6)
+# The same for the entries of one variable times squared parameters.
+_DEAREST_VECTOR = 3e5
 # A quantity rests on few rows or events if their effective number is below these.
 _FEW_OWN_ROWS, _FEW_OWN_EVENTS = 20, 10
 # From this cost times entries, those whose scores are widely shared are spared a closer look.
@@ -92,6 +94,10 @@ def routes_of(fit: Fit) -> list[Route]:
         is_enough = has_root and (
             not is_at_limit[k] if is_on_face else not regime.has_very_few_events[0]
         )
+        size = fit.quantities.size_of(fit.quantities.variables[k])
+        is_long = has_many_parameters(fit) and size * fit.n_parameters**2 > _DEAREST_VECTOR
+        if is_long and regime.is_small[0] and adjusted_fit(fit):
+            return Route.ADJUSTED
         is_affordable = regime.allows_modified_root or is_thin[k]
         if is_enough and is_affordable:
             return Route.MODIFIED_ROOT

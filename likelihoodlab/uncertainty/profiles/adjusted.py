@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
@@ -85,7 +86,12 @@ def _adjusted_fit(fit: Fit) -> Fit | None:
 
 
 def _maximised(likelihood: Likelihood, near: Fit) -> Fit | None:
-    solution = nearest_genuine_maximum(likelihood, near.solution.finite_x)
+    factor = near.warm_start.factor
+    solution = quick_refit(
+        likelihood.problem, near.solution.finite_x, factor, last_step=tol.PROFILE_END
+    )
+    if not solution.has_maximum[0]:
+        solution = nearest_genuine_maximum(likelihood, near.solution.finite_x)
     found = Fit.of(likelihood, near.quantities, solution)
     return found if found.is_regular[0] else None
 

@@ -5,7 +5,7 @@ This is Newton's method on the Lagrange conditions (Venzon and Moolgavkar 1988, 
 batch. What it fails to find, or cannot vouch for, is left to the careful search in `ends.py`.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -213,19 +213,41 @@ class Contour:
             is_extreme[which] = ~goes_further(outline).any(axis=0)
         return is_extreme
 
+    @cached_property
+    def _used(self) -> Array:
+        """For each entry, as many coordinates as any function has, with its own first."""
+        depends = self.quantities.depends_on(self.fit.warm_start.x[0])
+        return np.argsort(~depends, axis=1, kind="stable")[:, : max(depends.sum(axis=1).max(), 2)]
+
+    def _spans(self, series: Array, entry: Array) -> Array:
+        """Orthonormal whitened directions, outside which each function does not change."""
+        size = self.factor.shape[2]
+        if len(self.centre) > 1 or 2 * self._used.shape[1] > size:
+            return np.broadcast_to(np.eye(size), (len(entry), size, size))
+        return np.asarray(np.linalg.qr(self.factor[series[:, None], self._used[entry]].mT)[0])
+
+    def _level_spans(self, series: Array, entry: Array, frames: Array) -> Array:
+        """Those of them that lie in its level set. Differences along a plane are exactly zero."""
+        span, level = self._spans(series, entry), frames[:, :, 1:]
+        if span.shape[2] == span.shape[1]:
+            return level
+        within = np.linalg.svd(finite(level.mT @ span), full_matrices=False)[0]
+        return level @ within[:, :, :-1]
+
     def _frames(self, x: Array, series: Array, entry: Array) -> tuple[Array, Array]:
         """The frame at each point, and the entry's slope along its first column."""
         factor, coordinate = self.factor[series], self.quantities.coordinate[entry]
         rates = factor[np.arange(len(x)), coordinate]
         if (which := np.flatnonzero(coordinate < 0)).size:
             own = partial(self.quantities.each_own, entry=entry[which])
+            span = self._spans(series[which], entry[which])
+            moves = tol.STEP * (factor[which] @ span).mT
             # Off a face the errors are long, and a small slant would pass for a slope on it.
-            rule = (
-                partial(differences.extrapolated, differences.slopes)
-                if self._is_at_limit
-                else differences.slopes
-            )
-            rates[which] = rule(own, x[which], tol.STEP * factor[which].mT) / tol.STEP
+            if self._is_at_limit:
+                slopes = differences.extrapolated(differences.slopes, own, x[which], moves)
+            else:
+                slopes = differences.slopes(own, x[which], moves)
+            rates[which] = np.vecdot(span, slopes[:, None]) / tol.STEP
         frames, slopes = np.linalg.qr(finite(rates)[:, :, None], "complete")
         slopes = np.where(np.isfinite(rates).all(axis=1), slopes[:, 0, 0], 0.0)
         frames[:, :, 0] *= np.where(slopes == 0, np.nan, np.sign(slopes))[:, None]
@@ -242,16 +264,18 @@ class Contour:
         information = -hessian[:, 1:, 1:]
         if (which := np.flatnonzero(~self._is_plane[series, entry])).size:
             own = partial(self.quantities.each_own, entry=entry[which])
-            moves = basis[which, :, 1:].mT
+            span = self._level_spans(series[which], entry[which], frames[which])
+            moves, within = (self.factor[series[which]] @ span).mT, span.mT @ frames[which, :, 1:]
             steps = _CURVATURE_STEP / np.max(
                 np.abs(moves) / self._longest, 2, keepdims=True, initial=1
             )
             scale = steps * steps.mT * rates[which, None, None]
             curvature = differences.curvatures(own, x[which], steps * moves) / scale
+            curvature = within.mT @ curvature @ within
             information[which] += gradient[which, :1, None] * curvature
             # A function of one linear predictor has flat level sets, which need no second look.
             self._is_plane[series[which], entry[which]] = (
-                np.abs(curvature).max(axis=(1, 2)) < _PLANE
+                np.abs(curvature).max(axis=(1, 2), initial=0) < _PLANE
             )
         values, vectors = np.linalg.eigh(finite(information))
         # Taking each curvature by its size leads off a plateau that should be left.
