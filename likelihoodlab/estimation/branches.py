@@ -17,8 +17,9 @@ from likelihoodlab.streams import stream
 _NEARLY_QUADRATIC = 1.25
 # Scattered starts lie this many times as far from a restricted maximum as it is from the estimate.
 _SCATTER_LENGTHS = (2.0, 3.0, 4.0, 4.0) * 4
-# Near separation, two maxima differ mostly in a factor on all their coefficients.
-_FACTORS = (0.5, 2.5)
+# Near separation, two maxima differ mostly in a factor on all their coefficients. So multiples of
+# the estimate and of the maximum are tried too, each moved by about this many standard errors.
+_FACTORS, _JITTER = np.geomspace(0.5, 5, 24), 0.8
 # A ray is tried at these multiples of that root deviance, and its crossing is then narrowed.
 _RAY_LENGTHS, _HALVINGS = np.linspace(0, 2, 9), 12
 # This many of the likeliest crossings are looked at. One is on the same branch if the cosine
@@ -70,13 +71,17 @@ def _strays(fit: Fit, restriction: Restriction, target: Array, root: float) -> b
 
 
 def _scattered(fit: Fit, x: Array) -> Array:
-    """Points around `x`, its multiples, and the estimate."""
+    """Points around `x`, and the estimate or else multiples of both."""
     [centre], [factor] = fit.warm_start.x, fit.warm_start.factor
     distance = np.linalg.norm(np.linalg.lstsq(factor, x - centre)[0])
-    moves = stream("branches").normal(size=(len(_SCATTER_LENGTHS), len(x)))
+    rng = stream("branches")
+    moves = rng.normal(size=(len(_SCATTER_LENGTHS), len(x)))
     moves *= (distance * np.array(_SCATTER_LENGTHS) / np.linalg.norm(moves, axis=1))[:, None]
-    scaled = np.where(fit.problem.space.bounded, x, np.outer(_FACTORS, x))
-    return np.concatenate([x + moves @ factor.T, scaled, centre[None]])
+    if not fit.criterion.is_penalised:
+        return np.vstack([x + moves @ factor.T, centre])
+    bases = np.repeat([centre, x], len(_FACTORS), axis=0)
+    bases += _JITTER * np.linalg.norm(factor, axis=1) * rng.normal(size=bases.shape)
+    return np.vstack([x + moves @ factor.T, np.tile(_FACTORS, 2)[:, None] * bases])
 
 
 def _crossings(fit: Fit, restriction: Restriction, target: Array, x: Array, root: float) -> Array:

@@ -151,7 +151,10 @@ class _Reader:
         if isinstance(operation, ps.Add | ps.Sub | ps.Mul | ps.TrueDiv | ps.Neg | ps.Sqr):
             return [b for term in inputs if term in self.moving for b in self.impossible(term)]
         if isinstance(operation, ps.Log):
-            return [Violation(-inputs[0].astype("float64")), *self.vanishes(inputs[0])]
+            own = Violation(-inputs[0].astype("float64"))
+            return [own, *self.vanishes(inputs[0]), *self._undefined(inputs[0])]
+        if isinstance(operation, ps.Softplus):
+            return self._undefined(inputs[0])
         if isinstance(operation, ps.Log1p):
             return [Violation(-1 - inputs[0])]
         if isinstance(operation, ps.Sqrt):
@@ -163,6 +166,17 @@ class _Reader:
         if isinstance(x.owner.op, Scan):
             return self._in_loop(x)
         return self._rearranged(x, self.impossible)
+
+    def _undefined(self, x: Variable) -> list[Violation]:
+        """Where a value, such as a probability by its log odds, has a negative in a log."""
+        operation = scalar_op(x)
+        if x not in self.moving or x.owner is None:
+            return []
+        if isinstance(operation, ps.Log):
+            return [Violation(-x.owner.inputs[0].astype("float64"))]
+        if isinstance(operation, ps.Sigmoid | ps.Add | ps.Sub | ps.Neg):
+            return [found for term in x.owner.inputs for found in self._undefined(term)]
+        return self._rearranged(x, self._undefined)
 
     def _in_loop(self, x: Variable) -> list[Violation]:
         """Each violation at every step, from a copy of the loop that gives it in place of `x`."""
@@ -222,7 +236,12 @@ class _Reader:
             excess = (inputs[0] - inputs[1] if rises else inputs[1] - inputs[0]).astype("float64")
             with_equality = isinstance(operation, ps.LE | ps.GE) == truth
             whole_numbers = all(side.dtype != "float64" for side in inputs)
-            return [Violation(excess + 1 if with_equality and whole_numbers else excess)]
+            # No comparison with an undefined value holds.
+            undefined = [] if truth else [one for side in inputs for one in self._undefined(side)]
+            return [
+                Violation(excess + 1 if with_equality and whole_numbers else excess),
+                *undefined,
+            ]
         if isinstance(operation, ps.Invert):
             return self.holds(inputs[0], not truth)
         if isinstance(operation, ps.OR | ps.AND | ps.Mul):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -29,7 +30,7 @@ from likelihoodlab.predictions.rows import FamilyRows, NewRows
 from likelihoodlab.uncertainty.resampling.refits import Replicates
 
 AnyResult = TypeVar("AnyResult", bound=Result | Lazy)
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE, _ROWS_A_BLOCK = 2**20, 16
 # The effort of one call of a function, and of each number that it works out.
 _CALL_EFFORT, _ENTRY_EFFORT = 200.0, 0.05
 
@@ -229,6 +230,7 @@ class Prediction(Computed):
         with np.errstate(all="ignore"):
             singly = np.array([self._one(values, i) for i in range(3)])
             self._is_elementwise = self._agrees(values, singly)
+        self._example = values, singly
         self.shape = singly.shape[1:]
         along = [i for i, length in enumerate(self.shape) if length == len(rows.frame)]
         # An array of a model has its rows first, and one made by broadcasting has them last.
@@ -286,6 +288,35 @@ class Prediction(Computed):
             )
         parts = pieces(count, self._rows.width, _ENTRIES_AT_ONCE)
         return np.concatenate([self._many(values, part) for part in parts])
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _blocks(self) -> list["Prediction"]:
+        """The same for each few rows, if that gives the same values, and else none."""
+        count, (values, singly), blocks = len(self._rows.frame), self._example, []
+        if self.row_axis is None or count <= 2 * _ROWS_A_BLOCK or not self._is_elementwise:
+            return []
+        for first in range(0, count, _ROWS_A_BLOCK):
+            if (rows := self._rows.taking(slice(first, first + _ROWS_A_BLOCK))) is None:
+                return []
+            own = singly.take(range(first, first + len(rows.frame)), axis=1 + self.row_axis)
+            blocks.append(block := copy(self))
+            block._rows, block.shape = rows, own.shape[1:]
+            if not block._agrees(values, own):
+                return []
+        return blocks
+
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        """The ends of a band would otherwise each work out the whole band."""
+        if self.row_axis is None or len(index) < _ROWS_A_BLOCK**2 or not self._blocks:
+            return super().one_each(values, index)
+        at, found = list(np.unravel_index(index, self.shape)), np.empty(len(index))
+        owner, at[self.row_axis] = np.divmod(at[self.row_axis], _ROWS_A_BLOCK)
+        for k in np.unique(owner):
+            own = np.flatnonzero(owner == k)
+            some = self._blocks[k]({name: values[name][own] for name in self.arguments}, len(own))
+            found[own] = some[np.arange(len(own)), *(place[own] for place in at)]
+        return found
 
     @cached_property
     def latent_factor(self) -> Array | None:

@@ -1,6 +1,7 @@
 """New rows of covariates, and what a model says of them at given parameter values."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,10 @@ class NewRows:
         """A function of what the evaluator gives."""
         return function(self.evaluator(names)(values, is_single))
 
+    def taking(self, part: slice) -> "NewRows | None":
+        """Just some of the rows, if they can be had without reading the model again."""
+        return None
+
     def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
         """The average distribution over these points, and over known groups' effects at each."""
         raise NotImplementedError
@@ -88,11 +93,18 @@ class FamilyRows(NewRows):
             else:
                 one.require_rows_apart()
                 given[design_name(name)] = one.design(frame, "new_data")
-        self._model: Family = model.at(**given)
+        self._given, self._model = given, model.at(**given)
         self._free, self.columns, self.width = model.free, frame, len(frame)
         self.needed, self.frame = needed, frame[needed] if needed else frame
         self.own_names = [*getattr(model, "inner", model).ranges, *model.free]
         self.names = [*self.own_names, *map(str, frame.columns)]
+
+    def taking(self, part: slice) -> NewRows | None:
+        some = copy(self)
+        some._model = self._model.at(**{name: array[part] for name, array in self._given.items()})
+        some.columns, some.frame = self.columns.iloc[part], self.frame.iloc[part]
+        some.width = len(some.frame)
+        return some
 
     def broadcasting(self, values: Mapping[str, Array], is_single: bool) -> dict[str, Array]:
         """The free parameters in the form that broadcasts against the rows."""

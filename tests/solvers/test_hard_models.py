@@ -498,3 +498,15 @@ def test_a_maximum_on_the_corner_of_an_extremum_is_found():
         fit = ll.fit()
     assert_allclose(fit.estimate["q"], 1.1, atol=1e-9)
     assert fit.solution.has(Diagnosis.KINK)[0]
+
+
+def test_a_negative_binomial_mean_of_zero_is_an_edge(rng):
+    x = np.linspace(0, 1, 80)
+    y = rng.poisson(np.maximum(9 * x - 3, 0))
+    with pm.Model():
+        mu = pm.Flat("a", initval=1) + pm.Flat("b", initval=1) * x
+        pm.NegativeBinomial("y", mu=mu, alpha=10, observed=y)
+        best = optimize.minimize_scalar(
+            lambda b: -stats.nbinom.logpmf(y, 10, 10 / (10 + b * x)).sum(), (1, 9), tol=1e-10
+        )
+        check("boundary", rtol=1e-5, b=best.x)

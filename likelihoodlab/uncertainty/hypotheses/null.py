@@ -8,11 +8,14 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
+from likelihoodlab.estimation.branches import higher_branch
 from likelihoodlab.estimation.continuation import Restricted, follow
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.restriction import TOWARDS_LIMIT, Restriction
 from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.uncertainty.profiles.contour import Contour
+from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model
 
 
 class Null:
@@ -77,7 +80,7 @@ class Null:
             [x], [value] = self.maximise(self.fit.likelihood)
             found = Restricted(x, value)
         else:
-            found = follow(self.fit, self.restriction, self.target)
+            found = self._by_newton() or follow(self.fit, self.restriction, self.target)
         missed = ~self.restriction.is_met(found.x[None], self.target)
         if missed.any() and found.is_reached and np.isfinite(found.value):
             label = self.fit.layout.labels[np.argmax(missed)]
@@ -86,6 +89,21 @@ class Null:
                 "that each value is possible, and that they agree with each other."
             )
         return found
+
+    @np.errstate(all="ignore")
+    def _by_newton(self) -> Restricted | None:
+        """That for one smooth function, which is far quicker than a search under a penalty."""
+        fit, is_function = self.fit, self.restriction.direct.tolist() == [False]
+        is_smooth = fit.is_regular[0] or has_limiting_model(fit)
+        has_rivals = len(fit.other_maxima) or fit.likelihood.theory.has_components
+        if not (is_function and is_smooth) or has_rivals or fit.problem.is_unbounded:
+            return None
+        if (x := Contour(fit).point_at(self.target[0])) is None:
+            return None
+        [value] = fit.problem.values(x[None])[0]
+        return Restricted(
+            *(higher_branch(fit, self.restriction, self.target, x, value) or (x, value))
+        )
 
     def maximise(self, batch: Likelihood, start: Array | None = None) -> tuple[Array, Array]:
         series = np.zeros(len(batch), int)

@@ -34,7 +34,8 @@ _PLANE = 1e-6
 _OVERSHOOT = 1.5
 # A root deviance that is predicted to be below this share of its target is taken as that.
 _LEAST_REACHED = 0.1
-_CLOSE_CUTOFFS = 0.2
+# Cut-offs this close count as alike, and a target is sought up to this many standard errors away.
+_CLOSE_CUTOFFS, _FARTHEST_TARGET = 0.2, 8.0
 # The shares of the way out at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
 # On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
@@ -119,10 +120,31 @@ class Contour:
             values[found] = self.values(x[found], entry[found])
         return np.where(self.is_extreme(values, entry, root), values, np.nan)
 
+    def point_at(self, target: float) -> Array | None:
+        """The restricted maximum at which the one function of one series has a value, if found."""
+        first, [centre] = np.zeros(1, int), self.centre
+        wald = (target - self.values(centre[None], first)) / self._frames(
+            self.centre, first, first
+        )[1]
+        if not abs(wald[0]) < _FARTHEST_TARGET:
+            return None
+        # Only a trial that is far beyond Wald's deviance is drawn back.
+        start = self._starts(first, first, wald)
+        found = self.points(first, first, 2 * wald + np.sign(wald), start, np.array([target]))
+        return found.x[0] if found.found[0] else None
+
     def points(
-        self, series: Array, entry: Array, root: Array, start: Array | None = None
+        self,
+        series: Array,
+        entry: Array,
+        root: Array,
+        start: Array | None = None,
+        target: Array | None = None,
     ) -> Points:
-        """The restricted maxima at these root deviances, which are positive above the estimate."""
+        """The restricted maxima at these root deviances, which are positive above the estimate.
+
+        With a `target`, they are where the entries have those values instead.
+        """
         count, size, space = len(root), self.factor.shape[2], self.fit.problem.space
         centre, factor = self.centre[series], self.factor[series]
         start = self._starts(series, entry, root) if start is None else start
@@ -130,19 +152,27 @@ class Contour:
             start.copy(), np.zeros(count, bool), np.zeros((count, size, size)), np.zeros(count)
         )
         last_good, live = centre.copy(), np.flatnonzero(np.isfinite(start.sum(axis=1) + root))
-        last_fading, may_stretch = np.zeros((count, size)), np.ones(count, bool)
+        last, last_fading = np.zeros((2, count, size))
+        radius, may_stretch = np.full(count, np.inf), np.ones(count, bool)
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
         for _ in range(_MOST_ITERATIONS):
             if not live.size:
                 break
             x = space.confine(found.x[live])
-            step = self._step(x, series[live], entry[live], root[live], allowed[live])
+            miss = None if target is None else target[live] - self.values(x, entry[live])
+            step = self._step(x, series[live], entry[live], root[live], allowed[live], miss)
             whole, fading = (np.vecdot(step.frame, part[:, None]) for part in step[:2])
             # A step that turns back shows a maximum inside, which a longer one would pass again.
             agreement = np.vecdot(finite(fading), last_fading[live])
             may_stretch[live] &= agreement >= 0
             last_fading[live] = finite(fading)
             whole += (_STRETCH - 1) * fading * (may_stretch[live] & (agreement > 0))[:, None]
+            # After a step that failed or turned back by as much, the next ones are shorter.
+            length, before = np.linalg.norm(whole, axis=1), np.linalg.norm(last[live], axis=1)
+            is_rash = ~(np.vecdot(whole, last[live]) > -(before**2) / 2) & (before > 0)
+            radius[live] = np.where(is_rash, before / 2, 2 * radius[live])
+            whole *= np.minimum(radius[live] / length, 1.0)[:, None]
+            last[live] = np.where(np.isnan(whole), last[live] / 2, whole)
             move = np.vecdot(factor[live], whole[:, None])
             move /= np.max(np.abs(move) / self._longest, axis=1, keepdims=True, initial=1)
             is_good = np.asarray(np.isfinite(move).all(axis=1))
@@ -253,7 +283,9 @@ class Contour:
         frames[:, :, 0] *= np.where(slopes == 0, np.nan, np.sign(slopes))[:, None]
         return frames, np.abs(slopes)
 
-    def _step(self, x: Array, series: Array, entry: Array, root: Array, allowed: Array) -> _Step:
+    def _step(
+        self, x: Array, series: Array, entry: Array, root: Array, allowed: Array, miss: Array | None
+    ) -> _Step:
         problem, (frames, rates) = self._problem.take(series), self._frames(x, series, entry)
         basis = finite(self.factor[series] @ frames)
         fall = self._height[series] - problem.values(x)[0]
@@ -287,6 +319,7 @@ class Contour:
         reached = np.sqrt(np.maximum(2 * (fall - gain), (_LEAST_REACHED * root) ** 2))
         slope = gradient[:, 0] + np.vecdot(pulls, slopes / sizes)
         along = (root + np.sign(slope) * reached) * reached / np.abs(slope)
+        along = along if miss is None else miss / rates
         across = (slopes + pulls * along[:, None]) / sizes
         is_fading = (values > 0) & (values < _FADING)
         whole, fading = (
