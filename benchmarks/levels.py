@@ -1,9 +1,11 @@
 """The size of tests, coverage under dependence and the time of a band, on simulated data.
 
-python benchmarks/levels.py
+python benchmarks/levels.py [NAME ...]
 """
 
+import sys
 import time
+import warnings
 
 import numpy as np
 import pymc as pm
@@ -89,8 +91,51 @@ def coverage():
         )
 
 
+def covering(name, truth, fits):
+    found = [ll.interval(fit, var_names=name).to_dataarray().values.ravel() for fit in fits]
+    return covers(xr.DataArray(found), truth)
+
+
+def limits():
+    rows = {"g": np.repeat(list("abc"), [14, 12, 4]), "x": RNG.normal(size=30)}
+    mean = np.exp(0.3 * rows["x"] + np.where(rows["g"] == "c", -1.5, 0.5))
+    counts = RNG.poisson(mean, (500, 30))
+    fits = [ll.fit(ll.Poisson(mu="~ g + x"), y, covariates=rows) for y in counts]
+    report(
+        f"A rare level, empty in {np.mean([f.status != 'ok' for f in fits]):.0%}: it and a slope",
+        f"{covering('mu_coef[g[T.c]]', -2, fits)} and {covering('mu_coef[x]', 0.3, fits)}",
+    )
+    counts = RNG.poisson(np.exp(1 + 0.3 * rows["x"]) * RNG.gamma(20, 1 / 20, (500, 30)))
+    fits = [ll.fit(ll.NegativeBinomial(mu="~ x"), y, covariates=rows) for y in counts]
+    report(
+        f"A slope, with alpha infinite in {np.mean([f.status != 'ok' for f in fits]):.0%}",
+        covering("mu_coef[x]", 0.3, fits),
+    )
+
+
+def many_levels():
+    rows = {"g": np.repeat(np.arange(100), 3)}
+    samples = RNG.gamma(2, size=(300, 300))
+    fits = (ll.fit(ll.Gamma(mu="~ C(g)"), y, covariates=rows) for y in samples)
+    report("A gamma shape beside 100 levels of 3 rows", covering("alpha", 2, fits))
+
+
+def change_point():
+    def fitted(y):
+        with pm.Model():
+            k, before, after = pm.DiscreteUniform("k", 1, 199), pm.Flat("a"), pm.Flat("b")
+            pm.Normal("y", pm.math.switch(np.arange(200) < k, before, after), 1, observed=y)
+            return ll.fit()
+
+    samples = RNG.normal(0.7 * (np.arange(200) >= 100), size=(200, 200))
+    report("A change of 0.7 sd in 200 rows", covering("k", 100, map(fitted, samples)))
+
+
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", ll.FitWarning)
     print("| Case | Measured |\n|---|---|")
-    band()
-    coverage()
-    sizes()
+    for part in (band, coverage, sizes, limits, many_levels, change_point):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            # Each part has its own stream, so that it gives the same figures when run alone.
+            RNG = np.random.default_rng(0)
+            part()
