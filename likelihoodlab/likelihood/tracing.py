@@ -52,7 +52,8 @@ def _pochhammer(a: Any, m: Any) -> Any:
 _OF_NUMPY = """add sqrt square exp exp2 expm1 log log2 log10 log1p logaddexp sign floor ceil maximum
     minimum reciprocal sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh
     arctan2 isnan isinf"""
-_OF_SCIPY = "erf erfc erfcx erfinv erfcinv expit gamma gammaln gammainc gammaincc betainc psi i0 i1"
+_OF_SCIPY = """erf erfc erfcx erfinv erfcinv expit gamma gammaln gammainc gammaincc betainc psi
+    i0 i1 log1p expm1 exp2"""
 _COMPARISONS = {
     np.less: pt.lt, np.less_equal: pt.le, np.greater: pt.gt, np.greater_equal: pt.ge,
     np.equal: pt.eq, np.not_equal: pt.neq,

@@ -169,3 +169,8 @@ def test_a_traced_distribution_is_scipys_own(name, shapes):
             # SciPy gives the pole of `powerlaw` no density, and we keep it as the spike that it is.
             expected[np.isposinf(found) & (name == "powerlaw")] = np.inf
             assert_allclose(np.exp(found), np.exp(expected), 1e-7, 1e-12, err_msg=method)
+
+
+@pytest.mark.parametrize("distribution", [stats.lomax, stats.truncexpon, stats.logistic])
+def test_scipys_own_forms_of_log1p_and_expm1_are_traced(distribution):
+    assert ll.family(distribution)().is_traced
