@@ -74,6 +74,12 @@ def change_point():
         return figures(ll.fit().estimate)
 
 
+def band():
+    fit = ll.fit(ll.Gamma(mu="~ x"), np.exp(REALS), covariates=ROWS)
+    curve = ll.predict(fit, {"x": np.linspace(-2, 2, 40)})
+    return figures(ll.interval(curve, method="profile"), ll.standard_error(fit))
+
+
 def tail():
     return ll.BetaBinomial(k=40, p=0.3, nu=5).cdf(np.arange(40))
 
@@ -109,6 +115,10 @@ THRESHOLDS = [
     (wave, {"solvers.searching.starts._FULL_DETAIL": 1}),
     (wave, {"likelihood.observed_data._MOST_NUMBERS": 10}),
     (change_point, {"solvers.searching.pool._EXHAUSTIVE_BUDGET": 1}),
+    (band, {"predictions.predict._ROWS_A_BLOCK": 100}),
+    (band, {"uncertainty.profiles.contour.ENTRIES_AT_ONCE": 1}),
+    (band, {"uncertainty.profiles.region_boundary._DEAR_OUTLINE": 0}),
+    (band, {"uncertainty.delta_method._DEAR_HESSIAN": 0}),
     (tail, {"models.discrete._MOST_SUMMED": 0}),
 ]
 
@@ -123,3 +133,48 @@ def test_both_sides_of_a_threshold_agree(monkeypatch, analysis, moved):
         monkeypatch.setattr(f"likelihoodlab.{name}", value)
     # Quick refits stop within about 3e-4 standard errors of their maxima.
     assert_allclose(analysis(), usual, rtol=3e-4, atol=1e-6)
+
+
+def levels(terms="~ x + C(g)"):
+    y = np.random.default_rng(0).gamma(4, np.exp(ETA))
+    return ll.fit(ll.Gamma(mu=terms), y, covariates=ROWS)
+
+
+def default_of_levels():
+    return ll.interval(levels(), var_names=["alpha", "mu_coef[x]"])
+
+
+def bca():
+    return ll.interval(ll.bootstrap(levels("~ x"), random_seed=0))
+
+
+def by_cluster():
+    return ll.interval(levels("~ x"), clusters=np.arange(120) // 2, var_names="mu_coef")
+
+
+def new_observation():
+    many = {"x": np.tile(ROWS["x"], 3)}
+    y = np.random.default_rng(0).gamma(4, np.exp(many["x"] / 2))
+    return ll.prediction_interval(ll.fit(ll.Gamma(mu="~ x"), y, covariates=many), NEW)
+
+
+CHANGES_OF_METHOD = [
+    (default_of_levels, {"uncertainty.profiles.score_covariances._DEAREST_EXPECTATION": 0}),
+    (default_of_levels, {"uncertainty.regime._DEAREST_MODIFIED_ROOT": (0, 0)}),
+    (default_of_levels, {"uncertainty.regime._DEAREST_VECTOR": 0}),
+    (bca, {"uncertainty.resampling.bootstrap_intervals._MOST_LEFT_OUT": 60}),
+    (by_cluster, {"uncertainty.delta_method._MOST_REFITS": 0}),
+    (new_observation, {"predictions.new_observations._DEAR_REFIT": 0}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("analysis", "moved"), CHANGES_OF_METHOD, ids=[next(iter(t[1])) for t in CHANGES_OF_METHOD]
+)
+def test_a_change_of_method_hardly_moves_an_end(monkeypatch, analysis, moved):
+    usual = figures(analysis()).reshape(-1, 2)
+    for name, value in moved.items():
+        monkeypatch.setattr(f"likelihoodlab.{name}", value)
+    # A move of a twentieth of the width changes the risk at that end by about one point.
+    assert np.all(np.abs(figures(analysis()).reshape(-1, 2) - usual) < np.diff(usual) / 20)

@@ -12,7 +12,12 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.messages import INFINITE_INFORMATION
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty import leverage
-from likelihoodlab.uncertainty.cluster_jackknife import FEWEST_CLUSTERS, TOO_FEW, jackknife_factor
+from likelihoodlab.uncertainty.cluster_jackknife import (
+    FEWEST_CLUSTERS,
+    TOO_FEW,
+    jackknife_factor,
+    of_high_leverage,
+)
 from likelihoodlab.uncertainty.information import (
     FROM_SCORES,
     INFORMATIONS,
@@ -168,9 +173,12 @@ def _of_maxima(fit: Fit, method: str, codes: Array | None, is_default: bool) -> 
     basis = covariance_factor(fit, "observed" if method in ROBUST else method)
     slopes = fit.quantities.slopes(fit.solution.finite_x, np.linalg.norm(basis, axis=2))
     none_lost = np.zeros(slopes.shape[:2], bool)
-    # With very many clusters the jackknife is slow, and the sandwich is as good.
-    if method == "jackknife" and (codes is None or codes.max() < _MOST_REFITS):
-        basis, is_lost = jackknife_factor(fit, codes)
+    # Very many refits are slow, and the sandwich is as good but for clusters of high leverage.
+    chosen = None
+    if method == "jackknife" and codes is not None and codes.max() >= _MOST_REFITS:
+        chosen = of_high_leverage(fit, basis, codes)
+    if method == "jackknife" and (chosen is None or len(chosen)):
+        basis, is_lost = jackknife_factor(fit, codes, basis, chosen)
         is_lost = is_lost @ fit.quantities.depends_on(fit.typical_x).T
         return _Covariance(method, basis, slopes, _LOST_IN_A_REFIT, is_lost)
     if method in FROM_SCORES:

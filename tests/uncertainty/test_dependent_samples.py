@@ -118,3 +118,17 @@ def test_a_standard_deviation_from_eight_clusters_holds_its_level(rng):
         "sigma"
     ].values.T
     assert np.sum((upper < 2**0.5) | (lower > 2**0.5)) <= stats.binom.isf(0.001, 600, 0.05)
+
+
+def test_a_few_treated_clusters_among_very_many_get_their_exact_jackknife():
+    rng = np.random.default_rng(0)
+    cluster = np.repeat(np.arange(600), 3)
+    y = rng.normal(size=600)[cluster] + rng.normal(size=1800)
+    treated = 1.0 * (cluster < 4)
+    fit = ll.fit(ll.Normal(mu="~ treated"), y, covariates={"treated": treated})
+    left_out = [
+        y[(cluster < 4) & (cluster != c)].mean() - y[(cluster >= 4) & (cluster != c)].mean()
+        for c in range(600)
+    ]
+    error = ll.standard_error(fit, clusters=cluster)["mu_coef"].sel(mu_term="treated")
+    assert_allclose(error, np.sqrt(599 * np.var(left_out)), rtol=1e-3)
