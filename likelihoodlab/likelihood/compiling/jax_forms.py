@@ -5,6 +5,7 @@ static, call back into Python for operations that JAX lacks, and keep NaN out of
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -74,6 +75,9 @@ def jax_form(node: Apply) -> Callable[..., Any] | None:
     if is_special(operation):
         is_real = not any("complex" in variable.dtype for variable in node.inputs)
         return SPECIAL_FUNCTIONS.get(type(operation)) if is_real else None
+    if isinstance(operation, ps.Add) and node.out.dtype == "bool":
+        # PyTensor 2 would count three or more masks in JAX, where it otherwise takes their union.
+        return lambda *masks: reduce(jnp.logical_or, masks)
     if isinstance(node.op, HasInnerGraph) and any(map(_lacks_jax_form, node.op.fgraph.variables)):
         return None
     try:

@@ -85,6 +85,11 @@ def _erfcx_slope(x: Any) -> Any:
     return formulas.erfcx_slope(x, _erfcx(x))
 
 
+def _digamma_anywhere(x: Any) -> Any:
+    """With SciPy's infinity at zero, where some releases of JAX give NaN."""
+    return jnp.where(x == 0, jnp.copysign(np.inf, -x), jax.scipy.special.digamma(x))
+
+
 def _trigamma_anywhere(x: Any) -> Any:
     """With the reflection formula, as the series serves only positive arguments."""
     negative = jnp.where(x > 0, -0.5, x)
@@ -213,7 +218,7 @@ SPECIAL_FUNCTIONS: dict[type, Callable[..., Any]] = {
     ps.Erfc: jax.scipy.special.erfc,
     ps.Erfinv: jax.scipy.special.erfinv,
     ps.Gamma: jax.scipy.special.gamma,
-    ps.Psi: jax.scipy.special.digamma,
+    ps.Psi: lambda x: _digamma_anywhere(jnp.asarray(x, float)),
 }
 
 
