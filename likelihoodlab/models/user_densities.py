@@ -75,7 +75,7 @@ def is_seen_to_join_rows(model: Family, y: Array) -> bool:
 @np.errstate(all="ignore")
 def _joins_rows(part: InNumpy, y: Array) -> bool:
     alone, trials = [], []
-    for guess in (0.5, 2.0, np.std(y), np.mean(y)):
+    for guess in (0.5, 2.0, float(np.std(y)), float(np.mean(y))):
         values = {name: allowed.near(guess) for name, allowed in part.ranges.items()}
         values |= {name: np.ravel(value)[0] for name, value in part.given.items()}
         # The function may fail at values that suit neither it nor the data.

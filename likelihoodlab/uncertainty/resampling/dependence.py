@@ -64,7 +64,7 @@ def _is_ordered_by_outcome(result: PointEstimate) -> bool:
     changes = _covariate_changes(result, len(y))
     # A sort may start again wherever a covariate that is constant over long runs changes.
     in_runs = np.count_nonzero(changes, axis=0) <= _RESTARTS * len(y)
-    within = ~changes[:, in_runs].any(axis=1)
+    within = np.asarray(~changes[:, in_runs].any(axis=1))
     lower, upper = observed.recorded()[used, :2].T
     kinds = [k for k in (lower < upper, y == 0) if min(k.sum(), (~k).sum()) >= _LEAST_OF_A_KIND]
     # Outcomes that rise or fall along with a covariate show a trend, and not a sort.
