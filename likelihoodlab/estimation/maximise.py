@@ -181,6 +181,8 @@ def maximise_each(
 def _in_conventional_form(likelihood: Likelihood, solution: Solution) -> Solution:
     """With known spikes recorded, angles in their usual turn and components in their order."""
     solution.spike[solution.has_maximum] |= likelihood.theory.known_spike
+    is_interior = np.all(solution.diagnosis == Diagnosis.REGULAR, axis=1)
+    solution.spike[is_interior] |= likelihood.theory.remote_spike
     solution = with_angles_wrapped(likelihood, solution, likelihood.theory.turn_from + np.pi)
     if not likelihood.theory.disorder(solution.finite_x).any():
         return solution

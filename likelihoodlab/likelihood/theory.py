@@ -84,6 +84,11 @@ class Theory:
         """The way in which theory says that each coordinate makes the likelihood unbounded."""
         return np.zeros(self.parameters.space.size, np.int8)
 
+    @property
+    def remote_spike(self) -> Array:
+        """The same for a spike that brings no spurious maxima, and that a search may miss."""
+        return np.zeros(self.parameters.space.size, np.int8)
+
     def has_finite_information(self, x: Array) -> Array:
         """Whether large-sample theory holds at the maximum `x` of each data set."""
         return edge_exponent(self.likelihood.problem, x) > 1

@@ -289,6 +289,11 @@ class Family:
         return {}
 
     @property
+    def collapsing_with_tails(self) -> dict[str, int]:
+        """Those that do so only as the tails grow very heavy, on rows that are fitted exactly."""
+        return {}
+
+    @property
     def has_finite_information(self) -> Any:
         """Whether large-sample theory holds at these values, or None if only the density tells."""
         return True

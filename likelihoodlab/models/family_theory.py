@@ -12,10 +12,14 @@ from likelihoodlab.likelihood.theory import Theory
 from likelihoodlab.models.family import Family, Irregular
 from likelihoodlab.models.family_data import data_of
 from likelihoodlab.models.mixture_maxima import has_sharp_peak, like_component, local_maxima
+from likelihoodlab.models.regression import coefficient_name
 from likelihoodlab.solvers import Diagnosis, Solution
 
 # A spike is out of sight of the maximum while no value holds more than this share of the data.
 _LARGEST_TIE = 0.02
+# From this share of exactly fitted rows, a search may meet the spike of a heavy-tailed regression.
+# Whether it does turns on the order of the rows, so theory reports it instead.
+_MANY_EXACT_FITS = 0.03
 # With a concave predictor, the other parameters are also started this far off, on a log scale.
 _CHECK_MOVES = (-2.0, 2.0)
 # With fewer counts, one of them can give a second maximum with no overdispersion, which those miss.
@@ -127,12 +131,24 @@ class FamilyTheory(Theory):
 
     @property
     def known_spike(self) -> Array:
+        return self._spike_of(self.model.collapsing)
+
+    def _spike_of(self, collapsing: Mapping[str, int]) -> Array:
         spike = np.zeros(self.parameters.space.size, np.int8)
         # No row that is known only within an interval can have a density without limit.
-        collapsing = self.model.collapsing
         for name, way in collapsing.items() if collapsing and self.observed.is_exact.any() else ():
             spike[self.parameters.slices[name]] = way
         return spike
+
+    @property
+    def remote_spike(self) -> Array:
+        """A regression can fit as many rows exactly as it has coefficients."""
+        coefficients = self.parameters.blocks.get(coefficient_name("mu"))
+        is_penalised = self.likelihood.objective.criterion.is_penalised
+        if coefficients is None or is_penalised or not self.table.is_complete:
+            return super().remote_spike
+        is_in_sight = coefficients.shape[0] > _MANY_EXACT_FITS * self.likelihood.n_obs.max()
+        return self._spike_of(self.model.collapsing_with_tails if is_in_sight else {})
 
     def has_finite_information(self, x: Array) -> Array:
         known = self.observed.distribution(x).has_finite_information

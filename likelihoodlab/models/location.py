@@ -226,6 +226,10 @@ class StudentT(Family):
     def tail_index(self) -> Any:
         return self.nu
 
+    @property
+    def collapsing_with_tails(self) -> dict[str, int]:
+        return {} if self.given else {"sigma": -1}
+
     def graph_logsf(self, value: Any) -> Any:
         return self.at(mu=-self.mu).graph_logcdf(-value)
 

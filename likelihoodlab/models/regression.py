@@ -271,6 +271,11 @@ class Regression(Family):
         return {name: way for name, way in found.items() if name not in self.predictors}
 
     @property
+    def collapsing_with_tails(self) -> dict[str, int]:
+        is_of_location = list(self.predictors) == ["mu"] and not self.effects
+        return self._without_formulas.collapsing_with_tails if is_of_location else {}
+
+    @property
     def has_sampler(self) -> bool:
         return self.inner.has_sampler
 

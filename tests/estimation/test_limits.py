@@ -1,5 +1,7 @@
 """Two properties, on simulated data at each kind of limit, and known answers there."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import likelihoodlab as ll
+from likelihoodlab.solvers.diagnosing.faces import _Design
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
 N, TERMS = 36, "~ g + x"
@@ -117,3 +120,21 @@ def test_replicates_of_a_scale_of_either_sign_leave_zero(rng):
         boot = ll.bootstrap(ll.fit(latent=["u"]), method="parametric", draws=100, random_seed=0)
     least, most = stats.binom.interval(0.999, 100, stats.f.sf(10 / 9, 9, 40))
     assert least <= np.sum(np.abs(boot.replicates["tau"]) > 1e-3) <= most
+
+
+def test_the_order_of_the_rows_does_not_decide_whether_a_spike_is_reported():
+    # Five rows can be fitted exactly, so the likelihood is unbounded for any nu below 5 / 115.
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.standard_t(3, (120, 5)), columns=list("abcdy"))
+    for frame in (rows, rows[::-1], rows.sort_values("y")):
+        assert (
+            ll.fit(ll.StudentT(mu="~ a + b + c + d"), frame["y"], covariates=frame).status
+            == "local"
+        )
+
+
+def test_a_row_that_is_far_out_but_held_by_the_others_is_on_no_face():
+    rows = np.array([[1.0, 0, 0], [2, 0, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1]])
+    design = _Design(SimpleNamespace(rows=rows), np.ones(3, bool), np.zeros(3, bool))
+    sides = np.array([0, 1, 1, 1, 1])
+    assert design._candidate(sides, np.zeros(5, bool), np.zeros(0, bool)) is None

@@ -115,7 +115,11 @@ class _Design:
         level = _null_space(self._rows[is_lost] @ free.T, self._lengths[is_lost].max(initial=0))
         moving = _null_space(level) @ free
         normals = sides[is_lost, None] * self._rows[is_lost] @ moving.T
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        lengths = np.linalg.norm(normals, axis=1)
+        # A row that the informative ones hold in place is far out, but cannot be at a limit.
+        if np.any(lengths <= tol.RANK * self._lengths[is_lost]):
+            return None
+        normals /= lengths[:, None]
         distinct = _distinct_lines(normals)
         lines, rays = moving[:0], moving[:0]
         if len(distinct) == len(moving):
