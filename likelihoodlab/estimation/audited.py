@@ -55,7 +55,7 @@ def more_general_kinds(objective: Objective) -> list[type[Objective]]:
     return [InterpretedObjective] if calls_python else [CompiledObjective, InterpretedObjective]
 
 
-def routes_of(likelihood: Likelihood) -> Iterator[Likelihood]:
+def routes_of_pymc_model(likelihood: Likelihood) -> Iterator[Likelihood]:
     """That of a PyMC model, and then the same by ever more general routes."""
     yield likelihood
     if isinstance(objective := likelihood.objective, LinearObjective):

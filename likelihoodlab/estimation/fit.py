@@ -26,7 +26,7 @@ from likelihoodlab.estimation.audited import (
     keeping_user_code,
     more_general_kinds,
     refusal,
-    routes_of,
+    routes_of_pymc_model,
 )
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
@@ -217,7 +217,7 @@ def fit(
             likelihood = with_weights(likelihood, weights, nan_policy or "raise", row_dim)
         if penalty:
             likelihood = Likelihood.of(JeffreysObjective(likelihood.graph, row_dim))
-        return _fit_one(routes_of(likelihood), origin, climb)
+        return _fit_one(routes_of_pymc_model(likelihood), origin, climb)
 
     _refuse("a model object", **of_pymc)
     if data is None:

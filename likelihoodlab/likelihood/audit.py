@@ -163,8 +163,8 @@ def _of_linear_effects(
     def in_order(outputs: list[Array]) -> Array:
         return np.ravel(outputs[0])[order]
 
-    variables = [*graph.parameters, *graph.latent_inputs, *graph.inputs[len(parameters) :]]
-    standard = _Standard.of(Reference(variables, data, graph.densities, in_order), inputs)
+    reference = Reference(graph.unknowns_then_data, data, graph.densities, in_order)
+    standard = _Standard.of(reference, inputs)
     v, arrays = modes.ravel(), given.derivatives(modes, (), (0,), (0, 0), None)
     found, slopes, curvatures, bounds = (np.ravel(array) for array in arrays)
     centre = standard.rows(v)
@@ -198,8 +198,8 @@ def _of_rewrites(objective: MarginalObjective, x: Array, data: Sequence[Array]) 
     def joined(outputs: list[Array]) -> Array:
         return np.concatenate([np.ravel(output) for output in outputs[: len(graph.joint_terms)]])
 
-    inputs = [*graph.parameters, *graph.latent_inputs, *graph.inputs[len(graph.parameters) :]]
-    standard = _Standard.of(Reference(inputs, data, graph.joint_terms, joined), lambda _: values)
+    reference = Reference(graph.unknowns_then_data, data, graph.joint_terms, joined)
+    standard = _Standard.of(reference, lambda _: values)
     found, expected = joined(objective.stabilised(values, data)), standard.rows(x)
     return _height_fault(found, expected, np.ones(len(found)), lambda: (standard.errors(x), 0.0))
 

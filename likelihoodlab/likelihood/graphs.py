@@ -397,6 +397,10 @@ def evaluate(outputs: Sequence[Variable], values: Mapping[Variable, Any]) -> lis
     return Interpreter(list(values), outputs)(*values.values())
 
 
+def any_is_complex(variables: Sequence[Variable]) -> bool:
+    return any("complex" in getattr(variable.type, "dtype", "") for variable in variables)
+
+
 def is_users_own(op: object) -> bool:
     """Whether an operation runs the user's own Python code, as `wrap_py` and `pm.ode` do."""
     return any(getattr(op, mark, None) for mark in ("itypes", "_itypes", "is_called_whole"))

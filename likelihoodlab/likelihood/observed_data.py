@@ -111,7 +111,7 @@ class ObservedData:
         if not any(one.censors for one in covariates):
             return None
         pairs = zip(covariates, self.data[first:], strict=True)
-        rest = [np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in pairs]
+        rest = [covariate.uncensored(array) for covariate, array in pairs]
         return replace(self.likelihood, data=(*self.data[:first], *rest))
 
     def recorded(self) -> Array:

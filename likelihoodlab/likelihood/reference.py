@@ -77,14 +77,15 @@ def inputs_at(parameters: Parameters, x: Array) -> list[Array]:
 
 def reference_of(objective: Objective, data: Sequence[Array]) -> Reference:
     """The log density of each row of one data set, from the parameters and any latent inputs."""
-    graph, count = objective.graph, len(objective.graph.parameters)
-    inputs = [*graph.parameters, *graph.latent_inputs, *graph.inputs[count:]]
+    graph = objective.graph
     weights = None if graph.weights_at is None else data[graph.weights_at]
 
     def summary(outputs: list[Array]) -> Array:
         return by_row(objective.rows.data_rows, outputs, weights)
 
-    return Reference(inputs, data, [*graph.densities, *graph.constraints], summary)
+    return Reference(
+        graph.unknowns_then_data, data, [*graph.densities, *graph.constraints], summary
+    )
 
 
 class _InterpretedKernels(Kernels):

@@ -160,8 +160,8 @@ def scale_limits(fit: Fit, tails: Array) -> Array:
 
 def scale_p_value(fit: Fit, x: Array) -> float:
     """That of the scale at `x`, from the test that inverts those limits."""
-    [above] = chi2_sf(_scaled_squares(fit, x[None]), np.asarray(residual_freedom(fit)))
-    [below] = chi2_cdf(_scaled_squares(fit, x[None]), np.asarray(residual_freedom(fit)))
+    squares, freedom = _scaled_squares(fit, x[None]), np.asarray(residual_freedom(fit))
+    [above], [below] = chi2_sf(squares, freedom), chi2_cdf(squares, freedom)
     return float(2 * min(above, below))
 
 

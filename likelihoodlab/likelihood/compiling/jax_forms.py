@@ -20,7 +20,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS, is_special, jax_funcify
-from likelihoodlab.likelihood.graphs import node_function, output_shapes, scalar_op
+from likelihoodlab.likelihood.graphs import any_is_complex, node_function, output_shapes, scalar_op
 from likelihoodlab.likelihood.violations import is_always
 
 _ALWAYS_FINITE_SLOPE = (
@@ -73,8 +73,7 @@ def jax_form(node: Apply) -> Callable[..., Any] | None:
     """None if the operation has to run in Python."""
     operation = scalar_op(node.outputs[0])
     if is_special(operation):
-        is_real = not any("complex" in variable.dtype for variable in node.inputs)
-        return SPECIAL_FUNCTIONS.get(type(operation)) if is_real else None
+        return None if any_is_complex(node.inputs) else SPECIAL_FUNCTIONS.get(type(operation))
     if isinstance(operation, ps.Add) and node.out.dtype == "bool":
         # PyTensor 2 would count three or more masks in JAX, where it otherwise takes their union.
         return lambda *masks: reduce(jnp.logical_or, masks)

@@ -24,7 +24,7 @@ from likelihoodlab.likelihood.evaluating.expressions import Expression, elementw
 from likelihoodlab.likelihood.evaluating.nodes import numpy_function
 from likelihoodlab.likelihood.evaluating.slopes import RULES
 from likelihoodlab.likelihood.evaluating.tape import finite_if_guarded
-from likelihoodlab.likelihood.graphs import is_extremum, scalar_op
+from likelihoodlab.likelihood.graphs import any_is_complex, is_extremum, scalar_op
 
 _CARRY_ERRORS = (
     DimShuffle, Sum, Alloc, Join, MakeVector, Reshape, SpecifyShape, Subtensor,
@@ -60,7 +60,7 @@ def rounding_error(
     if getattr(node.out.type, "dtype", None) != "float64":
         return None
     xp = namespace(out)
-    if any("complex" in getattr(variable.type, "dtype", "") for variable in node.inputs):
+    if any_is_complex(node.inputs):
         return xp.abs(out)
     if isinstance(node.op, Dot):
         sizes = [xp.abs(value) for value in values]

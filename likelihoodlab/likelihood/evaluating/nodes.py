@@ -27,6 +27,7 @@ from likelihoodlab.likelihood.evaluating.accepted import is_accepted
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
 from likelihoodlab.likelihood.evaluating.user_functions import UserFunction
 from likelihoodlab.likelihood.graphs import (
+    any_is_complex,
     is_users_own,
     kinds_of,
     node_function,
@@ -277,7 +278,7 @@ def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Tr
 
 def _is_complex(node: Apply) -> bool:
     """An expression has a derivative only if it is real, so a complex one would seem fixed."""
-    return any("complex" in getattr(v.type, "dtype", "") for v in (*node.inputs, *node.outputs))
+    return any_is_complex([*node.inputs, *node.outputs])
 
 
 def _users_own(node: Apply, *values: Traced) -> Traced:

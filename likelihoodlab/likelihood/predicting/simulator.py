@@ -156,9 +156,7 @@ class Simulator:
         """`count` data sets like `data`, which is one. Each array gains a leading axis."""
         first = len(self._graph.observed)
         covariates = list(zip(self._graph.covariates, data[first:], strict=True))
-        uncensored = [
-            np.full(a.shape, c.censors[1] * np.inf) if c.censors else a for c, a in covariates
-        ]
+        uncensored = [covariate.uncensored(array) for covariate, array in covariates]
         held = self._held_starts([*values, *uncensored], data, paths or {})
         sampler = self._sampler(tuple(held))
         drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]

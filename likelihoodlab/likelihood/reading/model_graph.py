@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from pytensor.graph.basic import Variable
 
 from likelihoodlab.arrays import Array
@@ -46,6 +47,10 @@ class Covariate:
     data: Array
     # For a censoring bound: the observed variable that it belongs to, and its side, -1 or 1.
     censors: tuple[int, int] | None = None
+
+    def uncensored(self, values: Array) -> Array:
+        """Its values, or infinite ones if it is a censoring bound."""
+        return np.full(values.shape, self.censors[1] * np.inf) if self.censors else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +130,11 @@ class ModelGraph:
     @property
     def latent_inputs(self) -> list[Variable]:
         return [one.input for one in self.latents]
+
+    @property
+    def unknowns_then_data(self) -> list[Variable]:
+        """The inputs of the joint density: the parameters, the latent inputs and then the data."""
+        return [*self.parameters, *self.latent_inputs, *self.inputs[len(self.parameters) :]]
 
     @property
     def joint_terms(self) -> list[Variable]:

@@ -333,9 +333,13 @@ class Contour:
         least, log_determinant = values.min(axis=1, initial=1.0), np.log(values).sum(axis=1)
         return _Step(whole / shortening, fading / shortening, gain, least, frames, log_determinant)
 
+    @cached_property
+    def _inverse_factor(self) -> Array:
+        """The factor is settled before the first step, which is the first to need this."""
+        return np.linalg.pinv(self.factor, rcond=0)
+
     def _whitened(self, x: Array, series: Array) -> Array:
-        inverse = np.linalg.pinv(self.factor, rcond=0)
-        return np.vecdot(inverse[series], (x - self.centre[series])[:, None])
+        return np.vecdot(self._inverse_factor[series], (x - self.centre[series])[:, None])
 
 
 def all_ends(n_series: int, entries: Array, tails: Array) -> tuple[Array, Array, Array]:
