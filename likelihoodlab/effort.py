@@ -6,7 +6,7 @@ and gives the same answer on any machine.
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 import numpy as np
@@ -26,6 +26,16 @@ def counting(budget: float = np.inf) -> Iterator[Counter[str]]:
         yield tally
     finally:
         _TALLY.reset(token)
+
+
+@contextmanager
+def within(budget: float) -> Iterator[None]:
+    """Abandon the work inside if it passes this budget. It counts towards any budget outside."""
+    with counting(budget) as tally, suppress(OverBudgetError):
+        yield
+    for kind, amount in tally.items():
+        record(kind, amount)
+    expect(0.0)
 
 
 def record(kind: str, amount: int) -> None:

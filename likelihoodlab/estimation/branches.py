@@ -56,7 +56,7 @@ def higher_branch(
     if not len(points := np.concatenate(starts)):
         return None
     series, targets = np.zeros(len(points), int), np.tile(target, (len(points), 1))
-    found = restriction.maximise(fit.likelihood, series, targets, [points])
+    found = restriction.tentative.maximise(fit.likelihood, series, targets, [points])
     is_met = restriction.is_met(found.finite_x, target).all(axis=1) & np.isfinite(found.value)
     heights = np.where(is_met, found.value - tol.SAFETY * found.noise, -np.inf)
     best = np.argmax(heights)
@@ -67,7 +67,12 @@ def _strays(fit: Fit, restriction: Restriction, target: Array, root: float) -> b
     centre = fit.warm_start.x
     [origin], [rates] = restriction.position(centre), restriction.rates(centre, np.zeros(1, int))
     by_wald = np.sum(np.linalg.lstsq(rates.T, target - origin)[0] ** 2)
-    return not 1 / _NEARLY_QUADRATIC < root**2 / by_wald < _NEARLY_QUADRATIC
+    return not is_nearly_quadratic(root, np.sqrt(by_wald))
+
+
+def is_nearly_quadratic(root: Array | float, by_wald: Array) -> Array:
+    """Whether a root deviance is so near Wald's that its profile shows no sign of a branch."""
+    return np.asarray(np.abs(np.log((root / by_wald) ** 2)) < np.log(_NEARLY_QUADRATIC))
 
 
 def _scattered(fit: Fit, x: Array) -> Array:

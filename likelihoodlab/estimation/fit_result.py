@@ -127,7 +127,9 @@ class Fit(PointEstimate):
 
     @property
     def warm_start(self) -> WarmStart:
-        return self.once("warm start", lambda: WarmStart(self.problem, self.solution))
+        return self.once(
+            "warm start", lambda: WarmStart(self.problem, self.solution, self.other_maxima)
+        )
 
     @property
     def initvals(self) -> dict[str, Array]:

@@ -35,7 +35,9 @@ class Labelling:
         if not distinct.any() and next(fit.likelihood.theory.relabellings(), None) is None:
             return []
         step = 0.1 * self._errors * np.sin(np.arange(1, space.size + 1)) * ~space.integer
-        return find_symmetries(fit.likelihood, self.x, fit.equivalents[distinct], step)
+        # At a limit, swapping two infinite coefficients would pass for a symmetry.
+        inside = fit.warm_start.x[0]
+        return find_symmetries(fit.likelihood, self.x, fit.equivalents[distinct], inside + step)
 
     def _distance(self, x: Array) -> Array:
         # The logarithm keeps one wild coordinate from deciding the labels of all.

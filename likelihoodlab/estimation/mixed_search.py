@@ -22,7 +22,10 @@ _DEAR = 3e5
 def from_few_starts(
     likelihood: Likelihood, objective: LinearObjective, start: Array
 ) -> Solution | None:
-    """None unless it is a regular maximum, at which the rows' log densities are concave."""
+    """None unless it is regular within its face, and the rows' log densities are concave there.
+
+    A family that needs only a few starts of its own is spared the second condition.
+    """
     space, (data, weights) = objective.space, (likelihood.data, likelihood.weights)
     if objective.scales is None or likelihood.theory.has_components or space.integer.any():
         return None
@@ -31,14 +34,19 @@ def from_few_starts(
         near = newton(rough, start, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     problem = replace(likelihood, objective=objective.anchored_at(near[0], data)).problem
     solution = (if_regular(problem, near) if is_dear else None) or single_maximum(problem, near)
-    if np.any(solution.diagnosis != Diagnosis.REGULAR):
+    if np.any(solution.diagnosis != Diagnosis.REGULAR) and not solution.is_on_face[0]:
         return None
-    if not objective.is_concave_at(solution.x[0], data):
+    [x], theory = solution.finite_x, likelihood.theory
+    others = theory.check_starts()
+    if others is None and not objective.is_concave_at(x, data):
         return None
     if is_dear:
         return solution
-    record("starts", len(_CHECK_MOVES))
-    moved = solution.x + np.outer(_CHECK_MOVES, objective.scales & space.bounded)
+    # A spread of zero says nothing of where a second maximum would lie.
+    [centre] = np.where(np.isfinite(solution.x), x, start)
+    moved = centre + np.outer(_CHECK_MOVES, objective.scales & space.bounded)
+    moved = moved if others is None else np.vstack([moved, others])
+    record("starts", len(moved))
     ends = newton(rough, moved, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     is_lower = np.subtract(*problem.values(ends)) < solution.value + tol.SAME_HEIGHT
     return solution if is_lower.all() else None

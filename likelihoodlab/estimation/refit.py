@@ -6,7 +6,7 @@ import numpy as np
 
 from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers import Diagnosis, Problem, Solution
+from likelihoodlab.solvers import Care, Diagnosis, Problem, Solution, WarmStart
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine
 from likelihoodlab.solvers.refitting.from_starts import local_maximum, solve_from
 from likelihoodlab.solvers.searching.starts import scatter
@@ -39,11 +39,16 @@ def refit(
     return solution
 
 
-def nearest_maxima(batch: Likelihood, x: Array, factor: Array | None) -> Solution:
-    """The maximum that one start leads to in each data set, with no diagnosis."""
-    return refit(
-        batch, lambda part, rest: local_maximum(part.problem, np.tile(x, (len(rest), 1)), factor)
-    )
+def nearest_maxima(
+    batch: Likelihood, warm_start: WarmStart, x: Array | None = None, care: Care = Care.FULL
+) -> Solution:
+    """The maximum that `x` or the warm start leads to in each data set, with no diagnosis."""
+
+    def solve(part: Likelihood, rest: Array) -> Solution:
+        start = warm_start.x if x is None else warm_start.off_plateaus(x[None], 0 * rest[:1])
+        return warm_start.local_maximum(part.problem, start[0 * rest], 0 * rest, care=care)
+
+    return refit(batch, solve)
 
 
 def nearest_genuine_maximum(likelihood: Likelihood, x: Array) -> Solution:
@@ -51,13 +56,15 @@ def nearest_genuine_maximum(likelihood: Likelihood, x: Array) -> Solution:
     return solve_from(likelihood.problem, x[None])
 
 
-def highest_maxima(batch: Likelihood, x: Array, has_several: bool) -> Solution:
-    """The best genuine maximum from the model's own starts or around `x`, with no diagnosis."""
+def highest_maxima(batch: Likelihood, warm_start: WarmStart, has_several: bool) -> Solution:
+    """The best genuine maximum near the warm start or the model's own, with no diagnosis."""
 
     def solve(part: Likelihood, rest: Array) -> Solution:
-        problem, centre = part.problem, np.tile(x, (len(rest), 1))
+        problem, centre = part.problem, warm_start.x[0 * rest]
         if (points := part.theory.local_maxima(None)) is not None:
             return _best_as_they_are(problem, points)
+        if warm_start.is_smooth and not (has_several or problem.is_unbounded):
+            return warm_start.local_maximum(problem, centre, 0 * rest)
         if (starts := part.theory.starts()) is None:
             others = [scatter(problem, centre, _SCATTERED_STARTS, [0])] if has_several else []
             starts = np.concatenate([centre[:, None], *others], axis=1)

@@ -1,6 +1,7 @@
 """Maximise a likelihood while some of the reported quantities are held at given values."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property, partial
 from itertools import product
 
@@ -12,7 +13,7 @@ from likelihoodlab.differences import pointwise, slopes
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.refit import refit
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers import Diagnosis, Problem, Solution
+from likelihoodlab.solvers import Care, Diagnosis, Problem, Solution
 from likelihoodlab.solvers.diagnosing.spurious import has_narrowed
 from likelihoodlab.solvers.optimising.penalties import QuadraticPenalty
 from likelihoodlab.solvers.refitting.from_starts import local_maximum
@@ -44,6 +45,14 @@ class Restriction:
         self.held = np.isin(np.arange(self.space.size), self.coordinate)
         self._own = self.space.part(self.coordinate)
         self._runs_away = (fit.solution.diagnosis == Diagnosis.RUNAWAY) & ~self.space.bounded
+        self._care = Care.FULL
+
+    @property
+    def tentative(self) -> "Restriction":
+        """The same for speculative starts, which are not worth a careful search."""
+        other = copy(self)
+        other._care = Care.TENTATIVE
+        return other
 
     def position(self, x: Array) -> Array:
         direct = x[:, self.coordinate]
@@ -98,8 +107,7 @@ class Restriction:
         if not self.direct.all():
             stages = [self._penalised(problem, series, target, starts[:, -1], s) for s in _SLACKS]
         start = stages[0].best_of(starts) if starts.shape[1] > 1 else starts[:, 0]
-        found = self._through(stages, series, start)
-        self._leave_plateaus(stages, series, starts, start, found)
+        found = self._from_inside(stages, series, starts, start)
         if problem.is_unbounded:
             self._leave_spurious(stages, series, start, found)
         if not self.direct.all():
@@ -107,16 +115,19 @@ class Restriction:
             found.value[known] = problem.values(found.x)[0][known]
         return found
 
-    def _leave_plateaus(
-        self, stages: list[Problem], series: Array, starts: Array, start: Array, found: Solution
-    ) -> None:
-        """Search again from further in, as a coordinate that is far out has no slope."""
+    def _from_inside(
+        self, stages: list[Problem], series: Array, starts: Array, start: Array
+    ) -> Solution:
+        """Search from where every coordinate has a slope, and from `start` only if it is higher."""
         interior = self.warm_start.x[series]
         # A penalty can hide a rise even from a concave likelihood.
         runs_away = self._runs_away[series] & (not self.direct.all())
         inside = np.where(runs_away, interior, self.warm_start.off_plateaus(start, series))
         inside = np.where(self.held, start, inside)
-        self._try_again(stages, series, inside, np.any(inside != start, axis=1), found)
+        found = self._through(stages, series, inside)
+        if (is_moved := np.any(inside != start, axis=1)).any():
+            is_higher = stages[-1].values(start)[0] > found.value
+            self._try_again(stages, series, start, is_moved & (is_higher | runs_away.any(1)), found)
         if runs_away.any():
             # A function has no slope on the plateau, and a soft penalty lets it slide back there.
             ways_in = (self.space.centre - interior) * runs_away
@@ -124,6 +135,7 @@ class Restriction:
             others = np.where(self.held, start[:, None], others)
             nearest = stages[-1].best_of(np.hstack([starts, others]))
             self._try_again(stages[-1:], series, nearest, runs_away.any(axis=1), found)
+        return found
 
     def _try_again(
         self, stages: list[Problem], series: Array, x: Array, is_wanted: Array, found: Solution
@@ -152,11 +164,9 @@ class Restriction:
 
     def _through(self, stages: list[Problem], series: Array, x: Array) -> Solution:
         """Solve each stage in turn, from the maximum of the one before."""
-        factor = (
-            self.warm_start.quick_factor(series, self.coordinate) if self.direct.all() else None
-        )
+        held = self.coordinate[self.direct]
         for stage in stages:
-            x = (found := local_maximum(stage, x, factor)).x
+            x = (found := self.warm_start.local_maximum(stage, x, series, held, self._care)).x
         return found
 
     def _penalised(

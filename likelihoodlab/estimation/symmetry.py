@@ -29,10 +29,12 @@ def on_coordinates(
     return mapped
 
 
-def find_symmetries(likelihood: Likelihood, x: Array, equivalents: Array, step: Array) -> list[Map]:
+def find_symmetries(
+    likelihood: Likelihood, x: Array, equivalents: Array, beside: Array
+) -> list[Map]:
     """The guessed relabellings, and the swaps that lead to `equivalents`, that change no term.
 
-    They are tested a `step` away from the maximum `x`, where no coincidence can pass.
+    They are tested at a point `beside` the maximum `x`, where no coincidence can pass.
     """
     guesses = [on_coordinates(likelihood, swap) for swap in likelihood.theory.relabellings()]
     swaps: dict[tuple[float, ...], Map] = {}
@@ -43,7 +45,7 @@ def find_symmetries(likelihood: Likelihood, x: Array, equivalents: Array, step: 
     maps = [*guesses, *swaps.values()]
     if not maps:
         return []
-    point = (x + step)[None]
+    point, step = beside[None], beside - x
     images = np.concatenate([point, *(mapped(point) for mapped in maps)])
     rows = likelihood.problem.terms(images)[:, likelihood.weights[0] > 0]
     same = np.all(np.abs(rows[1:] - rows[0]) < 10 * tol.SAME_VALUE * (1 + np.abs(rows[0])), axis=1)

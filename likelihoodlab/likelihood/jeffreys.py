@@ -19,7 +19,7 @@ from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.likelihood.linearity import canonical_terms
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
-from likelihoodlab.solvers import Data, Derivatives
+from likelihoodlab.solvers import Data, Derivatives, Quadratic
 from likelihoodlab.solvers.problem import Kernels, is_shared
 
 _ENTRIES_AT_ONCE = 2**21
@@ -177,7 +177,12 @@ class _PenalisedKernels:
             gradient, hessian + self._of_penalty("hessian", x, weights, data, basis), outer
         )
 
-    hessians = derivatives
+    def terms_and_scores(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        return self.terms(x, data), self.scores(x, weights, data)
+
+    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
+        value = self.values(x, weights, data)[0]
+        return Quadratic(value, *self.derivatives(x, basis, weights, data)[:2])
 
     @np.errstate(all="ignore")
     def scores(self, x: Array, weights: Any, data: Data) -> Array:

@@ -87,6 +87,10 @@ class _ExcessZeros(Family):
     def _multiple(self) -> Any:
         raise NotImplementedError
 
+    def _counts(self, rng: np.random.Generator, size: Any) -> Any:
+        """Draws from the part that has the probability `psi`."""
+        return self.family.evaluate("rvs", size=size, random_state=rng)
+
     @np.errstate(all="ignore")
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         self.require_given()
@@ -98,13 +102,11 @@ class _ExcessZeros(Family):
                 if method == "mean"
                 else multiple * (inner.variance() + inner.mean() ** 2) - mean**2
             )
-        if method in ("rvs", "ppf", "isf"):
-            level = (
-                options["random_state"].random(options["size"])
-                if method == "rvs"
-                else np.asarray(first[0])
-            )
-            tail = level if method == "isf" else 1 - level
+        if method == "rvs":
+            rng, size = options["random_state"], options["size"]
+            return np.where(rng.random(size) < self.psi, self._counts(rng, size), 0)
+        if method in ("ppf", "isf"):
+            tail = np.asarray(first[0]) if method == "isf" else 1 - np.asarray(first[0])
             return np.maximum(inner.evaluate("isf", np.minimum(tail / multiple, 1.0)), 0.0)
         y = np.asarray(first[0])
         if method == "logpdf":
@@ -163,6 +165,14 @@ class Hurdle(_ExcessZeros):
     @property
     def _multiple(self) -> Any:
         return self.psi / self.family.sf(0)
+
+    def _counts(self, rng: np.random.Generator, size: Any) -> Any:
+        """Only the draws that are zero need the slow quantile function."""
+        counts = np.array(super()._counts(rng, size), float)
+        is_zero = counts == 0
+        own = self.family.mapped(lambda value: np.broadcast_to(value, counts.shape)[is_zero])
+        counts[is_zero] = np.maximum(own.evaluate("isf", rng.random(is_zero.sum()) * own.sf(0)), 1)
+        return counts
 
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         """As the mean of `family` falls to zero, every count above zero becomes a one."""

@@ -15,6 +15,8 @@ from likelihoodlab.models.family_data import data_of
 
 # The most values of a count that an expectation sums over.
 _MOST_COUNTS = 1e6
+# The graph draws one data set at a time. Beyond this many, SciPy's samplers repay their import.
+_MOST_FROM_GRAPH = 128
 
 
 @np.errstate(all="ignore")
@@ -45,7 +47,8 @@ class FamilyPredictive(Predictive):
     def _simulate(
         self, values: dict[str, Array], rng: np.random.Generator, count: int
     ) -> Likelihood:
-        if self.objective.graph.latents and self.table.is_complete and not super()._obstacle:
+        is_mixed = self.objective.graph.latents and self.table.is_complete
+        if is_mixed and count <= _MOST_FROM_GRAPH and not super()._obstacle:
             # This spares a mixed model's default intervals the import of `scipy.stats`.
             y, *rest = (batch := self._from_graph(values, rng, count)).data
             return replace(batch, data=(self.model.inside_support(y), *rest))

@@ -10,7 +10,7 @@ import pandas as pd
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
+from likelihoodlab.deferred import interpolate, stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.covariates import as_frame
@@ -23,8 +23,12 @@ from likelihoodlab.predictions.predict import fitted_distribution, predict
 from likelihoodlab.predictions.predict import levels_of as categories_of
 from likelihoodlab.uncertainty.fitted_distribution import empirical_survival
 from likelihoodlab.uncertainty.intervals import interval
+from likelihoodlab.uncertainty.standard_errors import errors_of
 
-_POINTS = 40
+_POINTS = 41
+# A smooth band is interpolated from every so many points, if that misses the curve and its Wald
+# limits by less than this share of their range.
+_STRIDE, _INVISIBLE = 5, 0.004
 _SIZE = (6.0, 4.0)
 
 
@@ -290,8 +294,31 @@ def _curves(
 ) -> Any:
     """For each grid the estimate and its limits, which are found together."""
     found = predict(fit, pd.concat(grids, ignore_index=True), curve=function)
-    limits = interval(found, ci_prob=ci_prob, **options)["curve"].values
+    limits = _band(found, len(grids), ci_prob, options)
     return np.split(np.vstack([found.values, limits.T]), len(grids), axis=1)
+
+
+def _band(found: Fit, n_curves: int, ci_prob: float, options: Any) -> Array:
+    """The limits of curves at even steps, over (point, end). Each may take many refits."""
+    nodes = np.arange(0, _POINTS, _STRIDE)
+    is_node = np.isin(np.arange(found.layout.size) % _POINTS, nodes)
+
+    def interpolated(at_nodes: Array) -> Array:
+        spline = interpolate.CubicSpline(nodes, at_nodes.reshape(n_curves, -1, 2), axis=1)
+        return spline(np.arange(_POINTS)).reshape(-1, 2)
+
+    def is_smooth() -> bool:
+        wald = found.values.T + [-2, 2] * errors_of(found).values.T
+        is_usable = np.isfinite(wald).all() and np.all(wald[:, 0] < wald[:, 1])
+        return is_usable and np.abs(interpolated(wald[is_node]) - wald).max() < _INVISIBLE * np.ptp(
+            wald
+        )
+
+    if found.layout.size == n_curves * _POINTS and not options and is_smooth():
+        limits = interval(found.only(is_node), ci_prob=ci_prob).to_dataarray().values
+        if np.isfinite(limits).all():
+            return interpolated(limits).clip(*found.limits.T[:, :, None])
+    return interval(found, ci_prob=ci_prob, **options)["curve"].values
 
 
 def _mean(distribution: Any) -> Any:

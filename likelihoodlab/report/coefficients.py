@@ -12,18 +12,14 @@ from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.progress import shows_progress
-from likelihoodlab.sampling_distributions import chi2_sf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.hypotheses.agreement import agreed, contradict
+from likelihoodlab.uncertainty.hypotheses.batched import p_values_at_once
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import p_value_beside
 from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES
 from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
 from likelihoodlab.uncertainty.linear_model import is_linear, t_p_values
 from likelihoodlab.uncertainty.profiles.adjusted import require_adjusted_fit
-from likelihoodlab.uncertainty.profiles.near_quadratic import (
-    deviances_at_zero,
-    has_one_regular_maximum,
-)
 from likelihoodlab.uncertainty.reporting import Uncertainty
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.simultaneous import LargestDeviate
@@ -129,14 +125,10 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     is_exact = is_testable & np.equal(limits.methods, "exact") & fit.is_regular_when_identified
     if is_exact.any() and (by_t := is_exact & is_linear(fit)).any():
         p_values[by_t] = t_p_values(fit.only(by_t))
-    # A coordinate is zero just where its parameter is, unless the parameter has bounds.
-    is_plain = is_testable & np.isinf(fit.limits).all(axis=1) & ~fit.is_function
-    for method in ("profile", "adjusted"):
-        if (at_once := is_plain & np.equal(limits.methods, method)).any():
-            own = fit if method == "profile" else require_adjusted_fit(fit)
-            if has_one_regular_maximum(own) and own.likelihood.theory.has_plain_profiles:
-                deviances = deviances_at_zero(own, fit.quantities.coordinate[at_once])
-                p_values[at_once] = chi2_sf(deviances, 1)
+    for method in ("profile", "adjusted", "rstar"):
+        if (at_once := is_testable & np.equal(limits.methods, method)).any():
+            own = require_adjusted_fit(fit) if method == "adjusted" else fit
+            p_values[at_once] = p_values_at_once(own.only(at_once), method == "rstar")
     for k in np.flatnonzero(is_testable & ~by_wald & np.isnan(p_values)):
         label = fit.layout.labels[k]
         try:

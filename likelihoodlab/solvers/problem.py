@@ -27,6 +27,14 @@ class Derivatives(NamedTuple):
         return finite(np.abs(diagonal_of(self.hessian)) + diagonal_of(self.outer_product))
 
 
+class Quadratic(NamedTuple):
+    """The log-likelihood, with its derivatives along the columns of a basis."""
+
+    value: Array
+    gradient: Array
+    hessian: Array
+
+
 class Picked:
     """Entries of an array, gathered only when used, so that many trials can share their data."""
 
@@ -74,11 +82,14 @@ class Kernels(Protocol):
 
     def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives: ...
 
-    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
-        """The same in less time, with an outer product of zero."""
+    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
+        """All that a step of Newton's method needs, in one pass."""
 
     def scores(self, x: Array, weights: Any, data: Data) -> Array:
         """The gradient of each term, over (problem, unit, coordinate)."""
+
+    def terms_and_scores(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        """Both in one pass. The term of a unit of weight zero may be anything."""
 
 
 class Constraints(Protocol):
@@ -143,6 +154,10 @@ class Density(Protocol):
     @property
     def cost(self) -> int:
         """About how many entries of a log density one evaluation works out."""
+
+    @property
+    def is_integral(self) -> bool:
+        """Whether each evaluation integrates latent variables out."""
 
     @property
     def has_forward_model(self) -> bool:
@@ -264,16 +279,34 @@ class Problem:
 
     def derivatives(self, x: Array, basis: Array, needs_outer: bool = True) -> Derivatives:
         """Derivatives along the columns of `basis`. Those that do not exist are NaN."""
-        kernels, skips_outer = self.density.kernels, not needs_outer and self.is_large_and_concave
-        method = kernels.hessians if skips_outer else kernels.derivatives
-        gradient, hessian, outer = method(x, basis, self.weights, self.data)
+        if not needs_outer and self.is_large_and_concave:
+            _, gradient, hessian = self.hessians(x, basis)
+            return Derivatives(gradient, hessian, np.zeros_like(hessian))
+        gradient, hessian, outer = self.density.kernels.derivatives(
+            x, basis, self.weights, self.data
+        )
+        return Derivatives(*self._with_penalties(x, basis, gradient, hessian), outer)
+
+    def hessians(self, x: Array, basis: Array) -> Quadratic:
+        value, gradient, hessian = self.density.kernels.hessians(x, basis, self.weights, self.data)
+        for penalty in self.penalties:
+            value = value + penalty.values(x)
+        value = np.where(np.isfinite(value), value, -np.inf)
+        return Quadratic(value, *self._with_penalties(x, basis, gradient, hessian))
+
+    def _with_penalties(
+        self, x: Array, basis: Array, gradient: Array, hessian: Array
+    ) -> tuple[Array, Array]:
         for penalty in self.penalties:
             slope, curvature = penalty.derivatives(x, basis)
             gradient, hessian = gradient + slope, hessian + curvature
-        return Derivatives(gradient, (hessian + hessian.mT) / 2, outer)
+        return gradient, (hessian + hessian.mT) / 2
 
     def terms(self, x: Array) -> Array:
         return self.density.kernels.terms(x, self.data)
 
     def scores(self, x: Array) -> Array:
         return self.density.kernels.scores(x, self.weights, self.data)
+
+    def terms_and_scores(self, x: Array) -> tuple[Array, Array]:
+        return self.density.kernels.terms_and_scores(x, self.weights, self.data)

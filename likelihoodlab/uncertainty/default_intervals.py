@@ -27,14 +27,15 @@ from likelihoodlab.uncertainty.regime import (
     Regime,
     Route,
     calibration_budget,
+    effort_of_a_hessian,
     has_many_parameters,
     routes_of,
 )
 from likelihoodlab.uncertainty.reporting import Uncertainty, named
 from likelihoodlab.uncertainty.request import Request
 
-# With latent variables, the refits of one draw take at least this effort for each unit of cost.
-_LEAST_REFIT_EFFORT = 0.1
+# The refits of one draw take at least this many Hessians: for a parameter, and for a function.
+_LEAST_HESSIANS = (5, 15)
 _TOO_SLOW = (
     "{}: this interval can be too short for a sample like this one, but calibrating it is slow or "
     'fails. Ask for that with `method="calibrated"`.'
@@ -223,7 +224,7 @@ def _calibrated(fit: Fit, k: int, request: Request) -> Uncertainty | None:
     one = fit.select([fit.layout.labels[k]])
     if fit.likelihood.predictive.why_not_simulated or not (budget := calibration_budget(one)):
         return None
-    if fit.latent and request.draws * fit.likelihood.objective.cost * _LEAST_REFIT_EFFORT > budget:
+    if request.draws * _LEAST_HESSIANS[int(one.is_function[0])] * effort_of_a_hessian(fit) > budget:
         return None
     [(kept, key)] = _places(one, request, "calibrated")
     if key not in kept:

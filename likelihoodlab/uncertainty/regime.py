@@ -37,10 +37,10 @@ _DEAREST_VECTOR = 3e5
 _FEW_OWN_ROWS, _FEW_OWN_EVENTS = 20, 10
 # From this cost times entries, those whose scores are widely shared are spared a closer look.
 _DEAR_SHARES = 1e5
-# The effort that a default may spend on one simulated test, which is nominally four seconds.
-BUDGET = 4e6
+# The effort that a default may spend on one simulated test, which is nominally 1.5 seconds.
+BUDGET = 1.5e6
 # That which a fit's calibrated intervals share, and the most parts that it is divided into.
-_SHARED_BUDGET, _MOST_CALIBRATED = 6e6, 16
+_SHARED_BUDGET, _MOST_CALIBRATED = 2e6, 16
 
 
 class Route(Enum):
@@ -126,6 +126,12 @@ def calibration_budget(fit: Fit) -> float:
     [name] = fit.quantities.variables
     parts = max(fit.n_parameters, fit.quantities.size_of(name))
     return min(_SHARED_BUDGET / parts, BUDGET) if parts <= _MOST_CALIBRATED else 0.0
+
+
+def effort_of_a_hessian(fit: Fit) -> float:
+    """That of one step of one refit in a large batch. It is zero if a closed form needs none."""
+    has_closed_form = fit.likelihood.theory.closed_form() is not None
+    return 0.0 if has_closed_form else fit.warm_start.efforts[1]
 
 
 class Regime(NamedTuple):

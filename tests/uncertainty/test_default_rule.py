@@ -48,6 +48,7 @@ def test_a_test_that_fails_leaves_the_rest_of_the_table(logistic, monkeypatch):
         return original(fit, label, *rest)
 
     monkeypatch.setattr(coefficients, "p_value_beside", failing)
+    monkeypatch.setattr(coefficients, "p_values_at_once", lambda *_: np.nan)
     found = ll.coefficient_table(logistic[0], var_names="beta", method="rstar")
     assert found["p_value"].isna().tolist() == [False, True, False]
     assert "beta[age]: no p-value. It went wrong." in found.attrs["notes"]

@@ -13,12 +13,19 @@ import numpy as np
 
 from likelihoodlab.arrays import Array, Traced
 from likelihoodlab.caches import BoundedCache
-from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels, TermFunction
+from likelihoodlab.effort import spend
+from likelihoodlab.likelihood.compiling.kernels import (
+    CALL_EFFORT,
+    LANE_EFFORT,
+    Constants,
+    Kernels,
+    TermFunction,
+)
 from likelihoodlab.likelihood.compiling.program import Mode
 from likelihoodlab.likelihood.evaluating.evaluator import Evaluator
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
-from likelihoodlab.solvers import Data
+from likelihoodlab.solvers import Data, Quadratic
 from likelihoodlab.solvers.problem import Picked, is_shared
 
 # Refits times the entries of a data set, from which compiling repays the second or two it takes.
@@ -27,8 +34,6 @@ _WORTH_COMPILING = 5e6
 COLD_FIT = 10
 # Results at single points are kept for data of at least this many entries.
 _WORTH_KEEPING, _RESULTS_KEPT = 10_000, 6
-# NumPy passes over an array once for each operation, and so takes about this many times as long.
-_SLOWNESS = 2.0
 _REFITS: ContextVar[float] = ContextVar("refits", default=0.0)
 
 
@@ -48,7 +53,6 @@ class AdaptiveKernels(Kernels):
     def __init__(self, *arguments: Any, calls_python: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._calls_python = calls_python
-        self._entry_effort *= _SLOWNESS
         self._evaluators: dict[tuple[Any, ...], Evaluator | None] = {}
         # A fit, its errors and its intervals all ask for the same results at the estimate.
         self._latest = BoundedCache[list[Array]](_RESULTS_KEPT)
@@ -96,7 +100,23 @@ class AdaptiveKernels(Kernels):
             return None
         return super()._differentiated(kernel, width, arguments, data, keep)
 
-    def _evaluate(
+    def hessians(self, x: Array, basis: Array, weights: Array, data: Data) -> Quadratic:
+        evaluator = self._evaluator(x.shape[1], data)
+        if evaluator is None or not evaluator.has_derivatives:
+            return super().hessians(x, basis, weights, data)
+        found = self._by_numpy(evaluator, "derivatives", (4, 0, 1), x, basis, weights, data)
+        is_spoilt = np.isfinite(found[0]) & ~np.isfinite(found[2]).all(axis=(1, 2))
+        return super().hessians(x, basis, weights, data) if is_spoilt.any() else Quadratic(*found)
+
+    def terms_and_scores(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        evaluator, axes = self._evaluator(x.shape[1], data), np.eye(x.shape[1])[None]
+        if evaluator is None or not evaluator.has_derivatives:
+            return super().terms_and_scores(x, weights, data)
+        scores, terms = self._by_numpy(evaluator, "derivatives", (3, 5), x, axes, weights, data)
+        is_spoilt = np.any(np.isfinite(terms) & ~np.isfinite(scores.sum(axis=1)))
+        return terms, self.scores(x, weights, data) if is_spoilt else scores.mT
+
+    def _run(
         self,
         kernel: Callable[..., Any],
         width: int,
@@ -106,17 +126,32 @@ class AdaptiveKernels(Kernels):
     ) -> list[Array]:
         x, *basis, weights = arguments
         if (evaluator := self._evaluator(x.shape[1], data)) is None:
-            return super()._evaluate(kernel, width, arguments, data, keep)
-        given = (*data, *self._shared)
+            return super()._run(kernel, width, arguments, data, keep)
         if kernel == self._scores:
             axes = np.eye(x.shape[1])[None]
-            return [evaluator.run("derivatives", (3,), x, axes, weights, given)[0].mT]
+            return [self._by_numpy(evaluator, "derivatives", (3,), x, axes, weights, data)[0].mT]
         name = {self._values: "values", self._gradients: "gradients"}.get(kernel, "derivatives")
-        run = partial(evaluator.run, name, keep, x, basis[0] if basis else None, weights, given)
-        is_one = len(x) == 1 and all(map(is_shared, (weights, *data))) and keep[-1] < 3
+        return self._by_numpy(evaluator, name, keep, x, basis[0] if basis else None, weights, data)
+
+    def _by_numpy(
+        self,
+        evaluator: Evaluator,
+        name: str,
+        keep: tuple[int, ...],
+        x: Array,
+        basis: Array | None,
+        weights: Array,
+        data: Data,
+    ) -> list[Array]:
+        each, overhead = evaluator.effort(name, keep)
+        lane = LANE_EFFORT * (1 if basis is None else x.shape[1] / 2)
+        spend(len(x) * (lane + each), CALL_EFFORT + overhead)
+        given = (*data, *self._shared)
+        run = partial(evaluator.run, name, keep, x, basis, weights, given)
+        is_one = len(x) == 1 and all(map(is_shared, (weights, *data))) and 3 not in keep
         if self._entries < _WORTH_KEEPING or not is_one:
             return run()
-        key = name, keep, *(a.tobytes() for a in arguments[:-1])
+        key = name, keep, *(a.tobytes() for a in (x, basis) if a is not None)
         return [array.copy() for array in self._latest.get(key, run, (weights, *given))]
 
 

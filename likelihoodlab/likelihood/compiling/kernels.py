@@ -20,7 +20,7 @@ from likelihoodlab.effort import record, spend
 from likelihoodlab.likelihood.compiling.finite_differences import differentiate
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import Mode
-from likelihoodlab.solvers import Data, Derivatives
+from likelihoodlab.solvers import Data, Derivatives, Quadratic
 from likelihoodlab.solvers.problem import is_shared, pick
 
 
@@ -46,7 +46,7 @@ _ENTRIES_PER_ROW = 4
 _MOST_LANES = 128
 _CALLS_UNDER_WAY = 2
 # The effort of a call with the solver's work around it, of one problem in it, and of one entry.
-_CALL_EFFORT, _LANE_EFFORT, _ENTRY_EFFORT = 300.0, 3.0, 0.012
+CALL_EFFORT, LANE_EFFORT, _ENTRY_EFFORT = 300.0, 3.0, 0.012
 # Up to these numbers of entries, a kernel for one data set is compiled without optimisation.
 _LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**11}
 UNIT_ROUNDOFF = np.finfo(float).eps / 2
@@ -131,12 +131,10 @@ class Kernels:
         """Derivatives of the totals along the columns of `basis`."""
         return Derivatives(*self._second_order(x, basis, weights, data, keep=(0, 1, 2)))
 
-    def hessians(self, x: Array, basis: Array, weights: Array, data: Data) -> Derivatives:
-        """The same with an outer product of zero."""
-        parts = self._differentiated(self._hessians, x.shape[1], (x, basis, weights), data, (0, 1))
-        if parts is None or not all(np.isfinite(part).all() for part in parts):
-            return self.derivatives(x, basis, weights, data)
-        return Derivatives(parts[0], parts[1], np.zeros_like(parts[1]))
+    def hessians(self, x: Array, basis: Array, weights: Array, data: Data) -> Quadratic:
+        """The totals with their derivatives. A kernel of its own would be one more to compile."""
+        value = self.values(x, weights, data)[0]
+        return Quadratic(value, *self._second_order(x, basis, weights, data, keep=(0, 1)))
 
     def scores(self, x: Array, weights: Array, data: Data) -> Array:
         """The gradient of each term, over (point, unit, coordinate)."""
@@ -147,6 +145,9 @@ class Kernels:
                 return found[0]
         basis = np.eye(x.shape[1])[None]
         return self._second_order(x, basis, weights, data, keep=(0, 3))[1].swapaxes(1, 2)
+
+    def terms_and_scores(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        return self.terms(x, data), self.scores(x, weights, data)
 
     def _second_order(
         self, x: Array, basis: Array, weights: Array, data: Data, keep: tuple[int, ...]
@@ -234,9 +235,6 @@ class Kernels:
         scores = jax.jacfwd(lambda x: self._function(x, data, constants, "exact")[0])(x)
         return (jnp.where(weights[:, None] > 0, scores, 0.0),)
 
-    def _hessians(self, *arguments: Any) -> Any:
-        return self._derivatives(*arguments)[:2]
-
     def _is_for_one_data_set(self, name: str, weights: Array, data: Data) -> bool:
         return all(map(is_shared, (weights, *data)))
 
@@ -252,8 +250,8 @@ class Kernels:
         data: Data,
         keep: tuple[int, ...],
     ) -> list[Array]:
-        each = _LANE_EFFORT + self._entry_effort * self._entries * max(width, 1)
-        spend(len(arguments[0]) * each, _CALL_EFFORT)
+        each = LANE_EFFORT + self._entry_effort * self._entries * max(width, 1)
+        spend(len(arguments[0]) * each, CALL_EFFORT)
         return self._evaluate(kernel, width, arguments, data, keep)
 
     def _evaluate(

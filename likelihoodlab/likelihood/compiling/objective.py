@@ -122,6 +122,10 @@ class Objective(SentOnce):
     def is_concave(self) -> bool:
         return bool(canonical_terms(self.graph))
 
+    @property
+    def is_integral(self) -> bool:
+        return bool(self.graph.latents)
+
     @cached_property
     def has_forward_model(self) -> bool:
         return any(is_users_own(v.owner.op) for v in ancestors(self.graph.densities) if v.owner)

@@ -23,6 +23,9 @@ _ENTRIES_A_PASS, _LARGEST_A_PASS = 2**15, 2**19
 _ROWS_A_BLOCK = 2**12
 # Beyond this many operations, a loop that was written out is better compiled.
 _MOST_OPERATIONS = 5000
+# The outputs of each kernel that have an entry for each unit, and those that are derivatives.
+_BY_UNIT = {"values": (2,), "derivatives": (3, 5)}
+_SLOPES = {"gradients": (1,), "derivatives": (0, 1, 2, 3)}
 
 # From the coordinates and the data to each unit's term, and if asked a bound on its error.
 Terms = Callable[[Expression, Data, Mode], tuple[Traced, Traced]]
@@ -94,6 +97,8 @@ class Evaluator:
             lambda: derivatives.hessian,
             lambda: ex.product(scores() * weights, scores().mT),
             scores,
+            lambda: total(traced.terms),
+            lambda: traced.terms,
         ]
 
     @np.errstate(all="ignore")
@@ -106,6 +111,11 @@ class Evaluator:
                 inputs += [one.input for one in traced.sliced]
                 self._tapes[name, keep] = Tape(inputs, [makers[i]() for i in keep]), traced
             return self._tapes[name, keep]
+
+    def effort(self, name: str, keep: tuple[int, ...]) -> tuple[float, float]:
+        """That of `run` for each point, and that of the call whatever their number."""
+        tape, _ = self._tape(name, keep)
+        return tape.effort * self.n_blocks, tape.overhead * self.n_blocks
 
     def run(
         self,
@@ -121,8 +131,7 @@ class Evaluator:
         count, length = len(x), np.size(traced.terms)
         basis = np.zeros((1, *self._basis.shape)) if basis is None else basis
         width = max(length / _ENTRIES_A_PASS, tape.largest / _LARGEST_A_PASS)
-        # The last output of `values` and of `derivatives` has an entry for each unit.
-        by_unit = [i == {"values": 2, "derivatives": 3}.get(name) for i in keep]
+        by_unit = [i in _BY_UNIT.get(name, ()) for i in keep]
         results: list[Array] = []
         for part in pieces(max(count, 1), width * _ENTRIES_A_PASS, _ENTRIES_A_PASS):
             lanes = slice(part.start, part.stop)
@@ -175,8 +184,8 @@ def _run_with_care_if_needed(
     """The guards against infinite slopes are slow, and so are used only after one has shown."""
     found = tape(arrays)
     # The values themselves are never changed, so that an undefined one stays so.
-    guarded = [k for k, i in enumerate(keep) if name == "derivatives" or i == 1]
-    is_possible = name == "derivatives" or np.isfinite(found[0].reshape(len(found[0]), -1)[:, 0])
+    guarded = [k for k, i in enumerate(keep) if i in _SLOPES.get(name, ())]
+    is_possible = 0 in guarded or np.isfinite(found[0].reshape(len(found[0]), -1)[:, 0])
     for k in guarded:
         is_finite = np.isfinite(found[k].reshape(len(found[k]), -1)).all(axis=1)
         if np.any(is_possible & ~is_finite):

@@ -17,7 +17,7 @@ from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.integral import Integral
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE
 from likelihoodlab.likelihood.linear.row_model import RowModel
-from likelihoodlab.solvers import Data, Derivatives
+from likelihoodlab.solvers import Data, Derivatives, Quadratic
 from likelihoodlab.solvers.problem import is_shared
 
 # From points, weights, data, the order of the derivatives that will be asked for, and whether the
@@ -66,12 +66,17 @@ class LinearKernels:
         width = x.shape[1] / _DIRECTIONS_AT_ONCE
         return Derivatives(*self._run(self._derivatives, width, (x, weights, basis), data))
 
-    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
-        found = self.derivatives(x, basis, weights, data)
-        return found._replace(outer_product=np.zeros_like(found.hessian))
+    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
+        width = x.shape[1] / _DIRECTIONS_AT_ONCE
+        return Quadratic(*self._run(self._hessians, width, (x, weights, basis), data))
 
     def scores(self, x: Array, weights: Any, data: Data) -> Array:
-        return self._run(self._scores, x.shape[1] / _DIRECTIONS_AT_ONCE, (x, weights), data)[0]
+        return self.terms_and_scores(x, weights, data)[1]
+
+    def terms_and_scores(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        width = x.shape[1] / _DIRECTIONS_AT_ONCE
+        terms, scores = self._run(self._scores, width, (x, weights), data)
+        return terms, scores
 
     def _total(self, integral: Integral, x: Array, weights: Array) -> Array:
         terms = self._tilted(integral.terms, x)
@@ -94,12 +99,16 @@ class LinearKernels:
         by_row = weights.take(self._blocks.unit_of_row, -1)
         return self._model.pulled_back(name, x, basis, by_row, integral.slopes, data)
 
-    def _gradients(self, is_refit: bool, data: Data, x: Array, weights: Array) -> list[Array]:
-        integral, axes = self._integrate(x, weights, data, 1, is_refit), np.eye(x.shape[1])[None]
+    def _gradient(self, integral: Integral, x: Array, weights: Array, data: Data) -> Array:
+        axes = np.eye(x.shape[1])[None]
         gradient = self._pulled_back("gradient", integral, x, axes, weights, data)
         if self._tilt:
-            gradient = gradient + (weights @ self._shares)[:, None] * self._tilt.slopes(x)
-        return [self._total(integral, x, weights), gradient]
+            return gradient + (weights @ self._shares)[:, None] * self._tilt.slopes(x)
+        return gradient
+
+    def _gradients(self, is_refit: bool, data: Data, x: Array, weights: Array) -> list[Array]:
+        integral = self._integrate(x, weights, data, 1, is_refit)
+        return [self._total(integral, x, weights), self._gradient(integral, x, weights, data)]
 
     def _of_units(
         self, integral: Integral, x: Array, basis: Array, weights: Array, data: Data
@@ -114,17 +123,32 @@ class LinearKernels:
 
     def _scores(self, is_refit: bool, data: Data, x: Array, weights: Array) -> list[Array]:
         integral = self._integrate(x, weights, data, 1, is_refit)
-        return [self._of_units(integral, x, np.eye(x.shape[1])[None], weights, data).mT]
+        scores = self._of_units(integral, x, np.eye(x.shape[1])[None], weights, data)
+        return [self._tilted(integral.terms, x), scores.mT]
+
+    def _hessian(
+        self, integral: Integral, x: Array, basis: Array, weights: Array, data: Data
+    ) -> Array:
+        hessian = integral.curvature(basis)
+        hessian = hessian + self._pulled_back("hessian", integral, x, basis, weights, data)
+        if self._tilt:
+            own = (weights @ self._shares)[:, None] * self._tilt.curvatures(x)
+            return hessian + basis.mT @ (own[:, :, None] * basis)
+        return hessian
+
+    def _hessians(
+        self, is_refit: bool, data: Data, x: Array, weights: Array, basis: Array
+    ) -> list[Array]:
+        integral = self._integrate(x, weights, data, 2, is_refit)
+        hessian = self._hessian(integral, x, basis, weights, data)
+        gradient = np.vecdot(basis.mT, self._gradient(integral, x, weights, data)[:, None])
+        return [self._total(integral, x, weights), gradient, hessian]
 
     def _derivatives(
         self, _: bool, data: Data, x: Array, weights: Array, basis: Array
     ) -> list[Array]:
         integral = self._integrate(x, weights, data, 2, False)
-        hessian = integral.curvature(basis)
-        hessian = hessian + self._pulled_back("hessian", integral, x, basis, weights, data)
-        if self._tilt:
-            own = (weights @ self._shares)[:, None] * self._tilt.curvatures(x)
-            hessian = hessian + basis.mT @ (own[:, :, None] * basis)
+        hessian = self._hessian(integral, x, basis, weights, data)
         scores = self._of_units(integral, x, basis, weights, data)
         weighted = scores * weights[:, None]
         return [weighted.sum(axis=2), hessian, weighted @ scores.mT]

@@ -34,7 +34,7 @@ from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.solvers import Data
 
 # The error that quadrature may leave in a log-likelihood, and in one that only guides a refit.
-_ACCURACY, _REFIT_ACCURACY = 5e-7, 1e-4
+_ACCURACY, _REFIT_ACCURACY = 5e-7, 5e-4
 # That which it may estimate during the first steps of a search.
 _ROUGH_ACCURACY = 0.1
 # The groups of a new data set begin with the rule that this share of the fitted ones needed.
@@ -199,9 +199,14 @@ class LinearObjective(MarginalObjective):
         accuracies = [*map(self._cold, (_ACCURACY, _REFIT_ACCURACY))]
         if self._structure.by_quadrature:
             factors = calibrated_factors(given, ones, accuracies[0].tolerance)
-            for i, (tolerance, first, _) in enumerate(accuracies):
+            for i, (tolerance, first, *_) in enumerate(accuracies):
                 found = Quadrature(given, ones, Accuracy(tolerance, first, factors), 0, modes)
                 accuracies[i] = Accuracy(tolerance, found.levels, factors)
+            # A refit that needs far finer rules than the fit is one whose variance runs away.
+            last = max(
+                accuracies[0].first_levels.max(), rules.first_trapezoidal(self._blocks.width)
+            )
+            accuracies[1] = accuracies[1]._replace(last_level=min(last + 1, len(factors) - 1))
         return self._with(Anchor(modes, *accuracies), self._tilt)
 
     @np.errstate(all="ignore")

@@ -28,7 +28,7 @@ _ROUGH_MODE = 1e-2
 # Nodes times rows that are worked on at once, and up to which a finer rule costs no more time.
 _ENTRIES_AT_ONCE, _FREE_ENTRIES = 2**15, 2**11
 # The effort of a pass over some groups, and of one row at one node for each result.
-_PASS_EFFORT, _ENTRY_EFFORT = 150.0, 0.004
+_PASS_EFFORT, _ENTRY_EFFORT = 200.0, 0.008
 # The errors of the rules are measured on about this many rows, and are then allowed for with this
 # margin and within these factors of their estimates.
 _ROWS_CALIBRATED, _MARGIN, _FACTORS = 4000, 2.0, (1e-3, 1e3)
@@ -40,6 +40,8 @@ class Accuracy(NamedTuple):
     first_levels: Array
     # For each rule, the multiple of its estimated errors that was found to bound the true ones.
     factors: Array
+    # The finest rule that may be used, counted from the end if it is negative.
+    last_level: int = -1
 
 
 class _Pass(NamedTuple):
@@ -89,7 +91,10 @@ class Quadrature:
         free = _FREE_ENTRIES / len(blocks.rows)
         sizes = [rules.n_nodes(blocks.width, k) for k in range(rules.n_rules(blocks.width))]
         least = max(int(np.searchsorted(sizes, free, "right")) - 1, 0)
-        self.levels = np.tile(np.maximum(accuracy.first_levels, least), self._count)
+        self._last = accuracy.last_level % len(sizes)
+        self.levels = np.tile(
+            np.maximum(accuracy.first_levels, min(least, self._last)), self._count
+        )
         self.group_terms, self.group_errors = np.zeros((2, len(self._weights)))
         self._moments: Array | None = None
         if order < 2:
@@ -111,7 +116,7 @@ class Quadrature:
             a.ravel() if a.size == 1 else self._flat(np.broadcast_to(a, (len(a), 1, n_rows)))[0]
             for a in density.arguments
         ]
-        waiting, last = self._weights > 0, rules.n_rules(width) - 1
+        waiting, last = self._weights > 0, self._last
         for level in range(int(self.levels.min()), last + 1):
             if not waiting.any():
                 break
@@ -124,15 +129,21 @@ class Quadrature:
             self.group_errors[groups] *= self._accuracy.factors[level]
             is_done = ~(self.group_errors[groups] > self._accuracy.tolerance) | (level == last)
             waiting[groups[is_done]] = False
-            self.levels[groups[~is_done]] += 1
+            rest = groups[~is_done]
+            self.levels[rest] = rules.next_level(
+                width, level, self.group_errors[rest], self._accuracy.tolerance
+            ).clip(max=last)
 
     def _pass(self, rule: Rule, groups: Array, density: RowDensity) -> _Pass:
         runs = Runs(self._runs.lengths[groups])
         rows = ranges(self._runs.starts[groups], runs.lengths)
-        spend(_ENTRY_EFFORT * len(rows) * len(rule.nodes) * (2 + len(density.orders)), _PASS_EFFORT)
+        each = density.tape.effort + _ENTRY_EFFORT * len(density.orders)
+        spend(each * len(rows) * len(rule.nodes), _PASS_EFFORT + density.tape.overhead)
         own = density._replace(arguments=[a if a.size == 1 else a[rows] for a in density.arguments])
         predictors = rule.nodes @ self._predictors.take(rows, 1)
-        densities, *derivatives = own(predictors)
+        densities, *whole = (
+            np.broadcast_to(a.reshape(a.shape[-2:]), predictors.shape) for a in own(predictors)
+        )
         logs = runs.sum(densities) + rule.products @ self._priors.take(groups, 1) + rule.log_weights
         logs[np.isnan(logs)] = -np.inf
         highest = logs.max(axis=0)
@@ -141,7 +152,6 @@ class Quadrature:
         shares /= total
         self.group_terms[groups] = highest + np.log(total)
         self.group_errors[groups] = rule.errors(shares)
-        whole = [np.broadcast_to(a.reshape(a.shape[-2:]), predictors.shape) for a in derivatives]
         if np.any(is_remote := shares == 0):
             # A node that has no share may have no finite slope either.
             whole = [np.where(runs.spread(is_remote), 0.0, a) for a in whole]

@@ -30,6 +30,9 @@ _HERMITE_SCALE = 0.07
 # of its frequency show how they decay: geometric decay would go on to the fourth power of their
 # ratio.
 _DECAY_POWER = 3
+# The next rule has at least this share of the nodes that seem needed. A larger error than the
+# second number says no more than it does.
+_OPTIMISM, _NO_GUIDE = 0.9, 0.02
 
 
 class Rule(NamedTuple):
@@ -58,8 +61,19 @@ def n_rules(size: int) -> int:
     return len(_HERMITE[size] + _TRAPEZOIDAL[size])
 
 
+def first_trapezoidal(size: int) -> int:
+    return len(_HERMITE[size])
+
+
 def n_nodes(size: int, level: int) -> int:
     return (_HERMITE[size] + _TRAPEZOIDAL[size])[level] ** size
+
+
+def next_level(size: int, level: int, errors: Array, tolerance: float) -> Array:
+    """The first finer rule that may meet the tolerance, if the errors fall geometrically."""
+    counts = _HERMITE[size] + _TRAPEZOIDAL[size]
+    needed = _OPTIMISM * counts[level] * np.log(tolerance) / np.log(np.minimum(errors, _NO_GUIDE))
+    return np.searchsorted(counts, needed).clip(level + 1, max(first_trapezoidal(size), level + 1))
 
 
 @cache

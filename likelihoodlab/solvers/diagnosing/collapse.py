@@ -35,9 +35,10 @@ def has_collapsed(problem: Problem, ascent: Ascent) -> Array:
 def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Array]:
     """Which points have collapsed, and the limit of each coordinate, or NaN if it has none.
 
-    There are three signs. A coordinate is pinned if the likelihood falls clearly when its last
+    There are four signs. A coordinate is pinned if the likelihood falls clearly when its last
     digits change. It is exhausted if the likelihood still rises at the end of its range. Or the
-    point is pressed against an edge of the support at which the density is infinite.
+    point is pressed against an edge of the support at which the density is infinite. Or a scale
+    behind a link has become smaller than the last digit of an observation.
     """
     space, size = problem.space, problem.space.size
     free, natural = problem.free(len(x)), space.natural(x)
@@ -63,6 +64,8 @@ def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Arra
         ridge = newton(problem.take(which).holding(exhausted[which]), back, iterations=30)
         collapsed[which] = ridge.value < value[which] - tol.SLIGHT
 
+    is_point_mass = possible & ~collapsed & _is_finer_than_floats(problem, x)
+    collapsed, limit[is_point_mass] = collapsed | is_point_mass, np.nan
     noisy = np.flatnonzero(possible & (problem.values(x)[1] > _NOISE_AT_POLE))
     if noisy.size and problem.density.constraints.is_edge.any():
         moving = _pressed_on_pole(problem.take(noisy), x[noisy])
@@ -72,6 +75,15 @@ def find_collapse(problem: Problem, x: Array, value: Array) -> tuple[Array, Arra
         collapsed[which] = True
         limit[which] = np.where(alone | ~free[which], x[which], np.nan)
     return collapsed, limit
+
+
+def _is_finer_than_floats(problem: Problem, x: Array) -> Array:
+    """Whether the density of some row puts a probability above one on its float alone."""
+    responses = [np.asarray(problem.data[i]) for i in problem.density.responses]
+    if len(responses) != 1 or responses[0].shape[1:] != (problem.n_units,):
+        return np.zeros(len(x), bool)
+    log_mass = problem.terms(x) + np.log(np.spacing(np.abs(responses[0])))
+    return np.any((log_mass > 0) & (np.asarray(problem.weights) > 0), axis=1)
 
 
 def _falls_steadily(heights: Array, share: float, least: float) -> Array:

@@ -48,10 +48,13 @@ class _Candidate(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def find_faces(problem: Problem, ascent: Ascent) -> Solution:
-    """The solutions of the searches that have converged on a face, and unknown for the others."""
+def find_faces(problem: Problem, ascent: Ascent, n_level: Array | None = None) -> Solution:
+    """The solutions of the searches that have converged on a face, and unknown for the others.
+
+    A search may have shown already that it is regular in all but `n_level` directions.
+    """
     solution = Solution.at(ascent.x, ascent.value, Diagnosis.UNKNOWN)
-    is_plain = not (problem.penalties or problem.is_unbounded or problem.space.integer.any())
+    is_plain = not (problem.penalties or problem.space.integer.any())
     which = np.flatnonzero(ascent.converged & (ascent.noise < tol.CLEAN) & is_plain)
     if not which.size or len(problem.held) > 1:
         return solution
@@ -62,6 +65,16 @@ def find_faces(problem: Problem, ascent: Ascent) -> Solution:
     for candidate, members in groups:
         own = which[members]
         assign(solution, own, _checked(problem.take(own), subset(ascent, own), candidate, design))
+    is_held = np.zeros(ascent.x.shape, bool)
+    for i in np.flatnonzero(solution.is_on_face):
+        is_held[i, solution.face[i].pivots] = True
+    in_doubt = solution.is_on_face & (True if n_level is None else n_level != is_held.sum(axis=1))
+    if (which := np.flatnonzero(in_doubt)).size:
+        rest = problem.take(which).holding(is_held[which])
+        point = ascent._replace(x=solution.finite_x, value=solution.value, noise=solution.noise)
+        failed = which[~is_regular(rest, subset(point, which))]
+        solution.diagnosis[failed], solution.face[failed] = Diagnosis.UNKNOWN, None
+    solution.noise[:] = 0.0
     return solution
 
 
@@ -183,23 +196,17 @@ def _checked(problem: Problem, ascent: Ascent, candidate: _Candidate, design: _D
         # Rows that are certain can gain nothing, so no point further in could be higher.
         is_used = np.asarray(problem.weights)[:, candidate.units] > 0
         is_certain = (problem.terms(x)[:, candidate.units] > -_CERTAIN) | ~is_used
-        holds &= is_certain.all(axis=1) & problem.density.is_bounded & (candidate.units >= 0).all()
+        is_known = is_certain.all(axis=1) & (candidate.units >= 0).all() | (value > -_CERTAIN)
+        holds &= is_known & problem.density.is_bounded
     solution = Solution.at(x, value, Diagnosis.UNKNOWN)
-    is_held = np.zeros(x.shape, bool)
     for way in np.unique(ways[holds], axis=0) if holds.any() else ():
         own = holds & np.all(ways == way, axis=1)
         rays = np.vstack([candidate.rays, (way[:, None] * candidate.lines)[way != 0]])
         face = Face(rays, np.vstack([candidate.flats, candidate.lines[way == 0]]), design.scale)
-        solution.face[own], is_held[np.ix_(own, face.pivots)] = face, True
-        solution.diagnosis[own] = _diagnoses(problem, face)
+        solution.face[own], solution.diagnosis[own] = face, _diagnoses(problem, face)
         if len(rays):
             solution.x[own] = np.where(face.limits == 0, x[own], face.limits)
-    if (which := np.flatnonzero(holds)).size:
-        rest = problem.take(which).holding(is_held[which])
-        point = subset(ascent._replace(x=x, value=value, noise=noise), which)
-        failed = which[~is_regular(rest, point)]
-        solution.diagnosis[failed], solution.face[failed] = Diagnosis.UNKNOWN, None
-    return solution
+    return solution._replace(noise=noise)
 
 
 def _ways_along(

@@ -37,10 +37,12 @@ def best_genuine(problem: Problem, points: Array, heights: Array, is_maximum: Ar
 
 
 @np.errstate(all="ignore")
-def is_much_narrower(problem: Problem, start: Array, x: Array) -> Array:
+def is_much_narrower(
+    problem: Problem, start: Array, x: Array, ratio: float = _WIDTH_RATIO
+) -> Array:
     """Whether each point is so much narrower than its start that it could be spurious."""
     before, after = (_log_widths(problem, at, problem.terms(at)).min(axis=1) for at in (start, x))
-    return after < before - np.log(_WIDTH_RATIO)
+    return after < before - np.log(ratio)
 
 
 def has_narrowed(problem: Problem, start: Array, x: Array) -> Array:

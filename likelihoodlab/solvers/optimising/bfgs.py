@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, diagonal_of
 from likelihoodlab.solvers.problem import Problem
 
 _MOST_TRIALS = 40
@@ -36,10 +36,12 @@ def bfgs(
     tolerance: float | Array,
     start: tuple[Array, Array] | None = None,
     inverse: Array | None = None,
+    most_inflation: float = np.inf,
 ) -> Path:
     """Ascend along the whitened columns of `factor`, which all problems may share.
 
-    `start` holds the values and gradients at `x`, if they are known already.
+    `start` holds the values and gradients at `x`, if they are known already. A search is given up
+    once one of its variances has grown by the factor `most_inflation`.
     """
     count, size = x.shape
     x, factor = x.copy(), np.broadcast_to(factor, (count, size, size))
@@ -51,7 +53,7 @@ def bfgs(
     rate = np.sum(step * gradient, axis=1)
     # The line search brackets a step between one that was too short and one that was too long.
     length, short, long = np.ones(count), np.zeros(count), np.full(count, np.inf)
-    tries = np.zeros(count, int)
+    tries, is_lost = np.zeros(count, int), np.zeros(count, bool)
     live = np.flatnonzero(np.isfinite(value) & (rate >= 2 * tolerance))
     for _ in range(evaluations):
         if not live.size:
@@ -78,8 +80,10 @@ def bfgs(
         rate[took] = np.sum(step[took] * gradient[took], axis=1)
         length[took], short[took], long[took] = 1.0, 0.0, np.inf
         tries[live[accept & levels]] = 0
-        live = live[(rate >= 2 * tolerance)[live] & (tries[live] < _MOST_TRIALS)]
-    converged = (np.abs(rate) < 2 * tolerance) & np.isfinite(value)
+        is_lost[took] = np.any(diagonal_of(inverse[took]) > most_inflation, axis=1)
+        live = live[(rate >= 2 * tolerance)[live] & (tries[live] < _MOST_TRIALS) & ~is_lost[live]]
+    is_lost |= np.any(diagonal_of(inverse) > most_inflation, axis=1)
+    converged = (np.abs(rate) < 2 * tolerance) & np.isfinite(value) & ~is_lost
     return Path(x, value, converged, inverse, step, rate / 2)
 
 

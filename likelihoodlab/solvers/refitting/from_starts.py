@@ -1,16 +1,21 @@
 """Solve a batch of problems from good starts: quickly if they are regular, and else with care."""
 
+from typing import Any
+
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, assign, diagonal_of, subset
+from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
+from likelihoodlab.solvers.diagnosing.faces import find_faces
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, is_much_narrower
 from likelihoodlab.solvers.optimising.bfgs import bfgs
+from likelihoodlab.solvers.optimising.damped_newton import damped_newton
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
 from likelihoodlab.solvers.optimising.local_ascent import ascend
-from likelihoodlab.solvers.optimising.newton import newton
+from likelihoodlab.solvers.optimising.newton import Ascent, newton
+from likelihoodlab.solvers.optimising.plateaus import within_reach
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.searching.starts import scatter
@@ -21,7 +26,7 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 _MOST_INFLATION, _LONGEST_LAST_STEP, _LONGEST_MOVE = 30.0, 1e-2, 8.0
 # In standard errors.
 _AT_ZERO = 1e-4
-_RETRY_STARTS = 12
+RETRY_STARTS = 12
 
 
 def quick_refit(
@@ -39,39 +44,47 @@ def quick_refit(
     the error that is left.
     """
     most, gain = 30 + 2 * min(x.shape[1], 30), last_step**2 / 2
-    path = bfgs(problem, x, factor, evaluations=most, tolerance=gain, start=start, inverse=inverse)
-    trusted = path.converged & np.all(diagonal_of(path.inverse) < _MOST_INFLATION, axis=1)
+    limits: Any = {"evaluations": most, "tolerance": gain, "most_inflation": _MOST_INFLATION}
+    path = bfgs(problem, x, factor, start=start, inverse=inverse, **limits)
     # A slope that fades towards a bound also looks converged, but it leaves a long next step.
     move = (factor @ path.step[:, :, None])[:, :, 0]
     short = (np.abs(move) < _LONGEST_LAST_STEP) & (np.abs(path.x - x) < _LONGEST_MOVE)
-    trusted &= np.all(short | ~problem.space.bounded, axis=1)
+    trusted = path.converged & np.all(short | ~problem.space.bounded, axis=1)
     # A scale of either sign has no slope at zero, even where that is a saddle.
     trusted &= ~np.any(np.abs(path.x + move) < _AT_ZERO * np.linalg.norm(factor, axis=-1), axis=1)
     diagnosis = np.where(trusted, Diagnosis.REGULAR, Diagnosis.UNKNOWN)
-    return Solution.at(path.x + move, path.value + path.gain, diagnosis[:, None])
+    is_last = path.converged[:, None]
+    x_found = np.where(is_last, path.x + move, within_reach(problem, path.x, x))
+    return Solution.at(x_found, path.value + path.gain, diagnosis[:, None])
 
 
-def local_maximum(problem: Problem, x: Array, factor: Array | None = None) -> Solution:
+def smooth_refit(problem: Problem, x: Array, factor: Array) -> Solution:
+    """Newton's method, which also finds each problem's own face. Anything else is left unknown."""
+    climb = damped_newton(problem, x, factor)
+    diagnosis = np.where(
+        climb.converged & (climb.n_level == 0), Diagnosis.REGULAR, Diagnosis.UNKNOWN
+    )
+    solution = Solution.at(climb.x, climb.value, diagnosis[:, None])
+    if (far := np.flatnonzero(climb.converged & (climb.n_level > 0))).size:
+        x, value, noise, converged, n_level = subset(climb, far)
+        ascent = Ascent(x, value, noise, converged, ~converged, 0 * value)
+        assign(solution, far, find_faces(problem.take(far), ascent, n_level))
+    return solution
+
+
+def local_maximum(problem: Problem, x: Array) -> Solution:
     """The maximum that each start leads to, with its value and noise but with no diagnosis.
 
-    The value is infinite where the likelihood collapses. A covariance factor allows quick refits.
+    The value is infinite where the likelihood collapses.
     """
-    x, value, noise = x.copy(), np.full(len(x), -np.inf), np.zeros(len(x))
-    rest = np.arange(len(x))
+    start = find_feasible(problem, x)
     if np.any(problem.space.integer & ~problem.held):
-        solution = solve_mixed(problem, find_feasible(problem, x))
-        x, value, rest = solution.finite_x, solution.value, rest[:0]
-        noise = problem.values(x)[1]
-    elif factor is not None:
-        quick = quick_refit(problem, x, factor)
-        done, rest = quick.has_maximum, np.flatnonzero(~quick.has_maximum)
-        x[done], value[done] = quick.x[done], quick.value[done]
-    if rest.size:
-        part = problem.take(rest)
-        start = find_feasible(part, x[rest])
-        ascent = ascend(part, start, iterations=150, tolerance=tol.NEARLY_CONVERGED / 10)
-        x[rest], value[rest], noise[rest] = ascent.x, ascent.value, ascent.noise
-        value[rest[has_collapsed(part, ascent)]] = np.inf
+        solution = solve_mixed(problem, start)
+        x, value, noise = solution.finite_x, solution.value, problem.values(solution.finite_x)[1]
+    else:
+        ascent = ascend(problem, start, iterations=150, tolerance=tol.NEARLY_CONVERGED / 10)
+        x, value, noise = ascent[:3]
+        value = np.where(has_collapsed(problem, ascent), np.inf, value)
     return Solution.unknown(x)._replace(value=value, noise=noise)
 
 
@@ -86,7 +99,7 @@ def solve_from(problem: Problem, starts: Array, seed: int = 0) -> Solution:
         doubtful |= is_much_narrower(problem, starts[:, 0], solution.finite_x)
     if (failed := np.flatnonzero(doubtful)).size:
         part = problem.take(failed)
-        again = _best_of(part, scatter(part, starts[failed, 0], _RETRY_STARTS, [seed]))
+        again = _best_of(part, scatter(part, starts[failed, 0], RETRY_STARTS, [seed]))
         keep_better(problem, solution, failed, again)
     return solution
 

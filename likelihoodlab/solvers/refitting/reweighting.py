@@ -42,7 +42,8 @@ class Reweighting:
             predicted, inverse = self.surrogate.predict(weights)
             last_step = float(np.clip(tol.REFIT / 3 / self.surrogate.error, *_LAST_STEPS))
             solution = quick_refit(problem, predicted, factor, last_step=last_step, inverse=inverse)
-        solution.diagnosis[self._loses_a_direction(weights)] = Diagnosis.UNKNOWN
+        is_lost = self._loses_a_direction(weights)
+        solution.diagnosis[is_lost], solution.x[is_lost] = Diagnosis.UNKNOWN, self._x
         return solution
 
     @cached_property

@@ -2,31 +2,57 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from enum import Enum, auto
+from functools import cached_property, partial
 
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign
+from likelihoodlab.effort import counting, within
 from likelihoodlab.solvers.diagnosing.runaways import interior_point
-from likelihoodlab.solvers.diagnosing.spurious import has_narrowed, is_much_narrower
+from likelihoodlab.solvers.diagnosing.spurious import best_genuine, has_narrowed, is_much_narrower
 from likelihoodlab.solvers.optimising.active_set import preconditioner
+from likelihoodlab.solvers.optimising.damped_newton import damped_newton
 from likelihoodlab.solvers.optimising.newton import newton
+from likelihoodlab.solvers.optimising.plateaus import within_reach
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
-from likelihoodlab.solvers.refitting.from_starts import keep_better, quick_refit, solve_from
+from likelihoodlab.solvers.refitting.from_starts import (
+    RETRY_STARTS,
+    keep_better,
+    local_maximum,
+    quick_refit,
+    smooth_refit,
+    solve_from,
+)
 from likelihoodlab.solvers.refitting.reweighting import Reweighting
 from likelihoodlab.solvers.searching.integers import solve_mixed
+from likelihoodlab.solvers.searching.starts import scatter
 from likelihoodlab.solvers.solution import Diagnosis, Solution
 
-# A bounded coordinate that is further than this from the warm start may be stuck on a plateau.
-_PLATEAU = 7.0
-# Refits by gradients alone take more steps than Newton's method. They pay from the first number of
-# problems times coordinates, and from the second of entries times coordinates.
+# Refits by gradients alone take more steps than Newton's method. They can pay from the first number
+# of problems times coordinates, and from the second of entries times coordinates.
 _WORTH_QUICK, _DEAR_HESSIAN = 100, 1e5
+# They do pay with this many units for each coordinate, or if a Hessian takes this many gradients.
+_MANY_UNITS, _DEAR_RATIO = 30, 4.0
+# In a batch of more than this, one integral may take so many Hessians, and this effort of calls.
+_FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
+# A refit that has not converged, and is this many times as narrow, is on its way up a spike.
+_COLLAPSING_WIDTH = 100.0
 # Refitting gains about half a unit for each parameter. It very rarely gains more than the first of
 # these, plus the second for each parameter.
 _MOST_GAIN, _MOST_GAIN_EACH = 6.0, 1.5
+
+
+class Care(Enum):
+    """How far the search for a local maximum goes."""
+
+    FULL = auto()
+    # To about a hundredth of a standard error, which is enough for a simulated residual.
+    ROUGH = auto()
+    # A start that Newton's method cannot finish is left where it got to.
+    TENTATIVE = auto()
 
 
 class WarmStart:
@@ -37,6 +63,8 @@ class WarmStart:
     ) -> None:
         self._problem, self._solution, self._other_maxima = problem, solution, other_maxima
         self.is_regular = bool(np.all(solution.diagnosis == Diagnosis.REGULAR))
+        # Whether each is a regular maximum, or is one within its face.
+        self.is_smooth = bool(np.all((solution.worst == Diagnosis.REGULAR) | solution.is_on_face))
 
     @cached_property
     def x(self) -> Array:
@@ -66,24 +94,80 @@ class WarmStart:
 
         Those are the bounded ones, and any that run away. A concave likelihood hides no rise.
         """
-        near = np.clip(x, self.x[which] - _PLATEAU, self.x[which] + _PLATEAU)
+        near = within_reach(self._problem, x, self.x[which])
         runs_away = self._solution.diagnosis[which] == Diagnosis.RUNAWAY
         others = np.where(runs_away & (not self._problem.density.is_concave), self.x[which], x)
         return np.where(self._problem.space.bounded, near, others)
 
-    def quick_factor(self, which: Array, held: Array | Sequence[int] = ()) -> Array | None:
-        """The covariance factor given the held coordinates. None if quick refits would not pay."""
+    @cached_property
+    def efforts(self) -> tuple[float, float]:
+        """Those of a gradient and of a Hessian, for one problem in a large batch."""
+        # The results at a single point might have been kept, and would then take no effort.
+        twice = np.zeros(2, int)
+        problem, x, found = self._problem.take(twice), self.x[twice], []
+        for kernel in (problem.gradients, partial(problem.hessians, basis=problem.axes(2))):
+            with counting() as work:
+                kernel(x)
+            found.append(work["effort"] / 2)
+        return found[0], found[1]
+
+    def _suits_gradients(self, count: int) -> bool:
+        """Whether BFGS would be quicker than Newton's method, for so many problems."""
         size, cost = self.x.shape[1], self._problem.density.cost
-        pays = len(which) * size >= _WORTH_QUICK or cost * size >= _DEAR_HESSIAN
-        return self.factor_given(which, held) if self.is_regular and pays else None
+        if not self.is_smooth or (count * size < _WORTH_QUICK and cost * size < _DEAR_HESSIAN):
+            return False
+        is_large = self._problem.total_weight.min() >= _MANY_UNITS * size
+        return (self.is_regular and is_large) or self.efforts[1] > _DEAR_RATIO * self.efforts[0]
+
+    def local_maximum(
+        self,
+        problem: Problem,
+        x: Array,
+        which: Array,
+        held: Array | Sequence[int] = (),
+        care: Care = Care.FULL,
+    ) -> Solution:
+        """`from_starts.local_maximum`, for problems that resemble the solved ones at `which`."""
+        found, rest = Solution.unknown(x), np.arange(len(x))
+        # A penalty makes a narrow curved ridge, which needs the trust region's longer steps.
+        if self.is_smooth and not problem.penalties:
+            factor = np.broadcast_to(self.factor_given(which, held), (*x.shape, x.shape[1]))
+            if self._suits_gradients(len(x)):
+                found = quick_refit(problem, x, factor)
+                rest = np.flatnonzero(~found.has_maximum)
+            if rest.size:
+                climb = damped_newton(
+                    problem.take(rest), found.x[rest], factor[rest], care == Care.ROUGH
+                )
+                found.x[rest], found.value[rest], found.noise[rest] = climb[:3]
+                rest = rest[~climb.converged & (care != Care.TENTATIVE)]
+        self._with_care(found, rest, lambda some: local_maximum(problem.take(some), x[some]))
+        return Solution.unknown(found.x)._replace(value=found.value, noise=found.noise)
 
     def factor_given(self, which: Array, held: Array | Sequence[int]) -> Array:
+        """It has a column of zeros for each held coordinate."""
         factor = self.factor[which] if len(self.x) > 1 else self.factor
-        for j in held:
-            unit = factor[:, j] / np.linalg.norm(factor[:, j], axis=1, keepdims=True)
-            factor = factor - factor @ unit[:, :, None] * unit[:, None, :]
-            factor[:, j] = 0.0
+        if not len(held):
+            return factor
+        factor = factor @ np.linalg.qr(factor[:, held].mT, "complete")[0]
+        factor[:, held], factor[:, :, : len(held)] = 0.0, 0.0
         return factor
+
+    def _with_care(self, found: Solution, rest: Array, solve: Callable[[Array], Solution]) -> None:
+        """Solve what Newton's method has left. In a batch of dear problems, each has a budget.
+
+        The integral of a mixed model whose variance runs away would otherwise take minutes.
+        """
+        if not rest.size:
+            return
+        if not (
+            self.is_smooth and len(found.x) > _FEW_PROBLEMS and self._problem.density.is_integral
+        ):
+            assign(found, rest, solve(rest))
+            return
+        for one in rest[:, None]:
+            with within(_MOST_OVERHEAD + _MOST_HESSIANS * self.efforts[1]):
+                assign(found, one, solve(one))
 
     @cached_property
     def _reweighting(self) -> Reweighting:
@@ -95,44 +179,69 @@ class WarmStart:
         reweighted = all(a is b for a, b in zip(problem.data, self._problem.data, strict=True))
         if reweighted:
             problem = replace(problem, original_weights=self._problem.weights)
-        if not self.is_regular:
+        if not (self.is_regular and self._suits_gradients(count)):
             solution = Solution.unknown(x)
         elif reweighted:
             solution = self._reweighting.refit(problem, count)
         else:
             solution = quick_refit(problem, x, self.factor[0])
-        solution.diagnosis[self._too_narrow(is_much_narrower, problem, solution)] = (
-            Diagnosis.UNKNOWN
+        if self.is_smooth and (rest := np.flatnonzero(solution.has(Diagnosis.UNKNOWN))).size:
+            assign(solution, rest, smooth_refit(problem.take(rest), solution.x[rest], self.factor))
+        narrow, rest = (
+            self._too_narrow(is_much_narrower, problem, solution.finite_x),
+            np.flatnonzero(solution.has(Diagnosis.UNKNOWN)),
         )
-        if (rest := np.flatnonzero(solution.has(Diagnosis.UNKNOWN))).size:
-            assign(solution, rest, solve_from(problem.take(rest), x[rest, None]))
+        if self.is_smooth and rest.size and not problem.density.is_bounded:
+            points = x[rest], solution.finite_x[rest]
+            narrow = np.union1d(
+                narrow, rest[is_much_narrower(problem.take(rest), *points, _COLLAPSING_WIDTH)]
+            )
+        rest = np.setdiff1d(rest, narrow)
+        self._with_care(solution, rest, lambda some: solve_from(problem.take(some), x[some, None]))
+        if narrow.size:
+            self._off_spikes(problem, solution, narrow)
         for other in self._other_maxima:
-            _also_from(other, problem, solution)
-        solution.diagnosis[self._too_narrow(has_narrowed, problem, solution)] = Diagnosis.COLLAPSED
+            self._also_from(other, problem, solution)
+        narrow = self._too_narrow(has_narrowed, problem, solution.finite_x)
+        solution.diagnosis[narrow[solution.has_maximum[narrow]]] = Diagnosis.COLLAPSED
         return solution
 
-    def _too_narrow(
-        self, test: Callable[..., Array], problem: Problem, solution: Solution
-    ) -> Array:
+    def _off_spikes(self, problem: Problem, solution: Solution, which: Array) -> None:
+        """Seek a broader maximum from scattered starts. A refit that has none has collapsed."""
+        part, (count, size) = problem.take(which), solution.x[which].shape
+        starts = scatter(part, self.x[0 * which], RETRY_STARTS, [0]).reshape(-1, size)
+        climb = damped_newton(part.repeated(count, RETRY_STARTS), starts, self.factor)
+        points, is_maximum = climb.x.reshape(count, -1, size), climb.converged.reshape(count, -1)
+        heights = np.where(is_maximum, climb.value.reshape(count, -1), -np.inf)
+        best = points[np.arange(count), best_genuine(part, points, heights, is_maximum)]
+        lost = which[~solution.has_maximum[which]]
+        way = np.sign(solution.x[lost] - within_reach(problem, solution.x[lost], self.x))
+        # Behind a link, no coordinate shows which of them have a limit.
+        limits = np.where(way.any(axis=1, keepdims=True), solution.x[lost], np.nan)
+        solution.x[lost], solution.value[lost] = np.where(way, way * np.inf, limits), np.inf
+        solution.diagnosis[lost] = Diagnosis.COLLAPSED
+        if (found := np.flatnonzero(is_maximum.any(axis=1))).size:
+            keep_better(problem, solution, which[found], solve_mixed(part.take(found), best[found]))
+
+    def _also_from(self, start: Array, problem: Problem, solution: Solution) -> None:
+        """Improve the solutions by a search from another maximum, wherever that could win."""
+        x, failed = np.tile(start, (len(solution.x), 1)), ~solution.has_maximum
+        most = _MOST_GAIN + _MOST_GAIN_EACH * len(start)
+        if (
+            close := np.flatnonzero(failed | (solution.value - problem.gradients(x)[0] < most))
+        ).size:
+            part = problem.take(close)
+            ascent = newton(part, x[close], iterations=40, tolerance=tol.ROUGHLY_CONVERGED)
+            ahead = (ascent.lower_bound > solution.value[close] + tol.SAME_HEIGHT) | failed[close]
+            if (which := close[ahead]).size:
+                found = solve_mixed(problem.take(which), ascent.x[ahead])
+                keep_better(problem, solution, which, found)
+
+    def _too_narrow(self, test: Callable[..., Array], problem: Problem, x: Array) -> Array:
         """The refits of an unbounded likelihood that meet a test for being too narrow.
 
         Only those in which a scale has changed by a factor of e can, so only they are tested.
         """
-        moved = np.abs(solution.finite_x - self.x[0]) * problem.space.bounded > 1.0
-        far = np.flatnonzero(moved.any(axis=1) & solution.has_maximum & problem.is_unbounded)
-        if not far.size:
-            return far
-        start = np.tile(self.x[0], (len(far), 1))
-        return far[test(problem.take(far), start, solution.finite_x[far])]
-
-
-def _also_from(start: Array, problem: Problem, solution: Solution) -> None:
-    """Improve the solutions by a search from another maximum, wherever that could win."""
-    x, failed = np.tile(start, (len(solution.x), 1)), ~solution.has_maximum
-    in_reach = solution.value - problem.gradients(x)[0] < _MOST_GAIN + _MOST_GAIN_EACH * len(start)
-    if (close := np.flatnonzero(in_reach | failed)).size:
-        part = problem.take(close)
-        ascent = newton(part, x[close], iterations=40, tolerance=tol.ROUGHLY_CONVERGED)
-        ahead = (ascent.lower_bound > solution.value[close] + tol.SAME_HEIGHT) | failed[close]
-        if (which := close[ahead]).size:
-            keep_better(problem, solution, which, solve_mixed(problem.take(which), ascent.x[ahead]))
+        moved = np.abs(x - self.x[0]) * problem.space.bounded > 1.0
+        far = np.flatnonzero(moved.any(axis=1) & problem.is_unbounded)
+        return far[test(problem.take(far), self.x[0 * far], x[far])] if far.size else far

@@ -10,7 +10,9 @@ from likelihoodlab.arrays import Array, both_ways, finite, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.unbounded_edges import SPIKE_GAIN, peak_gain, profile_to_edges
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
+from likelihoodlab.solvers.optimising.local_ascent import ascend
 from likelihoodlab.solvers.optimising.newton import Ascent
+from likelihoodlab.solvers.optimising.plateaus import drawn_in
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.pool import Pool
@@ -35,8 +37,6 @@ _PATIENCE = 2
 # A resample could favour another maximum if its deficit is below this many standard deviations of
 # that deficit (Vuong 1989, Econometrica 57, 307), or below this many units of log-likelihood.
 _CLOSE_IN_DEVIATIONS, _CLOSE = 3.5, 5.0
-# The distance in a bounded coordinate that may lead onto a plateau, and the most steps back.
-_FAR_OUT, _MOST_STEPS_BACK = 7.0, 100
 _MOST_COMPARED, _MOST_OTHER_MAXIMA, _MOST_LISTED = 200, 4, 20
 # In a large problem, a lead that is this far below the best one is not finished.
 _FAR_BEHIND = 20.0
@@ -267,11 +267,10 @@ def _compare_maxima(problem: Problem, pool: Pool, solution: Solution) -> Found:
         solution.ends[0] = np.where(differs, [x, other], solution.ends[0])
     close = np.flatnonzero(~same & (deficit < np.maximum(_CLOSE_IN_DEVIATIONS * deviation, _CLOSE)))
     close = close[~_has_higher_neighbour(problem, subset(ascents, close), x)]
-    close = close[~_is_on_a_plateau(problem, subset(ascents, close), x)]
     distinct = close[np.diff(deficit[close], prepend=-np.inf) > tol.SAME_HEIGHT]
+    others = _true_maxima(problem, subset(ascents, distinct), x)[:_MOST_OTHER_MAXIMA]
     # Where noise blurs the terms, any point would pass for an equivalent one.
     equivalents = ascents.x[same & (ascents.noise < tol.NOISY)]
-    others = ascents.x[distinct[:_MOST_OTHER_MAXIMA]]
     return Found(solution, others, equivalents, passed_over, listed=_listed(pool, solution))
 
 
@@ -294,14 +293,15 @@ def _has_higher_neighbour(problem: Problem, ascents: Ascent, estimate: Array) ->
     return tol.is_higher(heights, ascents.value, ascents.noise, tol.NEGLIGIBLE)
 
 
-def _is_on_a_plateau(problem: Problem, ascents: Ascent, estimate: Array) -> Array:
-    """A search also rests far out in a bounded coordinate, from where the way back only rises."""
-    is_far = problem.space.bounded & (np.abs(ascents.x - estimate) > _FAR_OUT)
-    found = np.zeros(len(is_far), bool)
-    for i in np.flatnonzero(is_far.any(axis=1)):
-        back = np.where(is_far[i], estimate - ascents.x[i], 0.0)
-        shares = np.linspace(0, 1, min(int(np.abs(back).max()), _MOST_STEPS_BACK))
-        value, noise = problem.values(ascents.x[i] + shares[:, None] * back)
-        has_changed = np.abs(value - ascents.value[i]) > tol.DISTINCT + tol.SAFETY * noise
-        found[i] = has_changed.any() and value[np.argmax(has_changed)] > ascents.value[i]
-    return found
+def _true_maxima(problem: Problem, ascents: Ascent, estimate: Array) -> Array:
+    """Those that are no plateau, on which a search rests although the way in rises."""
+    x, inside = ascents.x.copy(), drawn_in(problem, ascents.x, estimate)
+    is_kept = np.ones(len(x), bool)
+    if (which := np.flatnonzero(np.any(inside != x, axis=1))).size:
+        which = which[np.abs(problem.values(inside[which])[0] - ascents.value[which]) < tol.CLEAR]
+    if which.size:
+        again = ascend(problem, inside[which])
+        gain = again.lower_bound - ascents.value[which]
+        x[which] = np.where(gain[:, None] > -tol.SAME_HEIGHT, again.x, x[which])
+        is_kept[which] = gain < tol.DISTINCT
+    return x[is_kept]

@@ -339,12 +339,9 @@ class _Tests:
             return None
         if why_no_modified_root(fit, may_simulate=True) or not has_modified_root(fit)[0]:
             return None
-        modified, first = ModifiedRoot(held.fit, may_simulate=True), np.zeros(1, int)
         root = np.array([-held.sign * np.sqrt(self.statistic)])
-        start = self.nested.x[None] if fit.is_regular[0] else None
-        points = modified.contour.points(first, first, root, start)
-        [shift] = modified.adjustment(points, first, first, root)
-        if np.isnan(z := shift - root[0]):
+        [z], [shift] = ModifiedRoot(held.fit, may_simulate=True).deviates(root, self.nested.x[None])
+        if np.isnan(z):
             return None
         # Far from the estimate the adjustment may grow in proportion, which does no harm.
         is_large = abs(shift) > LARGEST_ADJUSTMENT * max(1, abs(root[0]) / 3)

@@ -262,4 +262,4 @@ def _has_components(fit: Fit) -> bool:
 
 def _highest_of(fit: Fit) -> Callable[[Likelihood], Solution]:
     several = bool(len(fit.other_maxima)) or _has_components(fit)
-    return partial(highest_maxima, x=fit.warm_start.x[0], has_several=several)
+    return partial(highest_maxima, warm_start=fit.warm_start, has_several=several)

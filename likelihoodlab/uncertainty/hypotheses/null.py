@@ -98,7 +98,7 @@ class Null:
         has_rivals = len(fit.other_maxima) or fit.likelihood.theory.has_components
         if not (is_function and is_smooth) or has_rivals or fit.problem.is_unbounded:
             return None
-        if (x := Contour(fit).point_at(self.target[0])) is None:
+        if np.isnan(x := Contour(fit).points_at(self.target)[0]).any():
             return None
         [value] = fit.problem.values(x[None])[0]
         return Restricted(

@@ -15,7 +15,7 @@ from likelihoodlab.execution import check_draws, one_blas_thread
 from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.progress import progress
-from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.solvers import Care, Diagnosis
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.outcome import HypothesisTest
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
@@ -48,15 +48,13 @@ class Check(NamedTuple):
         """The statistics in rounds, which start with so many draws and double. A failure is NaN."""
         fit, likelihood, x = self.fit, self.fit.likelihood, self.fit.solution.finite_x
         refitter, rounding = FitRefitter(fit), Rounding(likelihood)
-        # About half the refits of a fit at a limit reach it too, and proving that is slow.
-        is_at_limit = fit.solution.worst[0] in (Diagnosis.BOUND, Diagnosis.RUNAWAY)
         is_single = not (len(fit.other_maxima) or fit.problem.is_unbounded)
-        needs_no_diagnosis = is_at_limit and is_single and not self.regular_only
+        needs_no_diagnosis = fit.warm_start.is_smooth and is_single and not self.regular_only
 
         def statistics(count: int, rng: np.random.Generator) -> Array:
             batch = rounding(likelihood.predictive.simulate(x[0], rng, count), x)
             if needs_no_diagnosis:
-                solution = nearest_maxima(batch, fit.warm_start.x[0], None)
+                solution = nearest_maxima(batch, fit.warm_start, care=Care.ROUGH)
                 usable = np.isfinite(solution.value)
             else:
                 solution = refitter.solve(batch)

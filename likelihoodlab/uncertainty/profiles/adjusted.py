@@ -20,7 +20,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.refit import nearest_genuine_maximum
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.theory import Theory
-from likelihoodlab.solvers import Data, Derivatives, Problem, quick_refit
+from likelihoodlab.solvers import Data, Derivatives, Problem, Quadratic, quick_refit
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.leverage import directions_of
@@ -191,7 +191,7 @@ class _AdjustedDensity:
         self._objective, self._plain = likelihood.objective, likelihood.objective.kernels
         self._slope, self._centre, self.kernels = likelihood.slope, likelihood.centre, self
         self.prepare, self.terms = self._plain.prepare, self._plain.terms
-        self.scores = self._plain.scores
+        self.scores, self.terms_and_scores = self._plain.scores, self._plain.terms_and_scores
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._objective, name)
@@ -205,10 +205,10 @@ class _AdjustedDensity:
         return value + (x - self._centre) @ self._slope, gradient + self._slope
 
     def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
-        return self._sloped(self._plain.derivatives(x, basis, weights, data), basis)
-
-    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
-        return self._sloped(self._plain.hessians(x, basis, weights, data), basis)
-
-    def _sloped(self, found: Derivatives, basis: Array) -> Derivatives:
+        found = self._plain.derivatives(x, basis, weights, data)
         return found._replace(gradient=found.gradient + self._slope @ basis)
+
+    def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
+        value, gradient, hessian = self._plain.hessians(x, basis, weights, data)
+        value = value + (x - self._centre) @ self._slope
+        return Quadratic(value, gradient + self._slope @ basis, hessian)

@@ -16,7 +16,7 @@ from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.progress import progress
 from likelihoodlab.sampling_distributions import normal_isf, normal_pdf
-from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
@@ -220,18 +220,24 @@ class _Calibration:
             rng = stream("calibration", [*self.seed, part.start])
             batch = likelihood.predictive.simulate(x, rng, len(part))
             with expecting_refits(self.draws * (1 + len(profiles))):
-                parts.append(self._roots(batch, x, profiles))
+                parts.append(self._roots(batch, x, self._free(batch, x, part), profiles))
         roots, at_edge = map(np.concatenate, zip(*parts, strict=True))
         self.failures = max(self.failures, float(np.isnan(roots).mean()))
         return roots, at_edge
 
-    def _roots(self, batch: Likelihood, x: Array, profiles: list[Profile]) -> tuple[Array, Array]:
-        series = np.zeros(len(batch), int)
-        truth = np.tile(x, (len(batch), 1))
-        warm_start = self.fit.warm_start
-        [start] = warm_start.off_plateaus(x[None], series[:1])
-        free = nearest_maxima(batch, start, warm_start.quick_factor(series))
-        free = with_angles_wrapped(batch, free, x)
+    def _free(self, batch: Likelihood, x: Array, part: range) -> Solution:
+        """The maxima of simulated data sets. All entries share those that the estimate gave."""
+
+        def find() -> Solution:
+            return with_angles_wrapped(batch, nearest_maxima(batch, self.fit.warm_start, x), x)
+
+        is_shared = self.fit.n_parameters > 1 and np.array_equal(x, self.fit.solution.finite_x[0])
+        return self.fit.once(("simulated maxima", *self.seed, part), find) if is_shared else find()
+
+    def _roots(
+        self, batch: Likelihood, x: Array, free: Solution, profiles: list[Profile]
+    ) -> tuple[Array, Array]:
+        series, truth = np.zeros(len(batch), int), np.tile(x, (len(batch), 1))
         roots, at_edge = [], []
         for profile in profiles:
             target = np.tile(profile.position(x[None]), (len(batch), 1))

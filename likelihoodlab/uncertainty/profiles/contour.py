@@ -5,6 +5,7 @@ This is Newton's method on the Lagrange conditions (Venzon and Moolgavkar 1988, 
 batch. What it fails to find, or cannot vouch for, is left to the careful search in `ends.py`.
 """
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.solvers import central_path, whiten
+from likelihoodlab.solvers import central_path, has_narrowed, whiten
 from likelihoodlab.uncertainty.profiles.limiting_model import identified_factor
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
@@ -34,8 +35,8 @@ _PLANE = 1e-6
 _OVERSHOOT = 1.5
 # A root deviance that is predicted to be below this share of its target is taken as that.
 _LEAST_REACHED = 0.1
-# Cut-offs this close count as alike, and a target is sought up to this many standard errors away.
-_CLOSE_CUTOFFS, _FARTHEST_TARGET = 0.2, 8.0
+# Cut-offs this close count as alike.
+_CLOSE_CUTOFFS = 0.2
 # The shares of the way out at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
 # On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
@@ -108,11 +109,36 @@ class Contour:
 
     def ends(self, series: Array, entry: Array, root: Array) -> Array:
         """The value of each entry at its root deviance, or NaN if that needs the careful search."""
+        values = self._ends_from(series, entry, root, None)
+        is_function = self.quantities.coordinate[entry] < 0
+        if len(self.centre) == 1 and (rest := np.flatnonzero(np.isnan(values) & is_function)).size:
+            # A function may go furthest on a second branch, or on another face.
+            starts = np.empty((len(rest), self.fit.n_parameters))
+            for which, boundary in self._boundaries(root[rest]):
+                outline = boundary.outline
+                reached = (
+                    np.sign(root[rest[which]]) * self.quantities(outline)[:, entry[rest[which]]]
+                )
+                starts[which] = outline[np.nan_to_num(reached, nan=-np.inf).argmax(axis=0)]
+            values[rest] = self._ends_from(series[rest], entry[rest], root[rest], starts)
+        return values
+
+    def _ends_from(self, series: Array, entry: Array, root: Array, starts: Array | None) -> Array:
         x = np.empty((len(root), self.fit.n_parameters))
         for part in pieces(len(root), x.shape[1] ** 2, ENTRIES_AT_ONCE):
-            points = self.points(series[part], entry[part], root[part])
+            tasks = series[part], entry[part], root[part]
+            points = self.points(
+                *tasks, None if starts is None else starts[part], may_turn=starts is not None
+            )
             x[part] = np.where(points.found[:, None], points.x, np.nan)
         return self.values_if_extreme(x, entry, root)
+
+    def _boundaries(self, root: Array) -> Iterator[tuple[Array, RegionBoundary]]:
+        """Cut-offs that are close share the likelihood region of the least of them."""
+        classes = np.floor(np.abs(root) / _CLOSE_CUTOFFS)
+        for own in np.unique(classes[np.isfinite(classes)]):
+            which = np.flatnonzero(classes == own)
+            yield which, RegionBoundary(self.fit, 0, np.abs(root[which]).min() * (1 - tol.STEP))
 
     def values_if_extreme(self, x: Array, entry: Array, root: Array) -> Array:
         values, found = np.full(len(x), np.nan), np.flatnonzero(np.isfinite(x).all(axis=1))
@@ -120,18 +146,22 @@ class Contour:
             values[found] = self.values(x[found], entry[found])
         return np.where(self.is_extreme(values, entry, root), values, np.nan)
 
-    def point_at(self, target: float) -> Array | None:
-        """The restricted maximum at which the one function of one series has a value, if found."""
-        first, [centre] = np.zeros(1, int), self.centre
-        wald = (target - self.values(centre[None], first)) / self._frames(
-            self.centre, first, first
-        )[1]
-        if not abs(wald[0]) < _FARTHEST_TARGET:
-            return None
-        # Only a trial that is far beyond Wald's deviance is drawn back.
-        start = self._starts(first, first, wald)
-        found = self.points(first, first, 2 * wald + np.sign(wald), start, np.array([target]))
-        return found.x[0] if found.found[0] else None
+    def wald_roots(self, entry: Array, targets: Array) -> Array:
+        """For one series, the distance from the centre to each target in standard errors."""
+        centre = self.centre[series := np.zeros(len(entry), int)]
+        return (targets - self.values(centre, entry)) / self._frames(centre, series, entry)[1]
+
+    def points_at(self, targets: Array) -> Array:
+        """For each entry of one series, the restricted maximum at its target, or NaN."""
+        x = np.full((len(targets), self.fit.n_parameters), np.nan)
+        for part in pieces(len(targets), x.shape[1] ** 2, ENTRIES_AT_ONCE):
+            entry, series = np.array(part), np.zeros(len(part), int)
+            wald = self.wald_roots(entry, targets[entry])
+            # Only a trial that is far beyond Wald's deviance is drawn back.
+            start, root = self._starts(series, entry, finite(wald)), 2 * wald + np.sign(wald)
+            found = self.points(series, entry, root, start, targets[entry])
+            x[entry] = np.where(found.found[:, None], found.x, np.nan)
+        return x
 
     def points(
         self,
@@ -140,10 +170,12 @@ class Contour:
         root: Array,
         start: Array | None = None,
         target: Array | None = None,
+        may_turn: bool = False,
     ) -> Points:
         """The restricted maxima at these root deviances, which are positive above the estimate.
 
-        With a `target`, they are where the entries have those values instead.
+        With a `target`, they are where the entries have those values instead. Unless a function
+        `may_turn`, it has to move steadily on the way out.
         """
         count, size, space = len(root), self.factor.shape[2], self.fit.problem.space
         centre, factor = self.centre[series], self.factor[series]
@@ -187,9 +219,12 @@ class Contour:
             found.frame[live] = step.frame
             found.log_determinant[live] = np.where(is_inside, step.log_determinant, np.nan)
             live = live[~found.found[live]]
+        if self._problem.is_unbounded and (which := np.flatnonzero(found.found)).size:
+            problem = self._problem.take(series[which])
+            found.found[which] = ~has_narrowed(problem, centre[which], found.x[which])
         if (which := np.flatnonzero(found.found & (self.quantities.coordinate[entry] < 0))).size:
             found.found[which] = self._is_steady(
-                centre[which], found.x[which], entry[which], root[which]
+                centre[which], found.x[which], entry[which], root[which], may_turn
             )
         return found
 
@@ -212,10 +247,14 @@ class Contour:
             start[own] = np.where(np.isnan(near), start[own], near)
         return start
 
-    def _is_steady(self, centre: Array, x: Array, entry: Array, root: Array) -> Array:
+    def _is_steady(
+        self, centre: Array, x: Array, entry: Array, root: Array, may_turn: bool
+    ) -> Array:
         """Whether each function has no pole on the straight way out to its point."""
         way = centre[:, None] + _WAY_OUT[:, None] * (x - centre)[:, None]
         changes = np.diff(self.quantities.each_own(way, entry)) * np.sign(root)[:, None]
+        if may_turn:
+            return np.asarray(np.all(np.cumsum(changes[:, ::-1], axis=1) > 0, axis=1))
         if not self._is_at_limit:
             return np.asarray(np.all(changes > 0, axis=1))
         # The centre is then not the estimate, and the way from it to a face can bend.
@@ -228,17 +267,13 @@ class Contour:
         """
         is_extreme, reached = np.ones(len(root), bool), np.sign(root) * values
         is_function = (self.quantities.coordinate[entry] < 0) & np.isfinite(values)
-        # Cut-offs that are close share the outline of the least of them.
-        classes = np.floor(np.abs(root) / _CLOSE_CUTOFFS)
-        for own in np.unique(classes[is_function]) if len(self.centre) == 1 else ():
-            which = np.flatnonzero(is_function & (classes == own))
-            cutoff = np.abs(root[which]).min()
+        is_checked = is_function & (len(self.centre) == 1)
+        for which, boundary in self._boundaries(np.where(is_checked, root, np.nan)):
 
             def goes_further(points: Array, which: Array = which) -> Array:
                 values = np.sign(root[which]) * self.quantities(points)[:, entry[which]]
                 return values > reached[which]
 
-            boundary = RegionBoundary(self.fit, 0, cutoff * (1 - tol.STEP))
             outline = boundary.outline_where(lambda at: np.asarray(goes_further(at).any(axis=1)))
             is_extreme[which] = ~goes_further(outline).any(axis=0)
         return is_extreme
@@ -288,10 +323,10 @@ class Contour:
     ) -> _Step:
         problem, (frames, rates) = self._problem.take(series), self._frames(x, series, entry)
         basis = finite(self.factor[series] @ frames)
-        fall = self._height[series] - problem.values(x)[0]
         size = basis.shape[2]
         padded = np.pad(basis, [(0, 0), (0, 0), (0, x.shape[1] - size)])
-        gradient, hessian, _ = problem.derivatives(x, padded)
+        value, gradient, hessian = problem.hessians(x, padded)
+        fall = self._height[series] - value
         gradient, hessian = gradient[:, :size], hessian[:, :size, :size]
         information = -hessian[:, 1:, 1:]
         if (which := np.flatnonzero(~self._is_plane[series, entry])).size:

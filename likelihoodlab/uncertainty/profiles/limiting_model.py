@@ -17,9 +17,9 @@ _NO_ERROR_LEFT = 1e-4
 
 
 def has_limiting_model(fit: Fit) -> bool:
-    """Whether one series lies on a face, and is the likelihood of separate rows there."""
-    is_plain = fit.criterion.is_log_density and not fit.latent and not len(fit.other_maxima)
-    return is_plain and len(fit.solution.x) == 1 and fit.solution.face[0] is not None
+    """Whether one series lies on a face, and is a density of the data there."""
+    is_on_face = len(fit.solution.x) == 1 and fit.solution.face[0] is not None
+    return is_on_face and fit.criterion.is_log_density
 
 
 def identified_factor(fit: Fit) -> Array:

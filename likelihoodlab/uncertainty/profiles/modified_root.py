@@ -38,8 +38,8 @@ LARGEST_ADJUSTMENT = 1.5
 _NEAR_ZERO = 0.2
 # The search for r* = z ends after a change in r this small: with exact covariances, and simulated.
 _SETTLED, _MOST_ROUNDS = (2e-4, 2e-2), 10
-# The range of slopes of r* in r that a secant may take.
-_SLOPES = (0.3, 3.0)
+# The range of slopes of r* in r that a secant may take, and a step along it that is the last.
+_SLOPES, _LAST_SECANT = (0.3, 3.0), 0.02
 _SERIES_AT_ONCE = 2**13
 
 
@@ -80,6 +80,19 @@ class ModifiedRoot:
             below, above = np.split(self._formula(beside, series[tasks], ends), 2)
             shift[near] = below + (above - below) * (root[near] / _NEAR_ZERO + 1) / 2
         return shift
+
+    def deviates(self, root: Array, x: Array) -> tuple[Array, Array]:
+        """r* and its adjustment, for each entry of one series with its restricted maximum `x`.
+
+        They are signed as the estimate less the value that is held, and `root` the other way.
+        """
+        series, entry = np.zeros(len(root), int), np.arange(len(root))
+        shift = np.empty(len(root))
+        for part in pieces(len(root), x.shape[1] ** 2, ENTRIES_AT_ONCE):
+            tasks = series[part], entry[part], root[part]
+            points = self.contour.points(*tasks, None if self._is_on_face else x[part])
+            shift[part] = self.adjustment(points, *tasks)
+        return shift - root, shift
 
     def _formula(self, points: Points, series: Array, root: Array) -> Array:
         shift, which = np.full(len(root), np.nan), np.flatnonzero(points.found)
@@ -128,9 +141,11 @@ class ModifiedRoot:
             start = centre + (points.x[live] - centre) * (root[live] / last[0, live])[:, None]
             # The last change is too small to take a point off its profile.
             points.x[live], is_open = start, ~(np.abs(step) < self._settled)
-            live, start = live[is_open], start[is_open]
+            # A secant leaves an error of a higher order, so r* need not be worked out again.
+            is_last = (np.abs(step) < _LAST_SECANT) & np.isfinite(slope)
+            live, start, is_last = live[is_open], start[is_open], is_last[is_open]
             assign(points, live, self.contour.points(series[live], entry[live], root[live], start))
-            live = live[points.found[live]]
+            live = live[points.found[live] & ~is_last]
         points.found[live] = False
         return plain, np.where(points.found[:, None], points.x, np.nan), root - target
 

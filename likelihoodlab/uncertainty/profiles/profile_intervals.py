@@ -58,7 +58,7 @@ def by_contour(fit: Fit, roots: Array) -> Array:
         is_usable = ~fit.has_infinite_information
     is_wanted = np.isnan(limits) & np.isfinite(roots) & (is_usable | is_on_edge)[:, None, None]
     which = np.flatnonzero(is_wanted.any(axis=(1, 2)))
-    if not which.size or len(fit.other_maxima) or fit.problem.is_unbounded:
+    if not which.size or has_rivals(fit, np.abs(roots[is_wanted]).max()):
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), np.nonzero(is_wanted[which])
     root = roots[which[series], entry, end]
@@ -69,6 +69,14 @@ def by_contour(fit: Fit, roots: Array) -> Array:
     else:
         limits[which[series], entry, end] = contour.ends(series, entry, root)
     return limits
+
+
+def has_rivals(fit: Fit, cutoff: float) -> bool:
+    """Whether another maximum is within the cut-off, or components could swap or collapse."""
+    if fit.problem.is_unbounded and fit.likelihood.theory.has_components:
+        return True
+    heights = fit.problem.values(fit.other_maxima)[0] if len(fit.other_maxima) else -np.inf
+    return bool(np.any(fit.solution.value - heights < cutoff**2 / 2))
 
 
 def _ends_on_the_face(fit: Fit, roots: Array) -> Array:

@@ -19,8 +19,8 @@ from likelihoodlab.streams import stream
 
 # Multiples of the cut-off at which a ray is tried, so that it stops at the first way out.
 _RAY_LENGTHS = np.array([0, 0.6, 0.9, 1.2, 1.6, 2.2, 3, 4.5, 7, 12, 30, 1e2, 1e3, 1e5, 1e8])
-# The cost of an evaluation from which rays are screened, and the multiple of the cut-off for that.
-_DEAR_OUTLINE, _BEYOND_ELLIPSOID = 10_000, 1.2
+# From this cost of an evaluation a sample is large. Rays are screened at so many of those lengths.
+_DEAR_OUTLINE, _SCREENED_IF_LARGE, _SCREENED = 10_000, 4, 7
 _FIRST_RAYS, _RAYS_A_ROUND, _ROUNDS = 128, 24, 20
 
 
@@ -77,14 +77,21 @@ class RegionBoundary:
     def outline_where(self, matters: Callable[[Array], Array]) -> Array:
         """At least those points of the outline that might meet a condition.
 
-        A large sample's region is close to an ellipsoid, so points just beyond that show the rays
-        that are worth following.
+        A ray is followed only if it is still inside at the last length before it meets it. A large
+        sample's region is so close to an ellipsoid that longer rays need no check.
         """
-        if self._problem.density.cost < _DEAR_OUTLINE:
-            return self.outline
         rays = self._first_directions / np.linalg.norm(self._first_directions, axis=1)[:, None]
-        rays = rays[matters(self._centre + _BEYOND_ELLIPSOID * rays @ self._columns.T)]
-        return self.along(rays, halvings=5) if len(rays) else self._centre[None]
+        is_large = self._problem.density.cost >= _DEAR_OUTLINE
+        lengths = _RAY_LENGTHS[: _SCREENED_IF_LARGE if is_large else _SCREENED]
+        points = self._problem.space.confine(
+            self._centre + lengths[:, None, None] * (rays @ self._columns.T)
+        )
+        is_met = np.array([matters(some) for some in points[1:]])
+        is_met[-1] |= not is_large
+        [which] = np.nonzero(is_met.any(axis=0))
+        if which.size:
+            which = which[self._holds(points[is_met.argmax(axis=0)[which], which])]
+        return self.along(rays[which], halvings=5) if which.size else self._centre[None]
 
     def highest(self, function: Callable[[Array], Array]) -> Extreme:
         """A random search over directions, which narrows around the best one so far."""

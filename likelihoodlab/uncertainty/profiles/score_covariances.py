@@ -20,8 +20,9 @@ _DATA_SETS_EACH = 5
 # Each independent group of a simulated data set is a draw of its own. There are at least the first
 # number of them for each parameter, and need be no more than the second in all, within this budget.
 _GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
-# So is each row of a multivariate model, of which about this many are drawn.
-_ROWS_DRAWN = 10_000
+# So is each separate row. About this many are drawn in all, and of one that has a single value at
+# least the second number, since a direction may rest on a few rows.
+_ROWS_DRAWN, _DRAWS_OF_A_ROW = 10_000, 100
 # For a long vector of functions, such as a band, about this many rows are drawn in all, in at least
 # this many data sets. That moves an end by about a hundredth of a standard error.
 _LONG_VECTOR, _ROWS_FOR_A_BAND, _DATA_SETS_FOR_A_BAND = 16, 3000, 12
@@ -87,7 +88,9 @@ def _nodes(fit: Fit, i: int) -> Likelihood | None:
 
 def _has_independent_draws(fit: Fit) -> bool:
     """Whether each unit of a simulated data set counts as a draw of its own."""
-    return bool(fit.latent or fit.likelihood.parts.multivariate) and has_own_scores(fit)
+    if fit.latent:
+        return not fit.likelihood.rows.why_not_exchangeable()
+    return has_own_scores(fit)
 
 
 def is_band(fit: Fit) -> bool:
@@ -97,7 +100,7 @@ def is_band(fit: Fit) -> bool:
         k for k, own in zip(quantities.variables, quantities.is_parameter, strict=True) if not own
     }
     is_long = any(quantities.size_of(name) > _LONG_VECTOR for name in names)
-    is_plain = has_own_scores(fit) and not _has_independent_draws(fit)
+    is_plain = has_own_scores(fit) and not (fit.latent or fit.likelihood.parts.multivariate)
     return is_long and is_plain and not fit.likelihood.predictive.why_not_simulated
 
 
@@ -108,8 +111,9 @@ def _n_data_sets(fit: Fit) -> int:
         return max(int(_ROWS_FOR_A_BAND / n_units), _DATA_SETS_FOR_A_BAND)
     if not _has_independent_draws(fit):
         return max(count, _DATA_SETS_EACH * fit.n_parameters)
-    if fit.likelihood.parts.multivariate is not None:
-        return int(np.clip(_ROWS_DRAWN / n_units, 2, count))
+    if not fit.latent:
+        least = 2 if fit.likelihood.parts.multivariate else _DRAWS_OF_A_ROW
+        return int(np.clip(_ROWS_DRAWN / n_units, least, count))
     least, most = np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS]) / n_units
     return int(np.ceil(max(min(_GROUP_BUDGET / effort, most), least, 2)))
 
@@ -135,7 +139,7 @@ class ScoreCovariances:
             for i, batch in enumerate(new)
         ]
         self.is_simulated &= batches[0] is not own[0]
-        self._is_by_unit = not self.is_simulated or _has_independent_draws(fit) or is_band(fit)
+        self._is_by_unit = not self.is_simulated or _has_independent_draws(fit)
         self._lanes = np.array([len(batch) for batch in batches])
         self._first = np.cumsum(self._lanes) - self._lanes
         batch, owner = joined(batches), np.repeat(np.arange(len(x)), self._lanes)
@@ -156,7 +160,7 @@ class ScoreCovariances:
         if not self._is_by_unit:
             terms, scores = (part[:, None] for part in problem.gradients(x))
         else:
-            terms, scores = problem.terms(x), problem.scores(x)
+            terms, scores = problem.terms_and_scores(x)
         return terms, scores @ self._factor[series]
 
     def with_point(self, x: Array, series: Array) -> Array:

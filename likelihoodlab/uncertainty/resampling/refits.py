@@ -20,7 +20,7 @@ from likelihoodlab.estimation.results import PointEstimate, Result
 from likelihoodlab.execution import run_all
 from likelihoodlab.likelihood.compiling.backends import expecting_refits
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.solvers import Diagnosis, Solution, Status, WarmStart
+from likelihoodlab.solvers import Diagnosis, Solution, Status
 from likelihoodlab.uncertainty.resampling.schemes import Units, repeated
 
 # Rows times replicates that are solved together.
@@ -44,7 +44,6 @@ class FitRefitter:
 
     def __init__(self, result: Fit, at_maximum: bool = True) -> None:
         self.result, self._at_maximum = result, at_maximum
-        self._warm_start = WarmStart(result.problem, result.solution, result.other_maxima)
         self._labelling = Labelling(result)
 
     def blank(self, shape: tuple[int, ...]) -> Refits:
@@ -60,7 +59,7 @@ class FitRefitter:
     def solve(self, batch: Likelihood) -> Solution:
         def numerically(part: Likelihood, rest: Array) -> Solution:
             if self._at_maximum:
-                return self._warm_start.refit(part.problem, len(rest))
+                return self.result.warm_start.refit(part.problem, len(rest))
             return maximise_each(part, self._labelling.x[None])
 
         return self._labelling.aligned(batch.problem, refit(batch, numerically, with_values=False))

@@ -1,0 +1,36 @@
+"""The effort of each operation, in the nominal microseconds of `effort.py`."""
+
+import numpy as np
+
+from likelihoodlab.likelihood.evaluating import operations as ops
+from likelihoodlab.likelihood.evaluating.expressions import Expression
+from likelihoodlab.likelihood.logistic_functions import sigmoid, softplus
+
+# That of calling NumPy once.
+STEP_EFFORT = 1.5
+# For each entry: arithmetic, an exponential or a logarithm, a special function of one argument,
+# and one of several, such as an incomplete gamma function. The last is for one product in a matrix.
+_ARITHMETIC, _ELEMENTARY, _SPECIAL, _INCOMPLETE, _PRODUCT = 5e-4, 6e-3, 2e-2, 0.15, 2e-4
+_PLAIN = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.square, np.absolute}
+_PLAIN |= {np.where, np.maximum, np.minimum}
+_VIEWS = (ops.Input, ops.Reshape, ops.Transpose, ops.Broadcast)
+
+
+def effort_of(one: Expression) -> float:
+    """That of working it out from its arguments, at one point."""
+    operation, largest = one.operation, max(np.size(a) for a in (one, *one.arguments))
+    if isinstance(operation, _VIEWS):
+        return 0.0
+    if isinstance(operation, ops.MatMul | ops.Cholesky | ops.Inverse):
+        return one.size * (_ARITHMETIC + _PRODUCT * one.arguments[0].shape[-1])
+    if not isinstance(operation, ops.Elementwise):
+        return largest * _ARITHMETIC
+    function = operation.function
+    if function in _PLAIN or one.dtype.kind != "f":
+        return one.size * _ARITHMETIC
+    if (
+        function in (sigmoid, softplus)
+        or getattr(np, getattr(function, "__name__", ""), 0) is function
+    ):
+        return one.size * _ELEMENTARY
+    return one.size * (_SPECIAL if len(one.arguments) == 1 else _INCOMPLETE)
