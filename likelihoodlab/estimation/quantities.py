@@ -4,7 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -64,19 +64,23 @@ class Quantities:
     ) -> "Quantities":
         if names is None:
             return self
-        shapes, entries = {}, {}
+        shapes, entries, known = {}, {}, self.known
+
+        @cache
+        def positions_in(whole: str) -> dict[str, int]:
+            labels = self.layout.labels_of(whole, self._shape(whole)) if whole in known else []
+            return {label: k for k, label in reversed(list(enumerate(labels)))}
+
         for name in [names] if isinstance(names, str) else names:
-            if name in self.known:
+            if name in known:
                 shapes[name] = self._shape(name)
                 continue
-            whole = str(name).partition("[")[0]
-            labels = self.layout.labels_of(whole, self._shape(whole)) if whole in self.known else []
-            if name not in labels:
+            if name not in (positions := positions_in(whole := str(name).partition("[")[0])):
                 raise ModelError(
                     f"`{argument}` names {name!r}, which is not in this result. "
-                    f"Choose from {labels[:20] or self.known}."
+                    f"Choose from {sorted(positions, key=positions.__getitem__)[:20] or known}."
                 )
-            shapes[name], entries[name] = (), (whole, labels.index(name))
+            shapes[name], entries[name] = (), (whole, positions[name])
         if not shapes:
             raise ModelError(f"`{argument}` is empty. Choose from {self.known}.")
         return replace(self, layout=self.layout.with_shapes(shapes), entries=entries)
@@ -155,6 +159,8 @@ class Quantities:
         return found
 
     def _gather(self, of_variable: Callable[[str], Array]) -> Array:
+        if len(self.entries) > 1:
+            of_variable = cache(of_variable)
         parts = [
             of_variable(self.entries[name][0]).take([self.entries[name][1]], axis=-1)
             if name in self.entries
@@ -193,6 +199,11 @@ class Quantities:
             for k, part in slices
             for _ in range(part.stop - part.start)
         ]
+
+    @cached_property
+    def positions(self) -> Array:
+        """The flat index of each entry within its variable."""
+        return self._gather(lambda name: np.arange(self.size_of(name)))
 
     def size_of(self, name: str) -> int:
         return int(np.prod(self._shape(name)))

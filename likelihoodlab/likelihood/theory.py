@@ -98,7 +98,10 @@ class Theory:
         return None
 
     def exact_limits(self, below: float, above: float) -> dict[str, Array]:
-        """Exact intervals over (data set, end), for the parameters that have them."""
+        """Exact intervals over (data set, ..., end), for the parameters that have any.
+
+        They are NaN for those entries of an array that have none.
+        """
         return {}
 
     # Points that differ only in their labels.

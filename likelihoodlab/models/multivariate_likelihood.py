@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from likelihoodlab.models.family import Family, Values
 from likelihoodlab.models.mixture import Mixture
 from likelihoodlab.models.mixture_maxima import like_component, local_maxima
 from likelihoodlab.models.multivariate import Covariance, MvNormal
+from likelihoodlab.sampling_distributions import chi2_isf, chi2_ppf, normal_isf, t_isf
 from likelihoodlab.solvers import Diagnosis, Solution
 
 _COLUMN_DIMS: tuple[str, ...] = ("column", "other_column")
@@ -129,13 +131,36 @@ class MultivariateTheory(Theory):
         points = self._from_em(None)
         return np.where(np.isfinite(points).all(axis=2, keepdims=True), points, points[:, -1:])
 
+    @cached_property
+    def _moments(self) -> dict[str, Array]:
+        shares = (self._weights / self._weights.sum(axis=1, keepdims=True))[:, None]
+        mean = shares @ self._y if self._model.mu is None else self._model.mu[None, None]
+        return {"mu": mean[:, 0], "cov": shares * (self._y - mean).mT @ (self._y - mean)}
+
+    @np.errstate(all="ignore")
+    def exact_limits(self, below: float, above: float) -> dict[str, Array]:
+        """Each column is a normal sample by itself, which settles its mean and its variance."""
+        if self._model.has_components:
+            return {}
+        n, mean = self._weights.sum(axis=1)[:, None, None], self._moments["mu"][:, :, None]
+        if self._model.cov is not None:
+            errors = np.sqrt(np.diag(self._model.cov)[:, None] / n)
+            return {"mu": mean + [-1, 1] * normal_isf(np.array([below, above])) * errors}
+        squares, freedom = n * diagonal_of(self._moments["cov"])[:, :, None], n
+        found = {}
+        if self._model.mu is None:
+            freedom = n - 1
+            t = [-1, 1] * t_isf(np.array([below, above]), freedom)
+            found["mu"] = mean + t * np.sqrt(squares / freedom / n)
+        variances = squares / np.dstack([chi2_isf(below, freedom), chi2_ppf(above, freedom)])
+        is_variance = np.eye(self._y.shape[2], dtype=bool)[:, :, None]
+        return found | {"cov": np.where(is_variance, variances[:, None], np.nan)}
+
     @np.errstate(all="ignore")
     def closed_form(self, held: Mapping[str, Array] | None = None) -> Solution | None:
         if self._model.has_components or held:
             return None
-        shares = (self._weights / self._weights.sum(axis=1, keepdims=True))[:, None]
-        mean = shares @ self._y if self._model.mu is None else self._model.mu[None, None]
-        values = {"mu": mean[:, 0], "cov": shares * (self._y - mean).mT @ (self._y - mean)}
+        values = self._moments
         solution = Solution.at(self.parameters.coordinates(values, (len(self.likelihood),)), np.nan)
         # A resample of a few rows may lie in a plane.
         pivots = diagonal_of(inverse_factors(values["cov"])) ** 2 * diagonal_of(values["cov"])

@@ -13,6 +13,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Noted
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis
+from likelihoodlab.uncertainty.exact import p_value_from_theory
 from likelihoodlab.uncertainty.hypotheses.agreement import agreed, contradict
 from likelihoodlab.uncertainty.hypotheses.batched import p_values_at_once
 from likelihoodlab.uncertainty.hypotheses.likelihood_ratio import p_value_beside
@@ -125,6 +126,8 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     is_exact = is_testable & np.equal(limits.methods, "exact") & fit.is_regular_when_identified
     if is_exact.any() and (by_t := is_exact & is_linear(fit)).any():
         p_values[by_t] = t_p_values(fit.only(by_t))
+    for k in np.flatnonzero(is_exact & np.isnan(p_values)):
+        p_values[k] = p_value_from_theory(fit.select([fit.layout.labels[k]]), nulls[k])
     for method in ("profile", "adjusted", "rstar"):
         if (at_once := is_testable & np.equal(limits.methods, method)).any():
             own = require_adjusted_fit(fit) if method == "adjusted" else fit

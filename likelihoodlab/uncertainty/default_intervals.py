@@ -8,10 +8,10 @@ import numpy as np
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import OverBudgetError, counting
-from likelihoodlab.errors import ModelError, SimulationError
+from likelihoodlab.errors import SimulationError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.uncertainty.linear_model import is_linear, is_scale, scale_limits, t_limits
+from likelihoodlab.uncertainty.exact import exact_limits, exact_where_known
 from likelihoodlab.uncertainty.profiles.adjusted import (
     adjusted_fit,
     adjusted_limits,
@@ -20,6 +20,7 @@ from likelihoodlab.uncertainty.profiles.adjusted import (
 )
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.change_points import change_point_limits
+from likelihoodlab.uncertainty.profiles.column_pairs import limits_by_pairs
 from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, mid_p_tails
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
@@ -53,38 +54,8 @@ _NOT_TRUSTED = (
 )
 
 
-def _exact_where_known(fit: Fit, tails: Array) -> tuple[Array, Array]:
-    known = fit.likelihood.theory.exact_limits(*tails)
-    limits = np.full((*fit.values.shape, 2), np.nan)
-    for name in known.keys() & fit.layout.slices.keys():
-        limits[:, fit.layout.slices[name].start] = known[name]
-    limits = np.where(tails == 0, np.where(np.isnan(limits), fit.limits, limits), limits)
-    limits[~fit.solution.has_maximum] = np.nan
-    is_known = np.isin(fit.layout.labels, list(known))
-    # A single fit that is not regular, as when it fits every row exactly, needs the profile's care.
-    may_be_linear = fit.layout.series.ndim or fit.is_regular_when_identified[0]
-    if may_be_linear and not known:
-        for entries, exact in ((is_linear(fit), t_limits), (is_scale(fit), scale_limits)):
-            if entries.any():
-                limits[:, entries], is_known = exact(fit.only(entries), tails), is_known | entries
-    return limits, is_known
-
-
-def exact_limits(fit: Fit, tails: Array) -> Uncertainty:
-    limits, is_known = _exact_where_known(fit, tails)
-    if not is_known.any():
-        raise ModelError(
-            f"No exact interval is known for {named(fit.layout, ~is_known[None])} with this model "
-            "and data. Leave `method` out for one that is close to exact."
-        )
-    limits[:, ~is_known] = np.nan
-    missing = np.isnan(limits).any(axis=2)
-    notes = [f"{named(fit.layout, missing)}: no exact interval is known."] if missing.any() else []
-    return Uncertainty.by("exact", limits, notes)
-
-
 def default_limits(fit: Fit, request: Request) -> Uncertainty:
-    limits, is_known = _exact_where_known(fit, request.tails)
+    limits, is_known = exact_where_known(fit, request.tails)
     if is_known.all():
         return exact_limits(fit, request.tails)
     rest = fit.only(~is_known)
@@ -179,6 +150,8 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
     if (own := routes == Route.MID_P).any():
         limits = profile_limits(fit.only(own), mid_p_tails(request.tails), request.progressbar)
         take(own, Uncertainty.by("mid_p", limits.values, limits.notes))
+    if (own := routes == Route.BY_PAIRS).any():
+        take(own, limits_by_pairs(fit.only(own), request.tails))
     if (own := routes == Route.ADJUSTED).any():
         take(own, adjusted_limits(fit.only(own), request.tails, request.progressbar))
     if (own := _is_too_biased(fit, is_rough & [found.get(k) is None for k in range(size)])).any():

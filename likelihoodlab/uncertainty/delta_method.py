@@ -61,7 +61,7 @@ _MOST_REFITS = 500
 _MOST_UNSEEN = 0.05
 # In standard errors, and as a share of a variance.
 _NEGLIGIBLE_STEP, _MOST_VARIANCE_ERROR = 1e-5, 2e-3
-# Beyond this cost, a marginal or concave likelihood is spared that check if its errors have a
+# Beyond this cost, a marginal or unimodal likelihood is spared that check if its errors have a
 # condition number below the second.
 _DEAR_HESSIAN, _WELL_CONDITIONED = 1e5, 100.0
 
@@ -209,7 +209,7 @@ def _is_lost_to_rounding(fit: Fit, basis: Array, slopes: Array) -> Array:
     Such a step changes nothing but the rounding errors, so it shows how many digits are real.
     """
     problem, x = fit.problem, fit.solution.finite_x
-    is_plain = fit.latent or problem.density.is_concave
+    is_plain = fit.latent or problem.density.is_concave or fit.likelihood.theory.has_one_maximum
     if problem.density.cost > _DEAR_HESSIAN and is_plain and fit.is_regular.all():
         units = basis / np.linalg.norm(basis, axis=2, keepdims=True)
         if np.isfinite(units).all() and np.all(np.linalg.cond(units) < _WELL_CONDITIONED):

@@ -18,7 +18,8 @@ from likelihoodlab.estimation.results import Result
 from likelihoodlab.execution import check_draws
 from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refits
 from likelihoodlab.progress import shows_progress
-from likelihoodlab.uncertainty.default_intervals import default_limits, exact_limits
+from likelihoodlab.uncertainty.default_intervals import default_limits
+from likelihoodlab.uncertainty.exact import exact_limits
 from likelihoodlab.uncertainty.information import INFORMATIONS
 from likelihoodlab.uncertainty.profiles.adjusted import adjusted_limits
 from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits

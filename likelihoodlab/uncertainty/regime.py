@@ -13,6 +13,7 @@ from likelihoodlab.uncertainty import leverage
 from likelihoodlab.uncertainty.degrees_of_freedom import is_of_fixed_effects
 from likelihoodlab.uncertainty.profiles.adjusted import adjusted_fit, can_be_adjusted
 from likelihoodlab.uncertainty.profiles.change_points import is_change_point
+from likelihoodlab.uncertainty.profiles.column_pairs import is_of_two_columns
 from likelihoodlab.uncertainty.profiles.limiting_model import (
     has_limiting_model,
     identified_factor,
@@ -58,6 +59,8 @@ class Route(Enum):
     CHANGE_POINT = auto()
     # The profile, with the cut-off for outcomes that are certain.
     MID_P = auto()
+    # r* from just the two columns of a multivariate normal that a covariance concerns.
+    BY_PAIRS = auto()
 
 
 def takes_wald(fit: Fit) -> Array:
@@ -74,6 +77,8 @@ def routes_of(fit: Fit) -> list[Route]:
     """That of each entry of one series. It does not depend on which others are reported."""
     if not fit.solution.has_maximum[0] or fit.criterion.is_penalised:
         return [Route.PROFILE] * fit.layout.size
+    if (is_pair := is_of_two_columns(fit)).all():
+        return [Route.BY_PAIRS] * fit.layout.size
     regime = Regime.of(fit)
     is_thin = np.zeros(fit.layout.size, bool) if regime.is_small[0] else rests_on_few_units(fit)
     has_root = has_modified_root(fit)[0] and not why_no_modified_root(fit, may_simulate=True)
@@ -82,6 +87,8 @@ def routes_of(fit: Fit) -> list[Route]:
     is_separated = _is_separated(fit) if is_on_face else is_at_limit
 
     def route(k: int) -> Route:
+        if is_pair[k]:
+            return Route.BY_PAIRS
         if has_jumps[k]:
             return Route.CHANGE_POINT
         if fit.diagnoses[0, k] == Diagnosis.FLAT or np.isnan(fit.values[0, k]):

@@ -17,10 +17,10 @@ from likelihoodlab.estimation.checks import require_maximum, require_true_likeli
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.progress import shows_progress
-from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.sampling_distributions import chi2_sf, gamma_sf, normal_sf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.default_intervals import default_method
+from likelihoodlab.uncertainty.exact import p_value_from_theory
 from likelihoodlab.uncertainty.hypotheses.nesting import Nested, of_given_values, of_two_fits
 from likelihoodlab.uncertainty.hypotheses.null_distribution import simulate_statistic
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
@@ -272,22 +272,15 @@ class _Tests:
             return None
         [label] = held.fit.layout.labels
         name = held.fit.quantities.sole_parameters.get(label, label)
-        if name not in likelihood.theory.exact_limits(0.5, 0.5):
-            is_known = is_scale(held.fit.select([name]))[0] and not held.on_boundary
-            if not (is_known and held.fit.is_regular_when_identified[0]):
-                return None
-            return self._outcome("exact", scale_p_value(held.fit, self.nested.x))
-        value = (
-            held.values[0] if name == label else likelihood.parameters.values(self.nested.x)[name]
-        )
-
-        def covers(log_level: Array) -> bool:
-            tail = float(np.exp(log_level)) / 2
-            [(lower, upper)] = likelihood.theory.exact_limits(tail, tail)[name]
-            return not (value < lower or value > upper)
-
-        found = bisect(covers, np.log(tol.TINY), 0.0, middle=arithmetic_mean)[1]
-        return self._outcome("exact", np.exp(found))
+        value = held.values[0]
+        if name != label:
+            value = float(likelihood.parameters.values(self.nested.x)[name])
+        if not np.isnan(p_value := p_value_from_theory(held.fit.select([name]), value)):
+            return self._outcome("exact", p_value)
+        is_known = is_scale(held.fit.select([name]))[0] and not held.on_boundary
+        if not (is_known and held.fit.is_regular_when_identified[0]):
+            return None
+        return self._outcome("exact", scale_p_value(held.fit, self.nested.x))
 
     def boundary(self) -> HypothesisTest | None:
         if not self.nested.is_simple_boundary:
