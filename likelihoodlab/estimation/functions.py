@@ -53,6 +53,10 @@ class Computed:
         """For each point, just the entry at its own flat index."""
         return self(values, len(index)).reshape(len(index), -1)[np.arange(len(index)), index]
 
+    def straightened(self) -> "Computed":
+        """One that has its null value at the same points, and is nearer to being linear."""
+        return self
+
     @property
     def latent_factor(self) -> Array | None:
         """F over (entry, column), if the latent variables' own uncertainty adds F Fᵀ to its."""

@@ -96,6 +96,11 @@ class Quantities:
             grown = replace(grown, layout=layout, derived={**grown.derived, name: derived})
         return grown
 
+    def straightened(self) -> "Quantities":
+        """With each chosen one in a form that suits a test. See `Computed.straightened`."""
+        chosen = {k: v.straightened() for k, v in self.derived.items() if k in self.variables}
+        return replace(self, derived={**self.derived, **chosen})
+
     def _derive(self, name: str, function: Callable[..., Any], x: Array) -> Derived:
         def axes_of(argument: str) -> dict[str, pd.Index]:
             axes = self.layout.axes(argument, self._shape(argument))

@@ -23,7 +23,6 @@ from likelihoodlab.predictions.predict import fitted_distribution, predict
 from likelihoodlab.predictions.predict import levels_of as categories_of
 from likelihoodlab.uncertainty.fitted_distribution import empirical_survival
 from likelihoodlab.uncertainty.intervals import interval
-from likelihoodlab.uncertainty.standard_errors import errors_of
 
 _POINTS = 41
 # A smooth band is interpolated from every so many points, if that misses the curve and its Wald
@@ -303,20 +302,31 @@ def _band(found: Fit, n_curves: int, ci_prob: float, options: Any) -> Array:
     nodes = np.arange(0, _POINTS, _STRIDE)
     is_node = np.isin(np.arange(found.layout.size) % _POINTS, nodes)
 
-    def interpolated(at_nodes: Array) -> Array:
-        spline = interpolate.CubicSpline(nodes, at_nodes.reshape(n_curves, -1, 2), axis=1)
-        return spline(np.arange(_POINTS)).reshape(-1, 2)
+    def interpolated(at_nodes: Array, rule: Any = interpolate.CubicSpline) -> Array:
+        by_curve = at_nodes.reshape(n_curves, len(nodes), -1)
+        return rule(nodes, by_curve, axis=1)(np.arange(_POINTS)).reshape(found.layout.size, -1)
+
+    def is_close(curves: Array, others: Array, allowance: float = 1.0) -> bool:
+        return bool(np.abs(curves - others).max() < allowance * _INVISIBLE * np.ptp(curves))
 
     def is_smooth() -> bool:
-        wald = found.values.T + [-2, 2] * errors_of(found).values.T
-        is_usable = np.isfinite(wald).all() and np.all(wald[:, 0] < wald[:, 1])
-        return is_usable and np.abs(interpolated(wald[is_node]) - wald).max() < _INVISIBLE * np.ptp(
-            wald
-        )
+        """Whether the curves are, and Wald's limits at a point where all errors exist."""
+        x, factor = found.warm_start.x, found.warm_start.factor
+        slopes = found.quantities.slopes(x, np.linalg.norm(factor, axis=2))
+        wald = found.quantities(x).T + [-2, 2] * np.linalg.norm(slopes @ factor, axis=2).T
+        curves = np.hstack([found.values.T, wald])
+        is_usable = np.isfinite(curves).all() and np.all(wald[:, 0] < wald[:, 1])
+        return is_usable and is_close(curves, interpolated(curves[is_node]))
 
     if found.layout.size == n_curves * _POINTS and not options and is_smooth():
         limits = interval(found.only(is_node), ci_prob=ci_prob).to_dataarray().values
-        if np.isfinite(limits).all():
+        # On a face a limit can have a corner, where two rules of interpolation differ.
+        if np.isfinite(limits).all() and (
+            found.is_regular[0]
+            or is_close(
+                interpolated(limits), interpolated(limits, interpolate.Akima1DInterpolator), 3
+            )
+        ):
             return interpolated(limits).clip(*found.limits.T[:, :, None])
     return interval(found, ci_prob=ci_prob, **options)["curve"].values
 

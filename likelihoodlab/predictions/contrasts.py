@@ -1,6 +1,7 @@
 """`contrasts`: differences, ratios and weighted sums along one dim of a result."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
@@ -18,6 +19,7 @@ from likelihoodlab.estimation.functions import Computed
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.inputs import as_numbers
 from likelihoodlab.predictions.predict import AnyResult
+from likelihoodlab.solvers import Space
 from likelihoodlab.uncertainty.resampling.refits import Replicates
 
 _MOST_PAIRS = 2000
@@ -170,9 +172,12 @@ class _Named(Computed):
         self.arguments, self.shape = (name,), fit.layout.shapes[name]
         self.axes = {dim: pd.Index(labels) for dim, labels in fit.layout.axes(name).items()}
         self._own = fit.quantities.derived.get(name, Computed())
+        self.limits = self._own.limits
+        self.link: Space | None = None
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
-        return values[self.arguments[0]]
+        found = values[self.arguments[0]]
+        return found if self.link is None else self.link.coordinates(found[..., None])[..., 0]
 
     @property
     def latent_factor(self) -> Array | None:
@@ -188,6 +193,16 @@ class _Contrast(WeightedSums):
         is_taken = "contrast" in source.axes.keys() - {dim}
         axes = {f"{dim}_contrast" if is_taken else "contrast": weights.index}
         super().__init__(source, list(source.axes).index(dim), weights.to_numpy(), axes)
+
+    def straightened(self) -> Computed:
+        """Two means are equal just where their logs or their logits are."""
+        is_pair = (np.count_nonzero(self._weights, axis=1) == 2) & (self._weights.sum(axis=1) == 0)
+        lower, upper = map(np.ravel, self._source.limits)
+        if self.null_value or not is_pair.all() or lower.size + upper.size > 2:
+            return self
+        other, source = copy(self), cast(_Named, copy(self._source))
+        other._source, source.link = source, Space(1.0 * lower, 1.0 * upper, np.zeros(1, bool))
+        return other
 
     @np.errstate(all="ignore")
     def one_each(self, values: Mapping[str, Array], index: Array) -> Array:

@@ -1,5 +1,7 @@
 """The likelihood-ratio tests of many entries of one fit, each against its own null value."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from likelihoodlab import tolerances as tol
@@ -44,14 +46,17 @@ def p_values_at_once(fit: Fit, is_modified: bool) -> Array:
     root, x = _roots(fit.only(is_left))
     if is_modified and (is_found := np.isfinite(root)).any():
         modified = ModifiedRoot(fit.only(is_left).only(is_found), may_simulate=True)
-        root[is_found] = modified.deviates(root[is_found], x[is_found])[0]
+        # Where r* is undefined, the interval has the plain root too.
+        deviates = modified.deviates(root[is_found], x[is_found])[0]
+        root[is_found] = np.where(np.isnan(deviates), root[is_found], deviates)
     p_values[is_left] = chi2_sf(root**2, 1)
     return p_values
 
 
 def _roots(fit: Fit) -> tuple[Array, Array]:
     """The signed root deviances, or NaN where another branch may be higher, and their points."""
-    contour, nulls, entries = Contour(fit), fit.quantities.null_values, np.arange(fit.layout.size)
+    nulls, entries = fit.quantities.null_values, np.arange(fit.layout.size)
+    contour = Contour(replace(fit, quantities=fit.quantities.straightened()))
     x = contour.points_at(nulls)
     is_found = np.isfinite(x).all(axis=1)
     deviance = 2 * (

@@ -14,7 +14,9 @@ import numpy as np
 from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite, pieces
+from likelihoodlab.estimation.branches import higher_branch
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.restriction import Restriction
 from likelihoodlab.solvers import central_path, has_narrowed, whiten
 from likelihoodlab.uncertainty.profiles.limiting_model import identified_factor
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
@@ -29,12 +31,18 @@ _LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
 # Steps of a bounded coordinate: the longest, since its error is no guide near its bound, and one
 # that is too long for the point to be an interior maximum.
 _LONGEST_BOUNDED_MOVE, _LONGEST_LAST_MOVE = 3.0, 0.1
+# In standard errors, how far one direction may go in a first step, and the growth of that limit.
+_FIRST_REACH, _REACH_GROWTH = 1.0, 1.5
+# A predictor that is far out may move by this share of its size. So many of them are watched.
+_SHARE_OF_DEPTH, _MOST_LOST_ROWS = 0.6, 200
 # A level set that curves by less than this, in whitened coordinates, is a plane.
 _PLANE = 1e-6
 # A trial is drawn back if its root deviance exceeds its target by this much.
 _OVERSHOOT = 1.5
 # A root deviance that is predicted to be below this share of its target is taken as that.
 _LEAST_REACHED = 0.1
+# The root deviances along a profile from which a target that Wald's start missed is sought.
+_RUNGS = np.array([0.5, 1.0, 1.5, 2.0, 2.7, 3.5, 5.0, 8.0])
 # Cut-offs this close count as alike.
 _CLOSE_CUTOFFS = 0.2
 # The shares of the way out at which a function is checked for moving steadily.
@@ -42,6 +50,8 @@ _WAY_OUT = np.linspace(0, 1, 7)
 # On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
 # less than the first of these is left, steps are longer by the second. The third counts as none.
 _FADING, _STRETCH, _NO_INFORMATION = 0.02, 3.0, 1e-6
+# A curvature of the wrong sign that the differences of a function's level set can leave.
+_LOST_IN_DIFFERENCES = 1e-4
 # The weights of the log barriers, down to about a millionth. Each is a quarter of the one before,
 # because after a larger cut the last solution is too far away for Newton's method.
 _BARRIERS = tuple(0.1 / 4**k for k in range(9))
@@ -88,6 +98,7 @@ class Contour:
         self._problem, self._height = fit.problem, fit.solution.value
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= self.factor.shape[2] == 1
+        self._is_curved = np.zeros_like(self._is_plane)
         self._longest = np.where(fit.problem.space.bounded, _LONGEST_BOUNDED_MOVE, np.inf)
         self._is_at_limit = not np.array_equal(self.centre, fit.solution.finite_x)
 
@@ -123,6 +134,12 @@ class Contour:
             values[rest] = self._ends_from(series[rest], entry[rest], root[rest], starts)
         return values
 
+    def _has_higher_branch(self, x: Array, entry: int, root: float) -> bool:
+        """With a slope held, a t regression can have a maximum at the normal and another inside."""
+        restriction = Restriction(self.fit, [self.fit.layout.labels[entry]])
+        target, value = restriction.position(x[None])[0], self._height[0] - root**2 / 2
+        return higher_branch(self.fit, restriction, target, x, value) is not None
+
     def _ends_from(self, series: Array, entry: Array, root: Array, starts: Array | None) -> Array:
         x = np.empty((len(root), self.fit.n_parameters))
         for part in pieces(len(root), x.shape[1] ** 2, ENTRIES_AT_ONCE):
@@ -131,6 +148,10 @@ class Contour:
                 *tasks, None if starts is None else starts[part], may_turn=starts is not None
             )
             x[part] = np.where(points.found[:, None], points.x, np.nan)
+        if self._is_at_limit and self.fit.likelihood.theory.may_branch:
+            for i in np.flatnonzero((self.quantities.coordinate[entry] >= 0) & ~np.isnan(x[:, 0])):
+                if self._has_higher_branch(x[i], entry[i], root[i]):
+                    x[i] = np.nan
         return self.values_if_extreme(x, entry, root)
 
     def _boundaries(self, root: Array) -> Iterator[tuple[Array, RegionBoundary]]:
@@ -161,7 +182,21 @@ class Contour:
             start, root = self._starts(series, entry, finite(wald)), 2 * wald + np.sign(wald)
             found = self.points(series, entry, root, start, targets[entry])
             x[entry] = np.where(found.found[:, None], found.x, np.nan)
+        missed = np.flatnonzero(np.isnan(x[:, 0]))
+        for part in pieces(len(missed), len(_RUNGS) * x.shape[1] ** 2, ENTRIES_AT_ONCE):
+            x[missed[part]] = self._along_profiles(missed[part], targets[missed[part]])
         return x
+
+    def _along_profiles(self, entry: Array, targets: Array) -> Array:
+        """`points_at`, from whichever of a few points of each profile is nearest its target."""
+        side, each = np.sign(targets - self.fit.values[0, entry]), np.repeat(entry, len(_RUNGS))
+        rungs = self.points(0 * each, each, np.outer(side, _RUNGS).ravel())
+        values = np.where(rungs.found, self.values(rungs.x, each), np.nan).reshape(len(entry), -1)
+        best = np.nan_to_num(np.abs(values - targets[:, None]), nan=np.inf).argmin(axis=1)
+        start = rungs.x.reshape(*values.shape, -1)[np.arange(len(entry)), best]
+        start[np.isnan(values).all(axis=1)] = np.nan
+        found = self.points(0 * entry, entry, side * (2 * _RUNGS[best] + 1), start, targets, True)
+        return np.where(found.found[:, None], found.x, np.nan)
 
     def points(
         self,
@@ -186,13 +221,15 @@ class Contour:
         last_good, live = centre.copy(), np.flatnonzero(np.isfinite(start.sum(axis=1) + root))
         last, last_fading = np.zeros((2, count, size))
         radius, may_stretch = np.full(count, np.inf), np.ones(count, bool)
+        reach = np.full(count, _FIRST_REACH)
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
         for _ in range(_MOST_ITERATIONS):
             if not live.size:
                 break
             x = space.confine(found.x[live])
             miss = None if target is None else target[live] - self.values(x, entry[live])
-            step = self._step(x, series[live], entry[live], root[live], allowed[live], miss)
+            task = series[live], entry[live], root[live]
+            step = self._step(x, *task, allowed[live], miss, np.minimum(radius[live], reach[live]))
             whole, fading = (np.vecdot(step.frame, part[:, None]) for part in step[:2])
             # A step that turns back shows a maximum inside, which a longer one would pass again.
             agreement = np.vecdot(finite(fading), last_fading[live])
@@ -203,10 +240,11 @@ class Contour:
             length, before = np.linalg.norm(whole, axis=1), np.linalg.norm(last[live], axis=1)
             is_rash = ~(np.vecdot(whole, last[live]) > -(before**2) / 2) & (before > 0)
             radius[live] = np.where(is_rash, before / 2, 2 * radius[live])
+            reach[live] *= np.where(is_rash, 0.5, _REACH_GROWTH)
             whole *= np.minimum(radius[live] / length, 1.0)[:, None]
             last[live] = np.where(np.isnan(whole), last[live] / 2, whole)
             move = np.vecdot(factor[live], whole[:, None])
-            move /= np.max(np.abs(move) / self._longest, axis=1, keepdims=True, initial=1)
+            move = self._shortened(move, x)
             is_good = np.asarray(np.isfinite(move).all(axis=1))
             last_good[live[is_good]] = x[is_good]
             found.x[live] = np.where(is_good[:, None], x + move, (x + last_good[live]) / 2)
@@ -214,7 +252,8 @@ class Contour:
             is_short &= np.all(np.abs(move) * space.bounded < _LONGEST_LAST_MOVE, axis=1)
             is_inside = is_short & (step.least > _NO_INFORMATION)
             is_level = np.abs(step.whole[:, 0]) < self._last_step
-            is_level &= (step.gain < tol.ROUGHLY_CONVERGED) & (abs(step.least) < _NO_INFORMATION)
+            is_level &= step.gain < tol.ROUGHLY_CONVERGED
+            is_level &= (step.least < _NO_INFORMATION) & (step.least > -_LOST_IN_DIFFERENCES)
             found.found[live] = is_inside | is_level
             found.frame[live] = step.frame
             found.log_determinant[live] = np.where(is_inside, step.log_determinant, np.nan)
@@ -228,6 +267,24 @@ class Contour:
             )
         return found
 
+    @cached_property
+    def _lost_rows(self) -> tuple[Array, Array]:
+        """The distinct linear predictors that are infinite on the face, and their offsets."""
+        face = self.fit.solution.face[0] if self._is_at_limit else None
+        if face is None or not (found := self._problem.density.predictors(self._problem.data)):
+            return np.zeros((0, self.fit.n_parameters)), np.zeros(0)
+        is_lost = np.any(np.abs(found.rows @ face.rays.T) > tol.ROUGH_RANK, axis=1)
+        both = np.unique(np.column_stack([found.rows, found.offsets])[is_lost], axis=0)
+        both = both[:: 1 + len(both) // _MOST_LOST_ROWS]
+        return both[:, :-1], both[:, -1]
+
+    def _shortened(self, move: Array, x: Array) -> Array:
+        """The errors of a log or a logit near its limit are no guide to a safe step."""
+        rows, offsets = self._lost_rows
+        longest = np.maximum(_SHARE_OF_DEPTH * np.abs(x @ rows.T + offsets), _LONGEST_BOUNDED_MOVE)
+        shares = np.hstack([move / self._longest, move @ rows.T / longest])
+        return move / np.max(np.abs(shares), axis=1, keepdims=True, initial=1)
+
     @property
     def _fall_to_centre(self) -> Array:
         return (
@@ -240,7 +297,9 @@ class Contour:
         """Wald's ends, or better ones where a Hessian costs as much as many gradients."""
         rise = self._frames(self.centre[series], series, entry)[0][:, :, :1]
         move = root[:, None] * (self.factor[series] @ rise)[:, :, 0]
-        start = self.centre[series] + np.clip(move, -self._longest, self._longest)
+        start = self.centre[series] + self._shortened(
+            np.clip(move, -self._longest, self._longest), self.centre[series]
+        )
         if self.fit.latent and has_one_regular_maximum(self.fit):
             own = np.flatnonzero(self.quantities.coordinate[entry] >= 0)
             near = ends_near_wald(self.fit, self.quantities.coordinate[entry[own]], root[own])
@@ -319,7 +378,14 @@ class Contour:
         return frames, np.abs(slopes)
 
     def _step(
-        self, x: Array, series: Array, entry: Array, root: Array, allowed: Array, miss: Array | None
+        self,
+        x: Array,
+        series: Array,
+        entry: Array,
+        root: Array,
+        allowed: Array,
+        miss: Array | None,
+        reach: Array,
     ) -> _Step:
         problem, (frames, rates) = self._problem.take(series), self._frames(x, series, entry)
         basis = finite(self.factor[series] @ frames)
@@ -341,15 +407,18 @@ class Contour:
             curvature = within.mT @ curvature @ within
             information[which] += gradient[which, :1, None] * curvature
             # A function of one linear predictor has flat level sets, which need no second look.
-            self._is_plane[series[which], entry[which]] = (
-                np.abs(curvature).max(axis=(1, 2), initial=0) < _PLANE
-            )
+            # Those of any other also become flat on a face, so one curved point settles it.
+            at, is_flat = (series[which], entry[which]), np.all(np.abs(curvature) < _PLANE, (1, 2))
+            np.logical_or.at(self._is_curved, at, ~is_flat)
+            self._is_plane[at] = ~self._is_curved[at]
         values, vectors = np.linalg.eigh(finite(information))
         # Taking each curvature by its size leads off a plateau that should be left.
         sizes = np.maximum(np.abs(values), _NO_INFORMATION)
         slopes, pulls = (np.vecdot(vectors.mT, v[:, None, 1:]) for v in (gradient, hessian[:, 0]))
         is_level = (sizes == _NO_INFORMATION) & (np.abs(slopes) < tol.DISTINCT)
         slopes, pulls = slopes * ~is_level, pulls * ~is_level
+        # A direction of little curvature would otherwise take up the whole of a shortened step.
+        sizes = np.maximum(sizes, np.abs(slopes) / reach[:, None])
         gain = np.vecdot(slopes, slopes / sizes) / 2
         reached = np.sqrt(np.maximum(2 * (fall - gain), (_LEAST_REACHED * root) ** 2))
         slope = gradient[:, 0] + np.vecdot(pulls, slopes / sizes)
