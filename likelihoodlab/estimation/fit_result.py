@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite, subset
 from likelihoodlab.effort import counting
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.approximation import IntegrationError
 from likelihoodlab.estimation.diagnostics import Diagnostics, gradient_and_conditioning
-from likelihoodlab.estimation.identification import Unidentified
+from likelihoodlab.estimation.estimability import Estimability
+from likelihoodlab.estimation.identification import Unidentified, unidentified_of_each
 from likelihoodlab.estimation.kept import Kept
 from likelihoodlab.estimation.layout import Layout
 from likelihoodlab.estimation.maxima import table_of_maxima
@@ -23,7 +23,6 @@ from likelihoodlab.estimation.messages import INFINITE_INFORMATION, NARROW_SEARC
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.results import PointEstimate
-from likelihoodlab.estimation.runaway import Runaway
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -265,62 +264,19 @@ class Fit(PointEstimate):
             self if entries.all() else self.select(np.array(self.layout.labels)[entries].tolist())
         )
 
-    @property
-    def unidentified(self) -> dict[int, Unidentified]:
-        """By series, for those in which a coordinate is flat or runs away."""
-
-        def find() -> dict[int, Unidentified]:
-            has_any = self.solution.has(Diagnosis.FLAT, Diagnosis.RUNAWAY) & self.has_estimate
-            return {
-                i: Unidentified.of(
-                    self.likelihood.take([i]).problem,
-                    subset(self.solution, [i]),
-                    self.warm_start.x[i],
-                )
-                for i in np.flatnonzero(has_any).tolist()
-            }
-
-        return self.once("unidentified", find)
-
-    @property
-    def rank(self) -> Array:
-        """For each series, the number of parameters less that of the aliased directions."""
-        rank = np.full(len(self.solution.x), self.n_parameters)
-        if self.solution.has(Diagnosis.FLAT).any():
-            for i, found in self.unidentified.items():
-                rank[i] -= found.n_aliased
-        return rank
-
     @cached_property
-    @np.errstate(all="ignore")
-    def _estimability(self) -> tuple[Array, Array]:
-        """The functions that no unidentified direction moves, and those an aliased one moves."""
-        is_level, is_aliased = np.zeros((2, len(self.solution.x), self.layout.size), bool)
-        is_function = ~self.quantities.is_parameter
-        for i, found in self.unidentified.items() if is_function.any() else ():
-            [slopes] = self.quantities.slopes(self.warm_start.x[[i]], found.scale[None])
-            moves = found.moves(slopes)
-            is_aliased[i] = moves[:, : found.n_aliased].any(axis=1)
-            is_known = np.isfinite(slopes).all(axis=1) & slopes.any(axis=1)
-            is_level[i] = ~moves.any(axis=1) & is_known & bool(found.directions.size)
-        return is_level & is_function & ~self.problem.space.integer.any(), is_aliased & is_function
+    def estimability(self) -> Estimability:
+        """What the data determine of each entry, at a limit or where some directions are flat."""
+
+        def unidentified() -> dict[int, Unidentified]:
+            find = partial(unidentified_of_each, self.likelihood, self.solution, self.warm_start)
+            return self.once("unidentified", find)
+
+        return Estimability(self.quantities, self.solution, self.warm_start, unidentified)
 
     @property
-    def is_aliased(self) -> Array:
-        """Over (series, entry): the functions that the data leave open, as in an empty cell."""
-        return self._estimability[1]
-
-    @cached_property
     def diagnoses(self) -> Array:
-        """Over (series, entry). An estimable function is free of those of its flat coordinates."""
-        diagnoses = self.quantities.diagnoses(self.solution)
-        is_level, is_aliased = self._estimability
-        if is_level.any():
-            own = self.solution.diagnosis
-            others = np.where(np.isin(own, [Diagnosis.FLAT, Diagnosis.RUNAWAY]), 0, own)
-            spared = self.quantities.diagnoses(self.solution._replace(diagnosis=others))
-            diagnoses = np.where(is_level, spared, diagnoses)
-        return np.where(is_aliased, np.int8(Diagnosis.FLAT), diagnoses)
+        return self.estimability.diagnoses
 
     @property
     def has_infinite_information(self) -> Array:
@@ -343,7 +299,7 @@ class Fit(PointEstimate):
     def is_regular_when_identified(self) -> Array:
         """The same, once any aliased directions are taken out."""
         others = np.isin(self.solution.diagnosis, [Diagnosis.REGULAR, Diagnosis.FLAT]).all(axis=1)
-        return self.is_regular | (others & (self.rank < self.n_parameters))
+        return self.is_regular | (others & (self.estimability.rank < self.n_parameters))
 
     @property
     def limits(self) -> Array:
@@ -359,31 +315,10 @@ class Fit(PointEstimate):
         coordinate = self.quantities.coordinate
         return np.where(coordinate < 0, np.nan, self.likelihood.theory.periods[coordinate])
 
-    @cached_property
+    @property
     def values(self) -> Array:
         """The estimate, over (series, entry)."""
-        values = self.quantities(self.solution.x)
-        for i in np.flatnonzero(self.solution.has(Diagnosis.RUNAWAY) & self.has_estimate).tolist():
-            if self.is_function.any() and self.solution.face[i] is None:
-                runaway = Runaway(
-                    self.likelihood.take([i]).problem,
-                    self.unidentified[i],
-                    self.warm_start.x[i],
-                    self.solution.finite_x[i],
-                )
-                values[i] = runaway.limits(self.quantities, values[i], self._estimability[0][i])
-        self.quantities.at_faces(values, self.solution.face, self.solution.finite_x)
-        values[self.is_aliased] = np.nan
-        # An edge that an observation sets is that observation, to the last digit.
-        for i, k in np.argwhere(
-            (self.diagnoses == Diagnosis.CONSTRAINT) | (self.diagnoses == Diagnosis.KINK)
-        ):
-            data = np.concatenate([[], *(a[i % len(a)].ravel() for a in self.likelihood.data)])
-            near = data[np.abs(data - values[i, k]) <= 10 * tol.LAST_DIGITS * np.abs(values[i, k])]
-            values[i, k] = (
-                near[np.argmin(np.abs(near - values[i, k]))] if near.size else values[i, k]
-            )
-        return values
+        return self.estimability.values
 
     @property
     def distribution(self) -> Family:
@@ -453,7 +388,7 @@ class Fit(PointEstimate):
             not (self.is_weighted or self.criterion.is_penalised)
         )
         value = np.where(is_known, self.solution.value, np.nan)
-        return self.layout.per_series(penalty * self.rank - 2 * value)
+        return self.layout.per_series(penalty * self.estimability.rank - 2 * value)
 
     @property
     def aic(self) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, both_ways, eigenpairs, finite
+from likelihoodlab.arrays import Array, both_ways, eigenpairs, finite, subset
+from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.roots import arithmetic_mean, bisect
-from likelihoodlab.solvers import Diagnosis, Problem, Solution, whiten
+from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart, whiten
 
 # A direction is aliased if its error is this many times that of its coordinates one by one.
 _ALIASED = 1e5
@@ -102,6 +103,17 @@ class Unidentified(NamedTuple):
             middle=arithmetic_mean,
         )
         return at(found)
+
+
+def unidentified_of_each(
+    likelihood: Likelihood, solution: Solution, warm_start: WarmStart
+) -> dict[int, Unidentified]:
+    """By series, for those in which a coordinate is flat or runs away."""
+    has_any = solution.has(Diagnosis.FLAT, Diagnosis.RUNAWAY) & solution.has_maximum
+    return {
+        i: Unidentified.of(likelihood.take([i]).problem, subset(solution, [i]), warm_start.x[i])
+        for i in np.flatnonzero(has_any).tolist()
+    }
 
 
 def _vanishing(problem: Problem, x: Array, whitened: Array) -> Array:

@@ -45,7 +45,7 @@ class Restriction:
         self.held = np.isin(np.arange(self.space.size), self.coordinate)
         self._own = self.space.part(self.coordinate)
         self._runs_away = (fit.solution.diagnosis == Diagnosis.RUNAWAY) & ~self.space.bounded
-        self._care = Care.FULL
+        self._care = Care.CAUTIOUS if fit.likelihood.theory.has_components else Care.FULL
 
     @property
     def tentative(self) -> "Restriction":

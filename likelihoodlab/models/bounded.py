@@ -11,6 +11,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
+from likelihoodlab.models.by_mean import ByMean
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import POSITIVE, REAL, Range
 from likelihoodlab.models.sample import Sample
@@ -122,11 +123,8 @@ class Beta(Family):
     narrowing = "alpha", 1
 
     def __new__(cls, *positional: Any, **given: Any) -> Any:
-        # That module builds on this one.
-        from likelihoodlab.models.by_mean import by_mean
-
         return (
-            by_mean("Beta", positional, given)
+            BetaByMean.of("nu", positional, given)
             if given.keys() & {"mu", "nu"}
             else super().__new__(cls)
         )
@@ -159,6 +157,27 @@ class Beta(Family):
             "sum_of_logs": sample.of(np.log(sample.y)).total,
             "sum_of_logs_of_complements": sample.of(np.log1p(-sample.y)).total,
         }
+
+
+class BetaByMean(ByMean):
+    mu: Any = parameter(Range(0, 1))
+    nu: Any = parameter(POSITIVE)
+    support = Range(0, 1)
+    concave_given_others = "mu"
+    narrowing = "nu", 1
+
+    @property
+    def _standard(self) -> Family:
+        return Beta().at(alpha=self.mu * self.nu, beta=(1 - self.mu) * self.nu)
+
+    def closed_form(self, sample: Sample) -> Values | None:
+        if self.given or (shapes := Beta().closed_form(sample)) is None:
+            return None
+        return {"mu": sample.mean, "nu": shapes["alpha"]}
+
+    def start(self, sample: Sample) -> Values:
+        shapes = Beta().start(sample)
+        return {"mu": sample.mean, "nu": np.abs(shapes["alpha"] + shapes["beta"])}
 
 
 class VonMises(Family):

@@ -1,20 +1,24 @@
-"""The gamma and beta families by their means, which `Gamma(mu=...)` and `Beta(mu=...)` give."""
+"""The base of a family that is given by its mean, as `Gamma(mu=...)` and `Beta(mu=...)` are."""
 
 from typing import Any
 
-import numpy as np
-
 from likelihoodlab.errors import ModelError
-from likelihoodlab.models.bounded import Beta
-from likelihoodlab.models.family import Family, Values, parameter
-from likelihoodlab.models.positive import Gamma
-from likelihoodlab.models.ranges import POSITIVE, Range
-from likelihoodlab.models.sample import Sample
+from likelihoodlab.models.family import Family, Values
 
 
-class _ByMean(Family):
+class ByMean(Family):
     special_cases = None
     mean_parameter = "mu"
+
+    @classmethod
+    def of(cls, other: str, positional: tuple[Any, ...], given: Values) -> Family:
+        """From the arguments of the standard family. `other` names the parameter beside `mu`."""
+        if positional or given.keys() - {"mu", other}:
+            raise ModelError(
+                f"With `mu`, the other parameter of {cls.__name__.removesuffix('ByMean')} is "
+                f"`{other}`. Give only those, by name."
+            )
+        return cls(**given)
 
     @property
     def _standard(self) -> Family:
@@ -36,49 +40,3 @@ class _ByMean(Family):
 
     def graph_logsf(self, value: Any) -> Any:
         return self._standard.graph_logsf(value)
-
-
-class GammaByMean(_ByMean):
-    mu: Any = parameter(POSITIVE)
-    alpha: Any = parameter(POSITIVE)
-    support = POSITIVE
-    has_one_maximum = True
-    concave_predictor = "mu"
-    narrowing = "alpha", 1
-
-    @property
-    def _standard(self) -> Family:
-        return Gamma().at(alpha=self.alpha, beta=self.alpha / self.mu)
-
-    def start(self, sample: Sample) -> Values:
-        return {"mu": sample.mean, "alpha": Gamma().start(sample)["alpha"]}
-
-
-class BetaByMean(_ByMean):
-    mu: Any = parameter(Range(0, 1))
-    nu: Any = parameter(POSITIVE)
-    support = Range(0, 1)
-    concave_given_others = "mu"
-    narrowing = "nu", 1
-
-    @property
-    def _standard(self) -> Family:
-        return Beta().at(alpha=self.mu * self.nu, beta=(1 - self.mu) * self.nu)
-
-    def closed_form(self, sample: Sample) -> Values | None:
-        if self.given or (shapes := Beta().closed_form(sample)) is None:
-            return None
-        return {"mu": sample.mean, "nu": shapes["alpha"]}
-
-    def start(self, sample: Sample) -> Values:
-        shapes = Beta().start(sample)
-        return {"mu": sample.mean, "nu": np.abs(shapes["alpha"] + shapes["beta"])}
-
-
-def by_mean(name: str, positional: tuple[Any, ...], given: Values) -> Family:
-    family, other = (GammaByMean, "alpha") if name == "Gamma" else (BetaByMean, "nu")
-    if positional or given.keys() - {"mu", other}:
-        raise ModelError(
-            f"With `mu`, the other parameter of {name} is `{other}`. Give only those, by name."
-        )
-    return family(**given)

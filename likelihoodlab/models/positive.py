@@ -9,6 +9,7 @@ from scipy import special
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.deferred import stats
+from likelihoodlab.models.by_mean import ByMean
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.location import Normal
 from likelihoodlab.models.ranges import NON_NEGATIVE, POSITIVE
@@ -79,10 +80,7 @@ class Gamma(Family):
     special_cases: ClassVar = {"Exponential": {"alpha": 1.0}}
 
     def __new__(cls, *positional: Any, **given: Any) -> Any:
-        # That module builds on this one.
-        from likelihoodlab.models.by_mean import by_mean
-
-        return by_mean("Gamma", positional, given) if "mu" in given else super().__new__(cls)
+        return GammaByMean.of("alpha", positional, given) if "mu" in given else super().__new__(cls)
 
     def dist(self) -> Any:
         return pm.Gamma.dist(self.alpha, self.beta)
@@ -122,6 +120,22 @@ class Gamma(Family):
 
     def sufficient(self, sample: Sample) -> Values:
         return {"sum": sample.total, "sum_of_logs": sample.of(np.log(sample.y)).total}
+
+
+class GammaByMean(ByMean):
+    mu: Any = parameter(POSITIVE)
+    alpha: Any = parameter(POSITIVE)
+    support = POSITIVE
+    has_one_maximum = True
+    concave_predictor = "mu"
+    narrowing = "alpha", 1
+
+    @property
+    def _standard(self) -> Family:
+        return Gamma().at(alpha=self.alpha, beta=self.alpha / self.mu)
+
+    def start(self, sample: Sample) -> Values:
+        return {"mu": sample.mean, "alpha": Gamma().start(sample)["alpha"]}
 
 
 class Weibull(Family):

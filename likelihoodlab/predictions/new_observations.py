@@ -131,8 +131,8 @@ def prediction_interval(
         method, limits = "calibrated", _calibrated(fit, rows, x, tails)
         if (means.diagnoses == Diagnosis.RUNAWAY).any():
             limits = _widened_at_infinity(means, rows, limits, tails)
-    limits[means.is_aliased[0]] = np.nan
-    notes = reasons(means.layout, means.diagnoses, means.is_aliased, "interval", {})
+    limits[means.estimability.is_aliased[0]] = np.nan
+    notes = reasons(means.layout, means.diagnoses, means.estimability.is_aliased, "interval", {})
     sentences = [_DESCRIPTIONS.get(rows.groups, ""), _BEFORE_CENSORING * rows.is_censored]
     about = {"observation": " ".join(sentences).strip()} if any(sentences) else {}
     layout = replace(means.layout, descriptions=about)

@@ -73,7 +73,7 @@ def advice(point: PointEstimate, records: Sequence[Record]) -> list[str]:
 def _choice(records: Sequence[Record]) -> list[str]:
     best: dict[str, tuple[int, str]] = {}
     for result, source, _, limits, _ in records:
-        for k, (label, method) in enumerate(zip(result.layout.labels, limits.methods, strict=True)):
+        for k, (label, method) in enumerate(zip(result.layout.labels, limits.names, strict=True)):
             rank = next((i for i, start in enumerate(_RANKING) if method.startswith(start)), 99)
             if not np.isnan(limits.values[0, k]).any() and rank < best.get(label, (100,))[0]:
                 best[label] = rank, f"the {method} interval of the {source}"

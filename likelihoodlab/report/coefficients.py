@@ -21,7 +21,7 @@ from likelihoodlab.uncertainty.hypotheses.outcome import FAILURES
 from likelihoodlab.uncertainty.intervals import limits_of, resolved, tail_areas
 from likelihoodlab.uncertainty.linear_model import is_linear, t_p_values
 from likelihoodlab.uncertainty.profiles.adjusted import require_adjusted_fit
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.simultaneous import LargestDeviate
 from likelihoodlab.uncertainty.standard_errors import errors_of
@@ -85,7 +85,7 @@ def coefficient_table(
             "upper": limits.values[0, :, 1],
             "p_value": largest.adjusted(p_values) if largest else p_values,
             "ci_prob": ci_prob,
-            "method": limits.methods,
+            "method": limits.names,
         },
         pd.Index(fit.layout.labels, name="variable"),
     )
@@ -100,7 +100,7 @@ def coefficient_table(
 
 def _freedom(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     freedom = np.full(fit.layout.size, np.nan)
-    if (by_wald := np.char.startswith(limits.methods, "wald")).any():
+    if (by_wald := limits.is_by(Method.WALD)).any():
         freedom[by_wald] = wald_freedom(fit.only(by_wald), request)
     return np.where(np.isfinite(freedom), freedom, np.nan)
 
@@ -121,17 +121,17 @@ def _p_values(fit: Fit, request: Request, limits: Uncertainty) -> Array:
     is_testable = ~np.isnan(nulls := fit.quantities.null_values)
     is_testable &= ~np.isnan(limits.values[0]).any(axis=1) & (fit.diagnoses[0] != Diagnosis.FLAT)
     p_values = np.full(fit.layout.size, np.nan)
-    if (by_wald := is_testable & np.char.startswith(limits.methods, "wald")).any():
+    if (by_wald := is_testable & limits.is_by(Method.WALD)).any():
         p_values[by_wald] = wald_p_values(fit.only(by_wald), request)
-    is_exact = is_testable & np.equal(limits.methods, "exact") & fit.is_regular_when_identified
+    is_exact = is_testable & limits.is_by(Method.EXACT) & fit.is_regular_when_identified
     if is_exact.any() and (by_t := is_exact & is_linear(fit)).any():
         p_values[by_t] = t_p_values(fit.only(by_t))
     for k in np.flatnonzero(is_exact & np.isnan(p_values)):
         p_values[k] = p_value_from_theory(fit.select([fit.layout.labels[k]]), nulls[k])
-    for method in ("profile", "adjusted", "rstar"):
-        if (at_once := is_testable & np.equal(limits.methods, method)).any():
-            own = require_adjusted_fit(fit) if method == "adjusted" else fit
-            p_values[at_once] = p_values_at_once(own.only(at_once), method == "rstar")
+    for method in (Method.PROFILE, Method.ADJUSTED, Method.RSTAR):
+        if (at_once := is_testable & limits.is_by(method)).any():
+            own = require_adjusted_fit(fit) if method == Method.ADJUSTED else fit
+            p_values[at_once] = p_values_at_once(own.only(at_once), method == Method.RSTAR)
     for k in np.flatnonzero(is_testable & ~by_wald & np.isnan(p_values)):
         label = fit.layout.labels[k]
         try:

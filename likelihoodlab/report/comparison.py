@@ -110,15 +110,14 @@ def comparison_of(records: Sequence[Record], ci_prob: float) -> xr.Dataset:
     for result, source, errors, limits, _ in records:
         point = result.point
         names += [
-            (label, source, m)
-            for label, m in zip(result.layout.labels, limits.methods, strict=True)
+            (label, source, m) for label, m in zip(result.layout.labels, limits.names, strict=True)
         ]
         noise = np.zeros(limits.values.shape) if limits.mc_error is None else limits.mc_error
         columns.append(
             {
                 "estimate": point.values,
                 # An interval from the likelihood itself rests on no standard error.
-                "se": np.where(np.isin(limits.methods, OF_FITS), np.nan, errors.values),
+                "se": np.where(np.isin(limits.names, OF_FITS), np.nan, errors.values),
                 "lower": limits.values[..., 0],
                 "upper": limits.values[..., 1],
                 "mc_error": np.fmax(noise[..., 0], noise[..., 1]),

@@ -123,7 +123,7 @@ def compare(
     aic, bic, height = (verdicts[name].to_numpy() for name in ("aic", "bic", "log_likelihood"))
     # The criteria hold the number of parameters and the sample size, which format 1 does not save.
     k = np.round(aic / 2 + height)
-    k[[isinstance(one, Fit) for one in entries]] = [fit.rank[0] for fit in live]
+    k[[isinstance(one, Fit) for one in entries]] = [fit.estimability.rank[0] for fit in live]
     n = np.round(np.exp((bic + 2 * height) / k))
     frame = pd.DataFrame(
         {

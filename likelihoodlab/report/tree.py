@@ -147,7 +147,7 @@ def _uncertainty_groups(point: PointEstimate, records: Sequence[Record], ci_prob
     for result, source, own_errors, own_limits, _ in records:
         name = source if isinstance(result, Bootstrap) else own_errors.methods[0]
         errors[name] = result.layout.dataset(own_errors.values)
-        name = ", ".join(dict.fromkeys(own_limits.methods))
+        name = ", ".join(dict.fromkeys(own_limits.names))
         name = f"{name} ({source})" if name in limits else name
         limits[name] = result.layout.dataset(
             own_limits.values, after={"ci_bound": ["lower", "upper"]}

@@ -32,7 +32,7 @@ from likelihoodlab.uncertainty.regime import (
     has_many_parameters,
     routes_of,
 )
-from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 from likelihoodlab.uncertainty.request import Request
 
 # The refits of one draw take at least this many Hessians: for a parameter, and for a function.
@@ -70,7 +70,7 @@ def default_limits(fit: Fit, request: Request) -> Uncertainty:
         found = Uncertainty.by("default", np.concatenate([one.values for one in each]))
     else:
         found = _of_many_series(rest, request)
-    return Uncertainty.by("exact", limits).updated(~is_known, found)
+    return Uncertainty.by(Method.EXACT, limits).updated(~is_known, found)
 
 
 def _of_many_series(fit: Fit, request: Request) -> Uncertainty:
@@ -104,7 +104,7 @@ def _of_one_series(fit: Fit, request: Request) -> Uncertainty:
     limits = Uncertainty.joined([choice.limits for choice in choices])
     is_rough, sentence = np.array([choice.is_rough for choice in choices]), _TOO_SLOW
     if is_rough.any() and fit.likelihood.predictive.why_not_simulated:
-        is_rough, sentence = is_rough & np.equal(limits.methods, "rstar"), _NOT_TRUSTED
+        is_rough, sentence = is_rough & limits.is_by(Method.RSTAR), _NOT_TRUSTED
     rough = [sentence.format(named(fit.layout, is_rough[None]))] if is_rough.any() else []
     return limits._replace(notes=[*notes, *limits.notes, *rough])
 
@@ -149,7 +149,7 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
         take(own, change_point_limits(fit.only(own), request.tails))
     if (own := routes == Route.MID_P).any():
         limits = profile_limits(fit.only(own), mid_p_tails(request.tails), request.progressbar)
-        take(own, Uncertainty.by("mid_p", limits.values, limits.notes))
+        take(own, Uncertainty.by(Method.MID_P, limits.values, limits.notes))
     if (own := routes == Route.BY_PAIRS).any():
         take(own, limits_by_pairs(fit.only(own), request.tails))
     if (own := routes == Route.ADJUSTED).any():
@@ -159,7 +159,7 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
             np.full((1, own.sum(), 2), np.nan),
             _BIASED.format(named(fit.layout, own[None])),
         )
-        take(own, Uncertainty.by("profile", blank, [note]))
+        take(own, Uncertainty.by(Method.PROFILE, blank, [note]))
         is_rough &= ~own
     is_left = np.array([found.get(k) is None for k in range(size)])
     has_root = is_rough & is_left & fit.is_regular[0] & Regime.of(fit).allows_modified_root
@@ -180,7 +180,9 @@ def _chosen(fit: Fit, request: Request) -> tuple[list[_Choice], list[str]]:
         take(by_profile, profile_limits(fit.only(by_profile), request.tails, request.progressbar))
     each = (cast(Uncertainty, found[k]) for k in range(size))
     pairs = zip(each, is_rough, strict=True)
-    return [_Choice(one, rough and one.methods != ["calibrated"]) for one, rough in pairs], notes
+    return [
+        _Choice(one, rough and not one.is_by(Method.CALIBRATED)[0]) for one, rough in pairs
+    ], notes
 
 
 def _is_too_biased(fit: Fit, is_uncorrected: Array) -> Array:

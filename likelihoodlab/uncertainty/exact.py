@@ -9,7 +9,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.theory import Theory
 from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.uncertainty.linear_model import is_linear, is_scale, scale_limits, t_limits
-from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 
 
 def _from_theory(fit: Fit, theory: Theory, tails: Array) -> tuple[Array, Array]:
@@ -47,7 +47,7 @@ def exact_limits(fit: Fit, tails: Array) -> Uncertainty:
     limits[:, ~is_known] = np.nan
     missing = np.isnan(limits).any(axis=2)
     notes = [f"{named(fit.layout, missing)}: no exact interval is known."] if missing.any() else []
-    return Uncertainty.by("exact", limits, notes)
+    return Uncertainty.by(Method.EXACT, limits, notes)
 
 
 @np.errstate(all="ignore")

@@ -89,7 +89,7 @@ def _regular_directions(fit: Fit, method: str) -> Array:
     held = [Diagnosis.SINGULAR, Diagnosis.BOUND, Diagnosis.CONSTRAINT]
     held += [] if method in FROM_SCORES else [Diagnosis.KINK, Diagnosis.BETWEEN_KINKS]
     is_held = np.isin(solution.diagnosis, held)
-    for i, found in fit.unidentified.items():
+    for i, found in fit.estimability.unidentified().items():
         is_open = np.isin(solution.diagnosis[i], [Diagnosis.FLAT, Diagnosis.RUNAWAY])
         is_held[i] |= is_open & ~found.directions.any(axis=1)
         is_held[i, found.pivots] = True

@@ -26,7 +26,7 @@ from likelihoodlab.uncertainty.profiles.calibration import calibrated_limits
 from likelihoodlab.uncertainty.profiles.modified_root import doubts, modified_limits
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
 from likelihoodlab.uncertainty.regime import takes_wald
-from likelihoodlab.uncertainty.reporting import Uncertainty, reasons
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, reasons
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.resampling.bootstrap_intervals import METHODS as OF_BOOTSTRAPS
 from likelihoodlab.uncertainty.resampling.bootstrap_intervals import bootstrap_limits
@@ -161,7 +161,7 @@ def interval(
         request = request._replace(tails=LargestDeviate(result, resolved(result, request)).tails)
         attrs["pointwise_tails"] = request.tails
     uncertainty = limits_of(result, request)
-    if "calibrated" in uncertainty.methods:
+    if Method.CALIBRATED in uncertainty.methods:
         attrs |= {"draws": draws, "random_seed": seed}
     return uncertainty.labelled(result.layout, **attrs)
 
@@ -195,8 +195,10 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
         check_choice("method", method, OF_FITS + INFORMATIONS)
     if method == "wald":
         return wald_limits(result, request)
-    if (is_aliased := np.asarray(result.is_aliased.all(axis=0))).any():
-        notes = reasons(result.layout, result.diagnoses, result.is_aliased, "interval", {})
+    if (is_aliased := np.asarray(result.estimability.is_aliased.all(axis=0))).any():
+        notes = reasons(
+            result.layout, result.diagnoses, result.estimability.is_aliased, "interval", {}
+        )
         blank = Uncertainty.by(
             method or "profile", np.full((*result.values.shape, 2), np.nan), notes
         )

@@ -35,7 +35,7 @@ def residual_freedom(fit: Fit) -> Array | None:
     """That of each series, if the model is linear with one normal error scale."""
     effects = fit.likelihood.objective.linear_effects
     # The one parameter that is no coefficient is the scale.
-    return None if effects is None else n_values(fit) - (fit.rank - 1)
+    return None if effects is None else n_values(fit) - (fit.estimability.rank - 1)
 
 
 def _factor(fit: Fit) -> Array:

@@ -1,6 +1,7 @@
 """Errors or limits for each entry of a result, with how they were found and why some are NaN."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,16 +29,31 @@ _BECAUSE = {
 }
 
 
+class Method(StrEnum):
+    """The ways of finding an interval from a likelihood. Errors and resamples have other names."""
+
+    EXACT = "exact"
+    WALD = "wald"
+    PROFILE = "profile"
+    RSTAR = "rstar"
+    ADJUSTED = "adjusted"
+    CALIBRATED = "calibrated"
+    CHANGE_POINT = "change_point"
+    MID_P = "mid_p"
+
+
 class Uncertainty(NamedTuple):
     # Over (series, entry), and for limits also over the two ends.
     values: Array
     # The method of each entry.
-    methods: list[str]
+    methods: list[Method | str]
     notes: list[str]
     # The Monte Carlo error of each value, for those that are simulated.
     mc_error: Array | None = None
     # For errors that rest on few clusters or rows: the degrees of freedom of each series.
     freedom: Array | None = None
+    # The errors and the scale on which any Wald intervals among them rest.
+    wald_basis: str = ""
 
     @classmethod
     def by(
@@ -57,6 +73,17 @@ class Uncertainty(NamedTuple):
             np.concatenate(errors, axis=1) if is_simulated else None,
         )
 
+    def is_by(self, *methods: Method) -> Array:
+        return np.array([one in methods for one in self.methods], bool)
+
+    @property
+    def names(self) -> list[str]:
+        """Each entry's method as the user sees it."""
+        wald = f"{Method.WALD} ({self.wald_basis})"
+        return [
+            wald if one == Method.WALD and self.wald_basis else str(one) for one in self.methods
+        ]
+
     def of_entry(self, k: int) -> "Uncertainty":
         mc_error = None if self.mc_error is None else self.mc_error[:, [k]]
         return Uncertainty(self.values[:, [k]], [self.methods[k]], [], mc_error)
@@ -68,23 +95,24 @@ class Uncertainty(NamedTuple):
         if other.mc_error is not None:
             mc_error = np.zeros(values.shape)
             mc_error[:, entries] = other.mc_error
-        return Uncertainty(values, methods.tolist(), self.notes + other.notes, mc_error)
+        notes, basis = self.notes + other.notes, self.wald_basis or other.wald_basis
+        return Uncertainty(values, methods.tolist(), notes, mc_error, wald_basis=basis)
 
     def labelled(self, layout: Layout, **attrs: Any) -> xr.Dataset:
         """What the user gets. Any notes are also raised as one warning."""
         after = {"ci_bound": ["lower", "upper"]} if self.values.ndim == 3 else {}
         note = {"note": " ".join(dict.fromkeys(self.notes))} if self.notes else {}
         dataset = layout.dataset(self.values, after=after)
-        dataset.attrs.update(method=_names(self.methods), **attrs, **note)
+        dataset.attrs.update(method=_listed(self.names), **attrs, **note)
         for name, part in layout.slices.items():
-            dataset[name].attrs.update(method=_names(self.methods[part]), **attrs)
+            dataset[name].attrs.update(method=_listed(self.names[part]), **attrs)
             if self.mc_error is not None and not layout.series.ndim:
                 dataset[name].attrs["mc_error"] = self.mc_error[0, part].ravel()
         warn(self.notes)
         return dataset
 
 
-def _names(methods: list[str]) -> str:
+def _listed(methods: list[str]) -> str:
     return ", ".join(dict.fromkeys(methods))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.uncertainty.reporting import Uncertainty, in_pieces
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, in_pieces
 
 _POINTS, _ZOOMS = 33, 9
 # From a fit and two tail areas to its limits.
@@ -42,7 +42,7 @@ def limits_through_parameters(fit: Fit, tails: Array, limits_of: _Limits) -> Unc
         errors[:, k] = 0.0 if own.mc_error is None else own.mc_error[:, 0]
         methods += own.methods
         notes += own.notes
-    return Uncertainty(values, methods, notes, errors if "calibrated" in methods else None)
+    return Uncertainty(values, methods, notes, errors if Method.CALIBRATED in methods else None)
 
 
 def _uneven_image(

@@ -18,7 +18,7 @@ from likelihoodlab.uncertainty.cluster_spread import moves_at_widest_spread
 from likelihoodlab.uncertainty.degrees_of_freedom import freedom_of, is_of_fixed_effects
 from likelihoodlab.uncertainty.delta_method import CovarianceFactor, asymptotic_covariance
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
-from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 from likelihoodlab.uncertainty.request import Request
 from likelihoodlab.uncertainty.standard_errors import errors_of
 
@@ -89,7 +89,7 @@ def wald_limits(result: Result, request: Request) -> Uncertainty:
     limits = np.where(
         (request.tails == 0) & ~np.isnan(errors.values[..., None]), source.limits, limits
     )
-    return Uncertainty.by(f"wald ({name})", limits, errors.notes)
+    return Uncertainty.by(Method.WALD, limits, errors.notes)._replace(wald_basis=name)
 
 
 def _reach_at_widest_spread(fit: Fit, covariance: CovarianceFactor, tails: Array) -> Array:

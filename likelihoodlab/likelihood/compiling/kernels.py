@@ -4,7 +4,6 @@ Each kernel is compiled for one number of lanes, and a batch of any size is fed 
 pieces. So the size of a batch never causes a compilation, and never changes a result.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -50,8 +49,6 @@ CALL_EFFORT, LANE_EFFORT, _ENTRY_EFFORT = 300.0, 3.0, 0.012
 # Up to these numbers of entries, a kernel for one data set is compiled without optimisation.
 _LARGEST_DRAFT = {"_values": 2**7, "_gradients": 2**10, "_derivatives": 2**11}
 UNIT_ROUNDOFF = np.finfo(float).eps / 2
-# JAX has no one exception for a function that it can evaluate but not differentiate.
-_NO_DERIVATIVE = re.compile("differentiat|derivative|jvp|autodiff|transpose", re.IGNORECASE)
 
 
 def weighted_total(terms: Any, weights: Any) -> Any:
@@ -193,9 +190,9 @@ class Kernels:
         if kernel.__name__ not in self._without_derivative:
             try:
                 return self._run(kernel, width, arguments, data, keep)
-            except (NotImplementedError, TypeError, ValueError) as error:
-                if not _NO_DERIVATIVE.search(str(error)):
-                    raise
+            except (NotImplementedError, TypeError, ValueError):
+                # JAX has no one exception for a function that it cannot differentiate. Any other
+                # fault shows again when the differences evaluate the function.
                 self._without_derivative.add(kernel.__name__)
         return None
 

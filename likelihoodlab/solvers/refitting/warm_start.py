@@ -53,6 +53,8 @@ class Care(Enum):
     ROUGH = auto()
     # A start that Newton's method cannot finish is left where it got to.
     TENTATIVE = auto()
+    # With the short steps of a trust region, which keep each component of a mixture in its place.
+    CAUTIOUS = auto()
 
 
 class WarmStart:
@@ -130,7 +132,8 @@ class WarmStart:
         """`from_starts.local_maximum`, for problems that resemble the solved ones at `which`."""
         found, rest = Solution.unknown(x), np.arange(len(x))
         # A penalty makes a narrow curved ridge, which needs the trust region's longer steps.
-        if self.is_smooth and not problem.penalties:
+        is_cautious = care == Care.CAUTIOUS and len(x) <= _FEW_PROBLEMS
+        if self.is_smooth and not (problem.penalties or is_cautious):
             factor = np.broadcast_to(self.factor_given(which, held), (*x.shape, x.shape[1]))
             if self._suits_gradients(len(x)):
                 found = quick_refit(problem, x, factor)

@@ -117,8 +117,10 @@ class Nested(NamedTuple):
 def of_two_fits(first: Fit, second: Fit) -> Nested:
     require_maximum(second, "`lr_test`")
     require_same_data([first, second], "`lr_test`")
-    small, large = sorted([first, second], key=lambda fit: (fit.rank[0], fit.n_parameters))
-    if not (df := int(large.rank[0] - small.rank[0])):
+    small, large = sorted(
+        [first, second], key=lambda fit: (fit.estimability.rank[0], fit.n_parameters)
+    )
+    if not (df := int(large.estimability.rank[0] - small.estimability.rank[0])):
         raise ModelError("Fits with equally many parameters are not nested. Use `compare`.")
     if values := _held_values(small, large):
         nested = of_given_values(large, values)

@@ -54,7 +54,7 @@ class Null:
     @np.errstate(all="ignore")
     def _degrees_of_freedom(self) -> int:
         """The rank of the constraints, less those on directions that the data cannot identify."""
-        x, unidentified = self.warm_start.x, self.fit.unidentified.get(0)
+        x, unidentified = self.warm_start.x, self.fit.estimability.unidentified().get(0)
         if unidentified is None or not unidentified.n_aliased:
             [rates], aliased = self.restriction.rates(x, np.zeros(1, int)), 0
         else:

@@ -26,7 +26,7 @@ from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.leverage import directions_of
 from likelihoodlab.uncertainty.profiles.profile_intervals import profile_limits
 from likelihoodlab.uncertainty.profiles.score_covariances import has_own_scores
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty
 
 # These leave a Monte Carlo error of under a tenth of a standard error. Refits stop at this step.
 _DATA_SETS, _REFITS, _LAST_STEP = 400, 100, 0.02
@@ -66,7 +66,7 @@ def require_adjusted_fit(fit: Fit) -> Fit:
 
 def adjusted_limits(fit: Fit, tails: Array, progressbar: bool) -> Uncertainty:
     found = profile_limits(require_adjusted_fit(fit), tails, progressbar)
-    return Uncertainty.by("adjusted", found.values, found.notes)
+    return Uncertainty.by(Method.ADJUSTED, found.values, found.notes)
 
 
 def _adjusted_fit(fit: Fit) -> Fit | None:

@@ -19,16 +19,16 @@ from likelihoodlab.sampling_distributions import normal_isf, normal_pdf
 from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
+from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
     SIDES,
     by_contour,
     explain_gaps,
-    is_regular_where_identified,
     limits_at,
     signed_ends,
     with_other_pieces,
 )
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty
 
 _ENTRIES_AT_ONCE = 2**20
 # Root deviances this close are the same outcome.
@@ -94,7 +94,7 @@ def calibrated_limits(
     mc_error = np.abs((limits - fit.values[:, :, None]) / cutoffs) * of_cutoff
     notes += explain_gaps(fit, limits, exceeded)
     return Uncertainty.by(
-        "calibrated", limits, notes, np.where(np.isfinite(mc_error + limits), mc_error, np.nan)
+        Method.CALIBRATED, limits, notes, np.where(np.isfinite(mc_error + limits), mc_error, np.nan)
     )
 
 
@@ -126,9 +126,7 @@ class _Calibration:
 
     def pivot_cutoffs(self, k: int) -> Array | None:
         """The cut-offs from simulating at the estimate, where that is enough."""
-        is_apart = self.fit.diagnoses[0, k] == Diagnosis.REGULAR and is_regular_where_identified(
-            self.fit
-        )
+        is_apart = self.fit.diagnoses[0, k] == Diagnosis.REGULAR and has_limiting_model(self.fit)
         if not (is_apart or Diagnosis.is_asymptotically_normal(self.fit.solution.worst)):
             return None
         roots, at_edge = (part[:, k] for part in self.at_estimate)

@@ -15,7 +15,7 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES, explain_gaps
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty
 
 # What the search makes of a coordinate in which the likelihood is not smooth.
 _ROUGH = (
@@ -83,7 +83,7 @@ def change_point_limits(fit: Fit, tails: Array) -> Uncertainty:
         profile = Profile(fit, label)
         limits[0, k, ends] = _outermost(profile, SIDES[ends], _siegmund_isf(2 * tails[ends]))
         exceeded |= profile.exceeded
-    return Uncertainty.by("change_point", limits, explain_gaps(fit, limits, exceeded))
+    return Uncertainty.by(Method.CHANGE_POINT, limits, explain_gaps(fit, limits, exceeded))
 
 
 def _outermost(profile: Profile, sides: Array, deviances: Array) -> Array:

@@ -18,7 +18,7 @@ from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.models.multivariate import MvNormal
 from likelihoodlab.models.multivariate_likelihood import multivariate_likelihood
 from likelihoodlab.uncertainty.profiles.modified_root import ModifiedLimits, doubts, modified_limits
-from likelihoodlab.uncertainty.reporting import Uncertainty
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty
 
 # The nodes along each axis. Three are the fewest whose scores span all five parameters.
 _NODES = 3
@@ -41,7 +41,7 @@ def limits_by_pairs(fit: Fit, tails: Array) -> Uncertainty:
     cov = fit.likelihood.parameters.values(fit.solution.finite_x[0])["cov"]
     each = _bivariate_fits(fit, cov[pairs[:, :, None], pairs[:, None, :]])
     found = modified_limits(each, tails, may_simulate=False)
-    limits = Uncertainty.by("rstar", found.uncertainty.values[None, owner, 0])
+    limits = Uncertainty.by(Method.RSTAR, found.uncertainty.values[None, owner, 0])
     notes = doubts(fit, ModifiedLimits(limits, found.is_trusted[None, owner, 0]))
     return limits._replace(notes=notes)
 

@@ -1,6 +1,7 @@
 """Find where profiles reach their cut-offs, for many ends at once, by a bracketing search."""
 
-from typing import TYPE_CHECKING
+from enum import IntEnum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 # are for a coordinate or function, for a bounded coordinate, and for an integer over its size.
 _FARTHEST, _FARTHEST_BOUNDED, _FARTHEST_INTEGER = 1e9, 40.0, 1e7
 _LONGEST_BOUNDED_STEP = 5.0
+# One that rounding error hides beyond this many standard errors has none either.
+_FAR_OUT = 5.0
 # A long step can pass over the end and onto a spike. It is then shortened by this factor and tried
 # again, up to this many times for each end.
 _SHORTENING, _MOST_OVERSHOOTS = 0.4, 3
@@ -28,6 +31,33 @@ _LEVELLING = 0.3
 # After that, a rise is believed only up to this rounding error, or this multiple of the one near
 # the estimate. Beyond it, the search stops once a step gains under this share of what is left.
 _NOISE_ONCE_LEVEL, _NOISE_GROWTH, _SPENT = 1e-9, 100.0, 1e-2
+
+
+class State(IntEnum):
+    """What the latest trial has shown about one end."""
+
+    # The trial lies within the cut-off, or beyond it or in an overflow.
+    INSIDE = auto()
+    OUTSIDE = auto()
+    # It lies on the cut-off.
+    MET = auto()
+    # The profile had levelled off before rounding error hid it, so it has no end.
+    HIDDEN = auto()
+    # The trial is higher than the fit, or on a spike.
+    FAILED = auto()
+
+
+class _Trial(NamedTuple):
+    """One for each of the ends `which`."""
+
+    which: Array
+    x: Array
+    position: Array
+    root: Array
+    is_noisy: Array
+    is_usable: Array
+    # Whether a function no longer follows its target, as at the end of its range.
+    is_stuck: Array
 
 
 class EndSearch:
@@ -100,76 +130,94 @@ class EndSearch:
         return self.inner[i] + self.side[i] * gap
 
     def advance(self) -> None:
+        if (trial := self._try()) is None:
+            return
+        i, state = trial.which, self._states(trial)
+        was_open, is_within = np.isnan(self.outer[i]), np.isin(state, [State.INSIDE, State.MET])
+        is_spent = self._step_to(subset(trial, is_within))
+        state[np.flatnonzero(is_within)[is_spent]] = State.HIDDEN
+        beyond = subset(trial, state == State.OUTSIDE)
+        self.outer[beyond.which] = beyond.position
+        self.is_outer_noisy[beyond.which] = beyond.is_noisy
+        self._record_misses(subset(trial, is_within), 0)
+        self._record_misses(beyond, 1)
+
+        self.value[i[state == State.FAILED]] = np.nan
+        self.crossed[i[state == State.MET]] = True
+        is_far = (state == State.INSIDE) & was_open & (trial.is_stuck | self._is_far(i))
+        self._run_off(i[is_far | (state == State.HIDDEN)])
+        goes_on = np.isin(state, [State.INSIDE, State.OUTSIDE]) & ~is_far
+        self.live = i[goes_on & ~self._has_closed(i)]
+
+    def _try(self) -> _Trial | None:
+        """The next restricted maxima. None if some step met a spike, and has been shortened."""
         i, profile = self.live, self.profile
         position = self._next_position(i)
-        move = position - self.inner[i]
-        bracketed = ~np.isnan(self.outer[i])
-        starts = [self.x[i] + move[:, None] * self.slope[i], self.x[i]]
+        starts = [self.x[i] + (position - self.inner[i])[:, None] * self.slope[i], self.x[i]]
         if not profile.warm_start.is_regular:
             # The maximum itself may lie far out on a plateau.
             starts.insert(1, profile.warm_start.x[self.series[i]])
         x, root, noise = profile.at(self.series[i], position, starts)
-        has_overshot = np.isnan(root) & np.isinf(noise) & ~bracketed
+        has_overshot = np.isnan(root) & np.isinf(noise) & np.isnan(self.outer[i])
         if (again := i[has_overshot & (self.overshoots[i] < _MOST_OVERSHOOTS)]).size:
             self.overshoots[again] += 1
             self.step[again] *= _SHORTENING
-            return
+            return None
         # A penalty cannot hold a function beyond its range, so its actual value is used then.
         rest = profile.position(x)
         lags = np.isfinite(root) & (
             np.abs(rest - position) > tol.MISSED_TARGET * np.fmin(self.scale[i], np.abs(rest))
         )
-        position = np.where(lags, rest, position)
-        miss = root - self.cutoff[i]
-        move = position - self.inner[i]
-        stuck = lags & (np.abs(root - self.root[i]) < tol.PROFILE_END)
+        is_stuck = lags & (np.abs(root - self.root[i]) < tol.PROFILE_END)
         is_noisy = noise > self.most_noise[i]
-        usable = noise < np.clip(_NOISE_GROWTH * self.own_noise[i], tol.NOISY, tol.SWAMPED)
-        usable &= ~(is_noisy & self.has_levelled[i] & (miss > 0))
-        met = np.abs(miss) < np.maximum(tol.PROFILE_END, self.own_noise[i])
-        met &= not profile.is_integer
-        inside, outside = (miss < 0) & usable | met, (miss > 0) & ~met & usable
-        # Far out, rounding error hides the profile. If it had levelled off by then, it has no end.
-        far = self.side[i] * (self.inner[i] - self.origin[i]) > 5 * self.scale[i]
-        lost = ~usable & (self.has_levelled[i] | far & ~bracketed)
-        outside |= ~usable & ~lost
+        is_usable = noise < np.clip(_NOISE_GROWTH * self.own_noise[i], tol.NOISY, tol.SWAMPED)
+        is_usable &= ~(is_noisy & self.has_levelled[i] & (root > self.cutoff[i]))
+        return _Trial(i, x, np.where(lags, rest, position), root, is_noisy, is_usable, is_stuck)
 
-        j, rise = i[inside], ((root - self.root[i]) / np.abs(move))[inside]
-        gained = (root - self.root[i])[inside]
+    def _states(self, trial: _Trial) -> Array:
+        i = trial.which
+        miss = trial.root - self.cutoff[i]
+        is_met = np.abs(miss) < np.maximum(tol.PROFILE_END, self.own_noise[i])
+        is_far = self.side[i] * (self.inner[i] - self.origin[i]) > _FAR_OUT * self.scale[i]
+        has_no_end = self.has_levelled[i] | is_far & np.isnan(self.outer[i])
+        cases = {
+            State.MET: is_met & (not self.profile.is_integer),
+            State.HIDDEN: ~trial.is_usable & has_no_end,
+            State.FAILED: np.isnan(miss),
+            State.INSIDE: trial.is_usable & (miss <= 0),
+        }
+        return np.select(list(cases.values()), list(cases), State.OUTSIDE)
+
+    def _step_to(self, trial: _Trial) -> Array:
+        """Make these the last points inside. Returns which profiles have no more to show."""
+        i, profile = trial.which, self.profile
+        left, gained = self.cutoff[i] - trial.root, trial.root - self.root[i]
+        move, is_bracketed = trial.position - self.inner[i], ~np.isnan(self.outer[i])
         # Within a bracket, the steps also grow short as they close in on a true end.
-        is_closing_in = bracketed & ~(miss < -tol.SLIGHT)
-        is_open = ((~bracketed | self.is_outer_noisy[i]) & ~is_closing_in)[inside]
-        self.has_levelled[j] |= (
+        is_open = ~is_bracketed | self.is_outer_noisy[i] & (left > tol.SLIGHT)
+        self.has_levelled[i] |= (
             is_open
-            & (gained < _LEVELLING * np.minimum(self.last_rise[j], -miss[inside]))
-            & (self.last_rise[j] > np.minimum(tol.STEP, _SPENT * -miss[inside]))
+            & (gained < _LEVELLING * np.minimum(self.last_rise[i], left))
+            & (self.last_rise[i] > np.minimum(tol.STEP, _SPENT * left))
         )
-        # No rise would be believed further out, where the rounding error is larger still.
-        is_spent = (gained < _SPENT * -miss[inside]) & is_noisy[inside]
-        lost[inside] = self.has_levelled[j] & is_spent & is_open
-        self.last_rise[j] = gained
-        self.slope[j] = finite((x - self.x[i]) / move[:, None])[inside]
-        self.x[j] = x[inside]
-        self.inner[j] = position[inside]
-        self.root[j] = root[inside]
-        self.value[j] = profile.value(x[inside]) if j.size else 0
-        longest = 3 * np.maximum(np.abs(self.inner[j] - self.origin[j]), self.scale[j])
+        self.slope[i], self.last_rise[i] = finite((trial.x - self.x[i]) / move[:, None]), gained
+        self.x[i], self.inner[i], self.root[i] = trial.x, trial.position, trial.root
+        self.value[i] = profile.value(trial.x) if i.size else 0
+        longest = 3 * np.maximum(np.abs(self.inner[i] - self.origin[i]), self.scale[i])
         longest = np.minimum(longest, _LONGEST_BOUNDED_STEP if profile.is_bounded else np.inf)
-        self.step[j] = np.fmin(np.where(rise > 0, -miss[inside] / rise, np.inf), longest)
-        self.outer[i[outside]] = position[outside]
-        self.is_outer_noisy[i[outside]] = is_noisy[outside]
-        # A large miss is damped, and the miss of an end that is kept twice in a row is halved.
-        softened = np.where(miss > 2, 2 + np.log1p(np.abs(miss - 2)), np.abs(miss))
-        for side, moved in enumerate((inside, outside)):
-            self.miss[i[moved], side] = np.where(usable, softened, np.inf)[moved]
-            self.miss[i[moved & (self.last_side[i] == side)], 1 - side] /= 2
-            self.last_side[i[moved]] = side
+        rise = gained / np.abs(move)
+        self.step[i] = np.fmin(np.where(rise > 0, left / rise, np.inf), longest)
+        # No rise would be believed further out, where the rounding error is larger still.
+        return self.has_levelled[i] & (gained < _SPENT * left) & trial.is_noisy & is_open
 
-        self.value[i[np.isnan(root)]] = np.nan
-        self.crossed[i[met]] = True
-        endless = lost | inside & ~met & ~bracketed & (stuck | self._is_far(i))
-        self._run_off(i[endless])
-        self.live = i[~(met | endless | np.isnan(root) | self._has_closed(i))]
+    def _record_misses(self, trial: _Trial, side: int) -> None:
+        """A large miss is damped, and the miss of an end that is kept twice in a row is halved."""
+        i = trial.which
+        miss = trial.root - self.cutoff[i]
+        softened = np.where(miss > 2, 2 + np.log1p(np.abs(miss - 2)), np.abs(miss))
+        self.miss[i, side] = np.where(trial.is_usable, softened, np.inf)
+        self.miss[i[self.last_side[i] == side], 1 - side] /= 2
+        self.last_side[i] = side
 
     def _is_far(self, i: Array) -> Array:
         distance = self.side[i] * (self.inner[i] - self.origin[i])

@@ -29,7 +29,7 @@ from likelihoodlab.uncertainty.profiles.score_covariances import (
     has_own_scores,
     is_band,
 )
-from likelihoodlab.uncertainty.reporting import Uncertainty, named
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 
 # Beyond this size the adjustment r* - r is itself inaccurate. It is 1.1 for the sigma of a
 # regression with 5 coefficients and 20 rows, where r* covers 94.9%, and 2 with 10, for 93.7%.
@@ -181,7 +181,7 @@ def modified_limits(fit: Fit, tails: Array, may_simulate: bool) -> ModifiedLimit
     is_trusted = is_small.all(axis=2) & np.isfinite(shifts).any(axis=2)
     limits[~fit.solution.has_maximum] = np.nan
     notes += explain_gaps(fit, limits, exceeded)
-    return ModifiedLimits(Uncertainty.by("rstar", limits, notes), is_trusted)
+    return ModifiedLimits(Uncertainty.by(Method.RSTAR, limits, notes), is_trusted)
 
 
 def _carefully(

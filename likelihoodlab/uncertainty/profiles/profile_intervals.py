@@ -15,7 +15,7 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
 )
-from likelihoodlab.uncertainty.reporting import Uncertainty, in_pieces, named, reasons
+from likelihoodlab.uncertainty.reporting import Method, Uncertainty, in_pieces, named, reasons
 
 SIDES = np.array([-1.0, 1.0])
 
@@ -42,7 +42,7 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
                         notes += with_other_pieces(profile, label, cutoffs, limits[0, k])
                     exceeded[which] |= profile.exceeded
                 advance(1)
-    return Uncertainty.by("profile", limits, notes + explain_gaps(fit, limits, exceeded))
+    return Uncertainty.by(Method.PROFILE, limits, notes + explain_gaps(fit, limits, exceeded))
 
 
 def by_contour(fit: Fit, roots: Array) -> Array:
@@ -97,13 +97,6 @@ def _is_smooth_up_to_edges(fit: Fit) -> bool:
     kinds = [Diagnosis.REGULAR, Diagnosis.CONSTRAINT]
     is_one = len(fit.solution.x) == 1 and not fit.problem.space.integer.any()
     return is_one and fit.is_on_constraint and bool(np.isin(fit.solution.diagnosis, kinds).all())
-
-
-def is_regular_where_identified(fit: Fit) -> bool:
-    """Whether one series is irregular only along directions that are flat or run away."""
-    kinds = [Diagnosis.REGULAR, Diagnosis.FLAT, Diagnosis.RUNAWAY]
-    is_smooth = np.isin(fit.solution.diagnosis, kinds).all() and not fit.has_infinite_information[0]
-    return bool(is_smooth and fit.unidentified and fit.unidentified[0].directions.size)
 
 
 def _of_parameters_near_wald(fit: Fit, tails: Array) -> Array:
