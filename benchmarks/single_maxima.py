@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 import likelihoodlab as ll
-from likelihoodlab.models.family_theory import FamilyTheory
+from likelihoodlab.models.likelihoods.family_theory import FamilyTheory
 
 RNG, SAMPLES = np.random.default_rng(0), 300
 

@@ -6,19 +6,19 @@ from .estimation.fit import fit
 from .estimation.fit_result import Fit
 from .estimation.lazy import Lazy
 from .estimators.ecdf import EmpiricalCDF, ecdf
-from .models.bounded import Beta, Uniform, VonMises
-from .models.categories import Categorical, Ordinal
-from .models.discrete import Bernoulli, BetaBinomial, Binomial, NegativeBinomial, Poisson
-from .models.excess_zeros import Hurdle, ZeroInflated
-from .models.extremes import GEV, GeneralizedPareto, Gumbel
+from .models.adapters.wrapping import family
+from .models.data.observations import Intervals
+from .models.families.bounded import Beta, Uniform, VonMises
+from .models.families.categories import Categorical, Ordinal
+from .models.families.discrete import Bernoulli, BetaBinomial, Binomial, NegativeBinomial, Poisson
+from .models.families.excess_zeros import Hurdle, ZeroInflated
+from .models.families.extremes import GEV, GeneralizedPareto, Gumbel
+from .models.families.location import Cauchy, Laplace, Logistic, Normal, StudentT
+from .models.families.multivariate import MvNormal
+from .models.families.positive import Exponential, Gamma, LogNormal, Pareto, Weibull
 from .models.family import Family
-from .models.links import Formula
-from .models.location import Cauchy, Laplace, Logistic, Normal, StudentT
-from .models.mixture import Mixture
-from .models.multivariate import MvNormal
-from .models.observations import Intervals
-from .models.positive import Exponential, Gamma, LogNormal, Pareto, Weibull
-from .models.wrapping import family
+from .models.formulas.links import Formula
+from .models.mixtures.mixture import Mixture
 from .plots.fits import plot_fit
 from .plots.latent import plot_latent
 from .plots.predictions import plot_predictions, plot_return_levels, plot_survival

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import likelihoodlab as ll
 from likelihoodlab import execution
-from likelihoodlab.models.family_likelihood import padded_size
+from likelihoodlab.models.likelihoods.family_likelihood import padded_size
 from likelihoodlab.streams import stream
 
 FRESH_PROCESS = """

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 import likelihoodlab as ll
 from likelihoodlab.estimation import maximise
-from likelihoodlab.models import mixture_maxima
+from likelihoodlab.models.mixtures import maxima as mixture_maxima
 
 
 def height_of_clusters(parts, fitted):

@@ -11,16 +11,20 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.likelihood.audit import OwnFunction, audit
+from likelihoodlab.likelihood.auditing.audit import OwnFunction, audit
+from likelihoodlab.likelihood.auditing.reference import (
+    InterpretedObjective,
+    inputs_at,
+    reference_of,
+)
 from likelihoodlab.likelihood.compiling.objective import CompiledObjective, Objective
 from likelihoodlab.likelihood.graphs import holds_user_code
 from likelihoodlab.likelihood.integrating.choice import compiled_objective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
-from likelihoodlab.likelihood.reference import InterpretedObjective, inputs_at, reference_of
-from likelihoodlab.likelihood.user_code import collecting_user_code
+from likelihoodlab.likelihood.numpy_code.user_code import collecting_user_code
+from likelihoodlab.models.adapters.user_densities import callings, own_densities, wrapped_parts
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.user_densities import callings, own_densities, wrapped_parts
 from likelihoodlab.solvers import Solution
 
 Arguments = ParamSpec("Arguments")

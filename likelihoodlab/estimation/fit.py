@@ -41,23 +41,23 @@ from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.graphs import sharing_copies
 from likelihoodlab.likelihood.jeffreys import JeffreysObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models import bambi_models
-from likelihoodlab.models.covariates import with_covariates
-from likelihoodlab.models.data_input import aligned, read_observations
-from likelihoodlab.models.family import Family
-from likelihoodlab.models.family_likelihood import likelihood_of
-from likelihoodlab.models.mixed_likelihood import MixedModel
-from likelihoodlab.models.multivariate import read_table
-from likelihoodlab.models.multivariate_likelihood import multivariate_likelihood
-from likelihoodlab.models.observations import Intervals, Observations
-from likelihoodlab.models.regression import Regression
-from likelihoodlab.models.user_densities import (
+from likelihoodlab.models.adapters import bambi_models
+from likelihoodlab.models.adapters.user_densities import (
     called,
     callings,
     is_seen_to_join_rows,
     with_own_code,
 )
-from likelihoodlab.models.wrapped_numpy import Calling
+from likelihoodlab.models.adapters.wrapped_numpy import Calling
+from likelihoodlab.models.data.covariates import with_covariates
+from likelihoodlab.models.data.data_input import aligned, read_observations
+from likelihoodlab.models.data.observations import Intervals, Observations
+from likelihoodlab.models.families.multivariate import read_table
+from likelihoodlab.models.family import Family
+from likelihoodlab.models.formulas.regression import Regression
+from likelihoodlab.models.likelihoods.family_likelihood import likelihood_of
+from likelihoodlab.models.likelihoods.mixed_likelihood import MixedModel
+from likelihoodlab.models.likelihoods.multivariate_likelihood import multivariate_likelihood
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.solvers import Diagnosis, Solution
 

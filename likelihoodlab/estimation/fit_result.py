@@ -26,11 +26,11 @@ from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.bambi_starts import sampled_values
+from likelihoodlab.models.adapters.bambi_starts import sampled_values
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.family_data import data_of
+from likelihoodlab.models.formulas.regression import Regression
 from likelihoodlab.models.levels import with_levels
-from likelihoodlab.models.regression import Regression
+from likelihoodlab.models.likelihoods.family_data import data_of
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, Status, WarmStart
 from likelihoodlab.solvers.searching.multistart import Listed
 

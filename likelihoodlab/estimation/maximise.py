@@ -16,9 +16,9 @@ from likelihoodlab.estimation.symmetry import on_coordinates, relabelled, with_a
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
-from likelihoodlab.likelihood.linearity import has_linear_predictors
+from likelihoodlab.likelihood.proving.linearity import has_linear_predictors
 from likelihoodlab.likelihood.subsample import subsample
-from likelihoodlab.models.bambi_starts import SampledValues
+from likelihoodlab.models.adapters.bambi_starts import SampledValues
 from likelihoodlab.solvers import Diagnosis, Solution
 from likelihoodlab.solvers.optimising.feasibility import find_feasible
 from likelihoodlab.solvers.optimising.newton import newton

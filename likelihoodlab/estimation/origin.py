@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from likelihoodlab.arrays import Array
 from likelihoodlab.execution import SentOnce
 from likelihoodlab.likelihood.graphs import frozen_leaves, with_own_code
-from likelihoodlab.models import bambi_models
+from likelihoodlab.models.adapters import bambi_models
 
 
 class Source(NamedTuple):

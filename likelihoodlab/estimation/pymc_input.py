@@ -15,12 +15,12 @@ from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.execution import check_size
 from likelihoodlab.inputs import as_column, sampling_weights
 from likelihoodlab.likelihood.compiling.objective import Objective
-from likelihoodlab.likelihood.degrees import is_polynomial
 from likelihoodlab.likelihood.integrating.choice import marginal_objective
 from likelihoodlab.likelihood.likelihood import Likelihood
+from likelihoodlab.likelihood.proving.degrees import is_polynomial
 from likelihoodlab.likelihood.reading.model_graph import Covariate
 from likelihoodlab.likelihood.reading.pymc_model import read_model
-from likelihoodlab.models.bambi_models import refuse_inner_model
+from likelihoodlab.models.adapters.bambi_models import refuse_inner_model
 
 
 def pymc_model(model: Any) -> pm.Model:

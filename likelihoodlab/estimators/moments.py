@@ -8,7 +8,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimators.base import Answers, Estimator
-from likelihoodlab.models.data_input import read_observations
+from likelihoodlab.models.data.data_input import read_observations
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.solvers import Space, Status

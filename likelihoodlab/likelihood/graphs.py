@@ -30,8 +30,8 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError, silence
-from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
-from likelihoodlab.likelihood.user_code import UserCode, is_users_instance
+from likelihoodlab.likelihood.evaluating.logistic_functions import LOGISTIC_FUNCTIONS
+from likelihoodlab.likelihood.numpy_code.user_code import UserCode, is_users_instance
 
 _NARROW_FLOATS = ("float16", "float32")
 _LOOPS_KEPT = 16

@@ -17,7 +17,7 @@ from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.linear.factor import inverse_factors
-from likelihoodlab.likelihood.linearity import canonical_terms
+from likelihoodlab.likelihood.proving.linearity import canonical_terms
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.solvers import Data, Derivatives, Quadratic
 from likelihoodlab.solvers.problem import Kernels, is_shared

@@ -18,8 +18,8 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.execution import check_memory
 from likelihoodlab.likelihood.reading.corrections import corrected_densities
-from likelihoodlab.models.building import build_model
-from likelihoodlab.models.data_input import read_observations
+from likelihoodlab.models.data.data_input import read_observations
+from likelihoodlab.models.likelihoods.building import build_model
 from likelihoodlab.models.ranges import REAL, Range
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.solvers import Diagnosis
@@ -429,7 +429,7 @@ class Family:
     ) -> pm.Model:
         """The same likelihood as a `pm.Model` with flat priors, and start values from the data."""
         # A regression is itself a family, so its module has to be imported after this one.
-        from likelihoodlab.models.covariates import with_covariates
+        from likelihoodlab.models.data.covariates import with_covariates
 
         if self.is_multivariate:
             raise ModelError(

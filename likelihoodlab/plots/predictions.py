@@ -13,7 +13,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import interpolate, stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.models.covariates import as_frame
+from likelihoodlab.models.data.covariates import as_frame
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.levels import are_numbers, decoded, in_codes
 from likelihoodlab.plots import style

@@ -7,8 +7,8 @@ import pandas as pd
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.models import bambi_models
-from likelihoodlab.models.formulas import variables_of
+from likelihoodlab.models.adapters import bambi_models
+from likelihoodlab.models.formulas.predictor import variables_of
 from likelihoodlab.predictions import pymc_data
 
 # A number with more distinct values than this has no levels of its own.
@@ -62,7 +62,7 @@ def _of_formulas(fit: Fit, frame: pd.DataFrame) -> Iterator[_Coding]:
         from formulaic import SimpleFormula
         from formulaic.parser.types import Term
 
-        from likelihoodlab.models.design_matrices import design_matrix
+        from likelihoodlab.models.formulas.design_matrices import design_matrix
 
         factors = {one.expr: one for term in predictor.spec.terms for one in term.factors}
         for factor in (factors[expression] for expression in predictor.factors):

@@ -10,8 +10,8 @@ from pytensor.graph.basic import Variable
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.degrees import is_polynomial, linear_predictors
 from likelihoodlab.likelihood.graphs import over_batch, snapshot, with_values
+from likelihoodlab.likelihood.proving.degrees import is_polynomial, linear_predictors
 from likelihoodlab.sampling_distributions import normal_ppf
 from likelihoodlab.streams import stream
 

@@ -11,7 +11,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.reading.model_graph import Latent
-from likelihoodlab.models.described import Integrated
+from likelihoodlab.models.adapters.described import Integrated
 from likelihoodlab.models.family import Family
 from likelihoodlab.predictions.group_average import NormalRule
 from likelihoodlab.predictions.rows import Evaluator, NewRows

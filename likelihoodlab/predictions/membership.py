@@ -14,11 +14,11 @@ from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.inputs import refuse
-from likelihoodlab.models.covariates import as_frame, has_row_labels
-from likelihoodlab.models.data_input import read_bounds
+from likelihoodlab.models.data.covariates import as_frame, has_row_labels
+from likelihoodlab.models.data.data_input import read_bounds
+from likelihoodlab.models.data.observations import Intervals
+from likelihoodlab.models.families.multivariate import read_table
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.multivariate import read_table
-from likelihoodlab.models.observations import Intervals
 from likelihoodlab.predictions.predict import fitted_distribution
 
 

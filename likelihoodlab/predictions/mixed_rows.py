@@ -9,10 +9,10 @@ import pandas as pd
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.models.covariates import require_columns
-from likelihoodlab.models.location import Normal
-from likelihoodlab.models.random_effects import GroupedDesign, Grouping
-from likelihoodlab.models.regression import effects_name
+from likelihoodlab.models.data.covariates import require_columns
+from likelihoodlab.models.families.location import Normal
+from likelihoodlab.models.formulas.random_effects import GroupedDesign, Grouping
+from likelihoodlab.models.formulas.regression import effects_name
 from likelihoodlab.predictions.grouped_rows import GroupedRows
 from likelihoodlab.predictions.rows import FamilyRows, require_complete
 

@@ -24,8 +24,8 @@ from likelihoodlab.likelihood.graphs import (
     snapshot,
     sources_of,
 )
-from likelihoodlab.models import bambi_models, bambi_rows
-from likelihoodlab.models.covariates import as_frame, require_columns
+from likelihoodlab.models.adapters import bambi_models, bambi_rows
+from likelihoodlab.models.data.covariates import as_frame, require_columns
 from likelihoodlab.predictions.rows import require_complete
 
 # The name under which a function gets the probabilities of a categorical response.

@@ -16,7 +16,6 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.likelihood.dependence import dependence
 from likelihoodlab.likelihood.graphs import (
     Interpreter,
     distribution_name,
@@ -26,7 +25,8 @@ from likelihoodlab.likelihood.graphs import (
     sources_of,
 )
 from likelihoodlab.likelihood.integrating.hessian import greedy_colours
-from likelihoodlab.models.described import arguments_of, described
+from likelihoodlab.likelihood.proving.dependence import dependence
+from likelihoodlab.models.adapters.described import arguments_of, described
 from likelihoodlab.predictions import pymc_data
 from likelihoodlab.predictions.group_average import GroupAverage, marginal_normal
 from likelihoodlab.predictions.grouped_rows import GroupedRows

@@ -9,8 +9,8 @@ from pytensor.graph.basic import Variable
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.graphs import Interpreter
+from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 
 
 def require_rows_apart(

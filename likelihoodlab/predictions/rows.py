@@ -11,10 +11,10 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.inputs import as_column, refuse
-from likelihoodlab.models.covariates import as_frame, require_columns
+from likelihoodlab.models.data.covariates import as_frame, require_columns
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.family_data import data_of
-from likelihoodlab.models.regression import design_name
+from likelihoodlab.models.formulas.regression import design_name
+from likelihoodlab.models.likelihoods.family_data import data_of
 
 # From parameter values over (point, ...) to the value of each name. The flag asks for a single
 # point, with no axis for it.

@@ -14,7 +14,7 @@ from likelihoodlab.arrays import Array, square_root_of
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.functions import Computed
-from likelihoodlab.models.formulas import Term
+from likelihoodlab.models.formulas.predictor import Term
 
 
 def _design(columns: Sequence[Array], has_intercept: bool) -> Array:

@@ -11,10 +11,10 @@ from likelihoodlab.errors import ModelError, collected_warnings, warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.printing import Noted
-from likelihoodlab.models import bambi_models
-from likelihoodlab.models.family_data import data_of
-from likelihoodlab.models.formulas import Term
-from likelihoodlab.models.regression import design_name
+from likelihoodlab.models.adapters import bambi_models
+from likelihoodlab.models.formulas.predictor import Term
+from likelihoodlab.models.formulas.regression import design_name
+from likelihoodlab.models.likelihoods.family_data import data_of
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.report import term_contrasts
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance

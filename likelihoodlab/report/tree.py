@@ -15,8 +15,8 @@ from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.layout import plain_labels
 from likelihoodlab.estimation.results import PointEstimate
-from likelihoodlab.models.family_data import data_of
 from likelihoodlab.models.levels import are_numbers, decoded
+from likelihoodlab.models.likelihoods.family_data import data_of
 from likelihoodlab.report.advice import Record
 from likelihoodlab.report.comparison import comparison_of, records_of
 from likelihoodlab.report.posterior import is_sampled

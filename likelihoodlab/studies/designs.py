@@ -18,11 +18,11 @@ from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.symmetry import least_costly, on_coordinates
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.data_input import read_observations
+from likelihoodlab.models.data.data_input import read_observations
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.family_data import data_of
-from likelihoodlab.models.family_likelihood import likelihood_of
 from likelihoodlab.models.levels import in_codes
+from likelihoodlab.models.likelihoods.family_data import data_of
+from likelihoodlab.models.likelihoods.family_likelihood import likelihood_of
 from likelihoodlab.solvers import Solution
 from likelihoodlab.streams import stream
 

@@ -20,10 +20,10 @@ from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.estimators.base import Estimator, within_half_a_turn
 from likelihoodlab.estimators.moments import Moments
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.data_input import read_observations
+from likelihoodlab.models.data.data_input import read_observations
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.family_likelihood import likelihood_of
-from likelihoodlab.models.family_predictive import quantile_rule
+from likelihoodlab.models.likelihoods.family_likelihood import likelihood_of
+from likelihoodlab.models.likelihoods.family_predictive import quantile_rule
 from likelihoodlab.studies.bounds import variance_bounds, why_not_regular
 from likelihoodlab.studies.designs import Design
 from likelihoodlab.studies.outliers import tail_indices

@@ -13,7 +13,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimators.ecdf import band_half_width
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.mixture import Mixture
+from likelihoodlab.models.mixtures.mixture import Mixture
 from likelihoodlab.roots import invert
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding

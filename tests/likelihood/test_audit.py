@@ -11,11 +11,11 @@ from scipy import optimize, special, stats
 import likelihoodlab as ll
 from likelihoodlab.caches import BoundedCache
 from likelihoodlab.estimation import audited
-from likelihoodlab.likelihood import tracing
 from likelihoodlab.likelihood.compiling import objective, program
 from likelihoodlab.likelihood.evaluating import nodes, slopes
 from likelihoodlab.likelihood.graphs import rebuild, scalar_op
-from likelihoodlab.models import family_likelihood
+from likelihoodlab.likelihood.numpy_code import tracing
+from likelihoodlab.models.likelihoods import family_likelihood
 
 Y = np.random.default_rng(0).normal(1.2, 0.5, 40)
 GROUP = np.arange(40) // 4

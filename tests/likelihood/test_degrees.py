@@ -11,7 +11,7 @@ from scipy import optimize, stats
 
 import likelihoodlab as ll
 from likelihoodlab.estimation.pymc_input import pymc_likelihood
-from likelihoodlab.likelihood.degrees import UNKNOWN, degrees
+from likelihoodlab.likelihood.proving.degrees import UNKNOWN, degrees
 from likelihoodlab.likelihood.subsample import subsample
 
 MATRIX = np.array([[2.0, 0, 0], [1, 3, 0], [0, 1, 1]])

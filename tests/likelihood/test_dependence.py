@@ -5,8 +5,8 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_array_equal
 
-from likelihoodlab.likelihood.dependence import dependence
 from likelihoodlab.likelihood.graphs import evaluate, snapshot
+from likelihoodlab.likelihood.proving.dependence import dependence
 
 U = pt.tensor("u", shape=(4, 3))
 INDEX = np.array([2, 0, 2, 3, 2])

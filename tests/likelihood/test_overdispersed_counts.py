@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import likelihoodlab as ll
-from likelihoodlab.likelihood.gamma_ratios import log_rising_factorial
 from likelihoodlab.likelihood.graphs import evaluate, snapshot
+from likelihoodlab.likelihood.reading.gamma_ratios import log_rising_factorial
 from likelihoodlab.likelihood.reading.overdispersed_counts import negative_binomial_logcdf
 
 COUNTS = np.repeat([3, 4, 5], [36, 23, 37])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from likelihoodlab.likelihood.graphs import evaluate, snapshot
-from likelihoodlab.likelihood.tracing import FUNCTIONS, UFUNCS, traced
+from likelihoodlab.likelihood.numpy_code.tracing import FUNCTIONS, UFUNCS, traced
 
 POINTS = np.array(
     [[-2.6, -0.4, 0, 0.3, 0.7, 1, 3.2], [0.4, -1.3, 0, 2.1, 0.7, 0.2, 1.5], [0.5] * 7]

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import likelihoodlab as ll
-from likelihoodlab.models import formulas
+from likelihoodlab.models.formulas import predictor as formulas
 
 
 @pytest.fixture

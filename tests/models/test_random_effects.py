@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import likelihoodlab as ll
-from likelihoodlab.models.correlations import Correlations
-from likelihoodlab.models.effect_terms import split_formula
+from likelihoodlab.models.formulas.correlations import Correlations
+from likelihoodlab.models.formulas.effect_terms import split_formula
 
 GROUPS, EACH = 8, 6
 

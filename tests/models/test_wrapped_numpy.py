@@ -13,8 +13,8 @@ from scipy.stats._distr_params import distcont
 
 import likelihoodlab as ll
 from likelihoodlab.likelihood.graphs import evaluate, snapshot
-from likelihoodlab.likelihood.row_function import RowFunction
-from likelihoodlab.likelihood.tracing import traced
+from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
+from likelihoodlab.likelihood.numpy_code.tracing import traced
 
 METHODS = ("logpdf", "logcdf", "logsf")
 

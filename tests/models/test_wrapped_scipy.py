@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from scipy.stats._distr_params import distcont, distdiscrete
 
 import likelihoodlab as ll
-from likelihoodlab.models.scipy_ranges import scipy_ranges
+from likelihoodlab.models.adapters.scipy_ranges import scipy_ranges
 
 EXAMPLES = [(name, shapes) for name, shapes in distcont + distdiscrete if isinstance(name, str)]
 EXAMPLES = [(name, shapes) for name, shapes in EXAMPLES if not any(map(np.ndim, shapes))]

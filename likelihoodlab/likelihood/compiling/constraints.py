@@ -13,9 +13,9 @@ from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels
 from likelihoodlab.likelihood.compiling.program import Mode, Program
 from likelihoodlab.likelihood.graphs import Interpreter, dependants
 from likelihoodlab.likelihood.parameters import Parameters
+from likelihoodlab.likelihood.proving.violations import corners, violations
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.rows import Rows
-from likelihoodlab.likelihood.violations import corners, violations
 from likelihoodlab.solvers import Data
 
 

@@ -21,7 +21,7 @@ from likelihoodlab.errors import ModelError, silence
 from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS, is_special, jax_funcify
 from likelihoodlab.likelihood.graphs import any_is_complex, node_function, output_shapes, scalar_op
-from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.likelihood.proving.violations import is_always
 
 _ALWAYS_FINITE_SLOPE = (
     ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Identity, ps.Second, ps.Cast, ps.Abs, ps.Sign,

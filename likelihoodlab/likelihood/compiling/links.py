@@ -13,7 +13,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
 
 from likelihoodlab.likelihood.graphs import rebuild, scalar_op, snapshot
-from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.likelihood.proving.violations import is_always
 
 # The ways to write 1 - exp(x): the outer operation, its constant, and the inner operation.
 _ONE_LESS_AN_EXPONENTIAL = (

@@ -23,12 +23,12 @@ from likelihoodlab.likelihood.compiling.structure import (
 )
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.graphs import is_users_own, over_batch, sources_of
-from likelihoodlab.likelihood.linearity import canonical_terms, normal_linear_effects
+from likelihoodlab.likelihood.numpy_code.row_function import JointFunction, RowFunction
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
-from likelihoodlab.likelihood.predictors import predictors_of
+from likelihoodlab.likelihood.proving.linearity import canonical_terms, normal_linear_effects
+from likelihoodlab.likelihood.proving.predictors import predictors_of
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
-from likelihoodlab.likelihood.row_function import JointFunction, RowFunction
 from likelihoodlab.likelihood.rows import Rows
 from likelihoodlab.solvers import Data, problem
 

@@ -35,7 +35,7 @@ from likelihoodlab.likelihood.graphs import (
     over_batch,
     rewriting,
 )
-from likelihoodlab.likelihood.row_function import RowFunction
+from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 
 Mode = Literal["exact", "with_errors", "fast"]
 # The derivatives that are taken of a graph in each mode.

@@ -12,7 +12,7 @@ from pytensor.tensor.math import Max, Sum
 
 from likelihoodlab.likelihood.compiling.tails import LogBetaTail, LogGammaTail, LogTCdf
 from likelihoodlab.likelihood.graphs import dependants, rebuild, scalar_op
-from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.likelihood.proving.violations import is_always
 
 # Stands in for the logarithm of zero under a power, where its slope has to stay finite.
 _HUGE = 1e10

@@ -12,7 +12,7 @@ from pytensor.tensor.elemwise import Elemwise
 from scipy import special
 
 from likelihoodlab.likelihood.graphs import Formula, rebuild, scalar_op
-from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.likelihood.proving.violations import is_always
 
 # Below this a tail area is about to underflow, and its continued fraction converges at once.
 _REMOTE = 1e-200

@@ -25,6 +25,7 @@ from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating import slopes
 from likelihoodlab.likelihood.evaluating.accepted import is_accepted
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
+from likelihoodlab.likelihood.evaluating.logistic_functions import LOGISTIC_FUNCTIONS
 from likelihoodlab.likelihood.evaluating.user_functions import UserFunction
 from likelihoodlab.likelihood.graphs import (
     any_is_complex,
@@ -35,8 +36,7 @@ from likelihoodlab.likelihood.graphs import (
     output_shapes,
     scalar_op,
 )
-from likelihoodlab.likelihood.logistic_functions import LOGISTIC_FUNCTIONS
-from likelihoodlab.likelihood.row_function import RowFunction
+from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 
 Form = Callable[..., Traced]
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.dependence import TooDenseError
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.graphs import dependants
 from likelihoodlab.likelihood.integrating import quadrature
@@ -15,9 +14,10 @@ from likelihoodlab.likelihood.integrating.quadrature_objective import Quadrature
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
 from likelihoodlab.likelihood.linear.recognition import linear_form
-from likelihoodlab.likelihood.linearity import is_quadratic, refuse_kinks
+from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
+from likelihoodlab.likelihood.proving.dependence import TooDenseError
+from likelihoodlab.likelihood.proving.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
-from likelihoodlab.likelihood.row_function import RowFunction
 
 
 def _refuse_python_functions(graph: ModelGraph) -> None:

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.dependence import dependence
 from likelihoodlab.likelihood.graphs import evaluate
 from likelihoodlab.likelihood.integrating.elimination import position_in_group
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian, components
+from likelihoodlab.likelihood.proving.dependence import dependence
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.rows import Group, Rows
 

@@ -28,7 +28,7 @@ from likelihoodlab.likelihood.integrating.marginal import (
     laplace_method,
 )
 from likelihoodlab.likelihood.integrating.tilt import Tilt
-from likelihoodlab.likelihood.linearity import fixed_effects
+from likelihoodlab.likelihood.proving.linearity import fixed_effects
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.streams import latin_hypercube, stream
 

@@ -12,10 +12,10 @@ from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import Program
-from likelihoodlab.likelihood.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.graphs import evaluate, with_values
 from likelihoodlab.likelihood.integrating.elimination import DenseBlockError
 from likelihoodlab.likelihood.integrating.hessian import SparseHessian
+from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 
 
 def conditional_variances(

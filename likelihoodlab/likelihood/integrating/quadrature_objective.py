@@ -26,7 +26,7 @@ from likelihoodlab.likelihood.integrating.several_modes import (
     peaks_from,
     wide_starts,
 )
-from likelihoodlab.likelihood.linearity import has_one_latent_mode
+from likelihoodlab.likelihood.proving.linearity import has_one_latent_mode
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
 # The most combinations of discrete states in a group, and the most states of one entry that are

@@ -10,7 +10,6 @@ from pytensor.graph.basic import Variable
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.likelihood.criterion import Criterion
-from likelihoodlab.likelihood.degrees import is_polynomial
 from likelihoodlab.likelihood.graphs import sources_of
 from likelihoodlab.likelihood.integrating.elimination import position_in_group
 from likelihoodlab.likelihood.integrating.groups import Groups, by_variable
@@ -29,7 +28,8 @@ from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant
 from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors
 from likelihoodlab.likelihood.linear.recognition import LinearForm
 from likelihoodlab.likelihood.linear.row_model import RowModel
-from likelihoodlab.likelihood.linearity import fixed_effects, has_one_latent_mode
+from likelihoodlab.likelihood.proving.degrees import is_polynomial
+from likelihoodlab.likelihood.proving.linearity import fixed_effects, has_one_latent_mode
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.solvers import Data
 

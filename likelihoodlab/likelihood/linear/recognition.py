@@ -16,7 +16,6 @@ from pytensor.graph.traversal import ancestors, toposort
 from scipy import sparse
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.likelihood.degrees import LINEAR, degrees_of_each
 from likelihoodlab.likelihood.graphs import (
     dependants,
     evaluate,
@@ -26,6 +25,7 @@ from likelihoodlab.likelihood.graphs import (
     with_values,
 )
 from likelihoodlab.likelihood.integrating.groups import by_variable
+from likelihoodlab.likelihood.proving.degrees import LINEAR, degrees_of_each
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
 # The most effects that one row may have. Rows that share effects as a chain does need far more.

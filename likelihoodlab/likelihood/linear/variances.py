@@ -7,11 +7,11 @@ from pytensor.graph.basic import Variable
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces, square_root_of
-from likelihoodlab.likelihood.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.graphs import evaluate
 from likelihoodlab.likelihood.integrating.groups import by_variable
 from likelihoodlab.likelihood.linear.factor import Factor
 from likelihoodlab.likelihood.linear.recognition import coloured
+from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
 _ENTRIES_AT_ONCE = 2**21

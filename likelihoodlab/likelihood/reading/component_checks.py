@@ -8,7 +8,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All
 
 from likelihoodlab.likelihood.graphs import scalar_op
-from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.likelihood.proving.violations import is_always
 
 
 def with_checks_of_components(density: Variable) -> Variable:

@@ -17,7 +17,6 @@ from pytensor.tensor.math import Dot
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.errors import ModelError
-from likelihoodlab.likelihood.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.graphs import (
     Interpreter,
     dependants,
@@ -28,6 +27,7 @@ from likelihoodlab.likelihood.graphs import (
     scalar_op,
     sources_of,
 )
+from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.reading.standardising import with_checks_by_entry
 from likelihoodlab.likelihood.reading.summands import by_entry
 from likelihoodlab.streams import stream

@@ -12,8 +12,8 @@ from pymc.distributions.dist_math import binomln, check_parameters, factln
 from pytensor import scalar as ps
 from pytensor.tensor.elemwise import DimShuffle
 
-from likelihoodlab.likelihood.gamma_ratios import log_rising_factorial
 from likelihoodlab.likelihood.graphs import scalar_op
+from likelihoodlab.likelihood.reading.gamma_ratios import log_rising_factorial
 
 # An expansion is used while its second term is below this share, whose square is then its error.
 _SECOND_TERM = 1e-6

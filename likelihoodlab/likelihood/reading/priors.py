@@ -24,8 +24,8 @@ from likelihoodlab.likelihood.graphs import (
     sources_of,
 )
 from likelihoodlab.likelihood.parameters import Block, Ordered, Simplex, Transformed
+from likelihoodlab.likelihood.proving.violations import as_constraint, violations
 from likelihoodlab.likelihood.reading.support import find_support
-from likelihoodlab.likelihood.violations import as_constraint, violations
 
 
 def read_prior(

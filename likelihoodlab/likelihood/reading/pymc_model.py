@@ -32,6 +32,7 @@ from likelihoodlab.likelihood.predicting.censoring import (
     bounds_set_by_outcomes,
     with_bound_replaced,
 )
+from likelihoodlab.likelihood.proving.violations import as_constraint, is_constraint, violations
 from likelihoodlab.likelihood.reading.component_checks import with_checks_of_components
 from likelihoodlab.likelihood.reading.corrections import corrected_densities, normalised
 from likelihoodlab.likelihood.reading.distances import with_exact_distances
@@ -55,7 +56,6 @@ from likelihoodlab.likelihood.reading.standardising import (
 )
 from likelihoodlab.likelihood.reading.summands import by_entry, without_sums
 from likelihoodlab.likelihood.rows import Term
-from likelihoodlab.likelihood.violations import as_constraint, is_constraint, violations
 
 
 @sharing_copies()

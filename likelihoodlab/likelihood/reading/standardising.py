@@ -24,10 +24,10 @@ from likelihoodlab.likelihood.graphs import (
     scalar_op,
     snapshot,
 )
+from likelihoodlab.likelihood.proving.violations import is_always
 from likelihoodlab.likelihood.reading.corrections import normalised
 from likelihoodlab.likelihood.reading.model_graph import Latent
 from likelihoodlab.likelihood.reading.support import find_support
-from likelihoodlab.likelihood.violations import is_always
 
 # The distributions whose last two parameters are a location and a scale.
 LOCATION_AND_SCALE_LAST = ("normal", "t", "laplace", "cauchy", "logistic", "gumbel")

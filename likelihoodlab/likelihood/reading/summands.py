@@ -13,7 +13,7 @@ from pytensor.tensor.math import Dot, Sum
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.likelihood.graphs import dependants, evaluate, kinds_of, scalar_op
-from likelihoodlab.likelihood.violations import is_always
+from likelihoodlab.likelihood.proving.violations import is_always
 
 Point = Mapping[Variable, Array]
 

@@ -13,7 +13,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import Interpreter, dependants, evaluate, scalar_op, sources_of
-from likelihoodlab.likelihood.violations import as_constraint, violations
+from likelihoodlab.likelihood.proving.violations import as_constraint, violations
 
 _FAR = 1e100
 _FAR_INTEGER = 2.0**52

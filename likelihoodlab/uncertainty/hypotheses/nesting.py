@@ -17,8 +17,8 @@ from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.estimation.refit import highest_maxima
 from likelihoodlab.estimation.restriction import maxima_on_edges
 from likelihoodlab.likelihood.likelihood import Likelihood
-from likelihoodlab.models.family_data import data_of
-from likelihoodlab.models.regression import design_name
+from likelihoodlab.models.formulas.regression import design_name
+from likelihoodlab.models.likelihoods.family_data import data_of
 from likelihoodlab.solvers import Diagnosis, Solution, whiten
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.null import Null

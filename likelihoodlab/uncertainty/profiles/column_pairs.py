@@ -15,8 +15,8 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.maximise import maximise_each
 from likelihoodlab.estimation.quantities import Quantities
-from likelihoodlab.models.multivariate import MvNormal
-from likelihoodlab.models.multivariate_likelihood import multivariate_likelihood
+from likelihoodlab.models.families.multivariate import MvNormal
+from likelihoodlab.models.likelihoods.multivariate_likelihood import multivariate_likelihood
 from likelihoodlab.uncertainty.profiles.modified_root import ModifiedLimits, doubts, modified_limits
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty
 

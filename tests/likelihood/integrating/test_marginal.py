@@ -9,7 +9,7 @@ from scipy import integrate, optimize, special, stats
 
 import likelihoodlab as ll
 from likelihoodlab.estimation.pymc_input import pymc_likelihood
-from likelihoodlab.likelihood.linearity import is_quadratic
+from likelihoodlab.likelihood.proving.linearity import is_quadratic
 
 GROUP = np.repeat(np.arange(8), 4)
 Y = np.random.default_rng(0).normal(np.random.default_rng(1).normal(5, 2, 8)[GROUP])

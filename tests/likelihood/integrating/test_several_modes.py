@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import likelihoodlab as ll
-from likelihoodlab.likelihood.linearity import has_one_latent_mode
+from likelihoodlab.likelihood.proving.linearity import has_one_latent_mode
 from likelihoodlab.likelihood.reading.pymc_model import read_model
 
 GROUP = np.repeat(np.arange(12), 3)

@@ -1,0 +1,1 @@
+"""The check of each fit against the user's own model."""

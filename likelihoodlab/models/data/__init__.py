@@ -1,0 +1,1 @@
+"""The observations and covariates of a model object."""

@@ -1,0 +1,1 @@
+"""Parameters that follow formulas, with any random effects."""

@@ -1,0 +1,1 @@
+"""From a model object and its data to a likelihood with its parts."""

@@ -1,0 +1,1 @@
+"""Mixtures of families, and their search by the EM algorithm."""
