@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, finite
+from likelihoodlab.arrays import Array, finite, subset
 from likelihoodlab.solvers import Diagnosis
 
 if TYPE_CHECKING:
