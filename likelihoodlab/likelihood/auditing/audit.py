@@ -160,24 +160,35 @@ def _of_linear_effects(
     def inputs(v: Array) -> list[Array]:
         return [*parameters, *by_variable(graph, np.where(slots < 0, 0.0, v[slots])).values()]
 
-    def in_order(outputs: list[Array]) -> Array:
-        return np.ravel(outputs[0])[order]
+    terms, units = objective.form.terms, objective.rows.unit_of_term
+    used = np.unique(terms)
 
-    reference = Reference(graph.unknowns_then_data, data, graph.densities, in_order)
+    def in_order(outputs: list[Array]) -> Array:
+        """A term that several rows share can be compared only as a part of its unit."""
+        flat = np.concatenate(outputs, axis=None)
+        if objective.form.is_stacked:
+            return np.bincount(units[used], flat[used], objective.rows.size)
+        return flat[order]
+
+    def alike(rows: Array) -> Array:
+        return np.ravel(given.blocks.sum_rows(rows) if objective.form.is_stacked else rows)
+
+    outputs = graph.joint_terms if objective.form.is_stacked else graph.densities
+    reference = Reference(graph.unknowns_then_data, data, outputs, in_order)
     standard = _Standard.of(reference, inputs)
     v, arrays = modes.ravel(), given.derivatives(modes, (), (0,), (0, 0), None)
-    found, slopes, curvatures, bounds = (np.ravel(array) for array in arrays)
+    found, slopes, curvatures, bounds = alike(arrays[0]), *arrays[1:]
     centre = standard.rows(v)
     counted = 1.0 * (np.isfinite(centre) & np.isfinite(v).all())
     noise = np.finfo(float).eps * np.nansum(bounds)
     expected = (
-        centre if own is None else _preferring(lambda at: own(at)[order], lambda _: centre, x)
+        centre if own is None else _preferring(lambda at: in_order([own(at)]), lambda _: centre, x)
     )
     if fault := _height_fault(found, expected, counted, lambda: (standard.errors(v), noise)):
         return fault
     direction = stream("audit").normal(size=modes.shape)
-    moves = np.ravel(given.through_rows(direction))
-    slope, curvature = (_total(counted, a) for a in (slopes * moves, curvatures * moves**2))
+    moves = given.through_rows(direction)
+    slope, curvature = (_total(counted, alike(a)) for a in (slopes * moves, curvatures * moves**2))
     length = np.sqrt(abs(curvature) + np.sum(direction**2))
     line = _Line(direction.ravel() / length, slope / length, curvature / length**2)
     ahead = standard.rows(v + _STEPS[0] * line.direction)

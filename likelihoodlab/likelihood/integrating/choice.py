@@ -2,6 +2,9 @@
 
 from contextlib import suppress
 
+import numpy as np
+from scipy import sparse
+
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.graphs import dependants
@@ -12,8 +15,9 @@ from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObject
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, latent_names
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
 from likelihoodlab.likelihood.linear.blocks import Blocks
+from likelihoodlab.likelihood.linear.network import Network
 from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
-from likelihoodlab.likelihood.linear.recognition import linear_form
+from likelihoodlab.likelihood.linear.recognition import coloured, linear_form
 from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 from likelihoodlab.likelihood.proving.dependence import TooDenseError
 from likelihoodlab.likelihood.proving.linearity import is_quadratic, refuse_kinks
@@ -47,7 +51,9 @@ def marginal_objective(
             )
         is_exact, is_large = is_quadratic(graph), size > quadrature.MOST_DIMENSIONS
         by_quadrature = not (reml or is_exact or is_large or (laplace and size))
-        if structure := _linear_structure(graph, groups, is_exact, by_quadrature):
+        if structure := _linear_structure(
+            graph, groups, is_exact, not (reml or is_exact or laplace)
+        ):
             with suppress(NeedsCompilingError):
                 return LinearObjective(graph, row_dim, groups, structure, reml)
         if by_quadrature:
@@ -65,22 +71,34 @@ def marginal_objective(
 
 
 def _linear_structure(
-    graph: ModelGraph, groups: Groups, is_exact: bool, by_quadrature: bool
+    graph: ModelGraph, groups: Groups, is_exact: bool, wants_quadrature: bool
 ) -> Structure | None:
-    """That of a model whose normal effects enter one linear predictor, if it is such a model."""
-    units, n_entries = groups.unit_of_observation, groups.pattern.shape[1]
-    if not (n_entries and (form := linear_form(graph, groups.pattern, len(units)))):
+    """That of a model whose effects enter each row by one linear predictor, if it is such."""
+    n_rows, n_entries = len(groups.unit_of_observation), groups.pattern.shape[1]
+    if not (n_entries and (form := linear_form(graph, groups.pattern, n_rows))):
         return None
-    blocks = Blocks.of(form.entries, units, n_entries, groups.size)
-    is_too_wide = blocks and (blocks.links or blocks.width > quadrature.MOST_DIMENSIONS)
-    if not blocks or (by_quadrature and is_too_wide):
+    units, sizes = groups.unit_of_term[form.terms], [one.example.size for one in graph.latents]
+    prior = np.repeat([1.0 * one.is_standard_normal for one in graph.latents], sizes)
+    entries = coloured(sparse.vstack(form.patterns, "csr"))
+    blocks = None if entries is None else Blocks.of(entries, units, prior, groups.size)
+    if blocks and entries is not None:
+        is_small = not blocks.links and blocks.width <= quadrature.MOST_DIMENSIONS
+        if wants_quadrature and is_small:
+            return Structure(form, blocks, form.loadings(graph, entries), is_exact, True)
+    if wants_quadrature and groups.most_entries(False) <= quadrature.MOST_DIMENSIONS:
         return None
-    return Structure(form, blocks, is_exact, by_quadrature)
+    if blocks and entries is not None and (prior.all() or not blocks.links):
+        return Structure(form, blocks, form.loadings(graph, entries), is_exact, False)
+    network = Network.of(form.patterns, units, groups.unit_of_entry, prior, groups.size)
+    return network and Structure(
+        form, network, [form.loadings_of_links(graph, network.tables)], is_exact, False
+    )
 
 
 def compiled_objective(linear: LinearObjective) -> MarginalObjective:
     """The same integral by the same method, with JAX's derivatives in place of ours."""
     given = linear.graph, linear.row_dim, linear.rows
-    if not (linear.is_quadratic or linear.is_approximate):
+    is_small = linear.rows.most_entries(False) <= quadrature.MOST_DIMENSIONS
+    if is_small and not (linear.is_quadratic or linear.is_approximate):
         return QuadratureObjective(*given)
     return LaplaceObjective(*given, linear.is_quadratic, linear.criterion.is_restricted)

@@ -74,9 +74,27 @@ class Plan(NamedTuple):
         return np.select(cases, [self.n_stored, in_block, column], in_column)
 
 
+class Round(NamedTuple):
+    """The entries that are eliminated together, with indices as in `Plan`."""
+
+    updates: list[Array]
+    elements: list[Array]
+
+
 def plan_elimination(neighbours: Any, group: Array) -> Plan:
     """`neighbours` is the matrix's boolean pattern, or None if every group is dense."""
-    rounds, left = _sparse_rounds(neighbours, group)
+    plan, rounds = in_rounds(neighbours, group)
+    # Padding points beyond the stored array, where it reads zeros and writes nothing.
+    beyond = plan.n_stored
+    return plan._replace(
+        updates=_in_steps([one.updates for one in rounds], [beyond, beyond, beyond, 0]),
+        elements=_in_steps([one.elements for one in rounds], [0, 0, beyond]),
+    )
+
+
+def in_rounds(neighbours: Any, group: Array, smallest: int = 0) -> tuple[Plan, list[Round]]:
+    """A plan with no steps, and its rounds. A group of `smallest` entries or fewer stays dense."""
+    rounds, left = _sparse_rounds(neighbours, group, smallest)
     pivots = np.concatenate([np.zeros(0, int), *(chosen for chosen, _ in rounds)])
     block = np.unique(group[left], return_inverse=True)[1]
     slot = position_in_group(block)
@@ -91,19 +109,14 @@ def plan_elimination(neighbours: Any, group: Array) -> Plan:
     keys = [np.sort(place[at.col] + place[chosen[at.row]] * length) for chosen, at in rounds]
     nothing = np.zeros(0, int)
     plan = Plan(place, pivots, dense, nothing, nothing, np.concatenate([nothing, *keys]))
-    updates, elements, first = [], [], len(pivots)
+    found, first = [], len(pivots)
     for some in keys:
         (column, row), stored = np.divmod(some, length), first + np.arange(len(some))
         a, b = _pairs_in_columns(column)
-        updates.append([plan.stored_at(row[a], row[b]), stored[a], stored[b], column[a]])
-        elements.append([row, column, stored])
+        updates = [plan.stored_at(row[a], row[b]), stored[a], stored[b], column[a]]
+        found.append(Round(updates, [row, column, stored]))
         first += len(some)
-    # Padding points beyond the stored array, where it reads zeros and writes nothing.
-    beyond = plan.n_stored
-    return plan._replace(
-        updates=_in_steps(updates, [beyond, beyond, beyond, 0]),
-        elements=_in_steps(elements, [0, 0, beyond]),
-    )
+    return plan, found
 
 
 def position_in_group(group: Array) -> Array:
@@ -114,14 +127,18 @@ def position_in_group(group: Array) -> Array:
     return position
 
 
-def _sparse_rounds(neighbours: Any, group: Array) -> tuple[list[tuple[Array, Any]], Array]:
+def _sparse_rounds(
+    neighbours: Any, group: Array, smallest: int
+) -> tuple[list[tuple[Array, Any]], Array]:
     """The entries of each round with their neighbours at that time, and the entries left over."""
     rounds, left, work = [], np.arange(len(group)), 0.0
     rng = stream("elimination")
     while neighbours is not None and left.size:
         neighbours = neighbours > sparse.eye_array(len(left), dtype=bool)
         degree, size = np.diff(neighbours.indptr), np.bincount(group[left])[group[left]]
-        eligible = degree <= np.maximum(_FEW_NEIGHBOURS, _SHARE_OF_GROUP * size)
+        eligible = (degree <= np.maximum(_FEW_NEIGHBOURS, _SHARE_OF_GROUP * size)) & (
+            size > smallest
+        )
         chosen = _independent_set(neighbours, degree + rng.random(len(left)), eligible)
         work += np.sum(degree[chosen] * (degree[chosen] + 1.0)) / 2
         if not chosen.any() or work > _MOST_UPDATES:

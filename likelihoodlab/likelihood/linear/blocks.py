@@ -28,6 +28,14 @@ def sums(values: Array, index: Array, size: int) -> Array:
     return np.bincount(places, flat.ravel(), size * len(flat)).reshape(*values.shape[:-1], size)
 
 
+def dot(a: Array, b: Array) -> Array:
+    """The sum of a product along the last axis but one, which is short."""
+    found = a[..., 0, :] * b[..., 0, :]
+    for k in range(1, a.shape[-2]):
+        found += a[..., k, :] * b[..., k, :]
+    return found
+
+
 def ranges(starts: Array, lengths: Array) -> Array:
     """The runs of whole numbers with these starts and lengths, end to end."""
     ends = np.cumsum(lengths)
@@ -125,13 +133,13 @@ class Blocks:
     links: Links | None
     # The link of each (colour of the border, row).
     link_of: Array
+    # One for a slot that is standard normal, and zero for one whose prior is among the rows.
+    prior: Array
 
     @classmethod
-    def of(
-        cls, entries: Array, unit_of_row: Array, n_entries: int, n_units: int
-    ) -> "Blocks | None":
+    def of(cls, entries: Array, unit_of_row: Array, prior: Array, n_units: int) -> "Blocks | None":
         """`entries` is over (colour, row). None if the border would take too much memory."""
-        leading, block = _largest_blocks(entries, n_entries)
+        leading, block = _largest_blocks(entries, n_entries := len(prior))
         colours = np.array([*leading, *(c for c in range(len(entries)) if c not in leading)])
         rows, width = np.argsort(block, kind="stable"), len(leading)
         entries, block, unit_of_row = entries[colours][:, rows], block[rows], unit_of_row[rows]
@@ -153,7 +161,9 @@ class Blocks:
         slot_of_entry = np.full(n_entries, -1)
         slot_of_entry[entries[entries >= 0]] = slots[entries >= 0]
         places = slots, slot_of_entry, unit_of_block, unit_of_slot, n_units
-        return cls(rows, colours, width, runs, *places, links, link_of)
+        of_slots = np.ones(len(unit_of_slot))
+        of_slots[slot_of_entry[slot_of_entry >= 0]] = prior[slot_of_entry >= 0]
+        return cls(rows, colours, width, runs, *places, links, link_of, of_slots)
 
     @property
     def size(self) -> int:
@@ -187,6 +197,19 @@ class Blocks:
     def at_rows(self, v: Array) -> Array:
         """Over (..., colour, row)."""
         return v.take(self.slots, -1) if self.links else self.runs.spread(self.split(v)[0])
+
+    @property
+    def n_links(self) -> int:
+        """The length of the loadings of one colour."""
+        return len(self.rows)
+
+    def on_links(self, values: Array) -> Array:
+        """Values for the rows, in the form that multiplies the loadings."""
+        return values[..., None, :]
+
+    def dot(self, a: Array, b: Array) -> Array:
+        """For each row, the sum of a product over its effects."""
+        return dot(a, b)
 
     def onto_slots(self, values: Array) -> Array:
         """The transpose of `at_rows`."""

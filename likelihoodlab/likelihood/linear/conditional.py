@@ -8,10 +8,15 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import spend
-from likelihoodlab.likelihood.integrating.joint import BACKTRACKING, MOST_ITERATIONS, SHORTEST_STEP
-from likelihoodlab.likelihood.linear.blocks import Blocks
-from likelihoodlab.likelihood.linear.factor import Factor, dot
-from likelihoodlab.likelihood.linear.row_model import Order, RowDensity, RowModel
+from likelihoodlab.likelihood.integrating.joint import (
+    BACKTRACKING,
+    HALF_LOG_TWO_PI,
+    MOST_ITERATIONS,
+    SHORTEST_STEP,
+)
+from likelihoodlab.likelihood.linear.factor import Factor
+from likelihoodlab.likelihood.linear.network import Network, NetworkFactor
+from likelihoodlab.likelihood.linear.row_model import Layout, Order, RowDensity, RowModel
 from likelihoodlab.solvers import Data
 
 # The effort of a Newton step: that of its calls, and that of each row's effect or pair of links.
@@ -19,12 +24,14 @@ _STEP_EFFORT, _ENTRY_EFFORT = 200.0, 0.02
 # A start that is impossible is drawn towards the origin at most this many times.
 _MOST_RETREATS = 3
 
+AnyFactor = Factor | NetworkFactor
+
 
 class Mode(NamedTuple):
     """Arrays begin with an axis for the points and one of length one."""
 
     v: Array
-    factor: Factor
+    factor: AnyFactor
     # For each unit: the gain that was still predicted, which is infinite if there is no mode.
     gain: Array
 
@@ -33,7 +40,7 @@ class Conditional:
     """At a batch of points. If the density `is_quadratic`, one Newton step finds the mode."""
 
     def __init__(
-        self, model: RowModel, blocks: Blocks, is_quadratic: bool, x: Array, data: Data
+        self, model: RowModel, blocks: Layout, is_quadratic: bool, x: Array, data: Data
     ) -> None:
         self.model, self.blocks, self.is_quadratic = model, blocks, is_quadratic
         self.x, self.data, self.count = x, data, max(map(len, (x, *data)))
@@ -47,11 +54,11 @@ class Conditional:
 
     def through_rows(self, v: Array) -> Array:
         """A v."""
-        return dot(self.loadings, self.blocks.at_rows(v))
+        return self.blocks.dot(self.loadings, self.blocks.at_rows(v))
 
     def onto_slots(self, values: Array) -> Array:
         """Aᵀ times values for the rows."""
-        return self.blocks.onto_slots(self.loadings * values[..., None, :])
+        return self.blocks.onto_slots(self.loadings * self.blocks.on_links(values))
 
     def derivatives(self, v: Array, *orders: Order) -> list[Array]:
         """Those of the rows' log densities, each with at least the axes of one vector of rows."""
@@ -59,13 +66,26 @@ class Conditional:
         return [a if a.shape[-1] > 1 else a + np.zeros(self.offset.shape[-1]) for a in found]
 
     def height(self, v: Array, densities: Array) -> Array:
-        """The joint log density of each unit, less the constant of the effects' own."""
-        height = self.blocks.sum_rows(densities) - self.blocks.sum_slots(v**2) / 2
+        """The joint log density of each unit, times the constant of a Gaussian integral."""
+        prior = self.blocks.prior
+        of_effects = (1 - prior) * HALF_LOG_TWO_PI - prior * v**2 / 2
+        height = self.blocks.sum_rows(densities) + self.blocks.sum_slots(of_effects)
         return np.where(np.isnan(height), -np.inf, height)
 
-    def factor(self, curvatures: Array) -> Factor:
+    def gradient(self, v: Array, slopes: Array) -> Array:
+        """That of the joint log density, from the slopes of the rows in their predictor."""
+        return self.onto_slots(slopes) - self.blocks.prior * v
+
+    def factor(self, curvatures: Array) -> AnyFactor:
         """From the second derivatives of the rows in their predictor."""
-        links, count = self.blocks.links, max(len(self.loadings), len(curvatures))
+        count = max(len(self.loadings), len(curvatures))
+        if isinstance(self.blocks, Network):
+            spend(
+                _ENTRY_EFFORT * count * self.blocks.entries,
+                _STEP_EFFORT * (2 + len(self.blocks.rounds) / 3),
+            )
+            return NetworkFactor(self.blocks, self.loadings, -curvatures)
+        links = self.blocks.links
         entries = self.count * self.blocks.slots.size + (count * links.cost if links else 0)
         spend(_ENTRY_EFFORT * entries, _STEP_EFFORT)
         return Factor(self.blocks, self.loadings, -curvatures)
@@ -92,7 +112,7 @@ class Conditional:
         for iteration in range(MOST_ITERATIONS):
             trial = v + length.take(unit, -1) * step
             densities, slopes, curvatures = self.derivatives(trial, (), (0,), (0, 0))
-            found, gradient = self.height(trial, densities), self.onto_slots(slopes) - trial
+            found, gradient = self.height(trial, densities), self.gradient(trial, slopes)
             factor, new_step, new_gain = self._newton_step(gradient, curvatures)
             rises = (found >= height - tol.ROUNDING * np.abs(found)) & np.isfinite(found + new_gain)
             moves = rises.take(unit, -1)
@@ -107,7 +127,7 @@ class Conditional:
         is_found = gain <= tolerance
         return Mode(v + step * is_found.take(unit, -1), factor, gain)
 
-    def _newton_step(self, gradient: Array, curvatures: Array) -> tuple[Factor, Array, Array]:
+    def _newton_step(self, gradient: Array, curvatures: Array) -> tuple[AnyFactor, Array, Array]:
         """Where the density is not concave, the rows that curve upwards count as straight."""
         factor = self.factor(curvatures)
         if np.any(curvatures > 0):

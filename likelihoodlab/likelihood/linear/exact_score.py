@@ -12,7 +12,6 @@ import numpy as np
 from likelihoodlab.arrays import Array
 from likelihoodlab.likelihood.integrating import hamiltonian
 from likelihoodlab.likelihood.integrating.laplace_error import has_other_modes
-from likelihoodlab.likelihood.linear.factor import dot
 from likelihoodlab.likelihood.linear.laplace import Laplace
 from likelihoodlab.streams import stream
 
@@ -27,17 +26,17 @@ def exact_scores(laplace: Laplace, weights: Array, run: int) -> Array:
     def remainder(z: Array) -> tuple[Array, Array]:
         v = laplace.v + factor.colour(z[None])
         densities, slopes = given.derivatives(v, (), (0,))
-        return given.height(v, densities)[0], factor.whiten(given.onto_slots(slopes) - v)[0] + z
+        return given.height(v, densities)[0], factor.whiten(given.gradient(v, slopes))[0] + z
 
     count = hamiltonian.n_transitions(len(blocks.rows), _BUDGET)
     totals = [0.0] * (3 + len(laplace.slopes))
     for z in hamiltonian.draws(remainder, blocks.unit_of_slot, blocks.n_units, count, run):
         deviation = factor.colour(z[None])
         slopes = laplace.joint_slopes(v := laplace.v + deviation)
-        gradient = given.onto_slots(slopes[0]) - v
+        gradient = given.gradient(v, slopes[0])
         first, second = blocks.at_rows(deviation), blocks.at_rows(factor.solve(gradient))
-        of_first, of_second = dot(given.loadings, first), dot(given.loadings, second)
-        covariances = (first * of_second[:, :, None] + second * of_first[:, :, None]) / 2
+        of_first, of_second = (blocks.dot(given.loadings, one) for one in (first, second))
+        covariances = (first * blocks.on_links(of_second) + second * blocks.on_links(of_first)) / 2
         parts = of_first * of_second, covariances, gradient, *slopes
         totals = [total + part / count for total, part in zip(totals, parts, strict=True)]
     variances, covariances, gradient, *slopes = map(_by_pair, totals)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from likelihoodlab.arrays import Array, diagonal_of
-from likelihoodlab.likelihood.linear.blocks import Blocks, sums
+from likelihoodlab.likelihood.linear.blocks import Blocks, dot, sums
 
 # Matrices with a longer side go to LAPACK one at a time: to be factored, and to be multiplied.
 _LONGEST_VECTORISED, _LONGEST_MULTIPLIED = 6, 100
@@ -19,14 +19,6 @@ _LONGEST_VECTORISED, _LONGEST_MULTIPLIED = 6, 100
 def times(matrices: Array, vectors: Array) -> Array:
     """Small matrices over (..., row, column, item) times vectors over (..., column, item)."""
     return dot(matrices, vectors[..., None, :, :])
-
-
-def dot(a: Array, b: Array) -> Array:
-    """The sum of a product along the last axis but one, which is short."""
-    found = a[..., 0, :] * b[..., 0, :]
-    for k in range(1, a.shape[-2]):
-        found += a[..., k, :] * b[..., k, :]
-    return found
 
 
 def outer(a: Array, b: Array) -> Array:
@@ -86,7 +78,7 @@ class Factor:
         self.blocks, self.loadings, width = blocks, loadings, blocks.width
         weighted = loadings * weights[..., None, :]
         own = blocks.runs.sum(outer(weighted[..., :width, :], loadings[..., :width, :]))
-        own += np.eye(width)[:, :, None]
+        own += np.eye(width)[:, :, None] * blocks.split(blocks.prior)[0]
         # L⁻¹ of each block, over (..., colour, colour, block).
         self.leading = _inverse_factors(own)
         diagonals, pivots = (
@@ -166,3 +158,22 @@ class Factor:
         cross, border = others[0].take(blocks.link_of, -1), others[1].take(blocks.border_pairs, -1)
         of_border = times(transposed(cross), first) + times(border, rest)
         return np.concatenate([found + times(cross, rest), of_border], axis=-2)
+
+    def between(self, first: Array, second: Array) -> Array:
+        """The covariances of pairs of slots at one point, or NaN where they are not at hand.
+
+        A slot of -1 is none.
+        """
+        blocks, (own, *others) = self.blocks, self.selected_inverse
+        first, second = np.broadcast_arrays(first, second)
+        count, found = len(blocks.unit_of_block), np.where((first < 0) | (second < 0), 0.0, np.nan)
+        end, is_pair = blocks.width * count, np.isnan(found)
+        shared = is_pair & (np.maximum(first, second) < end) & (first % count == second % count)
+        found[shared] = own[
+            0, 0, first[shared] // count, second[shared] // count, first[shared] % count
+        ]
+        if blocks.links:
+            side, first, second = blocks.links.shape[1], first - end, second - end
+            shared = (np.minimum(first, second) >= 0) & (first // side == second // side)
+            found[shared] = others[1][0, 0, first[shared] * side + second[shared] % side]
+        return found

@@ -16,7 +16,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces
 from likelihoodlab.likelihood.linear.conditional import Conditional
-from likelihoodlab.likelihood.linear.factor import dot, inverse_factors
+from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.streams import stream
 
 # A direction is adjusted if its variance grows by more than this share. Below it, a 5% test without
@@ -67,7 +67,7 @@ class KenwardRoger:
 
         end, others = 1 + len(given.blocks.colours), range(1, 1 + given.model.n_others)
         jacobians = given.model.jacobians(inside.x, axes, inside.data)
-        jacobians = [np.delete(a, effects, axis=1) for a in np.broadcast_arrays(*jacobians)]
+        jacobians = [np.delete(a, effects, axis=1) for a in jacobians]
         second, *thirds = inside.derivatives(inside.origin, (0, 0), *((0, 0, j) for j in others))
         pairs = zip(thirds, jacobians[end:], strict=True)
         # The slopes of the loadings and of the rows' own variances, over (coordinate, ...).
@@ -86,8 +86,8 @@ class KenwardRoger:
     def _slopes(self, vectors: Array) -> Array:
         """Each G times vectors, over (coordinate, vector, row)."""
         inside, blocks, moves = self._inside, self._inside.blocks, self._of_loadings[:, None]
-        there = dot(moves, blocks.at_rows(inside.onto_slots(vectors)))
-        back = inside.through_rows(blocks.onto_slots(moves * vectors[..., None, :]))
+        there = blocks.dot(moves, blocks.at_rows(inside.onto_slots(vectors)))
+        back = inside.through_rows(blocks.onto_slots(moves * blocks.on_links(vectors)))
         return there + back + self._of_variances[:, None] * vectors
 
     def _probes(self, count: int) -> Iterator[Array]:

@@ -16,7 +16,7 @@ from likelihoodlab.likelihood.integrating.tilt import Tilt
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.integral import Integral
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE
-from likelihoodlab.likelihood.linear.row_model import RowModel
+from likelihoodlab.likelihood.linear.row_model import Layout, RowModel
 from likelihoodlab.solvers import Data, Derivatives, Quadratic
 from likelihoodlab.solvers.problem import is_shared
 
@@ -37,7 +37,7 @@ class LinearKernels:
     def __init__(
         self,
         model: RowModel,
-        blocks: Blocks,
+        blocks: Layout,
         integrate: Integrator,
         tilt: Tilt | None,
         shares: Array,
@@ -188,7 +188,8 @@ class LinearKernels:
             if has_many_data_sets and np.all(points == points[0]):
                 points = points[:1]
             # NumPy and SciPy each have threads for linear algebra, which get in each other's way.
-            with one_blas_thread() if self._blocks.links else nullcontext():
+            is_small = isinstance(self._blocks, Blocks) and not self._blocks.links
+            with nullcontext() if is_small else one_blas_thread():
                 found = kernel(
                     tuple(a if is_shared(a) else a[lanes] for a in data), points, *others
                 )

@@ -15,7 +15,7 @@ from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
 from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
 from likelihoodlab.likelihood.linear.conditional import Conditional, Mode
-from likelihoodlab.likelihood.linear.factor import dot, inverse_factors
+from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
 
 # A step of the differences changes the curvatures and the loadings by about this share.
@@ -92,7 +92,7 @@ class Laplace:
         effects = self.factor.solve(given.onto_slots(weights * design))
         residuals = design - given.through_rows(effects)
         information = (self._row_weights * weights * residuals) @ residuals.mT
-        information += (self._slot_weights * effects) @ effects.mT
+        information += (self._slot_weights * given.blocks.prior * effects) @ effects.mT
         root = inverse_factors(information)
         value = np.sum(HALF_LOG_TWO_PI + np.log(np.diagonal(root, 0, 1, 2)), axis=1)
         return value, root @ residuals, root @ effects
@@ -106,11 +106,11 @@ class Laplace:
         """The variance of each row's predictor, and its covariance with each of its effects."""
         loadings = self.given.loadings
         covariances = self.factor.covariances(loadings)
-        variances = dot(loadings, covariances)
+        variances = self.given.blocks.dot(loadings, covariances)
         if self._determinant.fixed_effects is not None:
             _, residuals, effects = self._restricted
             variances = variances + np.sum(residuals**2, axis=1, keepdims=True)
-            shared = self.given.blocks.at_rows(effects) * residuals[:, :, None]
+            shared = self.given.blocks.at_rows(effects) * self.given.blocks.on_links(residuals)
             covariances = covariances - shared.sum(axis=1, keepdims=True)
         return variances, covariances
 
@@ -119,7 +119,7 @@ class Laplace:
         first, *others = self.given.derivatives(v, (0,), *((j,) for j in self._others))
         return [
             first,
-            *np.moveaxis(first[:, :, None] * self.given.blocks.at_rows(v), 2, 0),
+            *np.moveaxis(self.given.blocks.on_links(first) * self.given.blocks.at_rows(v), 2, 0),
             *others,
         ]
 
@@ -132,7 +132,7 @@ class Laplace:
         """
         given, others, count = self.given, self._others, len(self._others)
         second, *of_others = given.derivatives(self.v, (0, 0), *((0, 0, j) for j in others))
-        loadings = second[:, :, None] * covariances
+        loadings = given.blocks.on_links(second) * covariances
         of_others = [variances * third / 2 for third in of_others]
         offset = np.zeros((1, 1, 1))
         if not given.is_quadratic:
@@ -142,8 +142,8 @@ class Laplace:
             moved = self.factor.solve(given.onto_slots(offset) + (0.0 if pull is None else pull))
             change = given.through_rows(moved)
             offset = offset + change * second
-            loadings = loadings + offset[:, :, None] * given.blocks.at_rows(self.v)
-            loadings = loadings + first[:, :, None] * given.blocks.at_rows(moved)
+            loadings = loadings + given.blocks.on_links(offset) * given.blocks.at_rows(self.v)
+            loadings = loadings + given.blocks.on_links(first) * given.blocks.at_rows(moved)
             of_others = [of_others[j] + change * mixed[j] for j in range(count)]
         return [offset, *np.moveaxis(loadings, 2, 0), *of_others]
 
@@ -181,7 +181,10 @@ class Laplace:
         first, *seconds = given.derivatives(self.v, (0,), *pairs_of(len(channels)))
         hessian = quadratic_form(channels, [self._row_weights * second for second in seconds])
         pulls = sum(second * channel for second, channel in zip(seconds, channels, strict=False))
-        mixed = given.loadings * np.expand_dims(pulls, 2) + first[:, :, None] * of_loadings
+        mixed = (
+            given.loadings * blocks.on_links(np.asarray(pulls))
+            + blocks.on_links(first) * of_loadings
+        )
         whitened = self.factor.whiten(blocks.onto_slots(mixed))
         hessian = hessian + (self._slot_weights * whitened) @ whitened.mT
         if given.is_quadratic and not self._determinant.moving.all():
@@ -192,13 +195,15 @@ class Laplace:
         """The Jacobians of the loadings, and of the density's channels with the effects held."""
         end = 1 + len(self.given.blocks.colours)
         of_loadings = np.stack(np.broadcast_arrays(*jacobians[1:end]), axis=2)
-        of_predictor = jacobians[0] + dot(of_loadings, self.given.blocks.at_rows(self.v))
+        of_predictor = jacobians[0] + self.given.blocks.dot(
+            of_loadings, self.given.blocks.at_rows(self.v)
+        )
         return of_loadings, [of_predictor, *jacobians[end:]]
 
     def _rates(self, jacobians: list[Array]) -> Array:
         """About the relative change in the curvature for a unit step along each direction."""
         given, (of_loadings, channels) = self.given, self._channels(jacobians)
-        orders = [(0, 0), *((0, 0, j) for j in range(len(channels)))]
+        orders, dot = [(0, 0), *((0, 0, j) for j in range(len(channels)))], given.blocks.dot
         second, *thirds = map(np.abs, given.derivatives(self.v, *orders))
         spread = given.blocks.size + np.sum(second * dot(given.loadings, given.loadings), axis=2)
         rates = np.sqrt(np.sum(second * dot(of_loadings, of_loadings), axis=2) / spread)
@@ -223,7 +228,7 @@ class Laplace:
         count = max(len(a) for a in (directions, moves, steps, given.x, self._weights))
         count = (
             count
-            if given.is_quadratic and len(self.factor.leading) == 1
+            if given.is_quadratic and len(self.factor.inflation) == 1
             else max(count, given.count)
         )
         each, size = directions.shape[1:]

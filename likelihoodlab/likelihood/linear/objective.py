@@ -1,8 +1,8 @@
-"""The objective of a model whose normal effects enter one linear predictor."""
+"""The objective of a model whose effects enter each row by one linear predictor."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -27,7 +27,7 @@ from likelihoodlab.likelihood.linear.kernels import LinearKernels
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant, Laplace
 from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors
 from likelihoodlab.likelihood.linear.recognition import LinearForm
-from likelihoodlab.likelihood.linear.row_model import RowModel
+from likelihoodlab.likelihood.linear.row_model import Layout, RowModel
 from likelihoodlab.likelihood.proving.degrees import is_polynomial
 from likelihoodlab.likelihood.proving.linearity import fixed_effects, has_one_latent_mode
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
@@ -45,7 +45,8 @@ _USUAL_LEVEL, _MODE_COST = 2, 10
 
 class Structure(NamedTuple):
     form: LinearForm
-    blocks: Blocks
+    blocks: Layout
+    loadings: list[Variable]
     is_quadratic: bool
     by_quadrature: bool
 
@@ -78,7 +79,7 @@ class LinearObjective(MarginalObjective):
     ) -> None:
         super().__init__(graph, row_dim, groups, structure, reml, anchor, tilt)
         self._structure, self._tilt = structure, tilt
-        self._form, self._blocks, is_quadratic, by_quadrature = structure
+        self.form, self._blocks, self._loadings, is_quadratic, by_quadrature = structure
         self.criterion = Criterion(
             fixed_effects=fixed_effects(graph, is_quadratic) if reml else None
         )
@@ -90,12 +91,17 @@ class LinearObjective(MarginalObjective):
         self._anchor = anchor or Anchor(None, self._cold(_ACCURACY), self._cold(_REFIT_ACCURACY))
         self.cost = int(self._blocks.entries * (1 if is_quadratic else _MODE_COST))
         if by_quadrature:
-            self.cost += len(self._blocks.rows) * rules.n_nodes(self._blocks.width, _USUAL_LEVEL)
+            self.cost += len(self._blocks.rows) * rules.n_nodes(self._groups.width, _USUAL_LEVEL)
+
+    @property
+    def _groups(self) -> Blocks:
+        """The layout under quadrature."""
+        return cast(Blocks, self._blocks)
 
     def _row_model(self) -> RowModel:
-        graph, form, count = self.graph, self._form, len(self.graph.parameters)
+        graph, form, count = self.graph, self.form, len(self.graph.parameters)
         inputs = [*graph.parameters, form.predictor, *graph.inputs[count:]]
-        outputs = [form.density, form.offset, *form.loadings, *graph.constraints]
+        outputs = [form.density, form.offset, *self._loadings, *graph.constraints]
         program, constants = self._compile(inputs, outputs, count + 1, lambda one: one, "rows")
         shape = form.predictor.type.shape
         return RowModel(program, self.parameters, self._blocks, shape, graph.data, constants)
@@ -122,8 +128,12 @@ class LinearObjective(MarginalObjective):
 
     @cached_property
     def scales(self) -> Array | None:
-        form = self._form
-        scales, of_offset = self.coordinates_in(*form.loadings), self.coordinates_in(form.offset)
+        form = self.form
+        priors = [one.density for one in self.graph.latents if not one.is_standard_normal]
+        scales, of_offset = (
+            self.coordinates_in(*self._loadings, *priors),
+            self.coordinates_in(form.offset),
+        )
         is_linear = is_polynomial([form.offset], self.graph.parameters, 1)
         return scales if is_linear and not np.any(scales & of_offset) else None
 
@@ -139,7 +149,7 @@ class LinearObjective(MarginalObjective):
 
     @cached_property
     def _determinant(self) -> Determinant:
-        moving = self.coordinates_in(self._form.density, *self._form.loadings) | self.is_approximate
+        moving = self.coordinates_in(self.form.density, *self._loadings) | self.is_approximate
         return Determinant(self.criterion.fixed_effects, moving, self.space.bounded)
 
     @cached_property
@@ -177,9 +187,10 @@ class LinearObjective(MarginalObjective):
 
     def _cold(self, error: float) -> Accuracy:
         """The accuracy that allows this error in all, with nothing known of the groups."""
-        count, width = len(self._blocks.unit_of_block), self._blocks.width
-        factors = np.ones(rules.n_rules(width) if self._structure.by_quadrature else 0)
-        return Accuracy(error / count, np.zeros(count, int), factors)
+        if not self._structure.by_quadrature:
+            return Accuracy(error, np.zeros(0, int), np.zeros(0))
+        count, width = len(self._groups.unit_of_block), self._groups.width
+        return Accuracy(error / count, np.zeros(count, int), np.ones(rules.n_rules(width)))
 
     @cached_property
     def coarse(self) -> "LinearObjective":
@@ -204,7 +215,7 @@ class LinearObjective(MarginalObjective):
                 accuracies[i] = Accuracy(tolerance, found.levels, factors)
             # A refit that needs far finer rules than the fit is one whose variance runs away.
             last = max(
-                accuracies[0].first_levels.max(), rules.first_trapezoidal(self._blocks.width)
+                accuracies[0].first_levels.max(), rules.first_trapezoidal(self._groups.width)
             )
             accuracies[1] = accuracies[1]._replace(last_level=min(last + 1, len(factors) - 1))
         return self._with(Anchor(modes, *accuracies), self._tilt)
@@ -213,7 +224,7 @@ class LinearObjective(MarginalObjective):
     def with_all_modes(self, x: Array, data: Sequence[Array]) -> QuadratureObjective | None:
         if not self._structure.by_quadrature or has_one_latent_mode(self.graph):
             return None
-        given, blocks = self._given(x[None], tuple(a[None] for a in data)), self._blocks
+        given, blocks = self._given(x[None], tuple(a[None] for a in data)), self._groups
 
         def density(v: Array) -> Array:
             return given.height(v, *given.derivatives(v, ()))
@@ -270,6 +281,8 @@ class LinearObjective(MarginalObjective):
         return np.concatenate(known)
 
     def kenward_roger(self, x: Array, inside: Array, data: Data) -> Adjustment | None:
+        if not self._blocks.prior.all():
+            return None
         given = self._given(x, data), self._given(inside, data)
         return KenwardRoger(*given, np.asarray(self.criterion.fixed_effects)).adjustment()
 

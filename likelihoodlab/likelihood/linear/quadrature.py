@@ -7,7 +7,7 @@ by that of Louis (1982).
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -15,10 +15,11 @@ from scipy import sparse
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import spend
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
+from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
 from likelihoodlab.likelihood.linear import rules
-from likelihoodlab.likelihood.linear.blocks import Runs, ranges
+from likelihoodlab.likelihood.linear.blocks import Blocks, Runs, ranges
 from likelihoodlab.likelihood.linear.conditional import Conditional
-from likelihoodlab.likelihood.linear.factor import product, times, transposed
+from likelihoodlab.likelihood.linear.factor import Factor, product, times, transposed
 from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
 from likelihoodlab.likelihood.linear.row_model import Order, RowDensity
 from likelihoodlab.likelihood.linear.rules import Rule
@@ -73,9 +74,11 @@ class Quadrature:
         order: int,
         start: Array | None,
     ) -> None:
-        self.given, self._accuracy, blocks = given, accuracy, given.blocks
+        self.given, self._accuracy = given, accuracy
+        self._blocks = blocks = cast(Blocks, given.blocks)
         self._count, self._n_others = max(given.count, len(weights)), given.model.n_others
-        self.v, factor, _ = given.mode(start, _ROUGH_MODE)
+        self.v, found, _ = given.mode(start, _ROUGH_MODE)
+        factor, prior = cast(Factor, found), blocks.split(blocks.prior)[0]
         # The effects and the predictors as multiples of a rule's columns, (1, z).
         self._effects = np.concatenate(
             [blocks.split(self.v)[0][:, :, :, None], transposed(factor.leading)], 3
@@ -83,8 +86,9 @@ class Quadrature:
         predictors = times(transposed(blocks.runs.spread(self._effects)), given.loadings)
         predictors[:, :, 0] += given.offset
         self._predictors = self._flat(predictors[:, 0])
-        priors = -product(transposed(self._effects), self._effects) / 2
-        priors[:, :, 0, 0] -= blocks.split(factor.half_log_determinants)[0].sum(axis=2)
+        priors = -product(transposed(self._effects), prior[:, None] * self._effects) / 2
+        constants = (1 - blocks.prior) * HALF_LOG_TWO_PI - factor.half_log_determinants
+        priors[:, :, 0, 0] += blocks.split(constants)[0].sum(axis=2)
         self._priors = self._flat(priors.reshape(len(priors), -1, priors.shape[-1]))
         self._weights = self._flat(weights.take(blocks.unit_of_block, -1)[:, None])[0]
         self._runs = Runs(np.tile(blocks.runs.lengths, self._count))
@@ -110,8 +114,8 @@ class Quadrature:
 
     def _passes(self, *orders: Order) -> Iterator[_Pass]:
         """Each group at ever finer rules until its error is small. Its last pass is what counts."""
-        density, width = self.given.density((), *orders), self.given.blocks.width
-        n_rows = len(self.given.blocks.rows)
+        density, width = self.given.density((), *orders), self._blocks.width
+        n_rows = len(self._blocks.rows)
         arguments = [
             a.ravel() if a.size == 1 else self._flat(np.broadcast_to(a, (len(a), 1, n_rows)))[0]
             for a in density.arguments
@@ -174,12 +178,12 @@ class Quadrature:
 
     @property
     def terms(self) -> Array:
-        terms = self.given.blocks.sum_blocks(self._by_point(self.group_terms))
+        terms = self._blocks.sum_blocks(self._by_point(self.group_terms))
         return np.where(np.isnan(terms), -np.inf, terms)
 
     @property
     def errors(self) -> Array:
-        given, blocks = self.given, self.given.blocks
+        given, blocks = self.given, self._blocks
         own, slopes = given.derivatives(self.v, None, (0,))
         own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
         rounding = UNIT_ROUNDOFF * (blocks.sum_rows(own)[:, 0] + 1)
@@ -187,7 +191,7 @@ class Quadrature:
 
     @cached_property
     def slopes(self) -> list[Array]:
-        size, blocks = len(self._predictors), self.given.blocks
+        size, blocks = len(self._predictors), self._blocks
         shape = size + self._n_others, self._predictors.shape[1]
         moments = self._by_point(np.zeros(shape) if self._moments is None else self._moments)
         loadings = times(blocks.runs.spread(self._effects[:, 0]), moments[:size].swapaxes(0, 1))
@@ -197,7 +201,7 @@ class Quadrature:
         """The mean of the joint Hessian plus the covariance of the joint score."""
         given, size, n_others = self.given, len(self._predictors), self._n_others
         offset, *rest = given.model.jacobians(given.x, basis, given.data)
-        effects = given.blocks.runs.spread(self._effects)
+        effects = self._blocks.runs.spread(self._effects)
         channels = [
             sum((rest[c] * effects[:, :, c, a] for c in range(size - 1)), offset * (a == 0))
             for a in range(size)
@@ -250,7 +254,8 @@ def calibrated_factors(given: Conditional, weights: Array, tolerance: float) -> 
 
     The estimates that null rules give are often a hundred times too large.
     """
-    count, factors = len(given.blocks.unit_of_block), np.ones(rules.n_rules(given.blocks.width))
+    blocks = cast(Blocks, given.blocks)
+    count, factors = len(blocks.unit_of_block), np.ones(rules.n_rules(blocks.width))
     step = 1 + len(given.blocks.rows) // _ROWS_CALIBRATED
     weights = weights * (np.arange(weights.shape[1]) % step == 0)
     finest = Quadrature(given, weights, Accuracy(tolerance, np.zeros(count, int), factors), 0, None)

@@ -1,8 +1,8 @@
-"""Prove from a graph that its latent variables enter through one linear predictor, η = o + A v.
+"""Prove from a graph that its latent variables enter each row by one linear predictor, η = o + A v.
 
-The effects v are standard normal. The offset o holds the fixed effects, and the loadings A are a
-design matrix times the Cholesky factor of the effects' covariance, but any smooth function of the
-parameters will do for either.
+The offset o holds the fixed effects. The loadings A are usually a design matrix times the Cholesky
+factor of the effects' covariance, but any smooth function of the parameters will do for either. An
+effect v is standard normal, unless its prior is among the rows.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,7 +12,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import toposort
 from scipy import sparse
 
 from likelihoodlab.arrays import Array
@@ -25,7 +26,9 @@ from likelihoodlab.likelihood.graphs import (
     with_values,
 )
 from likelihoodlab.likelihood.integrating.groups import by_variable
+from likelihoodlab.likelihood.linear.stacking import parts_of, predictor_of, stacked
 from likelihoodlab.likelihood.proving.degrees import LINEAR, degrees_of_each
+from likelihoodlab.likelihood.proving.dependence import dependence
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 
 # The most effects that one row may have. Rows that share effects as a chain does need far more.
@@ -33,51 +36,76 @@ _MOST_COLOURS = 12
 
 
 class LinearForm(NamedTuple):
-    """A row touches at most one latent entry of each colour, and has a loading for each colour."""
-
     # The log density of the rows, as a graph of the parameters, the data and `predictor`.
     predictor: Variable
     density: Variable
     offset: Variable
-    loadings: list[Variable]
-    # Over (colour, row): the latent entry that the row touches, or -1.
-    entries: Array
+    # For each part of the rows: A v, and which latent entries each of its rows touches.
+    moves: list[Variable]
+    patterns: list[sparse.csr_array]
+    # For each row, the position of its term among the entries of the joint terms.
+    terms: Array
+    # Whether the rows are anything but the entries of the model's one density.
+    is_stacked: bool
+
+    def loadings(self, graph: ModelGraph, entries: Array) -> list[Variable]:
+        """Those of each colour. `entries` is over (colour, row), with -1 where a row has none."""
+        moved = self.moves[0] if len(self.moves) == 1 else pt.concatenate(self.moves)
+        size = self.patterns[0].shape[1]
+        return [with_values([moved], by_variable(graph, _marked(own, size)))[0] for own in entries]
+
+    def loadings_of_links(self, graph: ModelGraph, tables: list[Array]) -> Variable:
+        """All of them in one vector, from a table of entries for each part."""
+        found, size = [], self.patterns[0].shape[1]
+        for moved, table in zip(self.moves, tables, strict=True):
+            marks = by_variable(graph, np.array([_marked(own, size) for own in table]))
+            if len(table) > _MOST_COLOURS:
+                given = {v: pt.constant(np.asarray(some, v.dtype)) for v, some in marks.items()}
+                found.append(vectorize_graph(moved, given).reshape((table.size,)))
+                continue
+            for c in range(len(table)):
+                [one] = with_values([moved], {v: some[c] for v, some in marks.items()})
+                found.append(one.reshape(table.shape[1:]))
+        return pt.concatenate(found)
+
+
+def _marked(entries: Array, size: int) -> Array:
+    return np.bincount(entries[entries >= 0], None, size) > 0
 
 
 def linear_form(graph: ModelGraph, pattern: sparse.csr_array, n_rows: int) -> LinearForm | None:
-    """`pattern` says which latent entries each term touches, and begins with the rows."""
-    if len(graph.densities) != 1 or not all(one.is_standard_normal for one in graph.latents):
+    """`pattern` says which latent entries each joint term touches, and begins with the rows."""
+    latents, point = graph.latent_inputs, graph.example
+    if any(one.is_discrete for one in graph.latents):
         return None
-    predictor, entries = _predictor(graph), coloured(pattern[:n_rows])
-    if predictor is None or entries is None:
+    if len(graph.densities) == 1 and all(one.is_standard_normal for one in graph.latents):
+        predictor = predictor_of(graph.densities[0], graph)
+        shape = () if predictor is None else np.shape(evaluate([predictor], point)[0])
+        if predictor is not None and np.prod(shape) == n_rows:
+            stand_in = pt.tensor("predictor", dtype="float64", shape=shape)
+            [density] = snapshot(graph.densities, {predictor: stand_in})
+            offset, moved = _parts(predictor, latents, point)
+            rows = [pattern[:n_rows]], np.arange(n_rows)
+            return LinearForm(stand_in, density, offset, [moved], *rows, is_stacked=False)
+    if not (parts := parts_of(graph)):
         return None
-    shape = np.shape(evaluate([predictor], graph.example)[0])
-    if np.prod(shape) != n_rows:
-        return None
-    stand_in = pt.tensor("predictor", dtype="float64", shape=shape)
-    [density] = snapshot(graph.densities, {predictor: stand_in})
-    offset, moved = _parts(predictor, graph.latent_inputs, graph.example)
-    size = pattern.shape[1]
-    loadings = [
-        with_values([moved], by_variable(graph, np.bincount(own[own >= 0], None, size) > 0))[0]
-        for own in entries
-    ]
-    return LinearForm(stand_in, density, offset, loadings, entries)
-
-
-def _predictor(graph: ModelGraph) -> Variable | None:
-    """The last variable that is linear in the effects, and through which all of them pass."""
-    [density], latents = graph.densities, graph.latent_inputs
-    known = degrees_of_each([density], dict.fromkeys(latents, LINEAR))
-    of_responses = dependants([density], [one.input for one in graph.observed])
-    ordered = [*latents, *(v for node in toposort([density]) for v in node.outputs)]
-    for variable in reversed(ordered):
-        is_linear = max(known.get(variable, ()), default=0) == 1 and variable not in of_responses
-        if is_linear and set(latents).isdisjoint(
-            set(ancestors([density], [variable])) - {variable}
-        ):
-            return variable if variable.ndim == density.ndim else None
-    return None
+    terms, offsets, moves, patterns = np.concatenate([one.terms for one in parts]), [], [], []
+    for part in parts:
+        if part.predictor is None:
+            offset = moved = pt.constant(np.zeros(len(part.terms)))
+            patterns.append(sparse.csr_array((len(part.terms), pattern.shape[1]), dtype=bool))
+        else:
+            offset, moved = _parts(part.predictor, latents, point)
+            patterns.append(dependence([part.predictor], latents, point))
+        offsets.append(offset)
+        moves.append(moved)
+    stand_in = pt.tensor("predictor", dtype="float64", shape=terms.shape)
+    # What is left of the effects in the density are only their shapes.
+    at_zero = {v: point[v] for v in latents}
+    density, offset = with_values(
+        [stacked(parts, stand_in, point), pt.concatenate(offsets)], at_zero
+    )
+    return LinearForm(stand_in, density, offset, moves, patterns, terms, is_stacked=True)
 
 
 def _parts(

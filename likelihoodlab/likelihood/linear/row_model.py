@@ -7,7 +7,6 @@ evaluated at any array of values of the predictor, for any choice of rows.
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +20,13 @@ from likelihoodlab.likelihood.evaluating.derivatives import Derivatives, is_pred
 from likelihoodlab.likelihood.evaluating.expressions import Expression
 from likelihoodlab.likelihood.evaluating.tape import Tape
 from likelihoodlab.likelihood.linear.blocks import Blocks
+from likelihoodlab.likelihood.linear.network import Network
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.solvers import Data
 
 # The channels in which the density is differentiated, or None for the bound on its rounding error.
 Order = tuple[int, ...] | None
+Layout = Blocks | Network
 
 
 def _run(
@@ -77,7 +78,7 @@ class RowModel:
         self,
         program: Program,
         parameters: Parameters,
-        blocks: Blocks,
+        blocks: Layout,
         shape: ops.Shape,
         data: Data,
         constants: Sequence[Array],
@@ -96,8 +97,14 @@ class RowModel:
         self._chain = Derivatives(density, self._x, self._x, self._basis)
         others = [one for one in self._chain.partials(density) if one is not self._predictor]
         self._channels, self.n_others = [self._predictor, *others], len(others)
-        carried = [offset, *(rest[c] for c in blocks.colours), *others]
-        self._carried = [self._by_row(value) for value in carried]
+        self._row_of_link = blocks.row_of_link if isinstance(blocks, Network) else None
+        loadings = [
+            rest[c] if isinstance(blocks, Network) else self._by_row(rest[c])
+            for c in blocks.colours
+        ]
+        self._carried = [self._by_row(offset), *loadings, *map(self._by_row, others)]
+        n_rows = len(self._order)
+        self._lengths = [n_rows, *[blocks.n_links] * n_colours, *[n_rows] * len(others)]
         self._n_colours = n_colours
         self._built: dict[Hashable, tuple[_Staged, Tape]] = {}
         self._staged: dict[Hashable, _Staged] = {}
@@ -165,7 +172,7 @@ class RowModel:
 
     def _stacked(self, arrays: Sequence[Array]) -> Array:
         """Side by side along a last axis but one."""
-        shape = np.broadcast_shapes(*(a.shape for a in arrays), (len(self._order),))
+        shape = np.broadcast_shapes(*(a.shape for a in arrays), (self._lengths[1],))
         found = np.empty((*shape[:-1], len(arrays), shape[-1]))
         for i, array in enumerate(arrays):
             found[..., i, :] = array
@@ -196,10 +203,12 @@ class RowModel:
 
         Given the slopes of a function in those, the sum has the same gradient as that function.
         """
-        slopes = [Expression.input(self._order.shape) for _ in self._carried]
+        slopes = [Expression.input((length,)) for length in self._lengths]
         weights = Expression.input(self._order.shape)
-        pairs = zip(slopes, self._carried, strict=True)
-        terms = sum(slope * value for slope, value in pairs)
+        products = [slope * value for slope, value in zip(slopes, self._carried, strict=True)]
+        if self._row_of_link is not None:
+            products[1] = ex.scatter(products[1], self._row_of_link, len(self._order))
+        terms = sum(products)
         return [self._basis, weights, *slopes], Derivatives(terms, self._x, weights, self._basis.mT)
 
     def jacobians(self, x: Array, basis: Array, data: Data) -> list[Array]:
@@ -210,7 +219,8 @@ class RowModel:
             return [self._basis], [chain.tangent(value) for value in self._carried]
 
         found = _run(self._tape("jacobians", build), [x, basis, *data], [True] * len(self._carried))
-        return [np.broadcast_to(a, (*a.shape[:2], len(self._order))) for a in found]
+        pairs = zip(found, self._lengths, strict=True)
+        return [np.broadcast_to(a, (*a.shape[:2], length)) for a, length in pairs]
 
     def pulled_back(
         self, name: str, x: Array, basis: Array, weights: Array, slopes: Sequence[Array], data: Data
@@ -224,11 +234,11 @@ class RowModel:
             inputs, chain = self._surrogate()
             return inputs, [getattr(chain, name)]
 
-        full = partial(_over_rows, len(self._order))
-        arrays = [x, basis, full(weights), *map(full, slopes), *data]
+        full = map(_over_rows, [len(self._order), *self._lengths], [weights, *slopes])
+        arrays = [x, basis, *full, *data]
         return _run(self._tape(name, build), arrays, [True])[0]
 
 
 def _over_rows(count: int, array: Array) -> Array:
     array = np.reshape(array, (-1, np.shape(array)[-1] if np.ndim(array) else 1))
-    return np.broadcast_to(array, (len(array), count))
+    return array if array.shape[1] == count else np.broadcast_to(array, (len(array), count))

@@ -9,7 +9,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, pieces, square_root_of
 from likelihoodlab.likelihood.graphs import evaluate
 from likelihoodlab.likelihood.integrating.groups import by_variable
-from likelihoodlab.likelihood.linear.factor import Factor
+from likelihoodlab.likelihood.linear.conditional import AnyFactor
 from likelihoodlab.likelihood.linear.recognition import coloured
 from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
@@ -18,7 +18,7 @@ _ENTRIES_AT_ONCE = 2**21
 
 
 def of_function(
-    factor: Factor,
+    factor: AnyFactor,
     graph: ModelGraph,
     function: Variable,
     modes: Mapping[Variable, Array],
@@ -44,7 +44,7 @@ def of_function(
     # An effect that no row touches is still standard normal.
     untouched = np.sum(slopes**2 * (slots < 0), axis=0)
     slopes = slopes * (slots >= 0)
-    covariances = _covariances(factor, slots[:, None], slots[None])
+    covariances = factor.between(slots[:, None], slots[None])
     found = np.einsum("ai,abi,bi->i", slopes, covariances, slopes)
     for part in pieces(
         len(rest := np.flatnonzero(np.isnan(found))), factor.blocks.size, _ENTRIES_AT_ONCE
@@ -55,24 +55,7 @@ def of_function(
     return found + untouched
 
 
-def _covariances(factor: Factor, first: Array, second: Array) -> Array:
-    """Those of pairs of slots, or NaN unless they share a block or border. A slot of -1 is none."""
-    blocks, (own, *others) = factor.blocks, factor.selected_inverse
-    first, second = np.broadcast_arrays(first, second)
-    count, found = len(blocks.unit_of_block), np.where((first < 0) | (second < 0), 0.0, np.nan)
-    end, is_pair = blocks.width * count, np.isnan(found)
-    shared = is_pair & (np.maximum(first, second) < end) & (first % count == second % count)
-    found[shared] = own[
-        0, 0, first[shared] // count, second[shared] // count, first[shared] % count
-    ]
-    if blocks.links:
-        side, first, second = blocks.links.shape[1], first - end, second - end
-        shared = (np.minimum(first, second) >= 0) & (first // side == second // side)
-        found[shared] = others[1][0, 0, first[shared] * side + second[shared] % side]
-    return found
-
-
-def square_factor(factor: Factor, entries: Array) -> Array:
+def square_factor(factor: AnyFactor, entries: Array) -> Array:
     """F such that F Fᵀ is the covariance of these latent entries."""
     slots = factor.blocks.slot_of_entry[entries]
     [whitened] = factor.whiten(1.0 * (slots[None, :, None] == np.arange(factor.blocks.size)))
