@@ -17,11 +17,19 @@ from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
 from likelihoodlab.likelihood.linear.conditional import Conditional, Mode
 from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
+from likelihoodlab.likelihood.linear.network import Network
+from likelihoodlab.likelihood.linear.row_model import Layout
 
 # A step of the differences changes the curvatures and the loadings by about this share.
 _RELATIVE_STEP = 1e-4
 # The entries of the rows and of the borders that are worked on at once.
 ENTRIES_AT_ONCE = 2**16
+# The rounds of a sparse factorisation are short, and so need this many times as large a batch.
+_FOR_ROUNDS = 4
+
+
+def lanes_at_once(blocks: Layout) -> float:
+    return ENTRIES_AT_ONCE * (_FOR_ROUNDS if isinstance(blocks, Network) else 1) / blocks.entries
 
 
 class Determinant(NamedTuple):
@@ -32,6 +40,8 @@ class Determinant(NamedTuple):
     # The coordinates that can change it, and those that are bounded.
     moving: Array
     bounded: Array
+    # Whether one-sided differences are close enough for its Hessian, as they are for a refit.
+    is_rough: bool = False
 
 
 class Laplace:
@@ -232,15 +242,16 @@ class Laplace:
             else max(count, given.count)
         )
         each, size = directions.shape[1:]
-        point, direction, side = np.indices((count, each, 2)).reshape(3, -1)
+        sides = 1 if self._determinant.is_rough else 2
+        point, direction, side = np.indices((count, each, sides)).reshape(3, -1)
 
         def at(array: Array, which: Array) -> Array:
             return array if len(array) == 1 else array[which]
 
-        signed = (2 * side - 1) * steps[point % len(steps), direction]
+        signed = (1 - 2 * side) * steps[point % len(steps), direction]
         x = at(given.x, point) + signed[:, None] * directions[point % len(directions), direction]
-        gradients, axes = np.empty((len(point), size)), np.eye(size)[None]
-        for part in map(np.array, pieces(len(point), blocks.entries, ENTRIES_AT_ONCE)):
+        gradients = np.empty((len(point), size))
+        for part in map(np.array, pieces(len(point), 1, int(lanes_at_once(blocks)))):
             own, v = point[part], given.origin
             if not given.is_quadratic:
                 shifts = signed[part, None] * moves[own % len(moves), direction[part]]
@@ -248,7 +259,13 @@ class Laplace:
             data = tuple(at(array, own) for array in given.data)
             moved = Conditional(given.model, blocks, given.is_quadratic, x[part], data)
             other = Laplace(moved, at(self._weights, own), self._determinant, mode=v)
-            arguments = other._row_weights[:, 0], [a[:, 0] for a in other._of_determinant], data
-            gradients[part] = given.model.pulled_back("gradient", x[part], axes, *arguments)
-        behind, ahead = np.moveaxis(gradients.reshape(count, each, 2, size), 2, 0)
-        return np.where(steps[:, :, None] > 0, (ahead - behind) / (2 * steps[:, :, None]), 0.0)
+            gradients[part] = other._gradient_of_determinant
+        ahead, *others = np.moveaxis(gradients.reshape(count, each, sides, size), 2, 0)
+        behind = others[0] if others else self._gradient_of_determinant[:, None]
+        return np.where(steps[:, :, None] > 0, (ahead - behind) / (sides * steps[:, :, None]), 0.0)
+
+    @property
+    def _gradient_of_determinant(self) -> Array:
+        given, slopes = self.given, [a[:, 0] for a in self._of_determinant]
+        arguments = np.eye(given.x.shape[1])[None], self._row_weights[:, 0], slopes, given.data
+        return given.model.pulled_back("gradient", given.x, *arguments)

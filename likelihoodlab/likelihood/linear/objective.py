@@ -155,7 +155,9 @@ class LinearObjective(MarginalObjective):
     @cached_property
     def kernels(self) -> LinearKernels:
         shares = self.rows.sizes / self.rows.sizes.sum()
-        return LinearKernels(self._model, self._blocks, self._integral, self._tilt, shares)
+        return LinearKernels(
+            self._model, self._blocks, self._integral, self._tilt, shares, self.is_quadratic
+        )
 
     @property
     def _start(self) -> Array | None:
@@ -165,13 +167,13 @@ class LinearObjective(MarginalObjective):
         return Conditional(self._model, self._blocks, self._structure.is_quadratic, x, data)
 
     def _integral(
-        self, x: Array, weights: Array, data: Data, order: int, is_refit: bool
+        self, x: Array, weights: Array, data: Data, order: int, is_refit: bool, start: Array | None
     ) -> Integral:
         given = self._given(x, data)
         is_own = self._start is not None and self._is_fitted(data)
-        start = self._start if is_own else None
+        start = self._start if is_own else start
         if not self._structure.by_quadrature:
-            return Laplace(given, weights, self._determinant, start)
+            return Laplace(given, weights, self._determinant._replace(is_rough=is_refit), start)
         accuracy = self._anchor.of_refits if is_refit else self._anchor.accuracy
         if not is_own:
             usual = np.quantile(accuracy.first_levels, _SHARE_SERVED, method="lower")

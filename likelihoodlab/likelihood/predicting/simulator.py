@@ -1,28 +1,21 @@
 """Draw new observations from a model at given parameter values, with its covariates fixed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.exceptions import TruncationError
 from pytensor.graph.basic import Variable
-from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import ancestors, graph_inputs
-from pytensor.tensor.random.type import RandomType
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.effort import spend
 from likelihoodlab.errors import SimulationError
 from likelihoodlab.likelihood.graphs import (
-    Interpreter,
-    dependants,
-    distribution_name,
     over_batch,
-    rebuild,
     snapshot,
 )
 from likelihoodlab.likelihood.predicting.censoring import draw_limits
+from likelihoodlab.likelihood.predicting.sampler import TOO_REMOTE, Sampler
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.reading.series_starts import starts_in
 from likelihoodlab.roots import invert
@@ -31,22 +24,10 @@ from likelihoodlab.streams import stream
 
 # Draws are sought within this multiple of the data's size, from a CDF that is this accurate.
 _FARTHEST, _CDF_ERROR = 1e9, 1e-4
-# The effort of one draw, and of each step of a loop within it.
-_DRAW_EFFORT, _STEP_EFFORT = 150.0, 30.0
+# The effort of one run of a sampler, of each step of a loop within it, and of each number drawn.
+_DRAW_EFFORT, _STEP_EFFORT, _ENTRY_EFFORT = 150.0, 30.0, 0.1
 # An `init_dist` is vague if this many draws from it spread this much more widely than the series.
 _PILOT_DRAWS, _VAGUE = 32, 3.0
-_TOO_REMOTE = (
-    "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
-    'tail of its distribution. Resample rows, or use `method="profile"` for intervals.'
-)
-
-
-def _without_scipy(x: Variable) -> Variable | None:
-    """PyTensor draws a Bernoulli variable through `scipy.stats`, which is slow to import."""
-    if distribution_name(x) != "bernoulli" or isinstance(x.type, RandomType):
-        return None
-    generator, size, p = x.owner.inputs
-    return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
 
 
 class Path(NamedTuple):
@@ -55,37 +36,6 @@ class Path(NamedTuple):
     mode: Array
     # The larger of its spread over time, and the error that the parameters' errors give it.
     spread: float
-
-
-class _Sampler:
-    """Runs graphs of random draws. What is not random in them is worked out once for all draws."""
-
-    def __init__(self, given: list[Variable], draws: list[Variable]) -> None:
-        generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
-        random = dependants(draws, generators)
-        fixed = list(
-            dict.fromkeys(
-                source
-                for variable in ancestors(draws)
-                if variable in random and variable.owner
-                for source in variable.owner.inputs
-                if source not in random and (source.owner or source in given)
-            )
-        )
-        self._prepare = Interpreter(given, fixed)
-        self._draw = Interpreter([*fixed, *generators], draws)
-        self._n_generators = len(generators)
-        self.has_loop = any(v.owner and isinstance(v.owner.op, HasInnerGraph) for v in random)
-
-    def __call__(
-        self, given: Sequence[Array], rng: np.random.Generator, count: int
-    ) -> Iterator[list[Array]]:
-        fixed = self._prepare(*given)
-        for _ in range(count):
-            try:
-                yield self._draw(*fixed, *rng.spawn(self._n_generators))
-            except TruncationError:
-                raise SimulationError(_TOO_REMOTE) from None
 
 
 class Simulator:
@@ -101,13 +51,13 @@ class Simulator:
             pt.constant(one.data) if i in self._inverted else one.draw
             for i, one in enumerate(graph.observed)
         ]
-        self._draws = rebuild(draws, _without_scipy)
+        self._draws = draws
         self._given = [*graph.parameters, *(covariate.input for covariate in graph.covariates)]
         self._starts = dict(starts_in(self._draws))
-        self._pilots = {variable: _Sampler(self._given, [variable]) for variable in self._starts}
+        self._pilots = {variable: Sampler(self._given, [variable]) for variable in self._starts}
         keys = [start.series for start in self._starts.values()]
         self.latent_series = [one for one in graph.latents if one.name in keys]
-        self._samplers: dict[tuple[Variable, ...], _Sampler] = {}
+        self._samplers: dict[tuple[Variable, ...], Sampler] = {}
         arrays = (*graph.data, *(one.example for one in graph.latents))
         self._longest = max(map(np.size, arrays), default=0)
         self.obstacle = self._find_obstacle()
@@ -122,7 +72,7 @@ class Simulator:
         """
 
         def is_vague(variable: Variable, spread: float) -> bool:
-            pilot = list(self._pilots[variable](given, stream("starts"), _PILOT_DRAWS))
+            [pilot] = self._pilots[variable](given, stream("starts"), _PILOT_DRAWS)
             return bool(np.std(pilot, axis=0).mean() > _VAGUE * spread)
 
         held = {}
@@ -137,12 +87,12 @@ class Simulator:
                 held[variable] = path.mode.ravel()[start.entries(path.mode)]
         return held
 
-    def _sampler(self, held: tuple[Variable, ...]) -> _Sampler:
+    def _sampler(self, held: tuple[Variable, ...]) -> Sampler:
         """Its last inputs are the values of the `held` starts."""
         if held not in self._samplers:
             stand_ins = {variable: variable.type() for variable in held}
             draws = snapshot(self._draws, stand_ins) if held else self._draws
-            self._samplers[held] = _Sampler([*self._given, *stand_ins.values()], draws)
+            self._samplers[held] = Sampler([*self._given, *stand_ins.values()], draws)
         return self._samplers[held]
 
     def draw(
@@ -159,11 +109,14 @@ class Simulator:
         uncensored = [covariate.uncensored(array) for covariate, array in covariates]
         held = self._held_starts([*values, *uncensored], data, paths or {})
         sampler = self._sampler(tuple(held))
-        drawn = [np.empty((count, *array.shape), array.dtype) for array in data[:first]]
-        spend(count * (_DRAW_EFFORT + sampler.has_loop * self._longest * _STEP_EFFORT))
-        for i, draws in enumerate(sampler([*values, *uncensored, *held.values()], rng, count)):
-            for array, one in zip(drawn, draws, strict=True):
-                array[i] = one
+        each = sampler.is_one_by_one * (
+            _DRAW_EFFORT + sampler.has_loop * self._longest * _STEP_EFFORT
+        )
+        spend(count * (each + self._longest * _ENTRY_EFFORT), _DRAW_EFFORT)
+        found = sampler([*values, *uncensored, *held.values()], rng, count)
+        drawn = [
+            a.reshape(count, *b.shape).astype(b.dtype) for a, b in zip(found, data, strict=False)
+        ]
         for i in self._inverted:
             drawn[i] = self._by_inversion(
                 i, [*values, *data], np.asarray(rng.random(drawn[i].shape))
@@ -194,7 +147,7 @@ class Simulator:
         here, density = cdf_and_density(y)
         jump = here - cdf_and_density(np.nextafter(y, -np.inf))[0]
         if not np.all((np.abs(jump - density * is_count) < _CDF_ERROR) & (density > 0)):
-            raise SimulationError(_TOO_REMOTE)
+            raise SimulationError(TOO_REMOTE)
         return y.astype(like.dtype)
 
     def _find_obstacle(self) -> str | None:

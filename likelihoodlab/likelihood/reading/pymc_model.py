@@ -172,7 +172,7 @@ class _Reader:
             value, density = snapshot([one.value, one.density], values)
             values[self.inputs[rv]], self.point[one.input] = value, one.example
             if rv.owner.op.ndim_supp:
-                density = without_sums(density, self.point)
+                density = without_sums(density, one.input, self.point)
             self.latents.append(replace(one, value=value, density=density))
         if found:
             self.inputs |= {rv: values[self.inputs[rv]] for rv in found}

@@ -18,12 +18,12 @@ from likelihoodlab.likelihood.proving.violations import is_always
 Point = Mapping[Variable, Array]
 
 
-def without_sums(density: Variable, point: Point) -> Variable:
+def without_sums(density: Variable, source: Variable, point: Point) -> Variable:
     """A log density as a vector of the terms that it adds up.
 
     PyMC sums the density of a series or a field, which would hide that each term is local.
     """
-    return _end_to_end(_summands(density, point, ()))
+    return _end_to_end(_summands(density, point, [source], is_whole=True))
 
 
 def by_entry(density: Variable, sources: Collection[Variable], point: Point) -> Variable:
@@ -46,8 +46,13 @@ def _end_to_end(terms: list[Variable]) -> Variable:
     return terms[0] if len(terms) == 1 else pt.concatenate([term.ravel() for term in terms])
 
 
-def _summands(density: Variable, point: Point, sources: Collection[Variable]) -> list[Variable]:
-    """Of two single numbers in a product, the one that holds the sources is taken apart."""
+def _summands(
+    density: Variable, point: Point, sources: Collection[Variable], is_whole: bool = False
+) -> list[Variable]:
+    """Of two single numbers in a product, the one that holds the sources is taken apart.
+
+    Unless it `is_whole`, an array is left as it is.
+    """
     variables = [v for v in ancestors([density]) if isinstance(v, pt.TensorVariable)]
     size = dict(zip(variables, map(np.size, evaluate(variables, point)), strict=True))
     moving = dependants([density], sources)
@@ -56,12 +61,16 @@ def _summands(density: Variable, point: Point, sources: Collection[Variable]) ->
         return {size[v] for v in x.owner.inputs} == {size[x]}
 
     def terms(x: Variable) -> list[Variable]:
-        if x.owner is None or (sources and size[x] > 1):
+        if x.owner is None or (not is_whole and size[x] > 1):
             return [x]
         op, operation, inputs = x.owner.op, scalar_op(x), x.owner.inputs
         is_widened = isinstance(operation, ps.Cast) and x.dtype == "float64"
         is_copy = is_widened or isinstance(operation, ps.Identity) or "ViewOp" in kinds_of(op)
-        if is_copy or isinstance(op, Sum | DimShuffle) or ("Reshape" in kinds_of(op) and sources):
+        if (
+            is_copy
+            or isinstance(op, Sum | DimShuffle)
+            or ("Reshape" in kinds_of(op) and not is_whole)
+        ):
             return [t if t.dtype == "float64" else t.astype("float64") for t in terms(inputs[0])]
         if isinstance(getattr(op, "core_op", op), Dot) and size[x] == 1:
             return [inputs[0].ravel() * inputs[1].ravel()]
