@@ -23,6 +23,8 @@ from likelihoodlab.solvers import Data
 _STEP_EFFORT, _ENTRY_EFFORT = 200.0, 0.02
 # A start that is impossible is drawn towards the origin at most this many times.
 _MOST_RETREATS = 3
+# After this many steps, the points that have not finished go on alone if they are so few.
+_PATIENCE, _FEW_LEFT = 3, 0.25
 
 AnyFactor = Factor | NetworkFactor
 
@@ -122,10 +124,19 @@ class Conditional:
             # A unit that has finished stays where it is, so that the others cannot affect it.
             is_lost = (length < SHORTEST_STEP) | (np.isinf(height) & (iteration >= retreats))
             length = np.where((gain <= tolerance) | is_lost, 0.0, length)
-            if not length.any():
+            if not (live := np.flatnonzero(length.any(axis=(1, 2)))).size:
                 break
+            if iteration >= _PATIENCE and live.size < _FEW_LEFT * self.count:
+                v = v + step * (gain <= tolerance).take(unit, -1)
+                v[live], _, gain[live] = self._only(live).mode(v[live], tolerance)
+                slopes, curvatures = self.derivatives(v, (0,), (0, 0))
+                return Mode(v, self._newton_step(self.gradient(v, slopes), curvatures)[0], gain)
         is_found = gain <= tolerance
         return Mode(v + step * is_found.take(unit, -1), factor, gain)
+
+    def _only(self, which: Array) -> "Conditional":
+        x, *data = (a if len(a) == 1 else a[which] for a in (self.x, *self.data))
+        return Conditional(self.model, self.blocks, self.is_quadratic, x, tuple(data))
 
     def _newton_step(self, gradient: Array, curvatures: Array) -> tuple[AnyFactor, Array, Array]:
         """Where the density is not concave, the rows that curve upwards count as straight."""

@@ -21,8 +21,8 @@ from likelihoodlab.likelihood.linear.row_model import Layout, RowModel
 from likelihoodlab.solvers import Data, Derivatives, Quadratic
 from likelihoodlab.solvers.problem import Picked, is_shared
 
-# From points, weights, data, the order of the derivatives that will be asked for, whether the result
-# only guides a refit, and any modes that were found earlier for these data.
+# From points, weights, data, the order of the derivatives that will be asked for, whether the
+# result only guides a refit, and any modes that were found earlier for these data.
 Integrator = Callable[[Array, Array, Data, int, bool, Array | None], Integral]
 # A Hessian's arrays have an entry for each direction, of which this many fit at once.
 _DIRECTIONS_AT_ONCE = 4

@@ -157,7 +157,7 @@ class Simulator:
         try:
             self.draw(list(graph.start.values()), graph.data, np.random.default_rng(0), 1)
         except NotImplementedError:
-            return "a `CustomDist` has neither `random=` nor `dist=`"
+            return "a distribution has no sampler (a `CustomDist` needs `random=` or `dist=`)"
         except (ValueError, ArithmeticError, RuntimeError):
             # The default start need not be a valid point. A sampler exists, which is all we ask.
             pass

@@ -16,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.likelihood.graphs import snapshot, sources_of
+from likelihoodlab.likelihood.reading.process_draws import with_own_draws
 
 # The position of `init_dist` among the inputs of each kind of series.
 _INIT_DIST = {
@@ -65,7 +66,7 @@ def draws_of(rvs: Sequence[Variable], given: Mapping[Variable, Variable]) -> lis
             unknowns = {v for v in sources_of(first, given) if v.owner}
             own = unknowns - {v for one in others for v in sources_of(one, given)}
             starts[first] = Start(key, node.op, bool(unknowns), bool(own))
-    copies = snapshot([*rvs, *starts], given)
+    copies = snapshot(with_own_draws([*rvs, *starts], given), given)
     for copy, start in zip(copies[len(rvs) :], starts.values(), strict=True):
         copy.tag.start = start
     return copies[: len(rvs)]

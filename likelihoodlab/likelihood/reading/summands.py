@@ -23,7 +23,12 @@ def without_sums(density: Variable, source: Variable, point: Point) -> Variable:
 
     PyMC sums the density of a series or a field, which would hide that each term is local.
     """
-    return _end_to_end(_summands(density, point, [source], is_whole=True))
+    terms = _summands(density, point, [source], is_whole=True)
+    moving = dependants(terms, [source])
+    constants = [term.sum() for term in terms if term not in moving]
+    return _end_to_end(
+        [*(t for t in terms if t in moving), *([reduce(pt.add, constants)] if constants else [])]
+    )
 
 
 def by_entry(density: Variable, sources: Collection[Variable], point: Point) -> Variable:
@@ -66,6 +71,7 @@ def _summands(
         op, operation, inputs = x.owner.op, scalar_op(x), x.owner.inputs
         is_widened = isinstance(operation, ps.Cast) and x.dtype == "float64"
         is_copy = is_widened or isinstance(operation, ps.Identity) or "ViewOp" in kinds_of(op)
+        is_copy |= "Alloc" in kinds_of(op) and size[inputs[0]] == size[x]
         if (
             is_copy
             or isinstance(op, Sum | DimShuffle)
