@@ -55,7 +55,8 @@ def explain(
         sentences.append(
             _about(Diagnosis(diagnosis), labels[which], values[which], ends[:, which], may_separate)
         )
-    is_interior = Diagnosis.is_interior(diagnoses).all()
+    sentences += _about_singular_effects(quantities, solution)
+    is_interior = Diagnosis.is_interior(diagnoses).all() and not solution.is_on_face[0]
     is_unique = quantities.likelihood.theory.has_one_maximum
     if solution.spike.any() and is_interior:
         sentences.append(_about_spike(parameters, solution))
@@ -172,6 +173,26 @@ def _about(
         case Diagnosis.INTEGER:
             return f"As {names} takes whole numbers only, use profile or bootstrap intervals."
     return f"It lies on a corner in {names}, so errors come from the expected information."
+
+
+def _about_singular_effects(quantities: Quantities, solution: Solution) -> list[str]:
+    chart = quantities.likelihood.objective.chart
+    if not (chart and solution.has_maximum[0]):
+        return []
+    sums = [
+        " ".join(
+            f"{'-' if weight < 0 else '+'} {abs(weight):.3g} [{label}]" if k else f"[{label}]"
+            for k, (label, weight) in enumerate(relation.items())
+        )
+        for relation in chart.relations(solution.finite_x[0])
+    ]
+    if not sums:
+        return []
+    return [
+        f"The covariance of the random effects is singular: {listing(sums)} "
+        f"{'has' if len(sums) == 1 else 'have'} no variance between groups. The fit is still the "
+        "maximum. For a simpler model, drop a random slope, or its correlations with `||`."
+    ]
 
 
 def _about_equivalents(parameters: Quantities, values: Array, equivalents: Array) -> str:

@@ -11,6 +11,7 @@ from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.solvers import Diagnosis, Problem, Solution
 from likelihoodlab.solvers.optimising.newton import newton
+from likelihoodlab.solvers.refitting.charted import ascend_in_chart, maximum_in_chart
 from likelihoodlab.solvers.searching.shortcuts import by_gradients, if_regular, single_maximum
 
 # The search is repeated with the spread of the effects this far off, on a log scale.
@@ -30,23 +31,36 @@ def from_few_starts(
     if objective.scales is None or likelihood.theory.has_components or space.integer.any():
         return None
     is_dear, rough = objective.cost * space.size > _DEAR, Problem.of(objective.rough, weights, data)
-    if not (is_dear and (near := by_gradients(rough, start)) is not None):
+    moves = np.outer(_CHECK_MOVES, objective.scales & space.bounded)
+    if objective.chart:
+        # Correlated effects often have a second maximum, on another face. So all starts compete.
+        starts = start if is_dear else np.vstack([start, start + moves])
+        record("starts", len(starts))
+        near = rough.best_of(ascend_in_chart(rough, starts)[None])
+    elif not (is_dear and (near := by_gradients(rough, start)) is not None):
         near = newton(rough, start, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     problem = replace(likelihood, objective=objective.anchored_at(near[0], data)).problem
-    solution = (if_regular(problem, near) if is_dear else None) or single_maximum(problem, near)
+    solution = _maximum_near(problem, near, is_dear)
     if np.any(solution.diagnosis != Diagnosis.REGULAR) and not solution.is_on_face[0]:
         return None
     [x], theory = solution.finite_x, likelihood.theory
     others = theory.check_starts()
     if others is None and not objective.is_concave_at(x, data):
         return None
-    if is_dear:
+    if is_dear or (objective.chart and others is None):
         return solution
     # A spread of zero says nothing of where a second maximum would lie.
-    [centre] = np.where(np.isfinite(solution.x), x, start)
-    moved = centre + np.outer(_CHECK_MOVES, objective.scales & space.bounded)
+    moved = np.where(np.isfinite(solution.x), x, start) + moves
     moved = moved if others is None else np.vstack([moved, others])
     record("starts", len(moved))
     ends = newton(rough, moved, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     is_lower = np.subtract(*problem.values(ends)) < solution.value + tol.SAME_HEIGHT
     return solution if is_lower.all() else None
+
+
+def _maximum_near(problem: Problem, x: Array, is_dear: bool) -> Solution:
+    if problem.density.chart:
+        if (found := maximum_in_chart(problem, x)).is_on_face[0]:
+            return found
+        x = found.finite_x
+    return (if_regular(problem, x) if is_dear else None) or single_maximum(problem, x)

@@ -136,6 +136,29 @@ class Predictors(NamedTuple):
         return np.unique(self.units[rows])
 
 
+class Chart(Protocol):
+    """Other coordinates, called a position, in which some limits are ordinary points."""
+
+    # The coordinates that it replaces, and those of them that are logs of scales.
+    own: Array
+    scales: Array
+    # The most scales that are tied to each other.
+    size: int
+
+    def position(self, x: Array) -> Array: ...
+    def coordinates(self, position: Array) -> Array:
+        """The inverse, but for a slight move off any limit. It takes complex numbers too."""
+
+    def magnitudes(self, position: Array) -> Array:
+        """A large move in each entry."""
+
+    def limits(self, position: Array, errors: Array) -> tuple[Array, Array, Array]:
+        """The coordinates of a maximum, with entries far below their errors taken as zero.
+
+        Also returns finite ones that are as good, and which have become redundant.
+        """
+
+
 class Density(Protocol):
     @property
     def space(self) -> Space: ...
@@ -163,6 +186,8 @@ class Density(Protocol):
     def has_forward_model(self) -> bool:
         """Whether each evaluation calls a function of the user's, which may be slow."""
 
+    @property
+    def chart(self) -> Chart | None: ...
     @property
     def responses(self) -> list[int]:
         """The positions in the data of the continuous observations."""

@@ -23,6 +23,7 @@ from likelihoodlab.likelihood.compiling.structure import (
 )
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.graphs import is_users_own, over_batch, sources_of
+from likelihoodlab.likelihood.linear.cholesky_chart import CholeskyChart
 from likelihoodlab.likelihood.numpy_code.row_function import JointFunction, RowFunction
 from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.predicting.simulator import Simulator
@@ -147,6 +148,12 @@ class Objective(SentOnce):
     def scales(self) -> Array | None:
         """For a generalised linear mixed model, which coordinates set the spread of the effects."""
         return None
+
+    @cached_property
+    def chart(self) -> CholeskyChart | None:
+        sets = (labels for one in self.graph.covariances for labels in one.labels)
+        is_correlated = any(len(labels) > 1 for labels in sets)
+        return CholeskyChart(self.parameters, self.graph.covariances) if is_correlated else None
 
     @property
     def responses(self) -> list[int]:

@@ -1,7 +1,7 @@
 """The structure of a model: its parameters, observations and data, and the graphs between them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -74,6 +74,14 @@ class Latent:
         return self.n_states > 0
 
 
+class Covariances(NamedTuple):
+    """The names of two vectors of parameters, and the labels of each set of correlated effects."""
+
+    deviations: str
+    correlations: str
+    labels: list[list[str]]
+
+
 @dataclass(frozen=True, eq=False)
 class ModelGraph:
     """A frozen copy of what the likelihood needs from a model.
@@ -102,6 +110,8 @@ class ModelGraph:
     expected_totals: tuple[int, ...] = ()
     # Deterministics that are reported by default, although they are not scalars.
     also_shown: tuple[str, ...] = ()
+    # Those of the random effects of formulas.
+    covariances: tuple[Covariances, ...] = ()
 
     @property
     def is_weighted(self) -> bool:

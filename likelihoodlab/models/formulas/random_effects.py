@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.likelihood.reading.model_graph import Covariances
 from likelihoodlab.models.formulas.correlations import cholesky_rows
 from likelihoodlab.models.formulas.effect_terms import EffectTerm, split_formula
 from likelihoodlab.models.formulas.predictor import Predictor, parse
@@ -60,12 +61,16 @@ class Grouping:
         return [f"{self.factor}: {effect}" for effect in self.effects]
 
     @property
-    def correlation_labels(self) -> list[str]:
+    def sets(self) -> list[list[str]]:
+        """The effects that are correlated with each other."""
         effects = iter(self.effects)
-        sets = [[next(effects) for _ in range(size)] for size in self.sizes]
+        return [[next(effects) for _ in range(size)] for size in self.sizes]
+
+    @property
+    def correlation_labels(self) -> list[str]:
         return [
             f"{self.factor}: {earlier}, {later}"
-            for some in sets
+            for some in self.sets
             for j, later in enumerate(some)
             for earlier in some[:j]
         ]
@@ -165,6 +170,15 @@ class RandomEffects:
             f"{self.parameter}_corr": [k for one in self.groupings for k in one.correlation_labels],
         }
         return {name: labels for name, labels in found.items() if labels}
+
+    @property
+    def covariances(self) -> Covariances:
+        labels = [
+            [f"{one.factor}: {effect}" for effect in some]
+            for one in self.groupings
+            for some in one.sets
+        ]
+        return Covariances(f"{self.parameter}_sd", f"{self.parameter}_corr", labels)
 
     @property
     def ranges(self) -> dict[str, Range]:

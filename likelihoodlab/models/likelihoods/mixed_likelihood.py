@@ -72,6 +72,7 @@ class MixedModel:
             latent_deterministics={},
             dims=dims,
             coords=coords,
+            covariances=tuple(some.covariances for some in effects),
         )
 
     def _with_joint_range(self, block: Block) -> Block:

@@ -37,6 +37,7 @@ def quick_refit(
     last_step: float | Array = tol.REFIT,
     start: tuple[Array, Array] | None = None,
     inverse: Array | None = None,
+    may_be_zero: Array | bool = False,
 ) -> Solution:
     """BFGS, preconditioned by a covariance factor. A result that is in doubt is left unknown.
 
@@ -51,7 +52,8 @@ def quick_refit(
     short = (np.abs(move) < _LONGEST_LAST_STEP) & (np.abs(path.x - x) < _LONGEST_MOVE)
     trusted = path.converged & np.all(short | ~problem.space.bounded, axis=1)
     # A scale of either sign has no slope at zero, even where that is a saddle.
-    trusted &= ~np.any(np.abs(path.x + move) < _AT_ZERO * np.linalg.norm(factor, axis=-1), axis=1)
+    is_zero = np.abs(path.x + move) < _AT_ZERO * np.linalg.norm(factor, axis=-1)
+    trusted &= np.all(~is_zero | may_be_zero, axis=1)
     diagnosis = np.where(trusted, Diagnosis.REGULAR, Diagnosis.UNKNOWN)
     is_last = path.converged[:, None]
     x_found = np.where(is_last, path.x + move, within_reach(problem, path.x, x))

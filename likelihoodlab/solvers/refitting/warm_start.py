@@ -18,6 +18,7 @@ from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.plateaus import within_reach
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
+from likelihoodlab.solvers.refitting.charted import factor_in_chart, off_the_limits, refit_in_chart
 from likelihoodlab.solvers.refitting.from_starts import (
     RETRY_STARTS,
     keep_better,
@@ -67,12 +68,15 @@ class WarmStart:
         self.is_regular = bool(np.all(solution.diagnosis == Diagnosis.REGULAR))
         # Whether each is a regular maximum, or is one within its face.
         self.is_smooth = bool(np.all((solution.worst == Diagnosis.REGULAR) | solution.is_on_face))
+        self._chart = problem.density.chart if self.is_smooth and len(solution.x) == 1 else None
 
     @cached_property
     def x(self) -> Array:
         """Each estimate. One at a bound or at infinity is moved in to where there is a slope."""
         x = self._solution.finite_x.copy()
         far = self._solution.has(Diagnosis.BOUND, Diagnosis.RUNAWAY) & self._solution.has_maximum
+        if self._chart and far[0] and not np.any(self._solution.diagnosis * ~self._chart.own):
+            return off_the_limits(self._problem, x)
         if (which := np.flatnonzero(far)).size:
             x[which] = interior_point(self._problem.take(which), x[which])
         return x
@@ -90,6 +94,10 @@ class WarmStart:
             alone = whiten(problem, x, outer=1.0).diagonal ** -0.5
             longest = np.where(constrained, 3 * alone, longest)
         return columns / np.max(np.abs(columns) / longest[:, :, None], 1, keepdims=True, initial=1)
+
+    @cached_property
+    def factor_in_chart(self) -> Array:
+        return factor_in_chart(self._problem, self.x)
 
     def off_plateaus(self, x: Array, which: Array) -> Array:
         """Points for the problems `which`, with the coordinates that may have no slope drawn in.
@@ -135,7 +143,11 @@ class WarmStart:
         is_cautious = care == Care.CAUTIOUS and len(x) <= _FEW_PROBLEMS
         if self.is_smooth and not (problem.penalties or is_cautious):
             factor = np.broadcast_to(self.factor_given(which, held), (*x.shape, x.shape[1]))
-            if self._suits_gradients(len(x)):
+            if self._chart and not self._chart.own[list(held)].any():
+                own = _with_held(self.factor_in_chart, held)
+                found = refit_in_chart(problem, x, own, self._suits_gradients(len(x)))
+                found, rest = found._replace(x=found.finite_x), np.flatnonzero(~found.has_maximum)
+            elif self._suits_gradients(len(x)):
                 found = quick_refit(problem, x, factor)
                 rest = np.flatnonzero(~found.has_maximum)
             if rest.size:
@@ -149,12 +161,7 @@ class WarmStart:
 
     def factor_given(self, which: Array, held: Array | Sequence[int]) -> Array:
         """It has a column of zeros for each held coordinate."""
-        factor = self.factor[which] if len(self.x) > 1 else self.factor
-        if not len(held):
-            return factor
-        factor = factor @ np.linalg.qr(factor[:, held].mT, "complete")[0]
-        factor[:, held], factor[:, :, : len(held)] = 0.0, 0.0
-        return factor
+        return _with_held(self.factor[which] if len(self.x) > 1 else self.factor, held)
 
     def _with_care(self, found: Solution, rest: Array, solve: Callable[[Array], Solution]) -> None:
         """Solve what Newton's method has left. In a batch of dear problems, each has a budget.
@@ -182,7 +189,11 @@ class WarmStart:
         reweighted = all(a is b for a, b in zip(problem.data, self._problem.data, strict=True))
         if reweighted:
             problem = replace(problem, original_weights=self._problem.weights)
-        if not (self.is_regular and self._suits_gradients(count)):
+        if self._chart:
+            solution = refit_in_chart(
+                problem, x, self.factor_in_chart, self._suits_gradients(count)
+            )
+        elif not (self.is_regular and self._suits_gradients(count)):
             solution = Solution.unknown(x)
         elif reweighted:
             solution = self._reweighting.refit(problem, count)
@@ -248,3 +259,11 @@ class WarmStart:
         moved = np.abs(x - self.x[0]) * problem.space.bounded > 1.0
         far = np.flatnonzero(moved.any(axis=1) & problem.is_unbounded)
         return far[test(problem.take(far), self.x[0 * far], x[far])] if far.size else far
+
+
+def _with_held(factor: Array, held: Array | Sequence[int]) -> Array:
+    if not len(held):
+        return factor
+    factor = factor @ np.linalg.qr(factor[:, held].mT, "complete")[0]
+    factor[:, held], factor[:, :, : len(held)] = 0.0, 0.0
+    return factor

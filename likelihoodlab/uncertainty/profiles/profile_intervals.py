@@ -10,6 +10,7 @@ from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
+from likelihoodlab.uncertainty.profiles.in_chart import ends_in_chart
 from likelihoodlab.uncertainty.profiles.limiting_model import is_at_the_limit
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
@@ -27,11 +28,11 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     if (which := np.flatnonzero(fit.solution.has_maximum)).size:
         usable, cutoffs = fit.take(which), normal_isf(tails)
         # The parameters of a regular fit have the chord method, and then the careful search.
-        is_left = ~usable.is_function & ~usable.solution.is_on_face.any()
+        is_left = ~usable.is_function & ~usable.solution.is_on_face.any() & ~_needs_chart(fit)
         roots = np.where(is_left[:, None], np.nan, SIDES * cutoffs)
         limits[which] = by_contour(usable, np.broadcast_to(roots, limits[which].shape))
-        if has_one_regular_maximum(fit) and not fit.is_function.all():
-            limits[0, ~fit.is_function] = _of_parameters_near_wald(fit, tails)
+        if has_one_regular_maximum(fit) and is_left.any():
+            limits[0, is_left] = _of_parameters_near_wald(fit, tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
                 if (rest := np.isnan(limits[which, k])).any():
@@ -62,13 +63,23 @@ def by_contour(fit: Fit, roots: Array) -> Array:
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), np.nonzero(is_wanted[which])
     root = roots[which[series], entry, end]
-    if is_on_edge:
+    if _needs_chart(fit):
+        values, is_parameter = ends_in_chart(fit, entry, root), fit.quantities.is_parameter[entry]
+        is_extreme = contour.is_extreme(np.where(is_parameter, np.nan, values), entry, root)
+        limits[0, entry, end] = np.where(is_extreme, values, np.nan)
+    elif is_on_edge:
         points = contour.points_within_edges(entry, root)
         x = np.where(points.found[:, None], points.x, np.nan)
         limits[which[series], entry, end] = contour.values_if_extreme(x, entry, root)
     else:
         limits[which[series], entry, end] = contour.ends(series, entry, root)
     return limits
+
+
+def _needs_chart(fit: Fit) -> np.bool_:
+    """Whether three or more random effects are correlated, and so can be singular in many ways."""
+    chart = fit.problem.density.chart
+    return np.bool_(chart is not None and chart.size > 2 and fit.warm_start.is_smooth)
 
 
 def has_rivals(fit: Fit, cutoff: float) -> bool:

@@ -1,0 +1,153 @@
+"""Maximise in a density's chart, where a limit such as a singular covariance is a plain maximum."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from likelihoodlab import tolerances as tol
+from likelihoodlab.arrays import Array, assign, subset
+from likelihoodlab.solvers.diagnosing.regularity import is_regular
+from likelihoodlab.solvers.face import Face
+from likelihoodlab.solvers.optimising.damped_newton import damped_newton
+from likelihoodlab.solvers.optimising.level_crossing import find_crossing
+from likelihoodlab.solvers.optimising.newton import Ascent
+from likelihoodlab.solvers.optimising.whitening import whiten
+from likelihoodlab.solvers.problem import Chart, Data, Density, Derivatives, Problem, Quadratic
+from likelihoodlab.solvers.refitting.from_starts import quick_refit
+from likelihoodlab.solvers.solution import Diagnosis, Solution
+from likelihoodlab.solvers.space import Space
+
+# As shares of a large move: the complex step for a chart's slopes, and the real one between slopes.
+_COMPLEX_STEP, _REAL_STEP = 1e-20, 1e-7
+# The weight of the outer product of gradients, which gives every direction a finite error.
+_OUTER_WEIGHT = 0.1
+# What a start gives up to be off the saddle that a scale of either sign has at zero.
+_FALL_TO_START = 0.3
+
+
+class _Charted:
+    """A density and its kernels as functions of the position, by the chain rule."""
+
+    def __init__(self, density: Density, chart: Chart) -> None:
+        self._density, self._chart, space = density, chart, density.space
+        lower, upper = np.where(chart.own, [[-np.inf], [np.inf]], [space.lower, space.upper])
+        self.space, self.kernels = Space(lower, upper, space.integer), self
+        self.cost, self.is_concave = density.cost, False
+
+    def jacobians(self, position: Array) -> Array:
+        """Over (..., coordinate, entry of the position)."""
+        own, axes = self._chart.own, np.eye(self.space.size)
+        steps = _COMPLEX_STEP * self._chart.magnitudes(position)[..., own, None] + tol.TINY
+        moved = self._chart.coordinates(position[..., None, :] + 1j * steps * axes[own])
+        found = np.tile(axes, (*position.shape[:-1], 1, 1))
+        found[..., own] = (moved.imag / steps).mT
+        return found
+
+    def _carried(self, position: Array, basis: Array, gradient: Array, hessian: Array) -> Any:
+        """The gradient and the Hessian along a basis, and that basis in the coordinates."""
+        own, jacobian = self._chart.own, self.jacobians(position)
+        steps = _REAL_STEP * self._chart.magnitudes(position)[:, own, None] + tol.TINY
+        ahead = self.jacobians(position[:, None] + steps * np.eye(len(own))[own])
+        bending = np.einsum("bi,bjik->bjk", gradient, ahead - jacobian[:, None]) / steps
+        moves = jacobian @ basis
+        hessian = moves.mT @ hessian @ moves + basis[:, own].mT @ bending @ basis
+        return np.vecdot(moves.mT, gradient[:, None]), hessian, moves
+
+    def values(self, position: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        return self._density.kernels.values(self._chart.coordinates(position), weights, data)
+
+    def gradients(self, position: Array, weights: Any, data: Data) -> tuple[Array, Array]:
+        x = self._chart.coordinates(position)
+        value, gradient = self._density.kernels.gradients(x, weights, data)
+        return value, np.vecdot(self.jacobians(position).mT, gradient[:, None])
+
+    def hessians(self, position: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
+        x, axes = self._chart.coordinates(position), np.eye(self.space.size)[None]
+        value, *derivatives = self._density.kernels.hessians(x, axes, weights, data)
+        return Quadratic(value, *self._carried(position, basis, *derivatives)[:2])
+
+    def derivatives(self, position: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
+        x, axes = self._chart.coordinates(position), np.eye(self.space.size)[None]
+        *derivatives, outer = self._density.kernels.derivatives(x, axes, weights, data)
+        gradient, hessian, moves = self._carried(position, basis, *derivatives)
+        return Derivatives(gradient, hessian, moves.mT @ outer @ moves)
+
+
+def chart_of(problem: Problem) -> Chart:
+    return cast(Chart, problem.density.chart)
+
+
+def in_chart(problem: Problem) -> Problem:
+    """It has only the values and derivatives that Newton's method and BFGS ask for."""
+    return replace(problem, density=cast(Density, _Charted(problem.density, chart_of(problem))))
+
+
+def factor_in_chart(problem: Problem, x: Array) -> Array:
+    """Moves of the position that are about one standard error long."""
+    return whiten(in_chart(problem), chart_of(problem).position(x), outer=_OUTER_WEIGHT).factor
+
+
+def ascend_in_chart(problem: Problem, x: Array) -> Array:
+    """The coordinates of the maximum that each start leads to, or of the last point on the way."""
+    chart = chart_of(problem)
+    climb = damped_newton(in_chart(problem), chart.position(x), factor_in_chart(problem, x), True)
+    return chart.coordinates(climb.x)
+
+
+def maximum_in_chart(problem: Problem, x: Array) -> Solution:
+    """The one near `x`, for a single problem. It is unknown unless it is regular in the chart."""
+    charted, factor = in_chart(problem), factor_in_chart(problem, x)
+    position = chart_of(problem).position(x)
+    for _ in range(2):
+        position = damped_newton(charted, position, factor).x
+    value, noise = charted.values(position)
+    is_found = np.ones(1, bool)
+    ascent = Ascent(position, value, noise, is_found, ~is_found, np.ones(1))
+    return _solution(problem, position, value, factor, is_regular(charted, ascent))
+
+
+def refit_in_chart(problem: Problem, x: Array, factor: Array, by_gradients: bool) -> Solution:
+    """The same from starts off any limit, along the columns of a factor in the chart."""
+    charted, start = in_chart(problem), chart_of(problem).position(x)
+    factor, found = np.broadcast_to(factor, (*x.shape, x.shape[1])), Solution.unknown(start)
+    if by_gradients:
+        found = quick_refit(charted, start, factor, may_be_zero=chart_of(problem).own)
+    if (rest := np.flatnonzero(~found.has_maximum)).size:
+        climb = damped_newton(charted.take(rest), found.x[rest], factor[rest])
+        is_plain = climb.converged & (climb.n_level == 0)
+        diagnosis = np.where(is_plain, Diagnosis.REGULAR, Diagnosis.UNKNOWN)[:, None]
+        assign(found, rest, Solution.at(climb.x, climb.value, diagnosis))
+    return _solution(problem, found.x, found.value, factor, found.has_maximum)
+
+
+def _solution(
+    problem: Problem, position: Array, value: Array, factor: Array, is_found: Array
+) -> Solution:
+    chart = chart_of(problem)
+    x, finite_x, is_redundant = chart.limits(position, np.linalg.norm(factor, axis=2))
+    kinds = [np.isnan(x), np.isinf(x) | is_redundant]
+    diagnosis = np.select(kinds, [Diagnosis.FLAT, Diagnosis.BOUND], Diagnosis.REGULAR)
+    solution = Solution.at(x, value, diagnosis)._replace(finite_x=finite_x)
+    is_found, axes = is_found.copy(), np.eye(x.shape[1])
+    if (far := np.flatnonzero(is_found & diagnosis.any(axis=1))).size:
+        solution.value[far] = problem.take(far).values(finite_x[far])[0]
+        # A maximum can be nearer to a limit than the chart reaches, as with an uncentred slope.
+        is_found[far] = np.abs(solution.value[far] - value[far]) < tol.BETTER
+        ways = np.where(np.isnan(x), 2, np.sign(x) * np.isinf(x))
+        for way in np.unique(ways[far], axis=0):
+            face = Face((way * axes)[np.abs(way) == 1], axes[way == 2], np.ones(len(way)))
+            solution.face[np.all(ways == way, axis=1)] = face
+    others = Solution.unknown(chart.coordinates(position))
+    assign(solution, ~is_found, subset(others, ~is_found))
+    return solution
+
+
+def off_the_limits(problem: Problem, x: Array) -> Array:
+    """A point near the maximum of a single problem, at which every coordinate has a slope."""
+    chart, charted = chart_of(problem), in_chart(problem)
+    position, errors = chart.position(x), np.linalg.norm(factor_in_chart(problem, x), axis=2)
+    is_zero = chart.scales & (position[0] < tol.MISSED_TARGET * errors[0])
+    lines, [height] = np.diag(errors[0])[None, is_zero], charted.values(position)[0]
+    distance = find_crossing(charted, position, lines, np.array([height - _FALL_TO_START])).distance
+    return chart.coordinates(position + np.fmin(distance, 1.0) @ lines[0])
