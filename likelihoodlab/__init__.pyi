@@ -26,10 +26,13 @@ from .plots.profiles import plot_profile
 from .plots.studies import plot_coverage, plot_study
 from .plots.uncertainty import plot_bootstrap, plot_uncertainty
 from .predictions.contrasts import contrasts
+from .predictions.forecast import forecast
 from .predictions.marginal_means import marginal_means
 from .predictions.membership import membership
 from .predictions.new_observations import prediction_interval
 from .predictions.predict import predict
+from .predictions.simulate import simulate
+from .predictions.slopes import slopes
 from .report.coefficients import coefficient_table
 from .report.tables import compare, summary
 from .report.terms import term_tests
@@ -111,6 +114,7 @@ __all__ = [
     "estimators",
     "family",
     "fit",
+    "forecast",
     "goodness_of_fit",
     "information",
     "information_matrix_test",
@@ -139,6 +143,8 @@ __all__ = [
     "residuals",
     "score",
     "score_test",
+    "simulate",
+    "slopes",
     "standard_error",
     "summary",
     "term_tests",

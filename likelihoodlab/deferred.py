@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["csgraph", "interpolate", "jax", "jnp", "spatial", "stats"]
+__all__ = ["csgraph", "integrate", "interpolate", "jax", "jnp", "spatial", "stats"]
 
 
 class _Deferred:
@@ -28,9 +28,10 @@ class _Deferred:
 if TYPE_CHECKING:
     import jax
     import jax.numpy as jnp
-    from scipy import interpolate, spatial, stats
+    from scipy import integrate, interpolate, spatial, stats
     from scipy.sparse import csgraph
 else:
     jax, jnp = _Deferred("jax"), _Deferred("jax.numpy")
     stats, csgraph = _Deferred("scipy.stats"), _Deferred("scipy.sparse.csgraph")
     interpolate, spatial = _Deferred("scipy.interpolate"), _Deferred("scipy.spatial")
+    integrate = _Deferred("scipy.integrate")

@@ -105,7 +105,7 @@ THRESHOLDS = [
     (crossed, {"likelihood.linear.kenward_roger._ENTRIES_AT_ONCE": 1}),
     (
         mixture,
-        {"models.mixture_maxima._MOST_ROWS": 50, "models.mixture_maxima._ROWS_PER_PARAMETER": 1},
+        {"models.mixtures.maxima._MOST_ROWS": 50, "models.mixtures.maxima._ROWS_PER_PARAMETER": 1},
     ),
     (mixture, {"solvers.searching.multistart._BUDGET": 1}),
     (
@@ -119,7 +119,7 @@ THRESHOLDS = [
     (band, {"uncertainty.profiles.contour.ENTRIES_AT_ONCE": 1}),
     (band, {"uncertainty.profiles.region_boundary._DEAR_OUTLINE": 0}),
     (band, {"uncertainty.delta_method._DEAR_HESSIAN": 0}),
-    (tail, {"models.discrete._MOST_SUMMED": 0}),
+    (tail, {"models.families.discrete._MOST_SUMMED": 0}),
 ]
 
 

@@ -52,6 +52,7 @@ from likelihoodlab.models.adapters.wrapped_numpy import Calling
 from likelihoodlab.models.data.covariates import with_covariates
 from likelihoodlab.models.data.data_input import aligned, read_observations
 from likelihoodlab.models.data.observations import Intervals, Observations
+from likelihoodlab.models.data.responses import from_table
 from likelihoodlab.models.families.multivariate import read_table
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.formulas.regression import Regression
@@ -133,16 +134,17 @@ def fit(
     ----------
     model : model object, pm.Model or bambi.Model
         By default, the model of the enclosing `with pm.Model():` block.
-    data : array-like, scipy.stats.CensoredData or Intervals
-        The observations for a model object. A PyMC model holds its own.
+    data : DataFrame, array-like, scipy.stats.CensoredData or Intervals
+        The observations for a model object. If a formula names its response, as in "y ~ x" or
+        "Surv(time, event) ~ x", it is the whole table. A PyMC model holds its own data.
     initvals : dict, optional
         Start values on the user's scale. They add to the search, and are rarely needed.
     nan_policy : {"raise", "omit"}
         What to do with missing values in `data`, `covariates` or `weights`. By default, raise.
     covariates : DataFrame, Dataset or dict, optional
-        The variables and groups of the model's formulas, paired with `data` by label. With `dim`,
-        the coords of `data` can be used too. Never take a formula, which is code, from untrusted
-        input.
+        The variables and groups of formulas that name no response, paired with `data` by label.
+        With `dim`, the coords of `data` can be used too. Never take a formula, which is code, from
+        untrusted input.
     counts : array-like, optional
         How often each value was seen.
     weights : array-like, optional
@@ -206,6 +208,12 @@ def fit(
     of_pymc |= {"parameters": parameters, "latent": latent}
     if isinstance(model, type) and issubclass(model, Family):
         raise ModelError(f"`model` is a class. Call it, as in `ll.{model.__name__}()`.")
+    if isinstance(model, str):
+        formula = model if "~" in model else "y ~ x"
+        raise ModelError(
+            "`model` is text. A formula belongs to a parameter of a family, as in "
+            f"`ll.fit(ll.Normal(mu={formula!r}), frame)` or `ll.Poisson(mu=...)`."
+        )
     if not isinstance(model, Family):
         model = model if bambi_models.is_bambi(model) else pymc_model(model)
         given = {"data": data, "covariates": covariates, "counts": counts, "truncation": truncation}
@@ -243,7 +251,9 @@ def fit(
         return _fit_one(
             [multivariate_likelihood(model, table)], Origin(frame=table), climb, table.index
         )
+    model, data, covariates, columns = from_table(model, data, covariates)
     model, data = with_own_code(model).for_response(data)
+    notes = model.notes
     labelled = data.lower if isinstance(data, Intervals) else data
     nan_policy = nan_policy or "raise"
     model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy, counts)
@@ -266,7 +276,9 @@ def fit(
         has_labels = labels_of(covariates) is not None
         labels = frame.index if frame is not None and has_labels else None
         observed = read_observations(model, data, labels=labels, **options)
-        origin = Origin(str(getattr(labelled, "name", None) or "y"), frame)
+        origin = Origin(
+            str(getattr(labelled, "name", None) or "y"), frame, notes=notes, columns=columns
+        )
         if is_mixed and isinstance(model, Regression):
             mixed = MixedModel(model, bool(integration), bool(reml))
             observed, origin = _used_rows(observed, origin)
@@ -366,7 +378,9 @@ def _used_rows(observed: Observations, origin: Origin) -> tuple[Observations, Or
         return observed, origin
     labels = pd.RangeIndex(len(used)) if observed.labels is None else observed.labels
     frame = None if origin.frame is None else origin.frame[used]
-    return replace(observed.expanded(), labels=labels[used]), Origin(origin.response, frame)
+    return replace(observed.expanded(), labels=labels[used]), Origin(
+        origin.response, frame, notes=origin.notes, columns=origin.columns
+    )
 
 
 def _require_accuracy(likelihood: Likelihood, solution: Solution) -> None:

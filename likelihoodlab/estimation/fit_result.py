@@ -267,12 +267,11 @@ class Fit(PointEstimate):
     @cached_property
     def estimability(self) -> Estimability:
         """What the data determine of each entry, at a limit or where some directions are flat."""
+        return Estimability(self.quantities, self.solution, self.warm_start, self._unidentified)
 
-        def unidentified() -> dict[int, Unidentified]:
-            find = partial(unidentified_of_each, self.likelihood, self.solution, self.warm_start)
-            return self.once("unidentified", find)
-
-        return Estimability(self.quantities, self.solution, self.warm_start, unidentified)
+    def _unidentified(self) -> dict[int, Unidentified]:
+        find = partial(unidentified_of_each, self.likelihood, self.solution, self.warm_start)
+        return self.once("unidentified", find)
 
     @property
     def diagnoses(self) -> Array:

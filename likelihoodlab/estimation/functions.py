@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -166,3 +166,23 @@ class Derived(Computed):
             if np.allclose(results[checked], singly, 10 * tol.LAST_DIGITS, 0, equal_nan=True)
             else None
         )
+
+
+class Stacked(Computed):
+    """Scalar quantities as one vector, any entry of which can be worked out by itself."""
+
+    def __init__(self, parts: Sequence[Computed], limits: tuple[float, float]) -> None:
+        self._parts, self.limits, self.shape = parts, limits, (len(parts),)
+        self.arguments, self.axes = parts[0].arguments, {"point": None}
+
+    def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        return np.stack([part(values, count) for part in self._parts], axis=1)
+
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        found = np.empty(len(index))
+        for k in np.unique(index):
+            own = index == k
+            found[own] = self._parts[k](
+                {name: values[name][own] for name in self.arguments}, own.sum()
+            )
+        return found

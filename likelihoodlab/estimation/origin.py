@@ -1,6 +1,6 @@
 """What the user handed to `fit`, which predictions and plots go back to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -48,8 +48,11 @@ class Origin(SentOnce):
         source: Any = None,
         bambi: Any = None,
         notes: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(response, frame, source, bambi, notes)
+        super().__init__(response, frame, source, bambi, notes, columns)
+        # For each parameter that was given by the name of a column, that name.
+        self.columns = dict(columns or {})
         self.response, self.frame, self.notes = response, frame, list(notes)
         self.source: Source = source
         self.bambi = bambi

@@ -121,20 +121,23 @@ class Rows:
 
     def why_not_exchangeable(self) -> str | None:
         """Why rows can neither be resampled nor treated as independent, if they cannot."""
+        return self.why_not_resampled(self.groups)
+
+    def why_not_resampled(self, groups: Sequence[Group]) -> str | None:
         if self._are_joint:
             return (
                 "your function gives each row a density that depends on the other rows or on its "
                 "position. Use the observed information or a profile, or work out what it needs of "
                 "the data beforehand, and pass that as a fixed parameter"
             )
-        for group in self.groups:
+        for group in groups:
             if len(group.rows) == 1:
                 return (
                     f"{group.names[0]!r} has a single row, as a time series or a scalar potential "
                     "does. Write its log density with one entry for each observation"
                 )
-        for i, a in enumerate(self.groups):
-            for b in self.groups[:i]:
+        for i, a in enumerate(groups):
+            for b in groups[:i]:
                 if a.length == b.length and None in (a.dim, b.dim):
                     return (
                         f"{b.names[0]!r} and {a.names[0]!r} both have {a.length} rows, which may "

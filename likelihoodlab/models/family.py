@@ -61,8 +61,9 @@ class Family:
     """The base of all model objects. docs/architecture.md shows how to add a family.
 
     A parameter that is given is fixed, as a number or one number for each row. One that is left
-    out is estimated, and so is one with a formula such as `"~ age + sex"`. With every parameter
-    given, the object is a distribution. Inside a PyMC model, they may be that model's variables.
+    out is estimated, and so is one with a formula such as `"y ~ age + sex"`. Text with no `~` names
+    a column of the data. With every parameter given, the object is a distribution. Inside a PyMC
+    model, they may be that model's variables.
 
     Examples
     --------
@@ -270,6 +271,16 @@ class Family:
         return is_smooth and bool(self.concave_predictor or self.concave_given_others)
 
     @property
+    def has_mass_at_zero(self) -> bool:
+        """Whether a continuous distribution gives zero a probability of its own."""
+        return False
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its estimates has to know."""
+        return []
+
+    @property
     def has_sampler(self) -> bool:
         return True
 
@@ -430,12 +441,14 @@ class Family:
         """The same likelihood as a `pm.Model` with flat priors, and start values from the data."""
         # A regression is itself a family, so its module has to be imported after this one.
         from likelihoodlab.models.data.covariates import with_covariates
+        from likelihoodlab.models.data.responses import from_table
 
         if self.is_multivariate:
             raise ModelError(
                 "`to_pymc` takes univariate models. Write this one with `pm.MvNormal`."
             )
-        model, data = self.for_response(data)
+        model, data, covariates, _ = from_table(self, data, covariates)
+        model, data = model.for_response(data)
         model, designs, _ = with_covariates(model, data, covariates, None, nan_policy, counts)
         options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy}
         observed = read_observations(model, data, designs=designs, **options)

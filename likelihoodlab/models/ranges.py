@@ -77,14 +77,16 @@ class Range:
         return Range(lower, upper, bool(np.isfinite([lower, upper]).any()), whole=True)
 
     def check(self, name: str, value: Any) -> Any:
-        """A copy in double precision, with any labels of its rows. Formulas and tensors stay."""
+        """A copy in double precision, with any labels of its rows. Text and tensors stay."""
         if isinstance(value, pt.TensorVariable):
             return value
         if isinstance(value, str) and "~" in value:
-            if self.whole or self.ordered or not value.lstrip().startswith("~"):
-                cause = "it is a whole number" if self.whole else "that must begin with the ~"
+            if self.whole or self.ordered or value.count("~") > 1:
+                cause = "it is a whole number" if self.whole else "a formula has a single ~"
                 cause = "it is a vector" if self.ordered else cause
                 raise ModelError(f"`{name}` cannot have the formula {value!r}, because {cause}.")
+            return value
+        if isinstance(value, str) and not self.is_vector:
             return value
         try:
             values = as_numbers(value, name)

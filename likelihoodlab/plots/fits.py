@@ -16,10 +16,11 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.plots import style
 from likelihoodlab.plots.multivariate import draw_ellipses
+from likelihoodlab.plots.sequences import axis_of, draw_sequence
 from likelihoodlab.plots.style import Panels
 from likelihoodlab.predictions.predict import fitted_distribution, levels_of
-from likelihoodlab.uncertainty.fitted_distribution import Fitted, order_statistics
-from likelihoodlab.uncertainty.residuals import normal_residuals, require_whole_distribution
+from likelihoodlab.uncertainty.fitted_distribution import Fitted, Ranks, order_statistics
+from likelihoodlab.uncertainty.residuals import require_whole_distribution
 
 # A variable with fewer observations than this has no distribution to show.
 _LEAST_SHOWN = 3
@@ -37,12 +38,14 @@ def plot_fit(
     """Four views of how well the model fits each observed variable, as an array of axes.
 
     Where all rows share a distribution they are its density, its CDF, and Q-Q and P-P plots. Binned
-    counts have their pulls in place of the P-P plot. For a regression or a time series they are the
-    quantile residuals against the fitted values and the rows, and their Q-Q and P-P plots. A
+    counts have their pulls in place of the P-P plot. For a regression they are the quantile
+    residuals against the fitted values and the rows, and their Q-Q and P-P plots. A time series, or
+    a spectrum of counts on a grid, is drawn with the fitted model, and has its pulls beneath. A
     multivariate fit shows each pair of its first six columns, with an ellipse for each component.
 
-    The model needs a CDF. Bands and envelopes are simultaneous: if the model is right, all the
-    points lie inside with the probability `ci_prob` or more.
+    Where there is no CDF, each observation is ranked among simulated ones. Bands and envelopes are
+    simultaneous: if the model is right, all the points lie inside with the probability `ci_prob` or
+    more.
 
     Parameters
     ----------
@@ -82,7 +85,7 @@ def plot_fit(
     if fit.likelihood.parts.multivariate:
         return draw_ellipses(fit, ci_prob, ax)
     require_whole_distribution(fit, "`plot_fit`")
-    variables = _chosen(fit, var_names, resolve_seed(random_seed))
+    variables = _chosen(fit, var_names, draws, resolve_seed(random_seed))
     ordered = order_statistics(variables, ci_prob, draws)
     counts = [4 if one.is_alone or len(one.values) >= _LEAST_SHOWN else 1 for one in variables]
     # Single panels come last, so that each of the other variables has a block of its own.
@@ -99,10 +102,11 @@ def plot_fit(
     return axes
 
 
-def _chosen(fit: Fit, var_names: str | Iterable[str] | None, seed: int) -> list[Fitted]:
+def _chosen(fit: Fit, var_names: str | Iterable[str] | None, draws: int, seed: int) -> list[Fitted]:
     if not (count := len(fit.likelihood.observed.entries_by_variable)):
         raise ModelError("A likelihood of potentials has no CDF. Give it an observed variable.")
-    variables = {(one := Fitted(fit, seed, i)).name: one for i in range(count)}
+    ranks = Ranks.if_needed(fit, draws, seed)
+    variables = {(one := Fitted(fit, seed, i, ranks)).name: one for i in range(count)}
     names = [var_names] if isinstance(var_names, str) else list(var_names or variables)
     return [variables[name] for name in check_names("var_names", names, list(variables))]
 
@@ -122,7 +126,11 @@ def _draw_views(
         scale = fitted.quantile
         quantities = (f"fitted quantile of {name}", f"observed {name}")
     else:
-        _draw_residuals(axes[:2], fitted)
+        if axis := axis_of(fitted):
+            axes = axes[[0, 2, 1, 3]]
+            draw_sequence(axes[0], axes[1], fitted, axis, *_centres(fitted)[::-1])
+        else:
+            _draw_residuals(axes[:2], fitted)
         scale = ndtri
         quantities = ("normal quantile", f"quantile residual{of_name}")
     if fitted.is_binned and fitted.rows_are_alike:
@@ -144,7 +152,8 @@ def _draw_views(
         panel.plot(x, to_axis(ordered), ".", color=style.colour(0), markersize=4)
         randomised = fitted.is_discrete or fitted.is_censored.any()
         panel.set(xlabel=names[0], ylabel=names[1])
-        panel.set_title(title + " (randomised)" * bool(randomised), fontsize="medium")
+        how = " (randomised)" * bool(randomised) if fitted.ranks is None else " (simulated ranks)"
+        panel.set_title(title + how, fontsize="medium")
     if fitted.rows_are_alike and len(levels := levels_of(fitted.fit)):
         for axis in (*(panel.xaxis for panel in axes[:3]), axes[2].yaxis):
             style.name_levels(axis, levels)
@@ -280,7 +289,10 @@ def _draw_steps(ax: Any, fitted: Fitted, ci_prob: float) -> None:
 def _centres(fitted: Fitted) -> tuple[str, Any]:
     """The fitted mean of each observation, or its median where it has no mean, and their name."""
     name, variables = style.plain(fitted.name), fitted.likelihood.graph.observed
-    if (ahead := fitted.likelihood.predictive.one_step_ahead(fitted.x)) is not None:
+    if (
+        fitted.ranks is None
+        and (ahead := fitted.likelihood.predictive.one_step_ahead(fitted.x)) is not None
+    ):
         return f"{name} as its earlier values predict it", ahead[0, fitted.entries]
     kind, centres = "fitted mean", None
     # A prediction has one value for each row, so it cannot serve a matrix.
@@ -300,14 +312,10 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
     return f"{kind} of {name}", np.repeat(centres, fitted.counts.astype(int))
 
 
-def _residuals(fitted: Fitted) -> Array:
-    return normal_residuals(fitted.fit, fitted.seed)[0, fitted.entries]
-
-
 def _draw_residuals(axes: Any, fitted: Fitted) -> None:
     label, centres = _centres(fitted)
     if centres is None:
-        edges = style.histogram_edges(residuals := _residuals(fitted))
+        edges = style.histogram_edges(residuals := fitted.residuals)
         style.bars(axes[0], residuals, edges, fill=True, alpha=0.45, color=style.colour(0))
         axes[0].set(xlabel=_residual_label(fitted), ylabel="density")
     else:
@@ -316,7 +324,7 @@ def _draw_residuals(axes: Any, fitted: Fitted) -> None:
 
 
 def _draw_against(ax: Any, fitted: Fitted, x: Array, label: str) -> None:
-    ax.plot(x, _residuals(fitted), ".", color=style.colour(0), markersize=4)
+    ax.plot(x, fitted.residuals, ".", color=style.colour(0), markersize=4)
     ax.axhline(0, color=style.colour(1), linewidth=1)
     ax.set(xlabel=label, ylabel=_residual_label(fitted))
 

@@ -13,6 +13,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import interpolate, stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.functions import Stacked
 from likelihoodlab.models.data.covariates import as_frame
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.levels import are_numbers, decoded, in_codes
@@ -271,20 +272,20 @@ def plot_survival(
 def _average_survival(
     fit: Fit, grid: pd.DataFrame, shares: Array, times: Array, ci_prob: float, options: Any
 ) -> Array:
-    def predicted(times: Array) -> Any:
-        def survival(distribution: Any) -> Array:
-            # The first axis is time. Any batch of parameter values stands between it and the rows.
-            batch = np.ndim(distribution.sf(times[0])) - 1
-            return (distribution.sf(times.reshape(-1, *[1] * (batch + 1))) @ shares).T
+    def survival_at(time: float) -> Callable[[Any], Array]:
+        return lambda distribution: distribution.sf(time) @ shares
 
-        return predict(fit, grid, groups="average" if fit.latent else None, curve=survival)
+    functions = {f"survival {k}": survival_at(time) for k, time in enumerate(times)}
+    each = predict(fit, grid, groups="average" if fit.latent else None, **functions)
 
-    found = predicted(times)
-    curves = np.vstack([found.values, np.full((2, len(times)), np.nan)])
+    def curve(which: Array) -> Fit:
+        parts = [each.quantities.derived[name] for name in np.array([*functions])[which]]
+        return each.adding({"curve": Stacked(parts, (0.0, 1.0))}).select("curve")
+
+    curves = np.vstack([each.values, np.full((2, len(times)), np.nan)])
     # Outside the support the curve is 0 or 1 whatever the parameters, and has no band.
     if (inside := (curves[0] > 0) & (curves[0] < 1 - tol.SAME_VALUE)).any():
-        found = found if inside.all() else predicted(times[inside])
-        curves[1:, inside] = interval(found, ci_prob=ci_prob, **options)["curve"].values.T
+        curves[1:, inside] = _band(curve(inside), 1, ci_prob, options, curve).T
     return curves
 
 
@@ -297,8 +298,17 @@ def _curves(
     return np.split(np.vstack([found.values, limits.T]), len(grids), axis=1)
 
 
-def _band(found: Fit, n_curves: int, ci_prob: float, options: Any) -> Array:
-    """The limits of curves at even steps, over (point, end). Each may take many refits."""
+def _band(
+    found: Fit,
+    n_curves: int,
+    ci_prob: float,
+    options: Any,
+    only: Callable[[Array], Fit] | None = None,
+) -> Array:
+    """The limits of curves at even steps, over (point, end). Each may take many refits.
+
+    `only` gives some of the points, if it can do so without working out the others.
+    """
     nodes = np.arange(0, _POINTS, _STRIDE)
     is_node = np.isin(np.arange(found.layout.size) % _POINTS, nodes)
 
@@ -319,7 +329,11 @@ def _band(found: Fit, n_curves: int, ci_prob: float, options: Any) -> Array:
         return is_usable and is_close(curves, interpolated(curves[is_node]))
 
     if found.layout.size == n_curves * _POINTS and not options and is_smooth():
-        limits = interval(found.only(is_node), ci_prob=ci_prob).to_dataarray().values
+        limits = (
+            interval((only or found.only)(is_node), ci_prob=ci_prob)
+            .to_dataarray()
+            .values.reshape(-1, 2)
+        )
         # On a face a limit can have a corner, where two rules of interpolation differ.
         if np.isfinite(limits).all() and (
             found.is_regular[0]

@@ -100,6 +100,8 @@ def _draw_curve(ax: Any, curve: xr.Dataset, row: Any) -> None:
     logarithmic = (
         min(values.min(), row.estimate) > 0 and _LOG_FROM < values.max() / values.min() < _LOG_TO
     )
+    # A curve that levels off towards zero has a value there, which a log axis would hide.
+    logarithmic = logarithmic and deviance[0] - deviance[1] > np.log(values[1] / values[0])
     if np.isfinite(row.se):
         grid = (np.geomspace if logarithmic else np.linspace)(values.min(), values.max(), 200)
         ax.plot(

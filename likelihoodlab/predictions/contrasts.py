@@ -26,7 +26,12 @@ _MOST_PAIRS = 2000
 
 
 def contrasts(
-    result: AnyResult, dim: str, weights: Any = None, *, reference: Any = None, ratio: bool = False
+    result: AnyResult,
+    dim: str,
+    weights: Any = None,
+    *,
+    reference: Any = None,
+    ratio: bool | str = False,
 ) -> AnyResult:
     """The same result with comparisons along one dim as its quantities, such as of marginal means.
 
@@ -45,13 +50,15 @@ def contrasts(
         columns, and a dict maps the name of each contrast to its weights.
     reference : optional
         The level with which each of the others is compared.
-    ratio : bool
-        Divide instead of subtracting. The weights are then powers.
+    ratio : bool or "odds"
+        Divide instead of subtracting. The weights are then powers. "odds" divides the odds of
+        probabilities.
 
     Returns
     -------
     Fit, Bootstrap or Jackknife
-        With `<name>_difference`, `<name>_ratio`, or for weights `<name>_contrast`.
+        With `<name>_difference`, `<name>_ratio` or `<name>_odds_ratio`, and for weights
+        `<name>_contrast`.
 
     Examples
     --------
@@ -70,6 +77,9 @@ def contrasts(
     matrix = _weights(axes[names[0]][dim].tolist(), weights, reference, "/" if ratio else "-")
     kind = "ratio" if ratio else "difference" if weights is None else "contrast"
     compared = _Ratio if ratio else _Contrast
+    if isinstance(ratio, str):
+        check_choice("ratio", ratio, ["odds"])
+        kind, compared = "odds_ratio", _OddsRatio
     made = {f"{name}_{kind}": compared(fit, name, dim, matrix) for name in names}
     if taken := [name for name in made if name in fit.quantities.known]:
         raise ModelError(
@@ -254,4 +264,41 @@ class _Ratio(_Contrast):
         shape = (-1, *self._source.shape)
         ratios = self({self.arguments[0]: self._estimate.reshape(shape)}, 1)
         relative = self._summed((factor.T / self._estimate).reshape(shape))
+        return (relative * ratios).reshape(factor.shape[1], -1).T
+
+
+class _OddsRatio(_Contrast):
+    """The exponential of a contrast of logits."""
+
+    null_value, limits = 1.0, (0.0, np.inf)
+
+    def __init__(self, fit: Fit, name: str, dim: str, weights: pd.DataFrame) -> None:
+        super().__init__(fit, name, dim, weights)
+        own = fit.select([name])
+        self._estimate, is_unlimited = own.values[:1], np.isinf(own.limits).all()
+        is_share = np.all(own.limits == [0, 1]) or (
+            is_unlimited and not np.any(abs(own.values - 0.5) > 0.5)
+        )
+        if not is_share:
+            raise ModelError(
+                f'`ratio="odds"` needs probabilities, and {name!r} is not one. For a binomial '
+                'model, average its probability, as in `marginal_means(fit, "g", probability="p")`.'
+            )
+        cast(_Named, self._source).link = Space(np.zeros(1), np.ones(1), np.zeros(1, bool))
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        return np.exp(super().__call__(values, count))
+
+    @np.errstate(all="ignore")
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        return np.exp(super().one_each(values, index))
+
+    @cached_property
+    def latent_factor(self) -> Array | None:
+        if (factor := self._source.latent_factor) is None:
+            return None
+        shape, p = (-1, *self._source.shape), self._estimate
+        ratios = self({self.arguments[0]: p.reshape(shape)}, 1)
+        relative = self._summed((factor.T / (p * (1 - p))).reshape(shape))
         return (relative * ratios).reshape(factor.shape[1], -1).T

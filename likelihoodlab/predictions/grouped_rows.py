@@ -163,7 +163,12 @@ class GroupedRows(NewRows):
 
     @cached_property
     def _conditional_factor(self) -> Array:
+        return self._fit.conditional_factor(self._entries)
+
+    @property
+    def _entries(self) -> Array:
+        """The places of those that are `_used` among all continuous latent entries."""
         continuous = [one for one in self._fit.likelihood.graph.latents if not one.is_discrete]
         sizes = [one.example.size for one in continuous]
         is_used = np.repeat([one in self._latents for one in continuous], sizes)
-        return self._fit.conditional_factor(np.flatnonzero(is_used)[self._used])
+        return np.flatnonzero(is_used)[self._used]

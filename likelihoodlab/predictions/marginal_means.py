@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -37,13 +37,14 @@ def marginal_means(
     by: str | Iterable[str] | None = None,
     at: Mapping[str, Any] | None = None,
     average: str = "grid",
+    scale: str = "response",
     groups: str | None = None,
     **functions: Any,
 ) -> AnyResult:
     """The same result with a mean for each level of a factor, which gets every error and interval.
 
-    Each is an average of predictions, taken on the scale of the response. A mean that the design
-    cannot estimate, as over an empty cell, is NaN with a reason. `contrasts` compares them.
+    Each is an average of predictions, by default on the scale of the response. A mean that the
+    design cannot estimate, as over an empty cell, is NaN with a reason. `contrasts` compares them.
 
     Parameters
     ----------
@@ -58,6 +59,8 @@ def marginal_means(
     average : {"grid", "data"}
         "grid" weights the levels of the other factors equally, and holds numbers at their means.
         "data" averages over the fitted rows, with each of them given each level in turn.
+    scale : {"response", "link"}
+        "link" averages the linear predictors and transforms back, as R's emmeans does.
     groups : {"typical", "average"}, optional
         For a hierarchical model, as for `predict`. The default is a typical group.
     **functions : callable or str
@@ -75,46 +78,99 @@ def marginal_means(
     >>> ll.marginal_means(fit, "a").estimate["mean"].values.round(6).tolist()
     [3.0, 8.0]
     """
-    require(result, Result, "`marginal_means`")
-    given: Any = result
-    require(fit := given.point, Fit, "`marginal_means`")
-    check_choice("average", average, ["grid", "data"])
-    if not isinstance(at := {} if at is None else at, Mapping):
-        raise ModelError(f'`at` must map covariates to values, as in `{{"age": 50}}`, not {at!r}.')
+    check_choice("scale", scale, ["response", "link"])
     chosen = frozen_functions(functions)
-    rows = fitted_rows(fit, chosen)
-    dims = [factor, *([by] if isinstance(by, str) else by or ())]
-    for argument, names in (("factor", dims[:1]), ("by", dims[1:]), ("at", at)):
-        check_names(argument, names, list(rows.frame))
-    if len(set(dims)) < len(dims):
-        raise ModelError(f"`factor` and `by` name a covariate twice, in {dims}. Name each once.")
-    frame = rows.frame.drop(columns=[k for k in rows.group_columns if k not in (*dims, *at)])
-    factors = levels_of_factors(fit, rows.frame)
-    levels = {k: _values(frame[k], factors, at.get(k), is_dim=k in dims) for k in (*dims, *at)}
-    others, weights = frame.drop(columns=list(levels)), _row_weights(fit)
-    others, shares = (
-        _balanced(fit, others, factors, weights)
-        if average == "grid"
-        else _distinct(others, weights)
-    )
-    if len(others) * prod(map(len, levels.values())) > _MOST_ROWS:
-        raise ModelError(
-            f"The grid would have more than {_MOST_ROWS:,} rows. Hold covariates with `at`."
-        )
-    grid = _crossed(levels).merge(others, how="cross") if others.shape[1] else _crossed(levels)
-    axes = {name: pd.Index(levels[name].tolist()) for name in dims}
-    count = prod(map(len, axes.values()))
-    within = np.tile(shares, len(grid) // count // len(shares))
-    weights = np.kron(np.eye(count), within / within.sum())
+    grid = Grid.of(fit_of(result, "`marginal_means`"), factor, by, at, average, chosen)
+    on_link = scale == "link"
 
     def averaged(prediction: Prediction) -> Computed:
-        if prediction.row_axis is None:
-            raise ModelError("A function of `marginal_means` must give a value for each row.")
-        means = WeightedSums(prediction, prediction.row_axis, weights, axes)
-        means.limits, means.is_prediction = prediction.limits, True
+        means = grid.sums(prediction, np.eye(len(grid.weights)) if on_link else grid.weights)
+        means.limits = prediction.limits
         return means
 
-    return _described(predicted(result, grid, groups, chosen, averaged), average, others)
+    found = predicted(
+        result, grid.rows, groups, chosen, averaged, grid.weights if on_link else None
+    )
+    return grid.described(found, "The means are taken" + " on the scale of the link," * on_link)
+
+
+def fit_of(result: Any, action: str) -> Fit:
+    require(result, Result, action)
+    require(result.point, Fit, action)
+    return cast(Fit, result.point)
+
+
+class Grid(NamedTuple):
+    """The rows to predict at, and the weights over (mean, row) that average them."""
+
+    rows: pd.DataFrame
+    weights: Array
+    axes: dict[str, pd.Index]
+    # What they are averaged over, in words.
+    over: str
+
+    @classmethod
+    def of(
+        cls,
+        fit: Fit,
+        factor: str | None,
+        by: str | Iterable[str] | None,
+        at: Mapping[str, Any] | None,
+        average: str,
+        functions: Mapping[str, Any],
+    ) -> "Grid":
+        check_choice("average", average, ["grid", "data"])
+        if not isinstance(at := {} if at is None else at, Mapping):
+            raise ModelError(
+                f'`at` must map covariates to values, as in `{{"age": 50}}`, not {at!r}.'
+            )
+        rows, first = fitted_rows(fit, functions), [] if factor is None else [factor]
+        dims = [*first, *(by := [by] if isinstance(by, str) else list(by or ()))]
+        for argument, names in (("factor", first), ("by", by), ("at", at)):
+            check_names(argument, names, list(rows.frame))
+        if len(set(dims)) < len(dims):
+            raise ModelError(
+                f"`factor` and `by` name a covariate twice, in {dims}. Name each once."
+            )
+        frame = rows.frame.drop(columns=[k for k in rows.group_columns if k not in (*dims, *at)])
+        factors = levels_of_factors(fit, rows.frame)
+        levels = {k: _values(frame[k], factors, at.get(k), is_dim=k in dims) for k in (*dims, *at)}
+        others, weights = frame.drop(columns=list(levels)), _row_weights(fit)
+        others, shares = (
+            _balanced(fit, others, factors, weights)
+            if average == "grid"
+            else _distinct(others, weights)
+        )
+        if len(others) * prod(map(len, levels.values())) > _MOST_ROWS:
+            raise ModelError(
+                f"The grid would have more than {_MOST_ROWS:,} rows. Hold covariates with `at`."
+            )
+        grid = _crossed(levels) if levels else others.reset_index(drop=True)
+        grid = grid.merge(others, how="cross") if levels and others.shape[1] else grid
+        axes = {name: pd.Index(levels[name].tolist()) for name in dims}
+        count = prod(map(len, axes.values()))
+        within = np.tile(shares, len(grid) // count // len(shares))
+        over = _in_words(others) if average == "grid" else "over the fitted rows"
+        return cls(grid, np.kron(np.eye(count), within / within.sum()), axes, over)
+
+    def sums(self, prediction: Prediction, weights: Array) -> Computed:
+        if prediction.row_axis is None:
+            raise ModelError("A function that is averaged must give a value for each row.")
+        sums = WeightedSums(prediction, prediction.row_axis, weights, self.axes)
+        sums.is_prediction = True
+        return sums
+
+    def described(self, result: Any, opening: str) -> Any:
+        """With a sentence that says what its quantities are averaged over."""
+        fit, known = result.point, result.point.layout.descriptions
+        about = {
+            k: f"{opening} {self.over}. {known.get(k, '')}".strip()
+            for k in fit.layout.shapes
+            if self.over
+        }
+        layout = replace(fit.layout, descriptions={**known, **about})
+        fit = replace(fit, quantities=replace(fit.quantities, layout=layout))
+        return fit if isinstance(result, Fit) else replace(result, source=fit)
 
 
 def _row_weights(fit: Fit) -> Array:
@@ -153,7 +209,8 @@ def _crossed(columns: Mapping[str, Any]) -> pd.DataFrame:
 def _balanced(
     fit: Fit, frame: pd.DataFrame, factors: Mapping[str, Any], weights: Array
 ) -> tuple[pd.DataFrame, Array]:
-    ranges = getattr(fit.likelihood.model, "ranges", {})
+    named, ranges = fit.quantities.origin.columns, getattr(fit.likelihood.model, "ranges", {})
+    ranges = {named.get(name, name): allowed for name, allowed in ranges.items()}
 
     def values(name: str) -> Any:
         if name in factors:
@@ -183,21 +240,9 @@ def _distinct(frame: pd.DataFrame, weights: Array) -> tuple[pd.DataFrame, Array]
     return frame.drop_duplicates(), np.bincount(kinds, weights)
 
 
-def _described(result: Any, average: str, others: pd.DataFrame) -> Any:
-    """With a sentence that says what the means are averaged over."""
-    fit, parts = result.point, []
-    for name, column in others.items() if average == "grid" else ():
+def _in_words(others: pd.DataFrame) -> str:
+    def of_one(name: Any, column: pd.Series) -> str:
         is_held = len(column.unique()) == 1 and column.dtype.kind in "iuf"
-        parts.append(
-            f"at {name} = {column.iloc[0]:.4g}" if is_held else f"over the levels of {name}"
-        )
-    over = ", ".join(parts) if average == "grid" else "over the fitted rows"
-    known = fit.layout.descriptions
-    about = {
-        k: f"The means are taken {over}. {known.get(k, '')}".strip()
-        for k in fit.layout.shapes
-        if over
-    }
-    layout = replace(fit.layout, descriptions={**known, **about})
-    fit = replace(fit, quantities=replace(fit.quantities, layout=layout))
-    return fit if isinstance(result, Fit) else replace(result, source=fit)
+        return f"at {name} = {column.iloc[0]:.4g}" if is_held else f"over the levels of {name}"
+
+    return ", ".join(of_one(*pair) for pair in others.items())

@@ -1,6 +1,7 @@
 """New rows for a model object with random effects."""
 
 from collections.abc import Collection, Mapping
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodlab.arrays import Array
+from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.models.data.covariates import require_columns
 from likelihoodlab.models.families.location import Normal
@@ -73,6 +75,15 @@ class MixedRows(GroupedRows):
         rows = grouping.at_rows(frame, "new_data", grouping in self._named)
         is_typical = self.groups == "known" and grouping not in self._named
         return rows._replace(design=0 * rows.design) if is_typical else rows
+
+    def averaged(self, weights: Array) -> "MixedRows":
+        if self.groups != "typical":
+            raise ModelError('`scale="link"` is for a typical group. Leave `groups` out.')
+        some = copy(self)
+        some._fixed = self._fixed.averaged(weights)
+        some.frame = some._fixed.frame
+        some._prepare(0)
+        return some
 
     def _column(self, name: str) -> Array:
         return self._fixed.columns[name].to_numpy()

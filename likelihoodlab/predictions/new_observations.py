@@ -16,7 +16,9 @@ from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_draws
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.levels import decoded, in_codes
+from likelihoodlab.predictions.conditioned_rows import ConditionedRows
 from likelihoodlab.predictions.predict import levels_of, new_rows, predict
+from likelihoodlab.predictions.predictive_draws import predictive_limits
 from likelihoodlab.predictions.rows import NewRows
 from likelihoodlab.progress import shows_progress
 from likelihoodlab.roots import invert
@@ -44,11 +46,14 @@ _DESCRIPTIONS = {
     "known": "The observation is from each row's own group.",
     "average": "The observation is from a new group.",
 }
+_GIVEN_THE_REST = "The observation is conditioned on the fitted rows."
 _BEFORE_CENSORING = "The observation is taken before any censoring."
 # A count whose fitted variance is below this has become certain.
 _NO_VARIANCE = 1e-9
 # The cost of an evaluation from which a bootstrap takes over a second.
 _DEAR_REFIT = 5000
+# With this many groups in each factor, the errors of their variances are a small part of the width.
+_MANY_GROUPS = 30
 
 
 @shows_progress("Predicting")
@@ -69,6 +74,7 @@ def prediction_interval(
     It is exact in a normal linear model. Otherwise it takes quantiles of the fitted distribution,
     at levels that a bootstrap calibrates for the error of the estimates. For a known group it
     averages that distribution over the errors of the estimates and of the group's own effect.
+    A Gaussian process is conditioned on the fitted rows, as a series is in `forecast`.
     Limits for counts are counts, and so hold at least that probability. Those for categories are
     levels, as they were given.
 
@@ -119,7 +125,14 @@ def prediction_interval(
     means = predict(
         fit, new_data, groups=groups, observation=lambda distribution: in_codes(distribution).mean()
     )
-    if rows.groups == "known":
+    about = _DESCRIPTIONS.get(rows.groups, "")
+    if isinstance(rows, ConditionedRows):
+        method, limits, about = (
+            "simulated",
+            predictive_limits(fit, rows, tails, seed),
+            _GIVEN_THE_REST,
+        )
+    elif rows.groups == "known":
         method, limits = "simulated", _in_known_groups(fit, rows, tails, draws, seed)
     elif (freedom := residual_freedom(fit)) is not None and fit.is_regular_when_identified[0]:
         noise = _distribution(fit, rows, fit.solution.finite_x, is_single=True).variance()
@@ -133,9 +146,8 @@ def prediction_interval(
             limits = _widened_at_infinity(means, rows, limits, tails)
     limits[means.estimability.is_aliased[0]] = np.nan
     notes = reasons(means.layout, means.diagnoses, means.estimability.is_aliased, "interval", {})
-    sentences = [_DESCRIPTIONS.get(rows.groups, ""), _BEFORE_CENSORING * rows.is_censored]
-    about = {"observation": " ".join(sentences).strip()} if any(sentences) else {}
-    layout = replace(means.layout, descriptions=about)
+    about = f"{about} {_BEFORE_CENSORING * rows.is_censored}".strip()
+    layout = replace(means.layout, descriptions={"observation": about} if about else {})
     found = Uncertainty.by(method, limits[None], notes).labelled(
         layout, ci_prob=ci_prob, tails=tails
     )
@@ -172,6 +184,11 @@ def _sampling_errors(fit: Fit, draws: int, seed: int, progressbar: bool) -> Arra
         [factor] = fit.warm_start.factor
         moves = stream("estimates", seed).normal(size=((draws + 1) // 2, len(factor))) @ factor.T
         return fit.solution.finite_x + np.concatenate([moves, -moves])
+    levels = min(
+        (len(np.atleast_1d(one.example)) for one in fit.likelihood.graph.latents), default=0
+    )
+    if levels >= _MANY_GROUPS and fit.warm_start.is_smooth:
+        return _normal_draws(fit, draws, stream("estimates", seed))
     scheme = "nonparametric" if fit.likelihood.predictive.why_not_simulated else "parametric"
     boot = bootstrap(fit, method=scheme, draws=draws, random_seed=seed, progressbar=progressbar)
     x = boot.refits.arrays["finite_x"][:, 0]
@@ -191,13 +208,17 @@ def _quantiles(distribution: Family, tails: Array) -> Array:
 
 def _in_known_groups(fit: Fit, rows: NewRows, tails: Array, draws: int, seed: int) -> Array:
     """Quantiles of the mixture over normal errors in the coordinates and in the groups' effects."""
-    rng, [factor] = stream("known groups", seed), covariance_factor(fit, "observed")
-    # Each move is taken in both directions, and so is each error of the effects.
+    rng = stream("known groups", seed)
+    return _quantiles(rows.with_own_effects(_normal_draws(fit, draws, rng), rng), tails)
+
+
+def _normal_draws(fit: Fit, draws: int, rng: np.random.Generator) -> Array:
+    """Each move from the estimate is taken in both directions."""
+    [factor] = covariance_factor(fit, "observed")
     moves = np.repeat(rng.normal(size=((draws + 1) // 2, len(factor))) @ factor.T, 2, axis=0)
     moves[1::2] *= -1
     limited = np.clip(moves, -_LONGEST_BOUNDED_MOVE, _LONGEST_BOUNDED_MOVE)
-    x = fit.solution.finite_x + np.where(fit.problem.space.bounded, limited, moves)
-    return _quantiles(rows.with_own_effects(x, rng), tails)
+    return fit.solution.finite_x + np.where(fit.problem.space.bounded, limited, moves)
 
 
 def _calibrated(fit: Fit, rows: NewRows, x: Array, tails: Array) -> Array:

@@ -23,8 +23,10 @@ from likelihoodlab.estimation.lazy import Lazy, for_each_chunk
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.models.levels import are_numbers, with_levels
 from likelihoodlab.predictions import pymc_data
+from likelihoodlab.predictions.conditioned_rows import ConditionedRows, processes_of
 from likelihoodlab.predictions.grouped_rows import GROUPS
 from likelihoodlab.predictions.mixed_rows import MixedRows
+from likelihoodlab.predictions.processes import GaussianProcess
 from likelihoodlab.predictions.pymc_rows import PyMCRows
 from likelihoodlab.predictions.rows import FamilyRows, NewRows
 from likelihoodlab.uncertainty.resampling.refits import Replicates
@@ -101,7 +103,7 @@ def levels_of(fit: Fit) -> Sequence[Any]:
     return pymc_data.levels_of(fit)
 
 
-def _default_functions(fit: Fit) -> dict[str, Any]:
+def default_functions(fit: Fit) -> dict[str, Any]:
     if not len(levels_of(fit)):
         return {"mean": _mean}
     return {"probability": _probabilities if fit.likelihood.model else pymc_data.PROBABILITY}
@@ -114,13 +116,18 @@ def predicted(
     groups: str | None,
     functions: dict[str, Any],
     combine: Callable[["Prediction"], Computed] | None = None,
+    averages: Array | None = None,
 ) -> Any:
-    """`combine` makes each prediction into another quantity, which takes its place."""
+    """`combine` makes each prediction into another quantity, which takes its place.
+
+    With `averages`, the rows are first averaged on the scale of the links.
+    """
     require(result, Result, "`predict`")
     require(fit := result.point, Fit, "`predict`")
-    functions = functions or _default_functions(fit)
+    functions = functions or default_functions(fit)
     wanted = {name: _arguments(name, function) for name, function in functions.items()}
     rows = new_rows(fit, new_data, groups, {name for some in wanted.values() for name in some})
+    rows = rows if averages is None else rows.averaged(averages)
     # A prediction replaces an earlier one of its name.
     kept = {
         k: v for k, v in fit.quantities.derived.items() if k not in functions or not v.is_prediction
@@ -158,8 +165,12 @@ def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> N
         raise ModelError(
             "A multivariate model has no covariates to predict from. Use `fit.distribution`."
         )
-    if fit.likelihood.model is None:
-        rows: NewRows = PyMCRows(fit, new_data, groups, wanted)
+    if new_data is not None and any(isinstance(one, GaussianProcess) for one in processes_of(fit)):
+        if groups not in (None, "known"):
+            raise ModelError("`groups` does not apply to a Gaussian process. Leave it out.")
+        rows: NewRows = ConditionedRows(fit, new_data, wanted)
+    elif fit.likelihood.model is None:
+        rows = PyMCRows(fit, new_data, groups, wanted)
     elif fit.latent:
         rows = MixedRows(fit, new_data, groups, wanted)
     else:
@@ -176,7 +187,7 @@ def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> N
 
 def fitted_rows(fit: Fit, functions: Mapping[str, Any]) -> NewRows:
     """Those that the fit has, with the covariates that these functions need."""
-    chosen = (functions or _default_functions(fit)).items()
+    chosen = (functions or default_functions(fit)).items()
     return new_rows(fit, None, None, {k for name, one in chosen for k in _arguments(name, one)})
 
 

@@ -99,9 +99,12 @@ def level_probabilities(
     return {name: list(rv.owner.op.dist_params(rv.owner)) for name in names if name in wanted}
 
 
-def of_pymc(fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Variable]) -> Covariates:
+def of_pymc(
+    fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Variable], length: int = 0
+) -> Covariates:
+    """`length` is that of the arrays by row, if it is not the number of independent rows."""
     source, rows = fit.quantities.origin.source, fit.likelihood.rows.data_rows.groups
-    model, lengths = source.variables, {group.length for group in rows}
+    model, lengths = source.variables, {length} if length else {group.length for group in rows}
     latent = [model[name] for name in fit.latent]
     used = set(ancestors(outputs, blockers=source.free))
     by_row = {
@@ -113,7 +116,7 @@ def of_pymc(fit: Fit, new_data: Any, groups: str | None, outputs: Sequence[Varia
         if (
             name in new_data
             and model[name] in used
-            and np.any(np.asarray(new_data[name]) != source.data[name])
+            and not np.array_equiv(np.asarray(new_data[name]), source.data[name])
         ):
             raise DataError(
                 f"`new_data` changes {name!r}, which is not a covariate because the model has no "

@@ -39,21 +39,8 @@ class PyMCRows(GroupedRows):
         self, fit: Fit, new_data: Any, groups: str | None, wanted: Collection[str]
     ) -> None:
         self._fit, self._graph, origin = fit, fit.likelihood.graph, fit.quantities.origin
-        source = self._source = origin.source
-        self.names = [*self._graph.start, *(v.name for v in source.deterministics), *source.data]
-        self._outputs = {k: [source.variables[k]] for k in wanted if k in self.names}
-        self._outputs |= pymc_data.level_probabilities(origin.bambi, source.observed, wanted)
-        self.names += self._outputs
-        if "distribution" in wanted:
-            if len(source.observed) != 1:
-                raise ModelError(
-                    "`distribution` needs a model with one observed variable. Name a deterministic "
-                    'in its place, as in `predict(fit, rows, mean="mu")`.'
-                )
-            present = self._graph.observed[0].present
-            self._outputs["distribution"] = [
-                _at_every_row(one, present) for one in arguments_of(source.observed[0])
-            ]
+        self._source = origin.source
+        self._choose_outputs(wanted)
         outputs = [graph for some in self._outputs.values() for graph in some]
         if origin.bambi is None:
             covariates = pymc_data.of_pymc(fit, new_data, groups, outputs)
@@ -66,7 +53,7 @@ class PyMCRows(GroupedRows):
             require_rows_apart(
                 partial(self._with, outputs), covariates.fitted, self._generic_point, length
             )
-        self._graphs = self._with(outputs, _constants(covariates.new))
+        self._graphs = self._with(outputs, constants(covariates.new))
         self._latents = [one for one in self._graph.latents if self._uses(one.input)]
         if self._latents:
             self.groups = groups or ("known" if covariates.has_groups else "typical")
@@ -76,6 +63,23 @@ class PyMCRows(GroupedRows):
         self.is_censored = "distribution" in wanted and bool(self._graph.observed[0].censoring)
         if self.is_censored:
             self.description = ", ".join(filter(None, ["before any censoring", self.description]))
+
+    def _choose_outputs(self, wanted: Collection[str]) -> None:
+        source, bambi = self._source, self._fit.quantities.origin.bambi
+        self.names = [*self._graph.start, *(v.name for v in source.deterministics), *source.data]
+        self._outputs = {k: [source.variables[k]] for k in wanted if k in self.names}
+        self._outputs |= pymc_data.level_probabilities(bambi, source.observed, wanted)
+        self.names += self._outputs
+        if "distribution" in wanted:
+            if len(source.observed) != 1:
+                raise ModelError(
+                    "`distribution` needs a model with one observed variable. Name a deterministic "
+                    'in its place, as in `predict(fit, rows, mean="mu")`.'
+                )
+            self._observed, present = source.observed[0], self._graph.observed[0].present
+            self._outputs["distribution"] = [
+                _at_every_row(one, present) for one in arguments_of(self._observed)
+            ]
 
     def __getstate__(self) -> Any:
         # A model's graphs need cloudpickle.
@@ -94,9 +98,9 @@ class PyMCRows(GroupedRows):
     def _with(self, outputs: list[Variable], arrays: Mapping[Variable, Variable]) -> list[Variable]:
         """The graphs as they were at the time of the fit, but for these arrays."""
         variables, graph = self._source.variables, self._graph
-        known = self._source.leaves | dict(arrays)
-        known |= {variables[k]: v for k, v in zip(graph.start, graph.parameters, strict=True)}
-        return snapshot(outputs, known | {variables[one.name]: one.value for one in graph.latents})
+        known = {variables[k]: v for k, v in zip(graph.start, graph.parameters, strict=True)}
+        known |= {variables[one.name]: one.value for one in graph.latents}
+        return snapshot(outputs, self._source.leaves | known | dict(arrays))
 
     @cached_property
     def _run(self) -> Interpreter:
@@ -125,7 +129,7 @@ class PyMCRows(GroupedRows):
             other = covariates.new | {
                 index: 0 * covariates.new[index] + np.setdiff1d(fitted[index], fitted[index][:1])[0]
             }
-            second = evaluate(self._with(outputs, _constants(other)), self._point)
+            second = evaluate(self._with(outputs, constants(other)), self._point)
             if not all(map(np.allclose, first, second)):
                 raise DataError(f"`new_data` needs {index.name!r}, as the groups' means differ.")
         if self.groups:
@@ -186,7 +190,7 @@ class PyMCRows(GroupedRows):
             else:
                 own = [a[:, None] if a.ndim == 1 + n_trailing else a for a in own]
             if name == "distribution":
-                found[name] = described(self._source.observed[0], (a + rows for a in own))
+                found[name] = described(self._observed, (a + rows for a in own))
             else:
                 found[name] = own[0]
         return found
@@ -222,7 +226,7 @@ def _at_every_row(argument: Variable, present: Array | None) -> Variable:
     return whole if np.array_equal(getattr(mask, "data", ()), present) else argument
 
 
-def _constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:
+def constants(arrays: Mapping[Variable, Array]) -> dict[Variable, Variable]:
     """Data from `pymc.dims` have a type of their own, which carries their dims."""
     return {
         v: pt.constant(a) if isinstance(v.type, pt.TensorType) else v.type.make_constant(a)

@@ -55,6 +55,14 @@ class NewRows:
         """Just some of the rows, if they can be had without reading the model again."""
         return None
 
+    def averaged(self, weights: Array) -> "NewRows":
+        """Rows whose linear predictors are weighted sums of these, over (sum, row)."""
+        raise ModelError(
+            '`scale="link"` needs a model object with a formula. For another model, name its '
+            'linear predictor as the function to average, as in `marginal_means(fit, "g", '
+            'eta="eta")`.'
+        )
+
     def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
         """The average distribution over these points, and over known groups' effects at each."""
         raise NotImplementedError
@@ -73,19 +81,21 @@ def require_complete(frame: pd.DataFrame) -> None:
 
 
 class FamilyRows(NewRows):
-    """For a model object. A parameter that was given by row needs a column of its name."""
+    """For a model object. A parameter that was given by row needs a column too."""
 
     def __init__(self, fit: Fit, new_data: Any) -> None:
         model, table = fit.likelihood.model, data_of(fit.likelihood).table
         predictors = getattr(model, "predictors", {})
-        by_row = [name for name in model.ranges if name in table.by_row]
+        named = fit.quantities.origin.columns
+        by_row = {name: named.get(name, name) for name in model.ranges if name in table.by_row}
         frame = _fitted_frame(fit, by_row) if new_data is None else as_frame(new_data, "new_data")
         needed = [name for one in predictors.values() for name in one.variables]
-        needed = list(dict.fromkeys([*needed, *by_row]))
+        needed = list(dict.fromkeys([*needed, *by_row.values()]))
         require_columns(needed, frame.columns, "new_data")
         require_complete(frame[needed])
         given = {
-            k: model.ranges[k].check(k, as_column(frame[k], f"new_data[{k!r}]")) for k in by_row
+            k: model.ranges[k].check(k, as_column(frame[column], f"new_data[{column!r}]"))
+            for k, column in by_row.items()
         }
         for name, one in predictors.items():
             if new_data is None:
@@ -103,6 +113,16 @@ class FamilyRows(NewRows):
         some = copy(self)
         some._model = self._model.at(**{name: array[part] for name, array in self._given.items()})
         some.columns, some.frame = self.columns.iloc[part], self.frame.iloc[part]
+        some.width = len(some.frame)
+        return some
+
+    def averaged(self, weights: Array) -> "FamilyRows":
+        some, firsts = copy(self), np.argmax(weights > 0, axis=1)
+        some._given = {name: weights @ array for name, array in self._given.items()}
+        for name in (k for k, allowed in self._model.ranges.items() if allowed.whole):
+            some._given |= {name: some._given[name].round()} if name in some._given else {}
+        some._model = self._model.at(**some._given)
+        some.columns, some.frame = self.columns.iloc[firsts], self.frame.iloc[firsts]
         some.width = len(some.frame)
         return some
 
@@ -128,7 +148,7 @@ def _by_point(values: Array) -> Array:
     return np.moveaxis(values, 0, -1)[..., None]
 
 
-def _fitted_frame(fit: Fit, by_row: list[str]) -> pd.DataFrame:
+def _fitted_frame(fit: Fit, by_row: Mapping[str, str]) -> pd.DataFrame:
     if fit.layout.series.ndim:
         raise ModelError("With many series, `predict` needs `new_data`.")
     table, frame = data_of(fit.likelihood).table, fit.quantities.origin.frame
@@ -136,5 +156,5 @@ def _fitted_frame(fit: Fit, by_row: list[str]) -> pd.DataFrame:
         frame = pd.DataFrame(
             index=range(table.length) if fit.layout.rows is None else fit.layout.rows
         )
-    given = {name: table.by_row[name][0, : table.length] for name in by_row}
+    given = {column: table.by_row[name][0, : table.length] for name, column in by_row.items()}
     return frame.assign(**given)[table.weights[0, : table.length] > 0]

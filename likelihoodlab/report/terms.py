@@ -51,7 +51,7 @@ def term_tests(
     pandas.DataFrame
         By `parameter` and `term`: the `statistic`, its `df`, the `p_value` and its `method`. The
         statistic is the plain deviance, or Wald's χ². After REML it is F, and `denominator_df`
-        holds Satterthwaite's degrees of freedom.
+        holds the degrees of freedom of `wald_test`.
 
     Examples
     --------

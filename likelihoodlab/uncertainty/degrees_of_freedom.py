@@ -43,20 +43,26 @@ def _of_weighted(fit: Fit, slopes: Array, factor: Array) -> Array:
 def _of_reml(fit: Fit, slopes: Array, factor: Array) -> Array:
     """Twice the squared variance over its own variance, which the delta method gives."""
     effects = np.asarray(fit.criterion.fixed_effects)
+    if adjustment := kenward_roger(fit):
+        return adjustment.freedom(finite(slopes[0])[:, effects])[None]
     moves = tol.STEP * np.delete(factor[0], effects, axis=1).T
     points = fit.solution.finite_x + np.concatenate([0 * fit.solution.finite_x, -moves, moves])
     hessians = fit.problem.derivatives(points, factor).hessian[:, effects[:, None], effects]
     contrasts = finite(slopes[0]) @ factor[0][:, effects]
     variances = np.einsum("ci,pij,cj->pc", contrasts, np.linalg.inv(-hessians), contrasts)
     behind, ahead = np.split(variances[1:], 2)
-    freedom = 2 * variances[0] ** 2 / np.sum(((ahead - behind) / (2 * tol.STEP)) ** 2, axis=0)
-    if adjustment := kenward_roger(fit):
-        freedom = np.fmin(freedom, adjustment.freedom(finite(slopes[0])[:, effects]))
-    return freedom[None]
+    return 2 * variances[:1] ** 2 / np.sum(((ahead - behind) / (2 * tol.STEP)) ** 2, axis=0)
 
 
-def joint_freedom(each: Array) -> float:
-    """The denominator's for an F test of uncorrelated contrasts, matched by the mean of F."""
+def f_test_of(fit: Fit, contrasts: Array) -> tuple[str, float, float]:
+    """For uncorrelated contrasts: the method, the factor on F, and the denominator's freedom."""
+    if not fit.is_weighted and (adjustment := kenward_roger(fit)):
+        return "kenward-roger", *adjustment.f_test(contrasts[:, fit.criterion.fixed_effects])
+    return "satterthwaite", 1.0, _joint_freedom(freedom_of(fit, contrasts[None])[0])
+
+
+def _joint_freedom(each: Array) -> float:
+    """It matches the mean of F."""
     if each.min() <= 2:
         return float(each.min())
     excess = np.mean(2 / (each - 2))

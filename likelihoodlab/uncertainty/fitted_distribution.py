@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
+from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimators.ecdf import band_half_width
@@ -19,17 +20,39 @@ from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.hypotheses.resolution import Rounding
 from likelihoodlab.uncertainty.hypotheses.simulated_checks import Check, global_envelope
 from likelihoodlab.uncertainty.hypotheses.smooth import rows_are_alike
-from likelihoodlab.uncertainty.residuals import uniform_residuals
+from likelihoodlab.uncertainty.residuals import normal_residuals, uniform_residuals
 
 _MOST_POINTS, _LARGEST_COUNT = 400, 1e15
 # Quantiles are sought within this multiple of the size of the data.
 _FARTHEST = 1e6
 
 
+class Ranks(NamedTuple):
+    """Data sets from the estimate, among which the data are ranked entry by entry."""
+
+    # Both are over (data set, entry), and the data come first.
+    values: Array
+    uniform: Array
+
+    @classmethod
+    def if_needed(cls, fit: Fit, draws: int, seed: int) -> "Ranks | None":
+        likelihood, rng = fit.likelihood, stream("simulated ranks", seed)
+        has_cdf = all(one.log_cdf is not None for one in likelihood.graph.observed)
+        if has_cdf or likelihood.model is not None or likelihood.predictive.why_not_simulated:
+            return None
+        simulated = likelihood.predictive.simulate(fit.typical_x, rng, draws)
+        values = np.vstack([likelihood.observed.values, simulated.observed.values])
+        below, up_to = (stats.rankdata(values, side, axis=0) for side in ("min", "max"))
+        uniform = (below - 1 + (up_to - below + 1) * rng.random(values.shape)) / len(values)
+        return cls(values, uniform)
+
+
 class Fitted:
     """One of a fit's observed variables, by its position among them."""
 
-    def __init__(self, fit: Fit, seed: int, position: int = 0) -> None:
+    def __init__(self, fit: Fit, seed: int, position: int = 0, ranks: Ranks | None = None) -> None:
+        """`ranks` stand in for the CDF of a model that has none."""
+        self.ranks, self.position = ranks, position
         self.fit, self.seed, self.likelihood = fit, seed, fit.likelihood
         self.x, observed = fit.solution.finite_x, fit.likelihood.observed
         self.entries = observed.entries_by_variable[position]
@@ -68,7 +91,13 @@ class Fitted:
 
     @cached_property
     def rows_are_alike(self) -> bool:
-        return rows_are_alike(self.fit, self.entries)
+        return self.ranks is None and rows_are_alike(self.fit, self.entries)
+
+    @cached_property
+    def residuals(self) -> Array:
+        if self.ranks is not None:
+            return ndtri(self.ranks.uniform[0, self.entries])
+        return normal_residuals(self.fit, self.seed)[0, self.entries]
 
     @np.errstate(all="ignore")
     def cdf(self, values: Array) -> Array:
@@ -144,6 +173,8 @@ class Fitted:
     def simulated_means(self) -> Array | None:
         """For a distribution whose mean has no formula here."""
         likelihood = self.likelihood
+        if self.ranks is not None:
+            return self.ranks.values[1:].mean(axis=0)[self._used]
         if likelihood.predictive.why_not_simulated or not likelihood.graph.observed:
             return None
         draws = likelihood.predictive.simulate(self.x[0], stream("fitted values", self.seed), 2000)
@@ -157,17 +188,22 @@ def order_statistics(
     fit, seed = variables[0].fit, variables[0].seed
     rounding = Rounding(fit.likelihood)
 
-    def measure(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
-        u = uniform_residuals(rounding.off_the_edges(batch, x), x, rng)
+    def scores(u: Array) -> Array:
         return ndtri(np.hstack([np.sort(u[:, one.entries])[:, one.kept] for one in variables]))
 
+    def measure(batch: Likelihood, x: Array, rng: np.random.Generator) -> Array:
+        return scores(uniform_residuals(rounding.off_the_edges(batch, x), x, rng))
+
     check, cuts = Check(fit, measure), np.cumsum([len(one.kept) for one in variables])[:-1]
-    seen = np.split(ndtr(check.seen(seed)[0]), cuts)
-    if fit.likelihood.predictive.why_not_simulated:
-        return [(part, None) for part in seen]
-    envelope = ndtr(global_envelope(check, draws, seed, ci_prob))
-    envelope = np.clip(envelope, tol.TINY, np.nextafter(1, 0))
-    return list(zip(seen, np.split(envelope, cuts, axis=1), strict=True))
+    if (ranks := variables[0].ranks) is not None:
+        # Without refits the envelope is somewhat wide, but each refit would need its own draws.
+        pooled = scores(ranks.uniform)
+    elif fit.likelihood.predictive.why_not_simulated:
+        return [(part, None) for part in np.split(ndtr(check.seen(seed)[0]), cuts)]
+    else:
+        pooled = np.concatenate([check.seen(seed), *check.simulated(draws, seed, draws)])
+    envelope = np.clip(ndtr(global_envelope(pooled, ci_prob)), tol.TINY, np.nextafter(1, 0))
+    return list(zip(np.split(ndtr(pooled[0]), cuts), np.split(envelope, cuts, axis=1), strict=True))
 
 
 def _turnbull(lower: Array, upper: Array, counts: Array) -> tuple[Array, Array]:

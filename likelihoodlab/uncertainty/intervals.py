@@ -184,8 +184,7 @@ def limits_of(result: Result, request: Request) -> Uncertainty:
     request = resolved(result, request)
     method = request.method
     if isinstance(result, Bootstrap):
-        if method is None and (codes := _few_large_units(result)) is not None:
-            by_unit = request._replace(covariance="jackknife", clusters=Codes(codes))
+        if by_unit := by_few_units(result, request):
             return wald_limits(result.source, by_unit)
         return bootstrap_limits(result, method, request.tails)
     if not isinstance(result, Fit):
@@ -241,6 +240,13 @@ def _from_likelihood(fit: Fit, request: Request) -> Uncertainty:
     if request.method == "exact":
         return exact_limits(fit, request.tails)
     return default_limits(fit, request)
+
+
+def by_few_units(boot: Bootstrap, request: Request) -> Request | None:
+    """The request for a jackknife's interval, where that stands in for the replicates' own."""
+    if request.method is not None or (codes := _few_large_units(boot)) is None:
+        return None
+    return request._replace(covariance="jackknife", clusters=Codes(codes))
 
 
 def _few_large_units(boot: Bootstrap) -> Array | None:

@@ -1,9 +1,11 @@
 """`latent_values`: what the data say about the latent variables, at the estimate."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from likelihoodlab import tolerances as tol
@@ -16,6 +18,29 @@ from likelihoodlab.likelihood.graphs import evaluate, sources_of
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
 from likelihoodlab.progress import shows_progress
+
+
+class _LatentValues(xr.Dataset):
+    """xarray's own frame would have a row for every combination of the levels of all factors."""
+
+    __slots__ = ()
+
+    def to_dataframe(self, dim_order: Any = None) -> pd.DataFrame:
+        frames = {name: _by_effect(array) for name, array in self.data_vars.items()}
+        return pd.concat(frames, names=["variable"])
+
+    to_pandas = to_dataframe
+
+
+def _by_effect(array: xr.DataArray) -> pd.DataFrame:
+    across = next((k for k in ("statistic", f"{array.name}_state") if k in array.coords), None)
+    array = array if across in array.dims else array.expand_dims(across or {"statistic": ["value"]})
+    across = across or "statistic"
+    labels = [array.get_index(dim) for dim in array.dims if dim != across] or [[""]]
+    terms = [", ".join(map(str, one)) for one in product(*labels[1:])]
+    index = pd.MultiIndex.from_product([list(labels[0]), terms], names=["level", "term"])
+    values = array.transpose(..., across).values.reshape(len(index), -1)
+    return pd.DataFrame(values, index, list(array.get_index(across)))
 
 
 @np.errstate(all="ignore")
@@ -38,6 +63,7 @@ def latent_values(fit: Fit, *, var_names: str | Iterable[str] | None = None) -> 
     xarray.Dataset
         A continuous variable has its `mode`, and the `sd` from the curvature there, along the dim
         `statistic`. A discrete one has the probability of each state, along `<name>_state`.
+        `to_dataframe()` gives one row for each effect, with those as its columns.
 
     Examples
     --------
@@ -75,7 +101,8 @@ def latent_values(fit: Fit, *, var_names: str | Iterable[str] | None = None) -> 
         if name in graph.series:
             part[name].attrs["series_dim"] = part[name].dims[graph.series[name]]
         parts.append(part)
-    return xr.merge(parts, join="exact", compat="equals", combine_attrs="override")
+    whole = xr.merge(parts, join="exact", compat="equals", combine_attrs="override")
+    return _LatentValues(whole.data_vars, whole.coords, whole.attrs)
 
 
 def _modes_and_deviations(

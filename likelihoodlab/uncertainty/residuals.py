@@ -118,8 +118,15 @@ def residuals(fit: Fit, *, random_seed: Seed = 0) -> xr.Dataset:
             seen = ~np.isnan(arrays[name])
             arrays[name][seen] = values[0, first : (first := first + seen.sum())]
         found = fit.layout.labelling(arrays, likelihood.graph.dims)
-    for dim in {str(one.dims[0]) for one in found.values() if one.ndim}:
-        if (labels := likelihood.graph.coords.get(dim) if rows is None else rows) is not None:
+    return labelled_rows(found, likelihood.graph.coords, rows)
+
+
+def labelled_rows(
+    found: xr.Dataset, coords: Any, rows: pd.Index | None, axis: int = 0
+) -> xr.Dataset:
+    """Each variable has its rows along this axis."""
+    for dim in {str(one.dims[axis]) for one in found.values() if one.ndim > axis}:
+        if (labels := coords.get(dim) if rows is None else rows) is not None:
             found = _with_index(found, dim, labels)
     return found
 

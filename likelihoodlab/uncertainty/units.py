@@ -18,13 +18,37 @@ from likelihoodlab.sampling_distributions import chi2_isf
 
 # The level of the test for terms that are split by outcome. Pooling in error does little harm.
 _SPLIT_LEVEL = 0.01
+# A single row with this many entries is a data set of its own, as that of a Gaussian process is.
+_LONGEST_CALIBRATION = 10
 
 
 def row_groups(result: PointEstimate) -> Array:
     """A code for each row's observed variable, where these are resampled apart."""
-    if not isinstance(result, Fit) or is_split_by_outcome(result):
+    if not isinstance(result, Fit):
         return np.zeros(result.unit_weights.shape[1], int)
-    return _term_codes(result)
+    codes = _term_codes(result)
+    is_alone = (np.bincount(codes) == 1)[codes] & bool(calibration_terms(result))
+    return np.where(is_alone, 1 + codes, 0) if is_split_by_outcome(result) else codes
+
+
+def calibration_terms(result: PointEstimate) -> list[int]:
+    """The observed variables of one row that stand beside rows which can be resampled.
+
+    Such a measurement of a nuisance parameter has no other rows to show its spread, so a bootstrap
+    simulates it.
+    """
+    if not isinstance(result, Fit) or result.latent or result.is_weighted:
+        return []
+    rows, observed = result.likelihood.rows, result.likelihood.graph.observed
+    many = [group for group in rows.groups if len(group.rows) > 1]
+    names = [name for group in rows.groups if group not in many for name in group.names]
+    found = [
+        i
+        for i, one in enumerate(observed)
+        if one.name in names and not one.is_time_series and one.data.size < _LONGEST_CALIBRATION
+    ]
+    is_usable = many and len(found) == len(names) and not rows.why_not_resampled(many)
+    return found if is_usable else []
 
 
 def _term_codes(fit: Fit) -> Array:
@@ -40,12 +64,16 @@ def is_split_by_outcome(fit: Fit) -> bool:
     by design each have scores of mean zero, which an analysis of variance checks.
     """
     likelihood = fit.likelihood
-    n_terms, n_rows = len(likelihood.rows.groups), likelihood.rows.size
-    if n_terms == 1 or len(likelihood.rows.terms) > len(likelihood.graph.observed):
-        return n_terms > 1
-    scores = finite(fit.problem.scores(fit.solution.finite_x)[0])
-    scores = orth(finite(scores / np.linalg.norm(scores, axis=0)), rcond=tol.RANK / 10)
     codes = _term_codes(fit)
+    is_kept = (np.bincount(codes) > 1)[codes] | (not calibration_terms(fit))
+    codes = np.unique(codes[is_kept], return_inverse=True)[1]
+    n_terms, n_rows = codes.max() + 1, len(codes)
+    if n_terms == 1 or len(likelihood.rows.terms) > len(likelihood.graph.observed):
+        return bool(n_terms > 1)
+    scores = finite(fit.problem.scores(fit.solution.finite_x)[0])[is_kept]
+    # A calibration term takes up a part of the total score.
+    scores = scores - scores.mean(axis=0) * (not is_kept.all())
+    scores = orth(finite(scores / np.linalg.norm(scores, axis=0)), rcond=tol.RANK / 10)
     between = sum_by_group(scores[None], codes)[0] / np.sqrt(np.bincount(codes))[:, None]
     share = np.linalg.norm(between, 2) ** 2 if between.size else 0.0
     freedom = (n_terms - 1) * max(scores.shape[1], 1)

@@ -58,7 +58,7 @@ def _pivot(result: Result, request: Request) -> _Pivot:
         is_restricted = is_default and is_of_fixed_effects(result).all()
         if result.is_weighted or is_restricted:
             freedom = freedom_of(result, np.asarray(covariance.slopes))
-        name += ", satterthwaite" * bool(is_restricted)
+        name += ", satterthwaite" * bool(is_restricted and name != "kenward-roger")
         stays_in_range = is_default and not (is_restricted and not result.is_function.any())
     is_unconstrained = request.scale == "unconstrained" or (
         request.scale is None and stays_in_range

@@ -25,7 +25,7 @@ class NumpyDensity:
     space: Space
     is_bounded: bool = False
     is_concave: bool = False
-    responses, cost, has_forward_model = (), 12, False
+    responses, cost, has_forward_model, chart = (), 12, False, None
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)
     gradient_calls: int = 0

@@ -23,9 +23,9 @@ _ENTRIES_A_PASS, _LARGEST_A_PASS = 2**15, 2**19
 _ROWS_A_BLOCK = 2**12
 # Beyond this many operations, a loop that was written out is better compiled.
 _MOST_OPERATIONS = 5000
-# The outputs of each kernel that have an entry for each unit, and those that are derivatives.
+# The outputs of each kernel that have an entry for each unit, and those that rest on slopes.
 _BY_UNIT = {"values": (2,), "derivatives": (3, 5)}
-_SLOPES = {"gradients": (1,), "derivatives": (0, 1, 2, 3)}
+_SLOPES = {"values": (1,), "gradients": (1,), "derivatives": (0, 1, 2, 3)}
 
 # From the coordinates and the data to each unit's term, and if asked a bound on its error.
 Terms = Callable[[Expression, Data, Mode], tuple[Traced, Traced]]

@@ -19,7 +19,7 @@ from likelihoodlab.likelihood.linear.conditional import Conditional
 from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.streams import stream
 
-# A direction is adjusted if its variance grows by more than this share. Below it, a 5% test without
+# A fit is adjusted if some variance grows by more than this share. Below it, a 5% test without
 # the adjustment rejects about 6% at most, and the figures stay those that lmerTest reports.
 _LEAST_INFLATION = 0.1
 # The vectors that stand for the effects and for the rows' errors in a first look, and in a second.
@@ -38,14 +38,28 @@ class Adjustment(NamedTuple):
     changes: Array
 
     def freedom(self, contrasts: Array) -> Array:
-        """Those of each contrast, or infinity for one that the adjustment hardly affects.
-
-        Unlike Satterthwaite's, they also count the error of a variance that is on its bound.
-        """
-        plain, added = (np.sum((contrasts @ one) ** 2, axis=1) for one in (self.plain, self.added))
+        """That of each contrast. Unlike Satterthwaite's, it counts a variance on its bound too."""
+        plain = np.sum((contrasts @ self.plain) ** 2, axis=1)
         changes = np.einsum("ci,kij,cj->kc", contrasts, self.changes, contrasts)
-        is_affected = added > _LEAST_INFLATION / 2 * plain
-        return np.where(is_affected, 2 * plain**2 / np.sum(changes**2, axis=0), np.inf)
+        return 2 * plain**2 / np.sum(changes**2, axis=0)
+
+    def f_test(self, contrasts: Array) -> tuple[float, float]:
+        """The factor on the F statistic of independent contrasts, and its denominator's freedom.
+
+        They match its first two moments. The names are those of Kenward and Roger's section 4.
+        """
+        q, root = len(contrasts), contrasts @ self.plain
+        relative = np.linalg.solve(root @ root.T, contrasts @ self.changes @ contrasts.T)
+        a1, a2 = np.sum(np.trace(relative, 0, 1, 2) ** 2), np.sum(relative * relative.mT)
+        b, g = (a1 + 6 * a2) / (2 * q), ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
+        c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
+        rho = ((1 - a2 / q) / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (1 - c3 * b) / q
+        freedom = 4 + (q + 2) / (q * rho - 1) if q > 1 else 2 / a2
+        scale = freedom * (1 - a2 / q) / (freedom - 2) if q > 1 else 1.0
+        # With almost no degrees of freedom F has no moments, and the least sure contrast decides.
+        if not (freedom > 0 and scale > 0):
+            return 1.0, float(self.freedom(contrasts).min())
+        return float(scale), float(freedom)
 
 
 class KenwardRoger:
@@ -118,9 +132,9 @@ class KenwardRoger:
             return None
         inflation, changes = self._inflation(_PROBES)
         values, vectors = np.linalg.eigh(inflation)
-        if not (is_large := values > _LEAST_INFLATION).any():
+        if values[-1] < _LEAST_INFLATION:
             return None
-        [root], added = self._root, vectors[:, is_large] * np.sqrt(values[is_large])
+        [root], added = self._root, vectors * np.sqrt(values.clip(0))
         return Adjustment(root.T, root.T @ added, root.T @ changes @ root)
 
 

@@ -192,7 +192,10 @@ class LinearObjective(MarginalObjective):
         if not self._structure.by_quadrature:
             return Accuracy(error, np.zeros(0, int), np.zeros(0))
         count, width = len(self._groups.unit_of_block), self._groups.width
-        return Accuracy(error / count, np.zeros(count, int), np.ones(rules.n_rules(width)))
+        # An effect that is not normal may have a long tail, which no Hermite rule would notice.
+        has_tails = error <= _ACCURACY and not self._groups.prior.all()
+        first = np.full(count, rules.first_trapezoidal(width) if has_tails else 0)
+        return Accuracy(error / count, first, np.ones(rules.n_rules(width)))
 
     @cached_property
     def coarse(self) -> "LinearObjective":

@@ -125,7 +125,7 @@ class Quadrature:
             if not waiting.any():
                 break
             groups = np.flatnonzero(waiting & (self.levels == level))
-            rule = rules.rule(width, level)
+            rule = rules.rule(width, level, not self._blocks.prior.all())
             entries = np.cumsum(self._runs.lengths[groups]) * len(rule.nodes)
             cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
             for some in np.split(groups, cuts) if groups.size else ():

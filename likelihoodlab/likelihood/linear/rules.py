@@ -19,6 +19,8 @@ _HERMITE = {1: (5, 7, 10, 14, 20, 28, 40), 2: (5, 7, 9, 12, 16, 22), 3: (5, 7, 1
 _TRAPEZOIDAL = {1: (81, 161, 321, 641, 1281), 2: (41, 81, 161), 3: (27, 45)}
 # The trapezoidal rules reach this far, and are evenly spaced to about the second number.
 _REACH, _EVEN_WITHIN = {1: 60.0, 2: 25.0, 3: 14.0}, 3.0
+# For a single effect that is not normal, they reach far enough for the tails of a Cauchy.
+_REACH_OF_TAILS = 1e9
 # Hermite null rules show the error of a rule with half the nodes. The rule's own error is the
 # square of that if convergence is geometric, and about this power of it for a logistic curve, which
 # has poles.
@@ -77,11 +79,12 @@ def next_level(size: int, level: int, errors: Array, tolerance: float) -> Array:
 
 
 @cache
-def rule(size: int, level: int) -> Rule:
+def rule(size: int, level: int, has_tails: bool = False) -> Rule:
     """The product of one rule along each axis."""
     count = (_HERMITE[size] + _TRAPEZOIDAL[size])[level]
     is_hermite = level < len(_HERMITE[size])
-    z, log_weights = _hermite(count) if is_hermite else _trapezoidal(count, _REACH[size])
+    reach = _REACH_OF_TAILS if has_tails and size == 1 else _REACH[size]
+    z, log_weights = _hermite(count) if is_hermite else _trapezoidal(count, reach)
     index = np.indices([count] * size).reshape(size, -1)
     nodes = np.column_stack([np.ones(count**size), *z[index]])
     products = (nodes[:, :, None] * nodes[:, None, :]).reshape(len(nodes), -1)

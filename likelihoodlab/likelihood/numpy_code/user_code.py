@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from copy import deepcopy
 from functools import lru_cache, partial
 from inspect import unwrap
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, cast
 
@@ -20,8 +21,7 @@ import cloudpickle
 import numpy as np
 
 _LIBRARIES = tuple(
-    os.path.join(folder, "")
-    for folder in (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
+    os.path.join(folder, "") for folder in (sysconfig.get_path("stdlib"), Path(__file__).parents[2])
 )
 _INSTALLED = ("site-packages", "dist-packages")
 _CLASSES_KEPT = 1024

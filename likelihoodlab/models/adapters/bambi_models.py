@@ -1,7 +1,7 @@
 """Read a Bambi model. Bambi is optional, and is never imported here."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from copy import copy
 from io import BytesIO
 from typing import Any
@@ -158,6 +158,17 @@ def terms_of(model: Any, labels_of: Any) -> Iterator[Term]:
             yield Term(
                 name, term.term.name, factors, labels, columns.reshape(len(columns), -1), *about
             )
+
+
+def coefficients_on(model: Any, links: Collection[str]) -> list[str]:
+    """The names of the fixed effects of each parameter that has one of these links."""
+    return [
+        term.alias or term.name
+        for name, component in components_of(model).items()
+        if model.family.link[name].name in links
+        for term in (component.intercept_term, *component.common_terms.values())
+        if term
+    ]
 
 
 def effect_notes(model: Any) -> list[str]:

@@ -212,7 +212,15 @@ def _by_row(model: Family, data: Any, covariates: Any, length: int) -> pd.DataFr
     if covariates is None:
         has_coords = isinstance(data, xr.DataArray) and data.indexes
         if not has_coords:
-            return pd.DataFrame(columns=_needed(model, []), index=range(length))
+            for name, formula in model.formulas.items():
+                if names := all_variables_of(name, formula, []):
+                    raise DataError(
+                        f"The formula for `{name}` uses {names[0]!r}, but there is no table to "
+                        f'take it from. Pass one as `covariates=`, or write `{name}="y '
+                        f'{formula.strip()}"` '
+                        "and pass the table as `data`."
+                    )
+            return pd.DataFrame(index=range(length))
         covariates = data.coords.to_dataset()
     frame = as_frame(covariates, "covariates")
     frame = frame[_needed(model, frame.columns)]

@@ -225,7 +225,8 @@ def as_rows(value: Any, argument: str, dim: str | None, length: int) -> Array:
 def _faults(model: Any, read: Observations) -> list[tuple[Array, str, str]]:
     lower, upper = read.columns["lower"], read.columns["upper"]
     exact, support = lower == upper, model.support
-    if (support.whole or support.circular) and ("floor" in read.columns or np.any(lower < upper)):
+    is_continuous = not (support.whole or support.circular or model.has_mass_at_zero)
+    if not is_continuous and ("floor" in read.columns or np.any(lower < upper)):
         raise ModelError(
             f"{model.name} cannot be censored or truncated here, as it is not continuous on "
             "the line. Write it in PyMC, with `pm.Censored` or `pm.Truncated`."

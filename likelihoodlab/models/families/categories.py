@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-import xarray as xr
-from scipy import special
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.models.custom_dist import custom_dist
-from likelihoodlab.models.data.covariates import as_frame
 from likelihoodlab.models.data.observations import Intervals
+from likelihoodlab.models.data.responses import codes_like, column_of
 from likelihoodlab.models.family import Family, Values
+from likelihoodlab.models.formulas.links import Link
 from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
 
@@ -53,9 +52,7 @@ class _Categories(Family):
     def for_response(self, data: Any) -> tuple[Family, Any]:
         if isinstance(data, Intervals) or np.ndim(data) != 1:
             raise DataError(f"`data` must be one column of categories for {self.name}.")
-        column = as_frame(
-            data.to_frame() if hasattr(data, "to_frame") else {"y": data}, "data"
-        ).iloc[:, 0]
+        column = column_of(data)
         self._check_order(column)
         try:
             factor = pd.Categorical(column).remove_unused_categories()
@@ -70,12 +67,7 @@ class _Categories(Family):
             raise ModelError(
                 f"{self!r} is for {self._size_given} categories, but `data` has {len(labels)}."
             )
-        codes: Any = np.where(factor.codes < 0, np.nan, factor.codes)
-        if isinstance(data, pd.Series):
-            codes = pd.Series(codes, data.index, name=data.name)
-        return self.at(labels=tuple(labels.tolist())), data.copy(data=codes) if isinstance(
-            data, xr.DataArray
-        ) else codes
+        return self.at(labels=tuple(labels.tolist())), codes_like(data, factor)
 
     def dist(self) -> Any:
         return custom_dist(self)
@@ -113,8 +105,9 @@ class Ordinal(_Categories):
     """Ordered categories, by the proportional-odds model, as in PyMC's `OrderedLogistic`.
 
     The probability of category k or a lower one is `expit(cutpoints[k] - eta)`. The cutpoints take
-    the place of an intercept in the formula for `eta`. The response is numbers or an ordered
-    `pandas.Categorical`.
+    the place of an intercept in the formula for `eta`. A `Formula` with the link "probit" or
+    "cloglog" puts that link's inverse in the place of `expit`. The response is numbers or an
+    ordered `pandas.Categorical`.
 
     Examples
     --------
@@ -126,6 +119,23 @@ class Ordinal(_Categories):
     eta: Any = 0.0
     cutpoints: Any = None
     concave_predictor = "eta"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The formula gives way to its values, but its link has to stay.
+        vars(self)["_link"] = getattr(self.eta, "link", None) or "logit"
+
+    @property
+    def link(self) -> str:
+        return str(vars(self)["_link"])
+
+    @property
+    def kind(self) -> Any:
+        return super().kind, self.link
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"The cumulative probabilities have the {self.link} link."] * (self.link != "logit")
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -158,16 +168,36 @@ class Ordinal(_Categories):
     @property
     def _probabilities(self) -> list[Any]:
         """Each is a product of two tail areas, which keeps the digits of a small one."""
+        if self.link != "logit":
+            ends = [-np.inf, *(cut - self.eta for cut in self.cutpoints), np.inf]
+            return [
+                np.where(low > 0, *self._differences(self._tails(low), self._tails(high)))
+                for low, high in pairwise(ends)
+            ]
         odds = [np.exp(self.eta - cut) for cut in self.cutpoints]
         below, above = [1 / (1 + one) for one in odds], [1 / (1 + 1 / one) for one in odds]
         widths = [-np.expm1(low - high) for low, high in pairwise(self.cutpoints)]
         inner = [above[k] * below[k + 1] * width for k, width in enumerate(widths)]
         return [below[0], *inner, above[-1]]
 
+    def _tails(self, z: Any) -> tuple[Any, Any]:
+        """The areas below and above, each with its own digits."""
+        link, xp = Link(self.link), pt if isinstance(z, pt.TensorVariable) else np
+        return link.inverse(z), link.inverse(-z) if self.link == "probit" else xp.exp(-xp.exp(z))
+
+    @staticmethod
+    def _differences(low: tuple[Any, Any], high: tuple[Any, Any]) -> tuple[Any, Any]:
+        """The probability between two cuts, from the upper tail and from the lower."""
+        return low[1] - high[1], high[0] - low[0]
+
     def graph_logp(self, value: Any) -> Any:
         last, cuts = len(self.levels) - 1, pt.stack(list(self.cutpoints)).ravel()
         high, low = cuts[pt.clip(value, 0, last - 1)], cuts[pt.clip(value - 1, 0, last - 1)]
         is_inner = (value > 0) & (value < last)
+        if self.link != "logit":
+            of_low, of_high = self._tails(low - self.eta), self._tails(high - self.eta)
+            inner = pt.switch(low > self.eta, *self._differences(of_low, of_high))
+            return pt.log(pt.switch(is_inner, inner, pt.switch(value > 0, of_low[1], of_high[0])))
         return (
             pt.switch(value < last, -pt.softplus(self.eta - high), 0.0)
             + pt.switch(value > 0, -pt.softplus(low - self.eta), 0.0)
@@ -177,7 +207,7 @@ class Ordinal(_Categories):
     def start(self, sample: Sample) -> Values:
         return {
             "eta": 0.0,
-            "cutpoints": special.logit(np.cumsum(self._shares(sample), axis=1)[:, :-1]),
+            "cutpoints": Link(self.link)(np.cumsum(self._shares(sample), axis=1)[:, :-1]),
         }
 
 

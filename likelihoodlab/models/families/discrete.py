@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
@@ -11,7 +12,8 @@ from scipy import special
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
-from likelihoodlab.errors import ModelError
+from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.models.data.responses import codes_like, column_of, is_text
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
 from likelihoodlab.models.sample import Sample
@@ -274,6 +276,9 @@ class BetaBinomial(Family):
 class Bernoulli(Family):
     """Outcomes that are 1 with probability `p`, and otherwise 0.
 
+    Of two named levels, the second counts as 1, as in R. That is the later one in the alphabet,
+    unless the data are a `pandas.Categorical`.
+
     Examples
     --------
     >>> import likelihoodlab as ll
@@ -285,6 +290,29 @@ class Bernoulli(Family):
     support = Range(0, 1, closed=True, whole=True)
     has_one_maximum = True
     concave_predictor = mean_parameter = "p"
+
+    @property
+    def outcomes(self) -> tuple[Any, ...]:
+        """The names of 0 and 1, if the data had any."""
+        return tuple(vars(self).get("_outcomes", ()))
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.outcomes:
+            return []
+        return ["p is the probability of {1!r}, as opposed to {0!r}.".format(*self.outcomes)]
+
+    def for_response(self, data: Any) -> tuple[Family, Any]:
+        if isinstance(data, tuple) or np.ndim(data) != 1 or not is_text(column := column_of(data)):
+            return self, data
+        factor = pd.Categorical(column)
+        factor = factor if len(factor.categories) == 2 else factor.remove_unused_categories()
+        if len(levels := factor.categories.tolist()) != 2:
+            raise DataError(
+                f"`data` has the levels {levels[:10]}, and Bernoulli takes two. Give it as a "
+                f"comparison such as `data == {levels[-1]!r}`, or use `ll.Categorical`."
+            )
+        return self.at(_outcomes=levels), codes_like(data, factor)
 
     def dist(self) -> Any:
         return pm.Bernoulli.dist(self.p)

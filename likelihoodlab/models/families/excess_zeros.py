@@ -1,4 +1,4 @@
-"""Counts whose zeros have a probability of their own: zero-inflated and hurdle models."""
+"""Outcomes whose zeros have a probability of their own: zero-inflated and hurdle models."""
 
 from copy import copy
 from typing import Any, Self
@@ -25,22 +25,23 @@ class _ExcessZeros(Family):
     family: Family
     psi: Any = None
 
-    support = COUNT
     needs_few_starts = True
     special_cases = None
 
     def __post_init__(self) -> None:
         inner = self.family
         is_count = isinstance(inner, Family) and inner.support.whole and inner.support.upper > 1
+        is_amount = isinstance(inner, Family) and not is_count and inner.support.lower == 0
+        is_amount = is_amount and not inner.support.whole and isinstance(self, Hurdle)
         if (
-            not is_count
+            not (is_count or is_amount)
             or isinstance(inner, Categorical | Ordinal)
             or "psi" in inner.ranges
             or inner.has_components
         ):
             raise ModelError(
                 "`family` must be a model object for counts, such as `ll.Poisson()`, not "
-                f"{inner!r}."
+                f"{inner!r}. For positive amounts with zeros, write `ll.Hurdle(ll.Gamma())`."
             )
         if self.psi is not None:
             object.__setattr__(self, "psi", PROBABILITY.check("psi", self.psi))
@@ -58,6 +59,14 @@ class _ExcessZeros(Family):
     @property
     def kind(self) -> Any:
         return type(self), self.family.kind
+
+    @property
+    def support(self) -> Range:  # type: ignore[override]
+        return Range(0, self.family.support.upper, closed=True) if self.has_mass_at_zero else COUNT
+
+    @property
+    def has_mass_at_zero(self) -> bool:
+        return not self.family.support.whole
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -107,7 +116,8 @@ class _ExcessZeros(Family):
             return np.where(rng.random(size) < self.psi, self._counts(rng, size), 0)
         if method in ("ppf", "isf"):
             tail = np.asarray(first[0]) if method == "isf" else 1 - np.asarray(first[0])
-            return np.maximum(inner.evaluate("isf", np.minimum(tail / multiple, 1.0)), 0.0)
+            above = inner.evaluate("isf", np.minimum(tail / multiple, 1.0))
+            return np.where(tail >= multiple, 0.0, np.maximum(above, 0.0))[()]
         y = np.asarray(first[0])
         if method == "logpdf":
             at_zero = np.log1p(-multiple * inner.sf(0))
@@ -151,9 +161,10 @@ class ZeroInflated(_ExcessZeros):
 
 
 class Hurdle(_ExcessZeros):
-    """A count above zero with probability `psi`, and otherwise zero.
+    """A value above zero with probability `psi`, and otherwise zero.
 
-    Such a count comes from `family`, given that it is not zero. Both parts may follow formulas.
+    Such a value comes from `family`, given that it is not zero. That may be a family of counts, or
+    of positive amounts such as `Gamma` or `LogNormal`. Both parts may follow formulas.
 
     Examples
     --------
@@ -169,6 +180,8 @@ class Hurdle(_ExcessZeros):
     def _counts(self, rng: np.random.Generator, size: Any) -> Any:
         """Only the draws that are zero need the slow quantile function."""
         counts = np.array(super()._counts(rng, size), float)
+        if self.has_mass_at_zero:
+            return self.family.inside_support(counts)
         is_zero = counts == 0
         own = self.family.mapped(lambda value: np.broadcast_to(value, counts.shape)[is_zero])
         counts[is_zero] = np.maximum(own.evaluate("isf", rng.random(is_zero.sum()) * own.sf(0)), 1)
@@ -178,17 +191,24 @@ class Hurdle(_ExcessZeros):
         """As the mean of `family` falls to zero, every count above zero becomes a one."""
         self.require_given()
         name, model = self.family.mean_parameter, self
-        if name is not None:
+        if name is not None and not self.has_mass_at_zero:
             model = self.at(**{name: np.maximum(self.given[name], _LEAST_MEAN)})
         return _ExcessZeros.evaluate(model, method, *first, **options)
 
     def graph_logp(self, value: Any) -> Any:
-        positive = self.family.graph_logp(value) - pt.log1mexp(
-            self.family.graph_logp(pt.zeros_like(value))
-        )
+        if self.has_mass_at_zero:
+            inside = self.family.support.near(1.0)
+            positive = self.family.graph_logp(pt.switch(pt.eq(value, 0), inside, value))
+        else:
+            at_zero = self.family.graph_logp(pt.zeros_like(value))
+            positive = self.family.graph_logp(value) - pt.log1mexp(at_zero)
         return pt.switch(pt.eq(value, 0), pt.log1p(-self.psi), pt.log(self.psi) + positive)
 
     def starts(self, sample: Sample) -> list[Values]:
         psi = (sample.of(sample.y > 0).total + 0.5) / (sample.size + 1)
-        samples = sample.weighted(sample.y > 0), sample
+        samples = [sample.weighted(sample.y > 0), sample]
+        if self.has_mass_at_zero:
+            samples = [
+                samples[0].of(np.where(sample.y > 0, sample.y, self.family.support.near(1.0)))
+            ]
         return [start | {"psi": psi} for some in samples for start in self.family.starts(some)[:1]]

@@ -26,6 +26,7 @@ CONTEXT = {
     # formulaic's own is the tenth power.
     "exp10": partial(np.power, 10.0),
 }  # fmt: skip
+FUNCTIONS = {**TRANSFORMS, **CONTEXT}
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Pow, ast.FloorDiv, ast.USub, ast.UAdd)
 # Calls that give each row a value from that row alone, or from what they kept of the fitted rows.
 _ROW_WISE_FUNCTIONS = {*CONTEXT, *TRANSFORMS, "abs", "round", "np.where", "np.clip", "np.round"} - {
@@ -139,10 +140,11 @@ def design_matrix(
         except (FormulaicError, TypeError, ValueError) as error:
             if isinstance(error.__cause__, _TooManyLevelsError):
                 factor, count = error.__cause__.args
+                column = max((k for k in frame if str(k) in factor), key=len, default="group")
                 raise ModelError(
                     f"The factor {factor!r} in the formula for `{name}` has {count:,} levels, and "
                     f"a fit takes {MOST_PARAMETERS:,} parameters at most. Merge levels, or make "
-                    f"them random effects, as in `(1 | {factor})`."
+                    f"them random effects, as in `(1 | {column})`."
                 ) from None
             raise DataError(
                 f"The formula for `{name}` cannot be worked out from `{argument}`. {error}"

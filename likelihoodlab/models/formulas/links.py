@@ -69,10 +69,8 @@ class Formula(str):
     link: str | None
 
     def __new__(cls, formula: str, *, link: str | None = None) -> Self:
-        if not (isinstance(formula, str) and formula.lstrip().startswith("~")):
-            raise ModelError(
-                f'`formula` must be text that begins with ~, as in "~ x", not {formula!r}.'
-            )
+        if not (isinstance(formula, str) and "~" in formula):
+            raise ModelError(f'`formula` must be text with a ~, as in "y ~ x", not {formula!r}.')
         check_choice("link", "log" if link is None else link, _FORMS)
         made = super().__new__(cls, formula)
         made.link = link
@@ -103,6 +101,9 @@ class Link(NamedTuple):
         if name is None or name == default.name:
             return default
         image = _FORMS[name].image
+        if allowed.is_relative and image == _UNIT:
+            # That link is the family's, between its cutpoints and its probabilities.
+            return default
         if (
             allowed.simplex
             or allowed.is_relative

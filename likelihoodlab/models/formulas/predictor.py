@@ -24,6 +24,15 @@ from likelihoodlab.models.ranges import Range
 
 # The entries of the design of a frequency table's rows that may be written out, in 400 MB.
 _MOST_REPEATED_ENTRIES = 5e7
+_FROM_R = {
+    "factor": "Write `C(...)` in its place.",
+    "relevel": "Write `C(g, contr.treatment(base='b'))` in its place.",
+    "ns": "A natural cubic spline is written `cr(x, df=3)`.",
+    "s": "There are no penalised smooths here. Choose a spline's size, as in `cr(x, df=5)`.",
+    "te": "No smooth is penalised here. Multiply splines, as in `cr(x, df=3) * cr(z, df=3)`.",
+    "cbind": "Add the columns as terms, as in `~ x + z`.",
+    "ar1": "Write the model in PyMC, with `pm.AR`, and give that to `ll.fit`.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +121,9 @@ def _refuse_r_syntax(name: str, nodes: list[ast.AST]) -> None:
             f"The formula for `{name}` has `^` inside a function, where it is not a power. Write "
             "`**`, as in `I(x**2)`."
         )
-    if any(_calls(node, "factor") for node in nodes):
-        raise ModelError(f"The formula for `{name}` calls `factor`. Write `C(...)` in its place.")
+    for function, remedy in _FROM_R.items():
+        if any(_calls(node, function) for node in nodes):
+            raise ModelError(f"The formula for `{name}` calls R's `{function}`. {remedy}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,6 +119,30 @@ def groupings_of(name: str, formula: str, allowed: Range, frame: pd.DataFrame) -
     return [_grouping(name, *found, frame) for found in by_factor.values()]
 
 
+def _with_factors_apart(name: str, term: EffectTerm, frame: pd.DataFrame) -> list[EffectTerm]:
+    """Inside `||`, the levels of a factor stay correlated, as in lme4.
+
+    Independent contrasts would make the likelihood depend on the reference level. The levels take
+    the place of an intercept or a slope that they add up to.
+    """
+    if term.is_correlated:
+        return [term]
+    predictor, _ = Predictor.of(name, term.effects, REAL, frame, np.ones(len(frame), bool))
+    if not (coded := set(predictor.factors)):
+        return [term]
+    own = [[one for one in part.factors if part.degree] for part in predictor.spec.terms]
+    sets, found = [{one.expr for one in factors} for factors in own], []
+    for factors, names in zip(own, sets, strict=True):
+        if not any(names < other and other - names <= coded for other in sets):
+            quoted = (
+                f"`{one.expr}`" if one.eval_method.value == "lookup" else f"{{{one.expr}}}"
+                for one in factors
+            )
+            effects = f"~ 0 + {':'.join(quoted)}" if factors else "~ 1"
+            found.append(EffectTerm(effects, term.groups, bool(names & coded)))
+    return found
+
+
 def _grouping(
     name: str, columns: tuple[str, ...], terms: list[EffectTerm], frame: pd.DataFrame
 ) -> Grouping:
@@ -132,6 +156,7 @@ def _grouping(
             "estimate. Leave that term out of the formula."
         )
     everything = np.ones(len(frame), bool)
+    terms = [part for term in terms for part in _with_factors_apart(name, term, frame)]
     parts, designs = zip(
         *(Predictor.of(name, term.effects, REAL, frame, everything) for term in terms), strict=True
     )

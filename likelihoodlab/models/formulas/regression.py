@@ -74,6 +74,18 @@ class Regression(Family):
         return self.inner.has_components
 
     @property
+    def has_mass_at_zero(self) -> bool:
+        return self.inner.has_mass_at_zero
+
+    @property
+    def links(self) -> dict[str, str]:
+        """The name of the link of each parameter's coefficients."""
+        return {
+            name: getattr(self.inner, "link", "") if one.allowed.is_relative else one.link.name
+            for name, one in self.predictors.items()
+        }
+
+    @property
     def _keeps_concavity(self) -> bool:
         """Both tails of the normal and Gumbel distributions are log-concave too."""
         links = [one.link for one in self.predictors.values()]

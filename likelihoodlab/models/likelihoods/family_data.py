@@ -132,9 +132,10 @@ class FamilyData(ObservedData):
 
     def brackets(self) -> tuple[Array, Array]:
         columns = self.table.columns
-        return columns.get("lower", columns["y"] - self.is_discrete), columns.get(
-            "upper", columns["y"]
-        )
+        if self.likelihood.model.has_mass_at_zero:
+            return np.where(columns["y"] == 0, np.nextafter(0, -1), columns["y"]), columns["y"]
+        lower = columns.get("lower", columns["y"] - self.is_discrete)
+        return lower, columns.get("upper", columns["y"])
 
 
 def data_of(likelihood: Likelihood) -> FamilyData:

@@ -86,6 +86,8 @@ class FamilyPredictive(Predictive):
         """Nodes by quantiles. Identical rows need only one set, which is laid along the rows."""
         if not self.table.is_complete or self.objective.graph.latents or self._obstacle:
             return None
+        if self.model.has_mass_at_zero:
+            return None
         if self.table.by_row or self.model.support.circular:
             return super().quadrature(x)
         model = self.observed.distribution(x[None])

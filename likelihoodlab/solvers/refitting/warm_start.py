@@ -225,7 +225,9 @@ class WarmStart:
         part, (count, size) = problem.take(which), solution.x[which].shape
         starts = scatter(part, self.x[0 * which], RETRY_STARTS, [0]).reshape(-1, size)
         climb = damped_newton(part.repeated(count, RETRY_STARTS), starts, self.factor)
-        points, is_maximum = climb.x.reshape(count, -1, size), climb.converged.reshape(count, -1)
+        # A limit such as a lost component is a smaller model, and proves no maximum spurious.
+        is_maximum = (climb.converged & (climb.n_level == 0)).reshape(count, -1)
+        points = climb.x.reshape(count, -1, size)
         heights = np.where(is_maximum, climb.value.reshape(count, -1), -np.inf)
         best = points[np.arange(count), best_genuine(part, points, heights, is_maximum)]
         lost = which[~solution.has_maximum[which]]

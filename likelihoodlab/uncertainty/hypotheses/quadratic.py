@@ -13,11 +13,7 @@ from likelihoodlab.estimation.checks import require_maximum, require_true_likeli
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.sampling_distributions import f_sf
 from likelihoodlab.solvers import Diagnosis, whiten
-from likelihoodlab.uncertainty.degrees_of_freedom import (
-    freedom_of,
-    is_of_fixed_effects,
-    joint_freedom,
-)
+from likelihoodlab.uncertainty.degrees_of_freedom import f_test_of, is_of_fixed_effects
 from likelihoodlab.uncertainty.delta_method import asymptotic_covariance
 from likelihoodlab.uncertainty.hypotheses.null import Null
 from likelihoodlab.uncertainty.hypotheses.outcome import NOT_CHI2, HypothesisTest
@@ -36,7 +32,8 @@ def wald_test(
     The test needs a large sample and a null inside the parameter space, and depends on the scale
     of the quantities. With the cluster jackknife it uses Hotelling's distribution, which is the
     t test for one value. By default, fits with weights and the fixed effects of REML get an F test
-    with Satterthwaite's degrees of freedom.
+    with Satterthwaite's degrees of freedom, or Kenward and Roger's where `standard_error` has
+    their adjustment.
 
     Parameters
     ----------
@@ -87,13 +84,14 @@ def wald_test(
         ratio = statistic * freedom / (held.df * found.freedom[0])
     elif is_default and (fit.is_weighted or is_of_fixed_effects(held.fit).all()):
         contrasts = np.linalg.svd(factor, full_matrices=False)[0][:, : held.df].T
-        [each] = freedom_of(fit, contrasts @ np.asarray(found.slopes))
-        method, freedom, ratio = "satterthwaite", joint_freedom(each), statistic / held.df
+        method, scale, freedom = f_test_of(fit, contrasts @ np.asarray(found.slopes)[0])
+        statistic *= scale
+        ratio = statistic / held.df
     else:
         return HypothesisTest.asymptotic(name, statistic, held.df, note).signed(held.sign)
     p_value = float(f_sf(ratio, held.df, min(freedom, _AS_INFINITE)))
     warn([note] if note else [])
-    denominator = float(freedom) if method == "satterthwaite" else None
+    denominator = float(freedom) if method != "hotelling" else None
     test = HypothesisTest(
         name, statistic, p_value, held.df, method, note=note, denominator_df=denominator
     )

@@ -124,14 +124,13 @@ def sequential_test(
 
 
 @np.errstate(all="ignore")
-def global_envelope(check: Check, draws: int, seed: int, ci_prob: float) -> Array:
+def global_envelope(pooled: Array, ci_prob: float) -> Array:
     """Limits that hold all the statistics of a data set at once, with this probability.
 
-    It is the envelope of the studentised maximum absolute deviation (Myllymäki and others).
+    It is the envelope of the studentised maximum absolute deviation (Myllymäki and others). The
+    data are the first of `pooled`, and treating them as one more simulation keeps the level exact.
     """
-    null = np.concatenate(list(check.simulated(draws, seed, draws)))
-    # Treating the data as one more simulation keeps the level exact.
-    pooled = np.concatenate([check.seen(seed), null[np.isfinite(null).all(axis=1)]])
+    pooled = np.concatenate([pooled[:1], pooled[1:][np.isfinite(pooled[1:]).all(axis=1)]])
     centre, spread = pooled.mean(axis=0), pooled.std(axis=0)
     distances = np.sort(np.nan_to_num(np.abs(pooled - centre) / spread).max(axis=1)[1:])
     outside = int((1 - ci_prob) * len(pooled) + tol.AS_TYPED)

@@ -20,6 +20,7 @@ from likelihoodlab.uncertainty.resampling.plan import METHODS, Plan, Resampler
 from likelihoodlab.uncertainty.resampling.refits import Refits, refitter_of
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.units import (
+    calibration_terms,
     is_split_by_outcome,
     require_order,
     require_separate_rows,
@@ -140,7 +141,9 @@ def _plan(
     refuse_own_effects(result)
     if not plan.resamples_rows:
         require_true_likelihood(result, f'`method="{plan.method}"`')
-    else:
+    elif not (
+        plan.method == "nonparametric" and clusters is None is strata and calibration_terms(result)
+    ):
         require_separate_rows(result, f'`method="{plan.method}"`')
     if plan.method in ("block", "residual") and result.unit_weights.max() > 1:
         raise ModelError(f'`method="{plan.method}"` needs single rows, not a frequency table.')

@@ -26,12 +26,15 @@ from likelihoodlab.uncertainty.resampling.refits import entries, leave_each_out
 from likelihoodlab.uncertainty.resampling.replicates import Bootstrap
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units
 from likelihoodlab.uncertainty.textbook import textbook_errors
+from likelihoodlab.uncertainty.units import calibration_terms
 
 METHODS = ("percentile", "basic", "normal", "bca", "studentized")
 # Beyond this many units, the acceleration comes from leaving out random groups of them.
 _MOST_LEFT_OUT = 1000
 _HALVINGS = 24
 _INNER_DRAWS = 50
+# A p-value is read off the limits at this many levels.
+_LEVELS = 1001
 
 # From the positions of some of the draws to limits over (series, entry, end).
 _Rule = Callable[[Array], Array]
@@ -43,6 +46,8 @@ def default_method(boot: Bootstrap) -> str:
         return "basic"
     smooth = source.is_smooth.all() and np.all(source.statuses != Status.BOUNDARY)
     plain = boot.method != "block" and not boot.layout.series.ndim
+    # No jackknife can leave out a calibration term.
+    plain &= not (boot.plan.resamples_rows and calibration_terms(source))
     return "bca" if smooth and plain and np.isfinite(boot.values).all() else "percentile"
 
 
@@ -73,6 +78,21 @@ def bootstrap_limits(boot: Bootstrap, method: str | None, tails: Array) -> Uncer
         )
     limits[withheld | failed] = np.nan
     return Uncertainty.by(method, limits, notes + boot.gaps, mc_error)
+
+
+@np.errstate(all="ignore")
+def bootstrap_p_values(boot: Bootstrap, method: str, nulls: Array) -> Array:
+    """For each entry of one series, the level at which its two-sided interval reaches the null."""
+    least = 1 / (boot.plan.draws + 1)
+    levels = ndtr(np.linspace(-1, 1, _LEVELS) * -ndtri(least))
+    with silence():
+        [limits] = _rule(boot, method, levels)(np.arange(boot.plan.draws))
+    # Ties with the null, as on a bound, count against rejecting it.
+    above = np.append(levels, 1.0)[np.sum(limits <= nulls[:, None], axis=1)]
+    below = np.append(levels, 1.0)[np.sum(limits >= nulls[:, None], axis=1)]
+    return np.where(
+        np.isnan(nulls + limits[:, _LEVELS // 2]), np.nan, np.fmin(2 * np.fmin(above, below), 1)
+    )
 
 
 def quantiles(values: Array, levels: Array) -> Array:

@@ -14,11 +14,12 @@ from likelihoodlab.estimation.estimate_result import Estimate
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.results import PointEstimate
 from likelihoodlab.likelihood.likelihood import Likelihood, joined
+from likelihoodlab.likelihood.predicting.sampler import Sampler
 from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.resampling.dependence import choose_block_length
 from likelihoodlab.uncertainty.resampling.refits import ENTRIES_AT_ONCE, refitter_of
 from likelihoodlab.uncertainty.resampling.schemes import Blocks, Units, batches_of
-from likelihoodlab.uncertainty.units import count_groups, row_groups
+from likelihoodlab.uncertainty.units import calibration_terms, count_groups, row_groups
 
 METHODS = ("nonparametric", "parametric", "block", "residual")
 # Each stream of random numbers serves up to this many replicates and entries, however they are
@@ -85,7 +86,7 @@ class Resampler:
         parts = (self._stream_from(first, chunk.stop) for first in chunk[:: self._stream])
         if isinstance(self.result, Estimate):
             yield from parts
-        elif self.plan.resamples_rows:
+        elif self.plan.resamples_rows and not self._calibrations:
             yield self.refitter.reweighted(np.concatenate(list(parts), dtype=float))
         else:
             yield from (
@@ -124,10 +125,28 @@ class Resampler:
         if not isinstance(result, Fit):
             return self.scheme.indices(rng, count)
         if self.plan.resamples_rows:
-            return self.scheme.weights(rng, count)
+            weights = self.scheme.weights(rng, count)
+            return self._with_calibrations(result, weights, rng) if self._calibrations else weights
         if self.plan.method == "parametric":
             return result.likelihood.predictive.simulate(result.solution.finite_x[0], rng, count)
         return _with_resampled_residuals(result, rng, count)
+
+    @cached_property
+    def _calibrations(self) -> dict[int, Sampler]:
+        if not isinstance(self.result, Fit):
+            return {}
+        graph = self.result.likelihood.graph
+        return {
+            i: Sampler(graph.inputs, [graph.observed[i].draw])
+            for i in calibration_terms(self.result)
+        }
+
+    def _with_calibrations(self, fit: Fit, weights: Array, rng: np.random.Generator) -> Likelihood:
+        likelihood, data = fit.likelihood, list(fit.likelihood.data)
+        given = [*likelihood.parameters.values(fit.typical_x).values(), *(a[0] for a in data)]
+        for i, sampler in self._calibrations.items():
+            data[i] = sampler(given, rng, len(weights))[0].astype(data[i].dtype)
+        return replace(likelihood, weights=weights.astype(float), data=tuple(data))
 
 
 def _with_resampled_residuals(fit: Fit, rng: np.random.Generator, count: int) -> Likelihood:
