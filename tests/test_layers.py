@@ -9,7 +9,7 @@ import likelihoodlab as ll
 
 LAYERS = [
     {"errors", "tolerances", "arrays", "differences", "roots", "streams", "effort", "progress"},
-    {"caches", "deferred", "sampling_distributions"},
+    {"caches", "deferred", "private", "sampling_distributions"},
     {"arguments", "inputs", "alignment", "execution"},
     {"solvers"},
     {"likelihood"},

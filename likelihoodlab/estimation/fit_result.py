@@ -433,6 +433,8 @@ class Fit(PointEstimate):
             notes.append(
                 f"Integrated out {listing(self.latent)} by {objective.method}, in {groups}."
             )
+        if names := self.likelihood.graph.closed_forms:
+            notes.append(f"Integrated out {listing(names)} in closed form.")
         notes.append(self.message)
         if self.criterion.is_restricted:
             title = f"Restricted maximum-likelihood fit: {self.status}"

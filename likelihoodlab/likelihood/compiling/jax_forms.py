@@ -33,7 +33,14 @@ class JaxForms:
     """Those of the nodes of a graph, in which these variables are differentiated."""
 
     def __init__(self, nodes: Sequence[Apply], varying: set[Variable]) -> None:
-        with np.errstate(all="ignore"), silence(), double_precision():
+        # This runs inside the first trace. The constants of a loop would otherwise become values of
+        # that trace, and be carried into every later one.
+        with (
+            np.errstate(all="ignore"),
+            silence(),
+            double_precision(),
+            jax.ensure_compile_time_eval(),
+        ):
             self._forms = {node: jax_form(node) for node in nodes}
         self._varying, self._at_risk = varying, _may_spoil_slopes(varying)
 

@@ -1,7 +1,7 @@
 """Compiled batches of a weighted sum over units: its values, gradients and curvature.
 
 Each kernel is compiled for one number of lanes, and a batch of any size is fed through it in
-pieces. So the size of a batch never causes a compilation, and never changes a result.
+pieces. So a new size of batch causes no compilation.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -43,6 +43,8 @@ _ENTRIES_PER_CALL, _FOR_ONE_DATA_SET, _FOR_A_DRAFT = 2**15, 2**13, 2**10
 _ENTRIES_PER_GRADIENT_CALL = 2**17
 _ENTRIES_PER_ROW = 4
 _MOST_LANES = 128
+# Up to this many data sets are quicker one by one than a kernel for a batch is to compile.
+_MOST_SINGLY = 64
 _CALLS_UNDER_WAY = 2
 # The effort of a call with the solver's work around it, of one problem in it, and of one entry.
 CALL_EFFORT, LANE_EFFORT, _ENTRY_EFFORT = 300.0, 3.0, 0.012
@@ -261,7 +263,15 @@ class Kernels:
     ) -> list[Array]:
         count, entries = len(arguments[0]), self._entries * max(width, 1)
         per_lane = tuple(not is_shared(array) for array in data)
-        is_one = self._is_for_one_data_set(kernel.__name__, arguments[-1], data)
+        # Refits mostly ask for gradients. For the rest they borrow the kernels of the fit itself.
+        weights = arguments[-1] if kernel == self._gradients else np.ones((1, 1))
+        is_one = self._is_for_one_data_set(kernel.__name__, weights, data)
+        if not is_one and kernel != self._gradients and 0 < count <= _MOST_SINGLY:
+            each = [
+                self._evaluate(kernel, width, _lane(arguments, i), _lane(data, i), keep)
+                for i in range(count)
+            ]
+            return [np.concatenate(some) for some in zip(*each, strict=True)]
         draft = is_one and self._is_small(kernel.__name__, entries)
         in_a_batch = _ENTRIES_PER_GRADIENT_CALL if kernel == self._gradients else _ENTRIES_PER_CALL
         most = _FOR_A_DRAFT if draft else _FOR_ONE_DATA_SET if is_one else in_a_batch
@@ -294,3 +304,7 @@ class Kernels:
                 if len(piece) > _CALLS_UNDER_WAY:
                     piece[-1 - _CALLS_UNDER_WAY] = np.asarray(piece[-1 - _CALLS_UNDER_WAY])
         return [np.concatenate(piece)[:count] for piece in pieces]
+
+
+def _lane(arrays: tuple[Array, ...], i: int) -> tuple[Array, ...]:
+    return tuple(array if is_shared(array) else array[i : i + 1] for array in arrays)

@@ -33,6 +33,16 @@ def _refuse_python_functions(graph: ModelGraph) -> None:
             )
 
 
+def _refuse_latent_components(graph: ModelGraph) -> None:
+    for one in (one for one in graph.latents if one.is_of_components):
+        raise ModelError(
+            f"{one.name!r} cannot be integrated out: it belongs to the components of a mixture, "
+            "so it has several modes, one for each order of them, and Laplace's approximation "
+            "sees only one. Fit mixtures of a few sizes with `ll.Mixture`, and choose among them "
+            "with `compare`."
+        )
+
+
 def marginal_objective(
     graph: ModelGraph, row_dim: str | None, laplace: bool, reml: bool
 ) -> MarginalObjective:
@@ -50,6 +60,8 @@ def marginal_objective(
                 "`integration` out, or sum the states yourself with `pm.Mixture`."
             )
         is_exact, is_large = is_quadratic(graph), size > quadrature.MOST_DIMENSIONS
+        if is_large and not laplace:
+            _refuse_latent_components(graph)
         by_quadrature = not (reml or is_exact or is_large or (laplace and size))
         if structure := _linear_structure(
             graph, groups, is_exact, not (reml or is_exact or laplace)

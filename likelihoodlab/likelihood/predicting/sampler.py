@@ -1,20 +1,28 @@
 """Run graphs of random draws many times over, with nothing compiled."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.exceptions import TruncationError
-from pytensor.graph.basic import Variable
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import SimulationError
-from likelihoodlab.likelihood.graphs import Interpreter, dependants, distribution_name, rebuild
+from likelihoodlab.likelihood.graphs import (
+    Interpreter,
+    dependants,
+    distribution_name,
+    rebuild,
+    snapshot,
+)
 
 TOO_REMOTE = (
     "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
@@ -31,31 +39,45 @@ def _without_scipy(x: Variable) -> Variable | None:
 
 
 class Sampler:
-    """What is not random in the graphs is worked out once for all draws."""
+    """What is not random in the graphs is worked out once for all draws.
 
-    def __init__(self, given: list[Variable], draws: list[Variable]) -> None:
-        self._draws = draws = rebuild(draws, _without_scipy)
+    Any `states` are inputs that have a value for each draw, as those of a loop's step do.
+    """
+
+    def __init__(
+        self, given: list[Variable], draws: list[Variable], states: Sequence[Variable] = ()
+    ) -> None:
+        self._draws, self._states = (draws := rebuild(draws, _without_scipy)), list(states)
         self._generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
-        random = dependants(draws, self._generators)
-        nodes = [v.owner for v in ancestors(draws) if v in random and v.owner]
+        random = dependants(draws, [*self._generators, *states])
+        nodes = list(dict.fromkeys(v.owner for v in ancestors(draws) if v in random and v.owner))
         sources = [*(source for node in nodes for source in node.inputs), *draws]
         self._fixed = list(
             dict.fromkeys(v for v in sources if v not in random and (v.owner or v in given))
         )
         self._prepare = Interpreter(given, self._fixed)
         self.has_loop = any(isinstance(node.op, HasInnerGraph) for node in nodes)
-        # Only PyTensor's own samplers are known to take any number of leading axes.
+        self._loops = {node: _Loop.of(node) for node in nodes if isinstance(node.op, HasInnerGraph)}
         drawing = [
-            node for node in nodes if any(isinstance(v.type, RandomType) for v in node.inputs)
+            node
+            for node in nodes
+            if node not in self._loops and any(isinstance(v.type, RandomType) for v in node.inputs)
         ]
-        self.is_one_by_one = self.has_loop or not all(
+        # Only PyTensor's own samplers are known to take any number of leading axes.
+        self.is_one_by_one = None in self._loops.values() or not all(
             type(node.op).__module__ == pt.random.basic.__name__ for node in drawing
         )
-        self._rvs = [node.outputs[1] for node in dict.fromkeys(drawing) if not self.is_one_by_one]
-        self._once = Interpreter([*self._fixed, *self._generators], [*draws, *self._rvs])
+        self._rvs = [node.outputs[1] for node in drawing if not self.is_one_by_one]
+        self._once = Interpreter([*self._fixed, *states, *self._generators], [*draws, *self._rvs])
         self._together: Interpreter | None = None
 
-    def __call__(self, given: Sequence[Array], rng: np.random.Generator, count: int) -> list[Array]:
+    def __call__(
+        self,
+        given: Sequence[Array],
+        rng: np.random.Generator,
+        count: int,
+        states: Sequence[Array] = (),
+    ) -> list[Array]:
         """Each graph's values, over a first axis of draws."""
         fixed, n_generators = self._prepare(*given), len(self._generators)
         if self.is_one_by_one:
@@ -65,17 +87,31 @@ class Sampler:
                 raise SimulationError(TOO_REMOTE) from None
             return [np.array(some) for some in zip(*each, strict=True)]
         if self._together is None:
-            example = self._once(*fixed, *np.random.default_rng(0).spawn(n_generators))
+            others = np.random.default_rng(0).spawn(n_generators)
+            example = self._once(*fixed, *(state[0] for state in states), *others)
             self._together = self._with_leading_axis(example[len(self._draws) :])
-        found = self._together(count, *fixed, *rng.spawn(n_generators))
+        found = self._together(count, *fixed, *states, *rng.spawn(n_generators))
         return [np.broadcast_to(one, (count, *one.shape[1:])) for one in found]
 
     def _with_leading_axis(self, examples: Sequence[Array]) -> Interpreter:
         """Its first input is the length of that axis."""
         count, shapes = pt.lscalar(), dict(zip(self._rvs, map(np.shape, examples), strict=True))
-        memo = {v: v for v in self._fixed}
+        states = [_stacked_type(v)() for v in self._states]
+        memo = {v: v for v in self._fixed} | dict(zip(self._states, states, strict=True))
+
+        def stacked(variables: Sequence[Variable]) -> list[Variable]:
+            pairs = zip(vectorize_graph(list(variables), memo), variables, strict=True)
+            return [new if new.ndim > old.ndim else new[None] for new, old in pairs]
+
         for node in toposort(self._draws, blockers=self._fixed):
-            if isinstance(node.op, RandomVariable):
+            if loop := self._loops.get(node):
+                generators = [memo.get(v, v) for v in node.inputs if isinstance(v.type, RandomType)]
+                arrays = stacked([node.inputs[0], *loop.outer_inputs])
+                found = loop(count, *arrays, *generators[:1], return_list=True)
+                memo.update(zip(loop.outer_outputs, found, strict=True))
+                # The loop spawns the streams that it uses, so its own goes on as it was.
+                memo |= {v: generators[0] for v in node.outputs if isinstance(v.type, RandomType)}
+            elif isinstance(node.op, RandomVariable):
                 generator, _, *arguments = node.inputs
                 size = shapes[node.outputs[1]][: node.op.batch_ndim(node)]
                 batched = node.op.make_node(
@@ -84,6 +120,64 @@ class Sampler:
                     *vectorize_graph(arguments, memo),
                 )
                 memo.update(zip(node.outputs, batched.outputs, strict=True))
-        pairs = zip(vectorize_graph(self._draws, memo), self._draws, strict=True)
-        outputs = [new if new.ndim > old.ndim else new[None] for new, old in pairs]
-        return Interpreter([count, *self._fixed, *self._generators], outputs)
+        return Interpreter([count, *self._fixed, *states, *self._generators], stacked(self._draws))
+
+
+def _stacked_type(variable: Variable) -> pt.TensorType:
+    return pt.TensorType(variable.dtype, (None, *variable.type.shape))
+
+
+class _Loop(Op):
+    """A `scan` that takes each step for all the draws at once. Every array has an axis of draws."""
+
+    def __init__(self, node: Apply) -> None:
+        op, info = node.op, node.op.info
+        self._lags = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+        self._n_sequences, n_outputs = info.n_seqs, len(self._lags) + info.n_nit_sot
+        n_varying = info.n_seqs + len(self._lags)
+        self.outer_inputs = [
+            *node.inputs[1 : 1 + n_varying],
+            *_arrays(op.outer_non_seqs(node.inputs)),
+        ]
+        self.outer_outputs = node.outputs[:n_outputs]
+        states = [
+            *op.inner_inputs[: info.n_seqs + sum(map(len, self._lags))],
+            *_arrays(op.inner_non_seqs(op.inner_inputs)),
+        ]
+        fresh = {v: v.type() for v in op.inner_inputs}
+        step = snapshot(op.inner_outputs[:n_outputs], fresh)
+        self._step = Sampler([], step, [fresh[v] for v in states])
+
+    @classmethod
+    def of(cls, node: Apply) -> "_Loop | None":
+        """None for a loop that may stop early, or that carries anything but its series."""
+        if not isinstance(op := node.op, Scan) or op.info.as_while or op.info.n_mit_mot:
+            return None
+        loop = cls(node)
+        is_plain = len(_arrays(node.outputs)) == len(loop.outer_outputs)
+        return loop if is_plain and not loop._step.is_one_by_one else None
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [_stacked_type(v)() for v in self.outer_outputs])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        count, [n_steps, *_], *rest = inputs
+        arrays = [np.broadcast_to(a, (count, *a.shape[1:])) for a in rest[: len(self.outer_inputs)]]
+        [rng] = rest[len(arrays) :] or [np.random.default_rng(0)]
+        first, last = self._n_sequences, self._n_sequences + len(self._lags)
+        series, results = [array.copy() for array in arrays[first:last]], []
+        for t in range(n_steps):
+            pairs = list(zip(series, self._lags, strict=True))
+            earlier = [one[:, t - min(lags) + lag] for one, lags in pairs for lag in lags]
+            states = [*(one[:, t] for one in arrays[:first]), *earlier, *arrays[last:]]
+            found = self._step([], rng, int(count), states)
+            for (one, lags), value in zip(pairs, found, strict=False):
+                one[:, t - min(lags)] = value
+            results.append(found[len(series) :])
+        others = [np.stack(some, axis=1) for some in zip(*results, strict=True)]
+        for output, value in zip(outputs, [*series, *others], strict=True):
+            output[0] = value
+
+
+def _arrays(variables: Sequence[Variable]) -> list[Variable]:
+    return [v for v in variables if not isinstance(v.type, RandomType)]

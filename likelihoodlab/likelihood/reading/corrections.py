@@ -9,7 +9,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
-from pymc.logprob.abstract import _logcdf, _logprob
 from pytensor.graph.basic import Variable
 
 from likelihoodlab.arrays import Array
@@ -18,6 +17,10 @@ from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError
 from likelihoodlab.likelihood.compiling.tails import log_t_density, student_t_logcdf
 from likelihoodlab.likelihood.graphs import distribution_name, evaluate, snapshot
 from likelihoodlab.likelihood.reading import overdispersed_counts
+from likelihoodlab.private.of_pymc import (
+    LOG_CDFS,
+    LOG_DENSITIES,
+)
 
 # The series of Mills' ratio in 1 / t², by DLMF 7.12.1. From this t up it has all 16 digits.
 _MILLS_SERIES, _MILLS_FROM = np.cumprod([1.0, *-np.arange(1.0, 26, 2)]), 14.0
@@ -121,18 +124,22 @@ def _student_t_logcdf(
 
 
 _CORRECTIONS: list[tuple[Any, type, Callable[..., Any]]] = [
-    (_logcdf, type(pm.DiscreteUniform.rv_op), _discrete_uniform_logcdf),
-    (_logcdf, type(pm.Moyal.rv_op), _moyal_logcdf),
-    (_logcdf, pm.ExGaussian.rv_type, _ex_gaussian_logcdf),
-    (_logprob, pm.ExGaussian.rv_type, _ex_gaussian_logp),
-    (_logcdf, type(pm.StudentT.rv_op), _student_t_logcdf),
-    (_logcdf, type(pm.Wald.rv_op), _wald_logcdf),
-    (_logprob, type(pm.BetaBinomial.rv_op), overdispersed_counts.beta_binomial_logp),
-    (_logprob, type(pm.NegativeBinomial.rv_op), overdispersed_counts.negative_binomial_logp),
-    (_logprob, pm.DirichletMultinomial.rv_type, overdispersed_counts.dirichlet_multinomial_logp),
-    (_logcdf, type(pm.NegativeBinomial.rv_op), overdispersed_counts.negative_binomial_logcdf),
-    (_logprob, type(pm.StudentT.rv_op), _student_t_logp),
-    (_logprob, type(pm.VonMises.rv_op), _von_mises_logp),
+    (LOG_CDFS, type(pm.DiscreteUniform.rv_op), _discrete_uniform_logcdf),
+    (LOG_CDFS, type(pm.Moyal.rv_op), _moyal_logcdf),
+    (LOG_CDFS, pm.ExGaussian.rv_type, _ex_gaussian_logcdf),
+    (LOG_DENSITIES, pm.ExGaussian.rv_type, _ex_gaussian_logp),
+    (LOG_CDFS, type(pm.StudentT.rv_op), _student_t_logcdf),
+    (LOG_CDFS, type(pm.Wald.rv_op), _wald_logcdf),
+    (LOG_DENSITIES, type(pm.BetaBinomial.rv_op), overdispersed_counts.beta_binomial_logp),
+    (LOG_DENSITIES, type(pm.NegativeBinomial.rv_op), overdispersed_counts.negative_binomial_logp),
+    (
+        LOG_DENSITIES,
+        pm.DirichletMultinomial.rv_type,
+        overdispersed_counts.dirichlet_multinomial_logp,
+    ),
+    (LOG_CDFS, type(pm.NegativeBinomial.rv_op), overdispersed_counts.negative_binomial_logcdf),
+    (LOG_DENSITIES, type(pm.StudentT.rv_op), _student_t_logp),
+    (LOG_DENSITIES, type(pm.VonMises.rv_op), _von_mises_logp),
 ]
 
 

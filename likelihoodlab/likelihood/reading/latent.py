@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from pymc.distributions import timeseries, transforms
-from pymc.distributions.multivariate import LKJCorrRV, _LKJCholeskyCovRV
+from pymc.distributions import timeseries
+from pymc.distributions.multivariate import LKJCorrRV
 from pymc.logprob.transforms import SimplexTransform
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
@@ -30,6 +30,10 @@ from likelihoodlab.likelihood.graphs import (
 from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 from likelihoodlab.likelihood.reading.standardising import with_checks_by_entry
 from likelihoodlab.likelihood.reading.summands import by_entry
+from likelihoodlab.private.of_pymc import (
+    LKJCholeskyCovRV,
+    default_transform,
+)
 from likelihoodlab.streams import stream
 
 # This many scalars of one kind are a vector that was written as a loop.
@@ -110,12 +114,12 @@ class Classifier:
         self, members: list[Variable], used: list[Variable], graphs: list[Variable]
     ) -> list[Variable]:
         rv = members[0]
-        if is_flat(rv) or isinstance(rv.owner.op, _LKJCholeskyCovRV | LKJCorrRV):
+        if is_flat(rv) or isinstance(rv.owner.op, LKJCholeskyCovRV | LKJCorrRV):
             return []
         if self.parents[rv] or rv in self.processes:
             return members
         # Shares cannot be stretched, so a total that multiplies them is identified beside them.
-        if isinstance(transforms._default_transform(rv.owner.op, rv), SimplexTransform):
+        if isinstance(default_transform(rv), SimplexTransform):
             return []
         if self.inputs[rv].dtype == "float64":
             return members if self._is_scaled_freely(members, used, graphs) else []

@@ -68,6 +68,8 @@ class Latent:
     n_states: float = 0
     # Whether the entries of `input` are independent and standard normal.
     is_standard_normal: bool = False
+    # Whether it has an entry for each component of a mixture, which all the rows share.
+    is_of_components: bool = False
 
     @property
     def is_discrete(self) -> bool:
@@ -110,6 +112,8 @@ class ModelGraph:
     expected_totals: tuple[int, ...] = ()
     # Deterministics that are reported by default, although they are not scalars.
     also_shown: tuple[str, ...] = ()
+    # The latent variables that a formula has integrated out, so that no density has them.
+    closed_forms: tuple[str, ...] = ()
     # Those of the random effects of formulas.
     covariances: tuple[Covariances, ...] = ()
 

@@ -32,6 +32,10 @@ from likelihoodlab.likelihood.reading.sequential import sequential
 from likelihoodlab.likelihood.reading.standardising import LOCATION_AND_SCALE_LAST
 
 
+def is_mixture(rv: Variable) -> bool:
+    return type(rv.owner.op).__module__ == mixture.__name__
+
+
 def read_observed(
     rv: Variable,
     name: str,
@@ -51,7 +55,6 @@ def read_observed(
     kind = distribution_name(rv)
     additive = op.dist_params(rv.owner)[-2:] if kind in LOCATION_AND_SCALE_LAST else []
     (location, log_cdf), additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
-    is_mixture, bounds = type(op).__module__ == mixture.__name__, _bounds_of(rv, inputs)
     is_normal = kind in ("normal", "multivariate_normal")
     mean = snapshot(op.dist_params(rv.owner)[:1], inputs)[0] if is_normal else None
     return ObservedVariable(
@@ -63,8 +66,8 @@ def read_observed(
         log_cdf,
         additive,
         kind,
-        is_mixture,
-        *bounds,
+        is_mixture(rv),
+        *_bounds_of(rv, inputs),
         mean,
         location,
         is_time_series=type(op).__module__ == timeseries.__name__,

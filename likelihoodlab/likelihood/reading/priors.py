@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pymc.distributions.multivariate import LKJCorrRV, _LKJCholeskyCovRV
+from pymc.distributions.multivariate import LKJCorrRV
 from pymc.logprob.transforms import ChainedTransform, CircularTransform, SimplexTransform
 from pytensor.graph.basic import Variable
 
@@ -26,6 +26,10 @@ from likelihoodlab.likelihood.graphs import (
 from likelihoodlab.likelihood.parameters import Block, Ordered, Simplex, Transformed
 from likelihoodlab.likelihood.proving.violations import as_constraint, violations
 from likelihoodlab.likelihood.reading.support import find_support
+from likelihoodlab.private.of_pymc import (
+    LKJCholeskyCovRV,
+    default_transform,
+)
 
 
 def read_prior(
@@ -43,15 +47,13 @@ def read_prior(
     multivariate = density.ndim < value.ndim
     transform = model.rvs_to_transforms[rv]
     if transform is None and multivariate:
-        transform = transforms._default_transform(rv.owner.op, rv)
+        transform = default_transform(rv)
     steps = [step for step in _steps(transform) if not isinstance(step, CircularTransform)]
     # PyMC's own transform for a distribution keeps to its support. A user's choice need not.
-    is_default = multivariate and type(transform) is type(
-        transforms._default_transform(rv.owner.op, rv)
-    )
+    is_default = multivariate and type(transform) is type(default_transform(rv))
     found = [] if is_default else violations(density, point)
     support = as_constraint([b.excess for b in found if sources_of(b.excess, [value])])
-    if is_default and isinstance(rv.owner.op, _LKJCholeskyCovRV):
+    if is_default and isinstance(rv.owner.op, LKJCholeskyCovRV):
         # A zero on the diagonal is a variance of zero or a perfect correlation: a boundary.
         rows, columns = np.tril_indices(int(np.sqrt(2 * shape[-1])))
         lower = np.where(rows == columns, 0.0, -np.inf) + np.zeros(shape)
@@ -125,7 +127,7 @@ def without_ends_if_angle(
 
 def spreads_of(rv: Variable, packed: Variable) -> dict[str, tuple[Variable, list[str]]]:
     """The standard deviations and correlations of an `LKJCholeskyCov`, by name and with labels."""
-    if not isinstance(rv.owner.op, _LKJCholeskyCovRV) or packed.ndim != 1:
+    if not isinstance(rv.owner.op, LKJCholeskyCovRV) or packed.ndim != 1:
         return {}
     size = int(np.sqrt(2 * packed.type.shape[-1]))
     rows = [packed[j * (j + 1) // 2 : (j + 1) * (j + 2) // 2] for j in range(size)]
@@ -142,7 +144,7 @@ def spreads_of(rv: Variable, packed: Variable) -> dict[str, tuple[Variable, list
 
 def _on_deviations(rv: Variable, inputs: Mapping[Variable, Variable]) -> list[Variable]:
     """The support that `LKJCholeskyCov` takes from the prior of its standard deviations."""
-    if not isinstance(rv.owner.op, _LKJCholeskyCovRV):
+    if not isinstance(rv.owner.op, LKJCholeskyCovRV):
         return []
     prior = rv.owner.inputs[-1]
     packed, deviations = inputs[rv], prior.type()

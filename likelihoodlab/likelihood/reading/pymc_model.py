@@ -34,6 +34,7 @@ from likelihoodlab.likelihood.predicting.censoring import (
 )
 from likelihoodlab.likelihood.proving.violations import as_constraint, is_constraint, violations
 from likelihoodlab.likelihood.reading.component_checks import with_checks_of_components
+from likelihoodlab.likelihood.reading.conjugates import dirichlet_multinomial
 from likelihoodlab.likelihood.reading.corrections import corrected_densities, normalised
 from likelihoodlab.likelihood.reading.distances import with_exact_distances
 from likelihoodlab.likelihood.reading.latent import Classifier, is_process
@@ -44,6 +45,7 @@ from likelihoodlab.likelihood.reading.model_graph import (
     ObservedVariable,
 )
 from likelihoodlab.likelihood.reading.observed_variables import (
+    is_mixture,
     missing_value_masks,
     read_observed,
     refuse_unreadable,
@@ -99,6 +101,7 @@ class _Reader:
         self.shared = {model[name]: self.inputs[model[name]] for name in variable_data}
         self.covariates = [Covariate(one, self.point[one]) for one in self.shared.values()]
         self.density_of = _log_densities(model, self.inputs)
+        self.closed_forms: list[str] = []
 
     def _uses(self, graphs: Iterable[Variable], rv: Variable) -> bool:
         return any(sources_of(graph, [self.inputs[rv]]) for graph in graphs)
@@ -166,14 +169,20 @@ class _Reader:
         self._refuse_latent_in_potentials(roles, found, fixed)
         if unused := sorted(set(latent) - {rv.name for rv in found}):
             raise ModelError(f"`latent` names {unused}, which the likelihood does not use.")
+        found = [rv for rv in found if not self._in_closed_form(rv)]
         values: dict[Variable, Variable] = {}
+        terms = list(self.terms.values())
         for rv in found:
             one = read_latent(model, rv, self.inputs, self.density_of[rv], self.point)
             value, density = snapshot([one.value, one.density], values)
             values[self.inputs[rv]], self.point[one.input] = value, one.example
             if rv.owner.op.ndim_supp:
                 density = without_sums(density, one.input, self.point)
-            self.latents.append(replace(one, value=value, density=density))
+            self.latents.append(
+                replace(
+                    one, value=value, density=density, is_of_components=self._is_of_components(rv)
+                )
+            )
         if found:
             self.inputs |= {rv: values[self.inputs[rv]] for rv in found}
             self.parents = {rv: some for rv, some in self.parents.items() if rv not in found}
@@ -190,6 +199,30 @@ class _Reader:
             self.terms = dict(zip(self.terms, graphs, strict=False))
             pairs = zip(self.latents, graphs[len(terms) :], strict=True)
             self.latents = [replace(one, density=density) for one, density in pairs]
+
+    def _is_of_components(self, rv: Variable) -> bool:
+        shape = self.point[self.inputs[rv]].shape
+        for observed in filter(is_mixture, self.model.observed_RVs):
+            weights, *parts = observed.owner.inputs[1:]
+            if len(parts) == 1 and rv in sources_of(parts[0], self.model.free_RVs):
+                [count] = evaluate(snapshot([weights.shape[-1]], self.inputs), self.point)
+                if shape == (count,):
+                    return True
+        return False
+
+    def _in_closed_form(self, rv: Variable) -> bool:
+        """Integrate a latent variable out of the one term that uses it, if that has a formula."""
+        users = [name for name, term in self.terms.items() if self._uses([term], rv)]
+        is_parent = any(rv in parents for parents in self.parents.values())
+        if len(users) != 1 or is_parent or self.model[users[0]] not in self.model.observed_RVs:
+            return False
+        density = dirichlet_multinomial(rv, self.model[users[0]], self.inputs, self.point)
+        if density is None:
+            return False
+        self.terms[users[0]] = density
+        self.closed_forms.append(rv.name)
+        del self.parents[rv]
+        return True
 
     def _refuse_latent_in_potentials(
         self, roles: Mapping[str, str], latent: list[Variable], fixed: set[Variable]
@@ -304,6 +337,7 @@ class _Reader:
             dims=dims,
             coords=coords,
             also_shown=tuple(spreads),
+            closed_forms=tuple(self.closed_forms),
         )
 
 

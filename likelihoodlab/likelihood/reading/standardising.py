@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import transforms
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
@@ -28,6 +27,9 @@ from likelihoodlab.likelihood.proving.violations import is_always
 from likelihoodlab.likelihood.reading.corrections import normalised
 from likelihoodlab.likelihood.reading.model_graph import Latent
 from likelihoodlab.likelihood.reading.support import find_support
+from likelihoodlab.private.of_pymc import (
+    default_transform,
+)
 
 # The distributions whose last two parameters are a location and a scale.
 LOCATION_AND_SCALE_LAST = ("normal", "t", "laplace", "cauchy", "logistic", "gumbel")
@@ -49,12 +51,18 @@ def read_latent(
     value, op, name = inputs[rv], rv.owner.op, distribution_name(rv)
     if value.dtype != "float64":
         lower, upper, _ = find_support(value, [density], point)
+        if op.ndim_supp and "MarkovChain" in name:
+            raise ModelError(
+                f"The latent {rv.name!r} is a Markov chain, whose paths are too many to sum one by "
+                f'one. Fit `pymc_extras.marginalize(model, ["{rv.name}"])`, which has the forward '
+                "algorithm."
+            )
         if np.isinf(lower).any():
             raise ModelError(f"The latent {rv.name!r} has no least value, so it cannot be summed.")
         return Latent(
             rv.name, value, point[value], value, density, lower, np.max(upper - lower) + 1
         )
-    transform = transforms._default_transform(op, rv)
+    transform = default_transform(rv)
     if type(model.rvs_to_transforms[rv]) not in (type(transform), type(None)):
         raise ModelError(
             f"The latent {rv.name!r} has a transform of its own, which changes its distribution. "

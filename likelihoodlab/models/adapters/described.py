@@ -13,6 +13,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import distribution_name
+from likelihoodlab.likelihood.reading.observed_variables import is_mixture
 from likelihoodlab.models.family import Family
 from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, PROBABILITY, REAL, Range
 from likelihoodlab.roots import invert
@@ -154,10 +155,6 @@ def _uncensored(rv: Variable) -> Variable:
     return rv.owner.inputs[0] if isinstance(rv.owner.op, CensoredRV) else rv
 
 
-def _is_mixture(rv: Variable) -> bool:
-    return type(rv.owner.op).__module__.endswith("mixture")
-
-
 def _n_components(rv: Variable) -> int:
     weights, *parts = rv.owner.inputs[1:]
     if count := len(parts) if len(parts) > 1 else weights.type.shape[-1]:
@@ -168,7 +165,7 @@ def _n_components(rv: Variable) -> int:
 def arguments_of(rv: Variable) -> list[Variable]:
     """The graphs that `described` needs. Censoring is left out, as it only hides the value."""
     rv = _uncensored(rv)
-    if _is_mixture(rv):
+    if is_mixture(rv):
         weights, *parts = rv.owner.inputs[1:]
         if len(parts) > 1:
             own = [argument for part in parts for argument in arguments_of(part)]
@@ -188,7 +185,7 @@ def arguments_of(rv: Variable) -> list[Variable]:
 def described(rv: Variable, values: Iterator[Any]) -> Family:
     """The distribution, from the values of `arguments_of` in their order."""
     rv = _uncensored(rv)
-    if _is_mixture(rv):
+    if is_mixture(rv):
         parts, count = rv.owner.inputs[2:], _n_components(rv)
         shares = [next(values) for _ in range(count)]
         return _Mixed([described(parts[i % len(parts)], values) for i in range(count)], shares)

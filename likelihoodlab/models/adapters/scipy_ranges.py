@@ -9,6 +9,7 @@ import numpy as np
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import GLOBAL_SETTINGS
 from likelihoodlab.models.ranges import POSITIVE, REAL, Range
+from likelihoodlab.private.of_scipy import declared_shapes, has_default_check, shapes_are_valid
 
 # The values from which a valid set of shapes is sought, and the most sets that are tried.
 _TRIALS = (2.0, 0.5, 1.0, 5.0, 0.0, -0.5, -2.0, 20.0, 0.1, -20.0, 200.0)
@@ -29,23 +30,10 @@ def scipy_ranges(distribution: Any) -> dict[str, Range]:
     return ranges
 
 
-def has_default_check(distribution: Any) -> bool:
-    """That is, that every shape is positive."""
-    return type(distribution)._argcheck is stats.rv_continuous._argcheck
-
-
 def _declared(distribution: Any, names: list[str]) -> dict[str, Range]:
-    """SciPy has no public list of its ranges, but `scipy.stats.fit` uses `_shape_info`.
-
-    A subclass that has a check of its own may allow anything. The check then sets the edges.
-    """
-    for kind in type(distribution).__mro__:
-        if "_shape_info" in vars(kind):
-            known = {one.name: _range_of(one) for one in distribution._shape_info()}
-            if list(known) == names:
-                return known
-        if "_argcheck" in vars(kind):
-            break
+    """A subclass that has a check of its own may allow anything. The check then sets the edges."""
+    if list(known := {one.name: _range_of(one) for one in declared_shapes(distribution)}) == names:
+        return known
     return dict.fromkeys(names, POSITIVE if has_default_check(distribution) else REAL)
 
 
@@ -71,7 +59,7 @@ def _is_valid(distribution: Any, shapes: Any) -> bool:
     """A warning counts as a refusal, as that of `erlang` for a shape that is not whole does."""
     with GLOBAL_SETTINGS, warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            holds = np.all(distribution._argcheck(*map(np.asarray, shapes)))
+            holds = np.all(shapes_are_valid(distribution, *map(np.asarray, shapes)))
         except (ArithmeticError, TypeError, ValueError):
             return False
     return bool(holds) and not caught

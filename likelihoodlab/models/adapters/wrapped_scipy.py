@@ -11,18 +11,18 @@ import numpy as np
 import pytensor.tensor as pt
 
 from likelihoodlab.arrays import Array
-from likelihoodlab.deferred import stats
 from likelihoodlab.errors import silence
 from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 from likelihoodlab.likelihood.numpy_code.tracing import traced
 from likelihoodlab.likelihood.numpy_code.user_code import is_users_instance
 from likelihoodlab.likelihood.proving.violations import is_always
 from likelihoodlab.models.adapters.scipy_moments import existing, tail_power
-from likelihoodlab.models.adapters.scipy_ranges import has_default_check, valid_shapes
+from likelihoodlab.models.adapters.scipy_ranges import valid_shapes
 from likelihoodlab.models.adapters.wrapped_numpy import InNumpy
 from likelihoodlab.models.family import Values
 from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
+from likelihoodlab.private import of_scipy
 
 # A start leaves this share of the data's spread between them and an end of the support.
 _MARGIN = 0.2
@@ -39,9 +39,9 @@ class _End:
     side: int
 
     def __call__(self, *shapes: Any) -> Any:
-        return getattr(self.distribution, "current", self.distribution)._get_support(*shapes)[
-            self.side
-        ]
+        return of_scipy.support_of(
+            getattr(self.distribution, "current", self.distribution), *shapes
+        )[self.side]
 
 
 class FromScipy(InNumpy):
@@ -113,7 +113,7 @@ class FromScipy(InNumpy):
         graph, z = self._graph(method, value), self._standardised(value)
         lower, upper = self._end(0), self._end(1)
         # SciPy's own formulas are not called on an end, except those of a density that is closed.
-        is_open = type(self.source)._support_mask is stats.rv_continuous._open_support_mask
+        is_open = of_scipy.has_open_support(self.source)
         has_upper = method == "logpdf" and not is_open
         has_lower = has_upper or self.whole
         if not is_always(lower, -np.inf):
@@ -171,17 +171,16 @@ class FromScipy(InNumpy):
 
 def _holds_for(distribution: Any, *shapes: Any) -> Any:
     """SciPy's check of the shapes. Its default, that they are positive, cannot be traced."""
-    if has_default_check(distribution):
+    if of_scipy.has_default_check(distribution):
         return reduce(operator.and_, (shape > 0 for shape in shapes), True)
-    return distribution._argcheck(*shapes)
+    return of_scipy.shapes_are_valid(distribution, *shapes)
 
 
 def _unchecked(distribution: Any, method: str, is_discrete: bool) -> Callable[..., Any]:
-    name = "_logpmf" if is_discrete and method == "logpdf" else f"_{method}"
-    base = stats.rv_discrete if is_discrete else stats.rv_continuous
-    if getattr(type(distribution), name) is not getattr(base, name):
-        return getattr(distribution, name)
-    return lambda *arguments: np.log(getattr(distribution, name.replace("log", ""))(*arguments))
+    name = "logpmf" if is_discrete and method == "logpdf" else method
+    function, is_own = of_scipy.own_method(distribution, name)
+    plain = of_scipy.own_method(distribution, name.removeprefix("log"))[0]
+    return function if is_own else lambda *arguments: np.log(plain(*arguments))
 
 
 def _middling(allowed: Range, position: int) -> float:

@@ -32,6 +32,7 @@ from likelihoodlab.models.data.observations import (
     without_idle_bounds,
 )
 from likelihoodlab.models.ranges import COUNT
+from likelihoodlab.private.of_scipy import parts_of
 
 # Beyond these sizes, the powers of the data that a fit needs overflow or underflow.
 _SMALLEST, _LARGEST = 1e-90, 1e150
@@ -162,11 +163,7 @@ def _is_censored_data(data: Any) -> bool:
 
 def read_bounds(data: Any, dim: str | None) -> tuple[Array, Array, bool]:
     if _is_censored_data(data):
-        # SciPy gives no public access to the parts.
-        exact = data._uncensored
-        left = data._left
-        right = data._right
-        both = data._interval
+        exact, left, right, both = parts_of(data)
         lower = np.concatenate([exact, np.full(len(left), -np.inf), right, both[:, 0]])
         upper = np.concatenate([exact, left, np.full(len(right), np.inf), both[:, 1]])
         kinds = sum(len(part) > 0 for part in (exact, left, right, both))

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
-from formulaic.materializers import PandasMaterializer
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.stateful_transforms import stateful_transform
 
 from likelihoodlab.errors import GLOBAL_SETTINGS, DataError, ModelError
 from likelihoodlab.execution import MOST_PARAMETERS
+from likelihoodlab.private.of_formulaic import Materializer
 
 # What a formula may use, besides the covariates and formulaic's own transforms.
 CONTEXT = {
@@ -85,27 +85,21 @@ class _LogicalsCounted(ast.NodeTransformer):
         return node
 
 
-class _Materializer(PandasMaterializer):
+class _Materializer(Materializer):
     """A logical value is a number in arithmetic, and a factor of two levels as a term."""
 
     REGISTER_NAME, INTERFACE_EXPLICIT_OVERRIDES = None, False
 
-    def _lookup(self, name: str) -> Any:
-        values, variables = super()._lookup(name)
-        return self._as_term(name, values), variables
+    def rewritten(self, expression: str) -> str:
+        tree, aliases = syntax_of(expression)
+        return ast.unparse(_LogicalsCounted(aliases).visit(tree))
 
-    def _evaluate(self, expr: str, metadata: Any, spec: Any) -> Any:
-        tree, aliases = syntax_of(expr)
-        counted = ast.unparse(_LogicalsCounted(aliases).visit(tree))
-        values, variables = super()._evaluate(counted, metadata, spec)
-        return self._as_term(expr, values), variables
-
-    def _as_term(self, name: str, values: Any) -> Any:
+    def as_term(self, name: str, values: Any) -> Any:
         if _is_logical(values):
             return pd.Series(pd.Categorical(values, [False, True]))
         # Encoding so many levels would take long, and might take all the memory.
         stated = getattr(values, "__formulaic_metadata__", None)
-        is_factor = self._is_categorical(values) or (stated and stated.kind.value == "categorical")
+        is_factor = self.is_categorical(values) or (stated and stated.kind.value == "categorical")
         if is_factor and (count := len(pd.unique(np.ravel(values)))) > MOST_PARAMETERS:
             raise _TooManyLevelsError(name, count)
         return values

@@ -40,6 +40,9 @@ _CLOSE_IN_DEVIATIONS, _CLOSE = 3.5, 5.0
 _MOST_COMPARED, _MOST_OTHER_MAXIMA, _MOST_LISTED = 200, 4, 20
 # In a large problem, a lead that is this far below the best one is not finished.
 _FAR_BEHIND = 20.0
+# With more parameters than this, a forward model is too slow to be tried at every order of
+# magnitude. It climbs from a few starts, for so many steps from its own and from the others.
+_MOST_SWEPT, _COSTLY_CLIMBS, _COSTLY_STEPS = 4, 3, (60, 6)
 
 
 class Breadth(Enum):
@@ -100,6 +103,9 @@ def search(
     of a search on a subsample.
     """
     count = int(min(starts_a_round(problem.density.cost, problem.space.size), STARTS_A_ROUND))
+    is_costly = problem.density.has_forward_model and problem.space.size > _MOST_SWEPT
+    if is_costly and (found := _around_first_maximum(problem, guesses[:1], seed)) is not None:
+        return found
     if (pool := _explored(problem, guesses, data_values, seed, count, leads, breadth)) is None:
         return None
     solution = _choose(problem, pool)
@@ -109,6 +115,25 @@ def search(
         solution = _choose(problem, pool)
     found = _compare_maxima(problem, pool, solution)
     return found._replace(is_narrow=count < 2 and leads is None)
+
+
+def _around_first_maximum(problem: Problem, guess: Array, seed: int) -> Found | None:
+    """A short search for a costly model. None unless it finds one maximum, which is regular.
+
+    A second maximum, or a better start, shows that the full search is needed.
+    """
+    pool = Pool(problem)
+    pool.add(guess, iterations=_COSTLY_STEPS[0])
+    if not pool.ascents.converged[0] or (solution := pool.best_solution()).diagnosis.any():
+        return None
+    record("searches", 1)
+    starts = scatter(problem, solution.x, STARTS_A_ROUND, [seed])[0]
+    best = np.argsort(-problem.values(starts)[0], kind="stable")[:_COSTLY_CLIMBS]
+    pool.add(starts[best], iterations=_COSTLY_STEPS[1])
+    gains = pool.ascents.value - solution.value
+    if np.any((gains > tol.DISTINCT) | (pool.ascents.converged & (gains < -tol.DISTINCT))):
+        return None
+    return Found.only(solution)._replace(is_narrow=True)
 
 
 @np.errstate(all="ignore")

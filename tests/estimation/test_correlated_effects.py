@@ -1,0 +1,126 @@
+"""Singular covariances and REML's tests, against dense algebra. All data are simulated."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, optimize, stats
+
+import likelihoodlab as ll
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+LOWER = np.tril_indices(3)
+
+
+def two_slopes(seed, groups=12):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(groups), 8)
+    rows = pd.DataFrame({"g": g, "a": rng.normal(size=len(g)), "b": rng.normal(size=len(g))})
+    return rows.assign(
+        y=rng.normal(size=groups)[g] * (1 + 0.5 * rows["a"]) + rng.normal(size=len(g))
+    )
+
+
+def height(rows, factor, sigma):
+    """The log-likelihood with the intercept at its best."""
+    z = np.c_[np.ones(len(rows)), rows[["a", "b"]]] @ factor
+    same = np.equal.outer(*[rows["g"].to_numpy()] * 2)
+    covariance = same * (z @ z.T) + sigma**2 * np.eye(len(rows))
+    weights = np.linalg.solve(covariance, np.ones(len(rows)))
+    residuals = rows["y"].to_numpy() - weights @ rows["y"] / weights.sum()
+    quadratic = residuals @ np.linalg.solve(covariance, residuals)
+    return -(quadratic + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
+
+
+def highest(rows, first_deviation=None):
+    def loss(t):
+        factor = np.zeros((3, 3))
+        factor[LOWER] = t[:6]
+        factor[0, 0] = first_deviation or factor[0, 0]
+        return -height(rows, factor, t[6])
+
+    return -optimize.minimize(loss, [1, 0.3, 0.3, 0.1, 0.1, 0.3, 1]).fun
+
+
+@pytest.fixture(scope="module")
+def singular():
+    rows = two_slopes(0)
+    return rows, ll.fit(ll.Normal(mu="y ~ (a + b | g)"), rows)
+
+
+def test_a_singular_fit_is_the_maximum_and_names_what_has_no_variance(singular):
+    rows, fit = singular
+    assert fit.status == "boundary" and "no variance between groups" in fit.message
+    assert_allclose(fit.log_likelihood, highest(rows), atol=1e-5)
+    effects = ll.latent_values(fit)["mu_by_g"].sel(statistic="mode").to_pandas().add_prefix("g: ")
+    for relation in fit.likelihood.objective.chart.relations(fit.solution.finite_x[0]):
+        assert_allclose(effects[list(relation)] @ list(relation.values()), 0, atol=1e-5)
+
+
+def test_a_profile_ends_at_the_cut_off_whatever_faces_it_meets(singular):
+    rows, fit = singular
+    [ends] = ll.interval(fit, method="profile", var_names="mu_sd[g: Intercept]").to_dataarray()
+    deviances = [2 * (fit.log_likelihood - highest(rows, end)) for end in ends.values]
+    assert_allclose(deviances, stats.chi2.ppf(0.95, 1), atol=2e-3)
+
+
+@pytest.mark.slow
+def test_a_replicate_is_the_maximum_of_its_own_groups(singular):
+    rows, fit = singular
+    found = ll.jackknife(fit).refits.arrays["finite_x"].reshape(12, -1)
+    for left_out, x in enumerate(found[:5]):
+        reached = np.delete(fit.problem.terms(x[None])[0], left_out).sum()
+        assert_allclose(reached, highest(rows[rows["g"] != left_out]), atol=1e-4)
+
+
+def test_a_factor_inside_double_bars_has_no_reference_level():
+    rows = two_slopes(1).assign(f=list("pq") * 48)
+    one, other, whole = (
+        ll.fit(ll.Normal(mu=f"y ~ f + ({effects} g)"), data).log_likelihood
+        for effects, data in [("f ||", rows), ("f ||", rows.replace({"p": "r"})), ("f |", rows)]
+    )
+    assert_allclose([one, other], whole, atol=1e-5)
+
+
+def test_the_frame_of_crossed_effects_has_one_row_for_each():
+    rows = two_slopes(2).assign(h=list("pqrs") * 24)
+    values = ll.latent_values(ll.fit(ll.Normal(mu="y ~ (a | g) + (1 | h)"), rows))
+    frame = values.to_dataframe()
+    assert frame.shape == (2 * 12 + 4, 2)
+    assert frame.loc[("mu_by_g", 3, "a"), "sd"] == values["mu_by_g"].loc[3, "a", "sd"]
+
+
+def test_an_f_test_is_kenward_and_rogers_by_their_own_formulas():
+    rng, g = np.random.default_rng(3), np.repeat(np.arange(9), [1, 1, 2, 12, 1, 14, 2, 1, 10])
+    rows = pd.DataFrame({"g": g, "f": np.array(list("pqr"))[g % 3]})
+    rows["y"] = rng.normal(0, 0.5, 9)[g] + rng.normal(size=len(g))
+    fit = ll.fit(ll.Normal(mu="y ~ f + (1 | g)"), rows, reml=True)
+    x = np.c_[np.ones(len(g)), g % 3 == 1, g % 3 == 2]
+    parts = [1.0 * np.equal.outer(g, g), np.eye(len(g))]
+    variances = fit.estimate["mu_sd"].item() ** 2, fit.estimate["sigma"].item() ** 2
+    inverse = linalg.inv(np.tensordot(variances, parts, 1))
+    phi, w = linalg.inv(x.T @ inverse @ x), inverse @ x
+    projection = inverse - w @ phi @ w.T
+    errors = linalg.inv(
+        [[np.trace(projection @ a @ projection @ b) / 2 for a in parts] for b in parts]
+    )
+    pairs = [(errors[i, j], a, b) for i, a in enumerate(parts) for j, b in enumerate(parts)]
+    adjusted = phi + 2 * sum(e * phi @ w.T @ a @ projection @ b @ w @ phi for e, a, b in pairs)
+
+    def relative(part):
+        return linalg.solve(phi[1:, 1:], (phi @ w.T @ part @ w @ phi)[1:, 1:])
+
+    a1 = sum(e * np.trace(relative(a)) * np.trace(relative(b)) for e, a, b in pairs)
+    a2 = sum(e * np.trace(relative(a) @ relative(b)) for e, a, b in pairs)
+    b, share = (a1 + 6 * a2) / 4, (3 * a1 - 6 * a2) / (4 * a2)
+    c = np.array([share, 2 - share, 4 - share]) / (8 - 2 * share)
+    mean, variance = 1 / (1 - a2 / 2), (1 + c[0] * b) / (1 - c[1] * b) ** 2 / (1 - c[2] * b)
+    freedom = 4 + 4 / (variance / mean**2 - 1)
+    effects = fit.estimate["mu_coef"].values[1:]
+    f = freedom / (mean * (freedom - 2)) * effects @ linalg.solve(adjusted[1:, 1:], effects) / 2
+    row = ll.term_tests(fit).iloc[0]
+    assert_allclose(
+        row[["statistic", "denominator_df", "p_value"]].tolist(),
+        [f, freedom, stats.f.sf(f, 2, freedom)],
+        1e-4,
+    )
+    assert "satterthwaite" not in ll.coefficient_table(fit, var_names="mu_coef")["method"].iloc[0]
