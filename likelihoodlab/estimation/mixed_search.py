@@ -37,7 +37,9 @@ def from_few_starts(
         starts = start if is_dear else np.vstack([start, start + moves])
         record("starts", len(starts))
         near = rough.best_of(ascend_in_chart(rough, starts)[None])
-    elif not (is_dear and (near := by_gradients(rough, start)) is not None):
+    elif is_dear and (reached := by_gradients(rough, start)) is not None:
+        near = reached
+    else:
         near = newton(rough, start, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     problem = replace(likelihood, objective=objective.anchored_at(near[0], data)).problem
     solution = _maximum_near(problem, near, is_dear)

@@ -326,7 +326,7 @@ def _band(
         wald = found.quantities(x).T + [-2, 2] * np.linalg.norm(slopes @ factor, axis=2).T
         curves = np.hstack([found.values.T, wald])
         is_usable = np.isfinite(curves).all() and np.all(wald[:, 0] < wald[:, 1])
-        return is_usable and is_close(curves, interpolated(curves[is_node]))
+        return bool(is_usable) and is_close(curves, interpolated(curves[is_node]))
 
     if found.layout.size == n_curves * _POINTS and not options and is_smooth():
         limits = (

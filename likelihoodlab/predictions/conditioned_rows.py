@@ -1,5 +1,6 @@
 """New rows of a series or a Gaussian process: they are unseen, and are conditioned on the rest."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -87,7 +88,7 @@ class ConditionedRows(PyMCRows):
             self._with(outputs, constants(new.new) | stand_ins),
         )
         self.shapes = [(*values[v].shape[:-1], len(self.frame)) for v in variables]
-        self._sizes = [len(self._used) if self._latents else 0, *map(np.prod, self.shapes)]
+        self._sizes = [len(self._used) if self._latents else 0, *map(math.prod, self.shapes)]
         self.n_deviates, self.width = sum(self._sizes), length + len(self.frame)
         has_matrix = any(isinstance(one, GaussianProcess) for one in self._processes)
         self.cost = (length + 2 * len(self.frame)) ** 2 if has_matrix else self.width
@@ -150,11 +151,8 @@ class ConditionedRows(PyMCRows):
         """The values of the outputs at one point, over (draw, ...)."""
         parts = np.split(z, np.cumsum(self._sizes), axis=1)
         values = self._fit.likelihood.parameters.values(x)
-        given, unknowns, noise = (
-            [values[k] for k in self._graph.start],
-            self._past(x, parts[0]),
-            0.0,
-        )
+        given, unknowns = [values[k] for k in self._graph.start], self._past(x, parts[0])
+        noise: Array | float = 0.0
         for i, process in enumerate(self._processes):
             innovations = parts[1 + i].reshape(len(z), *self.shapes[i])
             unknowns[i], noise = process.ahead(self._arguments[i](*given), unknowns[i], innovations)

@@ -76,10 +76,10 @@ def simulate(fit: Fit, *, draws: int = 1, random_seed: Seed = None) -> xr.Datase
     found = layout.dataset(flat[:, None], before={"draw": np.arange(draws)})
     family = getattr(likelihood.model, "inner", likelihood.model)
     levels = getattr(family, "outcomes", ()) or levels_of(fit)
-    for name, array in found.items():
+    for variable, array in found.items():
         values = decoded(array.values, levels)
         is_whole = (
             likelihood.observed.is_discrete and values.dtype == float and np.all(values % 1 == 0)
         )
-        found[name] = array.copy(data=values.astype(int) if is_whole else values)
+        found[variable] = array.copy(data=values.astype(int) if is_whole else values)
     return labelled_rows(found, likelihood.graph.coords, rows, axis=1)

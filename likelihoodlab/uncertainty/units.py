@@ -76,7 +76,7 @@ def is_split_by_outcome(fit: Fit) -> bool:
     scores = orth(finite(scores / np.linalg.norm(scores, axis=0)), rcond=tol.RANK / 10)
     between = sum_by_group(scores[None], codes)[0] / np.sqrt(np.bincount(codes))[:, None]
     share = np.linalg.norm(between, 2) ** 2 if between.size else 0.0
-    freedom = (n_terms - 1) * max(scores.shape[1], 1)
+    freedom = int(n_terms - 1) * max(scores.shape[1], 1)
     return bool(share * (n_rows - n_terms) > (1 - share) * chi2_isf(_SPLIT_LEVEL, freedom))
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.linear import kenward_roger
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
 LOWER = np.tril_indices(3)
@@ -89,7 +90,8 @@ def test_the_frame_of_crossed_effects_has_one_row_for_each():
     assert frame.loc[("mu_by_g", 3, "a"), "sd"] == values["mu_by_g"].loc[3, "a", "sd"]
 
 
-def test_an_f_test_is_kenward_and_rogers_by_their_own_formulas():
+def test_an_f_test_is_kenward_and_rogers_by_their_own_formulas(monkeypatch):
+    monkeypatch.setattr(kenward_roger, "_LEAST_INFLATION", 0.0)
     rng, g = np.random.default_rng(3), np.repeat(np.arange(9), [1, 1, 2, 12, 1, 14, 2, 1, 10])
     rows = pd.DataFrame({"g": g, "f": np.array(list("pqr"))[g % 3]})
     rows["y"] = rng.normal(0, 0.5, 9)[g] + rng.normal(size=len(g))

@@ -13,7 +13,6 @@ from scipy import optimize, stats
 import likelihoodlab as ll
 from likelihoodlab import tolerances as tol
 from likelihoodlab.report import terms
-from likelihoodlab.uncertainty.degrees_of_freedom import joint_freedom
 from likelihoodlab.uncertainty.hypotheses import likelihood_ratio
 
 VALUES = np.array([1.2, 0.4, 3.1, 2.2, 0.9, 1.7, 5.0, 0.3, 1.1, 2.6])
@@ -167,7 +166,6 @@ def test_too_many_values_for_the_clusters(logistic):
     fit = logistic[0]
     test = ll.wald_test(fit, {"beta": 0}, clusters=np.arange(300) % 3)
     assert np.isnan(test.p_value)
-    assert joint_freedom(np.array([1.5, 30])) == 1.5
 
 
 def test_a_term_that_cannot_be_tested_leaves_a_note(monkeypatch):

@@ -11,8 +11,8 @@ STEP_EFFORT = 1.5
 # For each entry: arithmetic, an exponential or a logarithm, a special function of one argument,
 # and one of several, such as an incomplete gamma function. The last is for one product in a matrix.
 _ARITHMETIC, _ELEMENTARY, _SPECIAL, _INCOMPLETE, _PRODUCT = 5e-4, 6e-3, 2e-2, 0.15, 2e-4
-_PLAIN = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.square, np.absolute}
-_PLAIN |= {np.where, np.maximum, np.minimum}
+_PLAIN: set[object] = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.square}
+_PLAIN |= {np.absolute, np.where, np.maximum, np.minimum}
 _VIEWS = (ops.Input, ops.Reshape, ops.Transpose, ops.Broadcast)
 
 

@@ -102,7 +102,9 @@ def _linear_structure(
     if blocks and entries is not None and (prior.all() or not blocks.links):
         return Structure(form, blocks, form.loadings(graph, entries), is_exact, False)
     network = Network.of(form.patterns, units, groups.unit_of_entry, prior, groups.size)
-    return network and Structure(
+    if network is None:
+        return None
+    return Structure(
         form, network, [form.loadings_of_links(graph, network.tables)], is_exact, False
     )
 

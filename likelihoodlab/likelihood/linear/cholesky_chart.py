@@ -105,11 +105,11 @@ class CholeskyChart:
             factor = one.matrix(self.position(x))
             diagonal = np.diag(factor)
             is_kept = diagonal > np.exp(-tol.AT_BOUND / 2) * np.linalg.norm(factor, axis=1)
-            for j in np.flatnonzero(~is_kept):
+            for j in np.flatnonzero(~is_kept).tolist():
                 earlier = np.flatnonzero(is_kept[:j])
                 slopes = np.linalg.solve(factor[np.ix_(earlier, earlier)].T, factor[j, earlier])
                 yield {one.labels[j]: 1.0} | {
-                    one.labels[k]: -slope for k, slope in zip(earlier, slopes, strict=True)
+                    one.labels[k]: -slope for k, slope in zip(earlier.tolist(), slopes, strict=True)
                 }
 
 

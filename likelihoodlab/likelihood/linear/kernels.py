@@ -39,7 +39,7 @@ class _Lanes(NamedTuple):
     # If each has data of its own: the first modes that were found for every data set, which are NaN
     # until then, and the positions of these problems among them.
     modes: Array | None
-    index: Array
+    positions: Array
 
 
 class LinearKernels:
@@ -96,11 +96,11 @@ class LinearKernels:
         self, x: Array, weights: Array, data: Data, order: int, lanes: _Lanes
     ) -> Integral:
         """Only the first modes are kept, so that no result depends on the searches before it."""
-        known = None if lanes.modes is None else lanes.modes[lanes.index]
+        known = None if lanes.modes is None else lanes.modes[lanes.positions]
         start = None if known is None or np.isnan(known).all() else finite(known)
         integral = self._integrator(x, weights, data, order, lanes.is_refit, start)
         if lanes.modes is not None and known is not None:
-            lanes.modes[lanes.index] = np.where(np.isnan(known), integral.v, known)
+            lanes.modes[lanes.positions] = np.where(np.isnan(known), integral.v, known)
         return integral
 
     def _modes_of(self, data: Data, count: int) -> tuple[Array | None, Array]:

@@ -88,6 +88,7 @@ def stacked(
         density = selector.at(part.density, index)
         found = density if found is None else pt.switch(rows >= first, density, found)
         first += len(part.terms)
+    assert found is not None
     return pt.broadcast_to(found, rows.shape) if found.ndim == 0 else found
 
 

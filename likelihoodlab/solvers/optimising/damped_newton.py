@@ -70,8 +70,12 @@ class _Step(NamedTuple):
         )
         shortest = np.where(before.any(axis=1, keepdims=True) & ~repeats, _LAST_STEP, _NO_STEP)
         is_last = (is_level | (np.abs(steps) < looseness * shortest)) & (values > -10 * _ROUNDING)
-        parts = (np.vecdot(vectors, (steps * own)[:, None]) for own in (1, repeats, is_level))
-        return cls(*parts, gains.sum(axis=1), is_last.all(axis=1), is_level.sum(axis=1))
+        whole, repeated, level = (
+            np.vecdot(vectors, (steps * own)[:, None]) for own in (1, repeats, is_level)
+        )
+        return cls(
+            whole, repeated, level, gains.sum(axis=1), is_last.all(axis=1), is_level.sum(axis=1)
+        )
 
 
 @np.errstate(all="ignore")
@@ -84,7 +88,8 @@ def damped_newton(problem: Problem, x: Array, factor: Array, is_rough: bool = Fa
     factor = np.broadcast_to(factor, (count, size, size))
     is_used, zeros = factor.any(axis=1), np.zeros(count)
     climb = Climb(x.copy(), zeros - np.inf, zeros.copy(), zeros > 0, zeros.astype(int))
-    steps = _Step(*np.zeros((3, count, size)), zeros.copy(), zeros > 0, zeros.astype(int))
+    whole, repeated, level = np.zeros((3, count, size))
+    steps = _Step(whole, repeated, level, zeros.copy(), zeros > 0, zeros.astype(int))
     radius, multiple, length = zeros + _FIRST_RADIUS, zeros + 1, zeros.copy()
     live, trial, looseness = np.arange(count), x, _ROUGHNESS if is_rough else 1.0
 

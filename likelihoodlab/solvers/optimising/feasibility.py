@@ -25,6 +25,8 @@ class _PhaseOne:
     is_bounded: bool = True
     is_concave: bool = False
     has_forward_model: bool = False
+    is_integral: bool = False
+    chart: None = None
     cost: int = 1
     responses: list[int] = field(default_factory=list)
 
