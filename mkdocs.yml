@@ -5,6 +5,8 @@ validation:
   anchors: warn
   omitted_files: warn
   unrecognized_links: warn
+exclude_docs: /hooks/
+hooks: [docs/hooks/examples.py]
 plugins:
   - search
   - mkdocstrings:

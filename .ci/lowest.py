@@ -6,5 +6,6 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
 for requirement in project["dependencies"]:
-    name, version = re.sub(r"\[.*\]", "", requirement).split(">=")
-    print(f"{name}=={version if '.' in version else version + '.0'}.*")
+    if ">=" in requirement:
+        name, version = re.sub(r"\[.*\]", "", requirement).split(">=")
+        print(f"{name}=={version if '.' in version else version + '.0'}.*")

@@ -6,7 +6,7 @@ from common import read, save
 import likelihoodlab as ll
 
 births = read("birthwt")
-fit = ll.fit(ll.Bernoulli(p="~ lwt * smoke + race"), births["low"], covariates=births)
+fit = ll.fit(ll.Bernoulli(p="low ~ lwt * smoke + race"), births)
 print(ll.coefficient_table(fit), ll.term_tests(fit), sep="\n\n", end="\n\n")
 
 odds = ll.derive(fit, odds_ratio=lambda p_coef: np.exp(p_coef[1:]))

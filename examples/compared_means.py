@@ -5,7 +5,7 @@ from common import read, save
 import likelihoodlab as ll
 
 births = read("birthwt")
-fit = ll.fit(ll.Bernoulli(p="~ lwt + smoke + race"), births["low"], covariates=births)
+fit = ll.fit(ll.Bernoulli(p="low ~ lwt + smoke + race"), births)
 
 risks = ll.marginal_means(fit, "race", average="data")
 print(ll.coefficient_table(risks), end="\n\n")

@@ -10,7 +10,7 @@ def hundred_years(distribution):
 
 
 tides = read("venice")
-fit = ll.fit(ll.GEV(mu="~ I(year - 1981)"), tides["level"], covariates=tides)
+fit = ll.fit(ll.GEV(mu="level ~ I(year - 1981)"), tides)
 print(ll.coefficient_table(fit), ll.term_tests(fit), sep="\n\n", end="\n\n")
 print(ll.coefficient_table(ll.predict(fit, {"year": [1931, 1981]}, level=hundred_years)))
 

@@ -128,3 +128,20 @@ def test_no_light_tail_is_taken_for_a_heavy_one():
             heavy.add(name)
     known = "alpha cauchy foldcauchy halfcauchy kappa3 landau levy levy_l lomax skewcauchy"
     assert heavy == {*known.split(), "crystalball", "dpareto_lognorm"}
+
+
+@pytest.mark.parametrize(
+    ("distribution", "names", "whole"),
+    [
+        (pm.ZeroInflatedPoisson, "psi mu", []),
+        (pm.ZeroInflatedNegativeBinomial, "psi mu alpha", []),
+        (pm.HurdlePoisson, "psi mu", []),
+        (pm.HurdleNegativeBinomial, "psi mu alpha", []),
+        (pm.ZeroInflatedBinomial, "psi n p", ["n"]),
+        (pm.BetaBinomial, "alpha beta n", ["n"]),
+        (pm.DiscreteWeibull, "q beta", []),
+    ],
+)
+def test_the_mean_of_a_component_of_counts_is_no_count(distribution, names, whole):
+    model = ll.family(distribution, **dict.fromkeys(names.split(), (0, np.inf)))()
+    assert [name for name, allowed in model.ranges.items() if allowed.whole] == whole

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Variable
 
 from likelihoodlab.arguments import check_names
 from likelihoodlab.deferred import stats
@@ -102,11 +104,18 @@ def _read_pymc(distribution: Any, names: list[str]) -> tuple[dict[str, Range], b
 
 def _is_rounded(distribution: Any, values: dict[str, Any], name: str) -> bool:
     """PyMC rounds a count that is given as a number, and may leave a variable as it is."""
-    general = distribution.dist(**values).owner.inputs
+    general = _arguments(distribution.dist(**values))
     with suppress(TypeError, ValueError):
-        pairs = zip(general, distribution.dist(**values | {name: 2.5}).owner.inputs, strict=True)
+        pairs = zip(general, _arguments(distribution.dist(**values | {name: 2.5})), strict=True)
         return any("int" in fixed.dtype for one, fixed in pairs if sources_of(one, [values[name]]))
     return False
+
+
+def _arguments(variable: Variable) -> list[Variable]:
+    """Those of a distribution, with each component's own in the place of that component."""
+    if not (variable.owner and isinstance(variable.owner.op, MeasurableOp)):
+        return [variable]
+    return [argument for one in variable.owner.inputs for argument in _arguments(one)]
 
 
 def _parameter_names(function: Any, stated: list[str]) -> list[str]:
