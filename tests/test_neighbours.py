@@ -76,8 +76,8 @@ def test_residuals_of_an_autoregression_are_its_innovations():
     errors = y[2:] - lags @ np.linalg.lstsq(lags, y[2:])[0]
     assert_allclose(ll.residuals(fit)["y"][0], y[0] / 3, atol=1e-6)
     assert_allclose(ll.residuals(fit)["y"][2:], errors / np.sqrt(np.mean(errors**2)), atol=1e-5)
-    [panel] = (one for one in ll.plot_fit(fit) if "earlier values" in one.get_xlabel())
-    assert_allclose(panel.lines[0].get_xdata(), [np.nan, np.nan, *(y[2:] - errors)], atol=1e-5)
+    [fitted] = (line for line in ll.plot_fit(fit)[0].lines if "earlier values" in line.get_label())
+    assert_allclose(fitted.get_ydata(), [np.nan, np.nan, *(y[2:] - errors)], atol=1e-5)
 
 
 def test_residuals_of_several_random_walks_have_each_ones_own_scale():

@@ -81,9 +81,8 @@ class Range:
         if isinstance(value, pt.TensorVariable):
             return value
         if isinstance(value, str) and "~" in value:
-            if self.whole or self.ordered or value.count("~") > 1:
-                cause = "it is a whole number" if self.whole else "a formula has a single ~"
-                cause = "it is a vector" if self.ordered else cause
+            if self.whole or self.ordered:
+                cause = "it is a vector" if self.ordered else "it is a whole number"
                 raise ModelError(f"`{name}` cannot have the formula {value!r}, because {cause}.")
             return value
         if isinstance(value, str) and not self.is_vector:

@@ -6,6 +6,7 @@ import numpy as np
 from pymc.distributions import timeseries
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 from scipy import linalg, special
 
 from likelihoodlab import tolerances as tol
@@ -113,6 +114,7 @@ def processes_in(
     """Those that the outputs are, or are computed from."""
     unknown = [source.variables[name] for name in latent]
     reached = [v for v in ancestors(outputs, blockers=source.free) if v.owner]
+    reached = [v for v in reached if isinstance(v, TensorVariable)]
     return [one for v in reached for one in _as_process(v, source, unknown)]
 
 

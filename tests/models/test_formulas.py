@@ -87,7 +87,7 @@ def test_missing_values_and_counts():
     ("model", "message"),
     [
         (lambda: ll.Poisson(mu="~ age"), "no column 'age'"),
-        (lambda: ll.Poisson(mu="y ~ x"), "must begin with"),
+        (lambda: ll.Poisson(mu="y ~ x"), "begin the formula with"),
         (lambda: ll.Poisson(mu="~ x + 1|site"), "formula for `mu`"),
         (lambda: ll.Poisson(mu="~ log(x - 1)"), "not finite in 'log"),
         (lambda: ll.Poisson(mu="~ day"), "holds dates"),

@@ -19,6 +19,9 @@ from likelihoodlab.models.ranges import Range
 from likelihoodlab.models.sample import Sample
 from likelihoodlab.roots import invert
 
+# The weight of the other rows in the start of a component whose own rows are tied.
+_SPILL = 0.1
+
 
 class Mixture(Family):
     """Each value comes from one of the `components`, chosen with the weights `w`.
@@ -169,7 +172,11 @@ class Mixture(Family):
                     )
                     possible = part.support.holds(sample.y)
                     y = np.where(possible, sample.y, np.clip(0.5, part.support.lower, 1.0))
-                    own = part.starts(sample.of(y).weighted((inside + tol.SAME_VALUE) * possible))
+                    # A slice of tied values would start its component on a spike.
+                    within = sample.of(y).weighted(inside)
+                    is_tied = (within.highest == within.lowest) & (not part.support.whole)
+                    outside = np.where(is_tied, _SPILL, tol.SAME_VALUE)
+                    own = part.starts(sample.of(y).weighted((inside + outside) * possible))
                     start |= {f"{k}_{i}": v for k, v in (own[0] if own else {}).items()}
                 found.append(start)
         return found
