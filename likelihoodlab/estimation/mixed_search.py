@@ -25,13 +25,17 @@ def from_few_starts(
 ) -> Solution | None:
     """None unless it is regular within its face, and the rows' log densities are concave there.
 
-    A family that needs only a few starts of its own is spared the second condition.
+    A family that needs only a few starts of its own is spared the second condition, and may also
+    end with its spread at infinity.
     """
     space, (data, weights) = objective.space, (likelihood.data, likelihood.weights)
-    if objective.scales is None or likelihood.theory.has_components or space.integer.any():
+    if likelihood.theory.has_components or space.integer.any():
+        return None
+    others = likelihood.theory.check_starts()
+    if others is None and objective.scales is None:
         return None
     is_dear, rough = objective.cost * space.size > _DEAR, Problem.of(objective.rough, weights, data)
-    moves = np.outer(_CHECK_MOVES, objective.scales & space.bounded)
+    moves = np.outer(_CHECK_MOVES, objective.spreads & space.bounded)
     if objective.chart:
         # Correlated effects often have a second maximum, on another face. So all starts compete.
         starts = start if is_dear else np.vstack([start, start + moves])
@@ -43,13 +47,13 @@ def from_few_starts(
         near = newton(rough, start, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     problem = replace(likelihood, objective=objective.anchored_at(near[0], data)).problem
     solution = _maximum_near(problem, near, is_dear)
-    if np.any(solution.diagnosis != Diagnosis.REGULAR) and not solution.is_on_face[0]:
+    is_smooth = solution.is_on_face[0] or np.all(solution.diagnosis == Diagnosis.REGULAR)
+    if not (is_smooth or (others is not None and solution.worst[0] == Diagnosis.RUNAWAY)):
         return None
-    [x], theory = solution.finite_x, likelihood.theory
-    others = theory.check_starts()
+    [x] = solution.finite_x
     if others is None and not objective.is_concave_at(x, data):
         return None
-    if is_dear or (objective.chart and others is None):
+    if is_dear or (objective.chart and objective.is_concave_at(x, data)):
         return solution
     # A spread of zero says nothing of where a second maximum would lie.
     moved = np.where(np.isfinite(solution.x), x, start) + moves

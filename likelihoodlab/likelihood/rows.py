@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,10 @@ class Rows:
     def data_rows(self) -> "Rows":
         """The rows as the user wrote them. A subclass joins them into larger units."""
         return self
+
+    @cached_property
+    def unit_of_observation(self) -> Array:
+        return np.arange(self.size)
 
     def by_unit(self, codes: Array, argument: str) -> Array:
         """A code for each unit, from a code for each row of the data."""

@@ -1,5 +1,6 @@
 """A batch of maximisation problems that share one density."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -117,23 +118,31 @@ class Constraints(Protocol):
     def phase_one(self) -> Kernels: ...
 
 
+class Grouped(NamedTuple):
+    """For each observation: its unit, and its log density with the latent variables at zero."""
+
+    units: Array
+    densities: Callable[[Array, Data], Array]
+
+
 class Predictors(NamedTuple):
     """Linear functions of the unbounded coordinates, through which alone the density has them."""
 
     # Over (row, coordinate), and the value of each row at zero.
     rows: Array
     offsets: Array
-    # The unit that each row belongs to, or -1 if that is not known.
-    units: Array
+    # The observation that each row belongs to, or -1 if that is not known.
+    observations: Array
+    # Where the units are groups of observations and not single ones.
+    grouped: Grouped | None = None
 
     def at(self, x: Array) -> Array:
         return self.rows @ x + self.offsets
 
     def are_observed(self, weights: Array) -> Array:
-        return (weights[self.units] > 0) | (self.units < 0)
-
-    def units_of(self, rows: Array) -> Array:
-        return np.unique(self.units[rows])
+        """Over (..., row), from the weights of the units."""
+        weights = weights[..., self.grouped.units] if self.grouped else weights
+        return (weights[..., self.observations] > 0) | (self.observations < 0)
 
 
 class Chart(Protocol):

@@ -168,7 +168,7 @@ class Objective(SentOnce):
 
     def predictors(self, data: Data) -> problem.Predictors | None:
         shared = [array for array in data[len(self.graph.observed) :] if problem.is_shared(array)]
-        given = self.graph, self.parameters, self.rows.size, self.interpret, data
+        given = self.graph, self.parameters, self.rows.unit_of_observation, self.interpret, data
         key = tuple(map(problem.is_shared, data[len(self.graph.observed) :]))
         return self._predictors.get(key, partial(predictors_of, *given), shared)
 

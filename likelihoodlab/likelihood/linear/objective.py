@@ -127,15 +127,16 @@ class LinearObjective(MarginalObjective):
         return self._structure.is_quadratic
 
     @cached_property
-    def scales(self) -> Array | None:
-        form = self.form
+    def spreads(self) -> Array:
+        """Which coordinates set the spread of the effects."""
         priors = [one.density for one in self.graph.latents if not one.is_standard_normal]
-        scales, of_offset = (
-            self.coordinates_in(*self._loadings, *priors),
-            self.coordinates_in(form.offset),
-        )
-        is_linear = is_polynomial([form.offset], self.graph.parameters, 1)
-        return scales if is_linear and not np.any(scales & of_offset) else None
+        return self.coordinates_in(*self._loadings, *priors)
+
+    @cached_property
+    def scales(self) -> Array | None:
+        is_shared = np.any(self.spreads & self.coordinates_in(self.form.offset))
+        is_linear = is_polynomial([self.form.offset], self.graph.parameters, 1)
+        return self.spreads if is_linear and not is_shared else None
 
     def at_modes(self, x: Array, data: Data) -> tuple[Conditional, Array]:
         """The joint density at a batch of points, and the effects that maximise it."""

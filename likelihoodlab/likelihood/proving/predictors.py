@@ -11,7 +11,7 @@ from likelihoodlab.likelihood.parameters import Parameters
 from likelihoodlab.likelihood.proving.degrees import linear_predictors
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.solvers import Data
-from likelihoodlab.solvers.problem import Predictors, is_shared
+from likelihoodlab.solvers.problem import Grouped, Predictors, is_shared
 
 # The most entries of a design that are held.
 _MOST_ENTRIES = 2**25
@@ -20,14 +20,15 @@ Interpret = Callable[[Variable, Sequence[Array], Data], Array]
 
 
 def predictors_of(
-    graph: ModelGraph, parameters: Parameters, n_units: int, interpret: Interpret, data: Data
+    graph: ModelGraph, parameters: Parameters, units: Array, interpret: Interpret, data: Data
 ) -> Predictors | None:
     """Those that all the data sets of a batch share, unless they are too large to hold.
 
     A parameter that enters in no linear way is a predictor by itself, so every model has them.
+    `units` holds that of each observation.
     """
     space, count = parameters.space, len(graph.parameters)
-    if n_units * space.size > _MOST_ENTRIES:
+    if len(units) * space.size > _MOST_ENTRIES:
         return None
     is_linear = np.zeros(space.size, bool)
     for name, block in parameters.blocks.items():
@@ -40,21 +41,28 @@ def predictors_of(
     found = linear_predictors(outputs, {*graph.parameters, *graph.latent_inputs, *responses, *own})
     of_parameters = dependants(found, graph.parameters)
     values = list(parameters.values(np.eye(1 + space.size)[:, 1:] * is_linear).values())
-    first = (*(array[:1] for array in data), *(0 * one.example[None] for one in graph.latents))
+    at_zero = [0 * one.example[None] for one in graph.latents]
+    first = (*(array[:1] for array in data), *at_zero)
     others = np.eye(space.size)[~is_linear & ~space.bounded]
-    rows, offsets, units = [others], [np.zeros(len(others))], [np.full(len(others), -1)]
+    rows, offsets, owners = [others], [np.zeros(len(others))], [np.full(len(others), -1)]
     for predictor in (one for one in found if one in of_parameters):
         at = interpret(predictor, values, first)
-        is_by_unit = at.shape[1:2] == (n_units,) and len(graph.terms) == 1 and not graph.latents
+        is_by_observation = at.shape[1:2] == units.shape and len(graph.terms) == 1
         at = at.reshape(len(at), -1)
         if not np.isfinite(at[0]).all():
             # The bound of a censored row can be infinite, and the row then does not move.
             at = np.where(np.isfinite(at[0]), at, 0.0)
         slopes = (at[1:] - at[0]).T
-        unit = np.arange(len(slopes)) // max(len(slopes) // n_units, 1)
+        owner = np.arange(len(slopes)) // max(len(slopes) // len(units), 1)
         is_moved = slopes.any(axis=1)
         rows.append(slopes[is_moved])
         offsets.append(at[0, is_moved])
-        units.append(np.where(is_by_unit, unit, -1)[is_moved])
-    whole = Predictors(np.vstack(rows), np.concatenate(offsets), np.concatenate(units))
+        owners.append(np.where(is_by_observation, owner, -1)[is_moved])
+
+    def densities(x: Array, data: Data) -> Array:
+        given = list(parameters.values(x).values())
+        return interpret(graph.densities[0], given, (*data, *at_zero)).reshape(len(x), -1)
+
+    grouped = Grouped(units, densities) if graph.latents else None
+    whole = Predictors(np.vstack(rows), np.concatenate(offsets), np.concatenate(owners), grouped)
     return whole if np.isfinite(whole.rows).all() else None

@@ -92,7 +92,7 @@ class Regression(Family):
         is_binary = self.inner.support.whole and all(
             link.name in ("probit", "cloglog") for link in links
         )
-        return not self.effects and (is_binary or all(link.is_default for link in links))
+        return is_binary or all(link.is_default for link in links)
 
     @property
     def needs_few_starts(self) -> bool:  # type: ignore[override]
@@ -107,6 +107,7 @@ class Regression(Family):
         is_smooth = not any(self.inner.ranges[name].whole for name in self.inner.free)
         return (
             is_smooth
+            and not self.effects
             and self._keeps_concavity
             and set(self.predictors) == {self.inner.concave_predictor}
         )

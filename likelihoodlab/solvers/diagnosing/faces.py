@@ -40,9 +40,9 @@ class _Candidate(NamedTuple):
 
     # Those whose way is not yet known, because each moves a group of rows that no other moves.
     lines: Array
-    # The extreme rays of a cone that is no product of lines, and the units that it makes certain.
+    # The extreme rays of a cone that is no product of lines, and the rows that it makes certain.
     rays: Array
-    units: Array
+    is_lost: Array
     # Those that move no row that was observed.
     flats: Array
 
@@ -119,8 +119,14 @@ class _Design:
             key = sides.tobytes() + is_absent.tobytes() + at_end[i].tobytes()
             members[key].append(i)
             kinds[key] = sides, is_absent, at_end[i]
-        found = [(self._candidate(*kinds[key]), np.array(own)) for key, own in members.items()]
-        return [(candidate, own) for candidate, own in found if candidate is not None]
+        found = []
+        for key, own in members.items():
+            sides, is_absent, ends = kinds[key]
+            # Nearly collinear predictors have little information too, and lose no row by that.
+            candidate = self._candidate(sides, is_absent, ends)
+            if candidate := candidate or self._candidate(0 * sides, is_absent & False, ends):
+                found.append((candidate, np.array(own)))
+        return found
 
     def _candidate(self, sides: Array, is_absent: Array, at_end: Array) -> _Candidate | None:
         is_lost = (sides != 0) & ~is_absent
@@ -148,9 +154,18 @@ class _Design:
         flats = level @ free
         reach = np.abs(flats @ self._rows.T).max(axis=1, initial=0)
         flats = self._placed(flats / np.where(reach > tol.RANK, reach, 1.0)[:, None])
-        lines, units = np.vstack([lines, self._axes[at_end]]), self._predictors.units_of(is_lost)
+        lines = np.vstack([lines, self._axes[at_end]])
         is_empty = not len(lines) + len(rays) + len(flats)
-        return None if is_empty else _Candidate(lines, rays, units, flats)
+        return None if is_empty else _Candidate(lines, rays, is_lost, flats)
+
+    def are_certain(self, problem: Problem, x: Array, rows: Array) -> Array:
+        """At each point, whether the observations of these rows have a probability of one."""
+        predictors, grouped = self._predictors, self._predictors.grouped
+        if np.any((own := predictors.observations[rows]) < 0):
+            return np.zeros(len(x), bool)
+        densities = grouped.densities(x, problem.data) if grouped else problem.terms(x)
+        is_used = predictors.are_observed(np.asarray(problem.weights))[:, rows]
+        return np.all((densities[:, own] > -_CERTAIN) | ~is_used, axis=1)
 
 
 def _null_space(rows: Array, size: float | None = None) -> Array:
@@ -194,9 +209,7 @@ def _checked(problem: Problem, ascent: Ascent, candidate: _Candidate, design: _D
     holds = ~np.isnan(ways).any(axis=1) & ~tol.is_higher(ascent.value, value, noise, tol.NEGLIGIBLE)
     if len(candidate.rays):
         # Rows that are certain can gain nothing, so no point further in could be higher.
-        is_used = np.asarray(problem.weights)[:, candidate.units] > 0
-        is_certain = (problem.terms(x)[:, candidate.units] > -_CERTAIN) | ~is_used
-        is_known = is_certain.all(axis=1) & (candidate.units >= 0).all() | (value > -_CERTAIN)
+        is_known = design.are_certain(problem, x, candidate.is_lost) | (value > -_CERTAIN)
         holds &= is_known & problem.density.is_bounded
     solution = Solution.at(x, value, Diagnosis.UNKNOWN)
     for way in np.unique(ways[holds], axis=0) if holds.any() else ():

@@ -9,6 +9,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, both_ways
+from likelihoodlab.effort import spent
 from likelihoodlab.solvers.optimising.level_crossing import EXACTLY, ROUGHLY, find_crossing
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -24,6 +25,8 @@ _LEAST_RISE, _STEADY, _LEAST_PEAK_GAIN = 0.02, 0.8, 0.5
 # Losses for each observation at which a profile is given up: before a refit, after one, and in
 # each of several steps in a row. On the way to a spike, the loss levels off.
 _HOPELESS_START, _HOPELESS_REFIT, _HOPELESS_STEP = 100.0, 10.0, 0.3
+# An integral needs ever more nodes on the way to an edge, and is followed only for this effort.
+_MOST_EFFORT = 2e5
 # The two distances from an edge, as shares of the estimate's, between which an exponent is read.
 _GAPS = (1e-4, 1e-6)
 
@@ -53,6 +56,7 @@ def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
     heights = np.full((len(held), len(depths)), np.nan)
     points, tops = np.tile(x, (2, len(held), 1))
     live, patience = np.arange(len(held)), 4 if problem.n_units < 10_000 else 2
+    last_effort = spent() + (_MOST_EFFORT if problem.density.is_integral else np.inf)
     for stage, depth in enumerate(depths):
         gap = (edge - x[coordinate]) * np.exp(-depth)
         target = np.where(np.isfinite(edge), edge - gap, x[coordinate] + sides * depth)
@@ -61,7 +65,7 @@ def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
         live = live[(space.resolution(trial)[held] < step / 16)[live]]
         if live.size:
             live = live[problem.values(trial[live])[0] > value - _HOPELESS_START * n_obs]
-        if not live.size:
+        if not live.size or spent() > last_effort:
             break
         part = problem.holding(held[live])
         ascent = newton(part, trial[live], iterations=12, tolerance=tol.NEARLY_CONVERGED)

@@ -39,6 +39,8 @@ _WORTH_QUICK, _DEAR_HESSIAN = 100, 1e5
 _MANY_UNITS, _DEAR_RATIO = 30, 4.0
 # In a batch of more than this, one integral may take so many Hessians, and this effort of calls.
 _FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
+# Several cheap integrals that are solved together may take this many times that effort of calls.
+_SHARED_OVERHEADS = 5
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
 _COLLAPSING_WIDTH = 100.0
 # Refitting gains about half a unit for each parameter. It very rarely gains more than the first of
@@ -175,8 +177,14 @@ class WarmStart:
         ):
             assign(found, rest, solve(rest))
             return
+        each = _MOST_HESSIANS * self.efforts[1]
+        if len(rest) > 1 and each * len(rest) < _MOST_OVERHEAD:
+            # The calls cost more than their work, so these are first tried together.
+            with within(_SHARED_OVERHEADS * _MOST_OVERHEAD):
+                assign(found, rest, solve(rest))
+                return
         for one in rest[:, None]:
-            with within(_MOST_OVERHEAD + _MOST_HESSIANS * self.efforts[1]):
+            with within(_MOST_OVERHEAD + each):
                 assign(found, one, solve(one))
 
     @cached_property
