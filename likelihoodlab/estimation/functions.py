@@ -45,6 +45,8 @@ class Computed:
     # The value that a table tests it against, and whether a later prediction may take its name.
     null_value = np.nan
     is_prediction = False
+    # About how many numbers it works out for each point.
+    width = 1
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
         raise NotImplementedError
@@ -174,6 +176,7 @@ class Stacked(Computed):
     def __init__(self, parts: Sequence[Computed], limits: tuple[float, float]) -> None:
         self._parts, self.limits, self.shape = parts, limits, (len(parts),)
         self.arguments, self.axes = parts[0].arguments, {"point": None}
+        self.width = sum(part.width for part in parts)
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
         return np.stack([part(values, count) for part in self._parts], axis=1)

@@ -210,6 +210,12 @@ class Quantities:
         """The flat index of each entry within its variable."""
         return self._gather(lambda name: np.arange(self.size_of(name)))
 
+    @property
+    def width(self) -> int:
+        """About how many numbers are worked out for each point."""
+        names = {self.entries.get(name, (name,))[0] for name in self.layout.shapes}
+        return sum(self.derived.get(name, Computed).width for name in names)
+
     def size_of(self, name: str) -> int:
         return int(np.prod(self._shape(name)))
 

@@ -241,7 +241,7 @@ class Prediction(Computed):
         with np.errstate(all="ignore"):
             singly = np.array([self._one(values, i) for i in range(3)])
             self._is_elementwise = self._agrees(values, singly)
-        self._example = values, singly
+        self._example, self.width = (values, singly), rows.width
         self.shape = singly.shape[1:]
         along = [i for i, length in enumerate(self.shape) if length == len(rows.frame)]
         # An array of a model has its rows first, and one made by broadcasting has them last.

@@ -46,7 +46,9 @@ def predictor_of(density: Variable, graph: ModelGraph) -> Variable | None:
     """The last variable that is linear in the effects, and through which all of them pass."""
     latents = graph.latent_inputs
     known = degrees_of_each([density], dict.fromkeys(latents, LINEAR))
-    of_responses = dependants([density], [one.input for one in graph.observed])
+    # Another variable's observations may be a covariate, as they are where some are imputed.
+    each = [dependants([density], [one.input]) for one in graph.observed]
+    of_responses = set.intersection(*[some for some in each if density in some] or [set()])
     ordered = [*latents, *(v for node in toposort([density]) for v in node.outputs)]
     for variable in reversed(ordered):
         is_linear = max(known.get(variable, ()), default=0) == 1 and variable not in of_responses

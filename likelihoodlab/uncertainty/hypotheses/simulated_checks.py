@@ -103,6 +103,7 @@ def sequential_test(
     """Besag and Clifford's sequential Monte Carlo test, which stops once the p-value is large.
 
     If the h-th simulation that is as extreme as the data is the l-th in all, the p-value is h / l.
+    While every one is as extreme it goes on, so that a p-value of 1 is not a matter of chance.
     `extremeness` makes one number of each data set's statistics, and must treat all sets alike.
     """
     check_draws(draws, 19)
@@ -117,9 +118,11 @@ def sequential_test(
             usable = np.cumsum(~np.isnan(null))
             slack = tol.SAME_HEIGHT * (1 + min(abs(seen[0]), tol.LARGE))
             beyond = np.flatnonzero(null >= seen - slack)
-            if len(beyond) >= enough:
-                last = beyond[enough - 1]
-                return Ranked(pooled[: last + 2], enough / int(usable[last]), usable[last], True)
+            within = np.flatnonzero(null < seen - slack)
+            if len(beyond) >= enough and len(within):
+                last = max(beyond[enough - 1], within[0])
+                share = float(np.sum(beyond <= last) / usable[last])
+                return Ranked(pooled[: last + 2], share, usable[last], True)
     return Ranked(pooled, (len(beyond) + 1) / int(usable[-1] + 1), usable[-1], False)
 
 

@@ -21,6 +21,8 @@ from likelihoodlab.streams import stream
 _RAY_LENGTHS = np.array([0, 0.6, 0.9, 1.2, 1.6, 2.2, 3, 4.5, 7, 12, 30, 1e2, 1e3, 1e5, 1e8])
 # From this cost of an evaluation a sample is large. Rays are screened at so many of those lengths.
 _DEAR_OUTLINE, _SCREENED_IF_LARGE, _SCREENED = 10_000, 4, 7
+# Screening saves nothing if the function costs this many times as much as the likelihood.
+_DEAR_FUNCTION = 4
 _FIRST_RAYS, _RAYS_A_ROUND, _ROUNDS = 128, 24, 20
 
 
@@ -39,6 +41,7 @@ class RegionBoundary:
         self._columns = cutoff * fit.warm_start.factor[series]
         self._top = fit.solution.value[series]
         self._floor = self._top - cutoff**2 / 2
+        self._is_function_dear = fit.quantities.width > _DEAR_FUNCTION * self._problem.density.cost
 
     def _holds(self, points: Array) -> Array:
         value, noise = self._problem.values_around(points[None])
@@ -80,6 +83,8 @@ class RegionBoundary:
         A ray is followed only if it is still inside at the last length before it meets it. A large
         sample's region is so close to an ellipsoid that longer rays need no check.
         """
+        if self._is_function_dear:
+            return self.outline
         rays = self._first_directions / np.linalg.norm(self._first_directions, axis=1)[:, None]
         is_large = self._problem.density.cost >= _DEAR_OUTLINE
         lengths = _RAY_LENGTHS[: _SCREENED_IF_LARGE if is_large else _SCREENED]
