@@ -7,6 +7,8 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.quantities import Quantities
+from likelihoodlab.likelihood.jeffreys import takes_jeffreys
+from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.solvers import Diagnosis, Problem, Solution
 from likelihoodlab.solvers.optimising.local_ascent import ascend
 
@@ -49,11 +51,11 @@ def explain(
     diagnoses, values = parameters.diagnoses(solution)[0], parameters(solution.x)[0]
     ends = parameters(np.where(np.isnan(solution.ends[0]), solution.finite_x, solution.ends[0]))
     problem, sentences = quantities.likelihood.problem, []
-    may_separate = quantities.likelihood.observed.is_discrete and _is_separated(problem, solution)
+    cause = _why_it_runs_away(quantities.likelihood, solution)
     for diagnosis in sorted(set(diagnoses) - {Diagnosis.REGULAR}, reverse=True):
         which = diagnoses == diagnosis
         sentences.append(
-            _about(Diagnosis(diagnosis), labels[which], values[which], ends[:, which], may_separate)
+            _about(Diagnosis(diagnosis), labels[which], values[which], ends[:, which], cause)
         )
     sentences += _about_singular_effects(quantities, solution)
     is_interior = Diagnosis.is_interior(diagnoses).all() and not solution.is_on_face[0]
@@ -79,6 +81,16 @@ def explain(
 
 
 @np.errstate(all="ignore")
+def _why_it_runs_away(likelihood: Likelihood, solution: Solution) -> str:
+    if not (likelihood.observed.is_discrete and _is_separated(likelihood.problem, solution)):
+        return "The data favour the simpler model that this limit gives, so fit that"
+    penalty = ', fit with `penalty="jeffreys"` for finite estimates'
+    return (
+        "This is separation: a predictor tells some outcomes perfectly, so no coefficient is large "
+        f"enough. Drop the predictor, merge its levels{penalty * takes_jeffreys(likelihood.graph)}"
+    )
+
+
 def _is_separated(problem: Problem, solution: Solution) -> bool:
     """Whether coefficients run away so as to make some outcomes certain."""
     space = problem.space
@@ -86,13 +98,17 @@ def _is_separated(problem: Problem, solution: Solution) -> bool:
         (solution.diagnosis[0] == Diagnosis.RUNAWAY) & ~space.bounded
     ):
         return False
-    limit, centre = problem.terms(np.stack([solution.finite_x[0], space.centre]))
-    return bool(np.any((limit > -_CERTAIN) & ~(centre > -_CERTAIN) & (problem.weights[0] > 0)))
+    points, predictors = np.stack([solution.finite_x[0], space.centre]), None
+    if problem.density.is_integral:
+        predictors = problem.density.predictors(problem.data)
+    if grouped := predictors and predictors.grouped:
+        (limit, centre), is_used = grouped.densities(points, problem.data), True
+    else:
+        (limit, centre), is_used = problem.terms(points), problem.weights[0] > 0
+    return bool(np.any((limit > -_CERTAIN) & ~(centre > -_CERTAIN) & is_used))
 
 
-def _about(
-    diagnosis: Diagnosis, labels: Array, values: Array, ends: Array, may_separate: bool
-) -> str:
+def _about(diagnosis: Diagnosis, labels: Array, values: Array, ends: Array, cause: str) -> str:
     names = listing(list(labels))
     it = "it" if len(labels) == 1 else "them"
     pairs = list(zip(labels, values, strict=True))
@@ -121,13 +137,6 @@ def _about(
             )
         case Diagnosis.RUNAWAY:
             route = listing(limits) if limits else f"{names} run away"
-            cause = "The data favour the simpler model that this limit gives, so fit that"
-            if may_separate:
-                cause = (
-                    "This is separation: a predictor tells some outcomes perfectly, so no "
-                    "coefficient is large enough. Drop the predictor, merge its levels, fit with "
-                    '`penalty="jeffreys"` for finite estimates'
-                )
             return (
                 f"No finite maximum exists: the likelihood keeps rising as {route}. {cause}, or "
                 "report the finite end of `interval(fit)`."

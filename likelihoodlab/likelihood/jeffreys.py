@@ -25,21 +25,23 @@ from likelihoodlab.solvers.problem import Kernels, is_shared
 _ENTRIES_AT_ONCE = 2**21
 
 
+def takes_jeffreys(graph: ModelGraph) -> bool:
+    """Whether it is a logistic or log-linear regression of one vector of observations."""
+    return len(canonical_terms(graph)) == 1 and graph.observed[0].data.ndim == 1
+
+
 class JeffreysObjective(Objective):
     """All the data sets of a batch must have the same covariates."""
 
     def __init__(self, graph: ModelGraph, row_dim: str | None = None) -> None:
         super().__init__(graph, row_dim)
-        if len(terms := canonical_terms(graph)) != 1 or graph.observed[0].data.shape != (
-            self.rows.size,
-        ):
+        if not takes_jeffreys(graph) or graph.observed[0].data.size != self.rows.size:
             raise ModelError(
                 '`penalty="jeffreys"` needs a binary or binomial regression with the logit '
-                "link, or a "
-                "Poisson one with the log link, and no weights, random effects or bounds. "
-                "Leave it out."
+                "link, or a Poisson one with the log link, and no weights, random effects or "
+                "bounds. Leave it out."
             )
-        [self._term], self.criterion = terms, Criterion(is_penalised=True)
+        [self._term], self.criterion = canonical_terms(graph), Criterion(is_penalised=True)
         self._plain, self._designs = Objective(graph, row_dim), BoundedCache[tuple[Array, Any]](2)
 
     @property

@@ -138,3 +138,35 @@ def test_a_row_that_is_far_out_but_held_by_the_others_is_on_no_face():
     design = _Design(SimpleNamespace(rows=rows), np.ones(3, bool), np.zeros(3, bool))
     sides = np.array([0, 1, 1, 1, 1])
     assert design._candidate(sides, np.zeros(5, bool), np.zeros(0, bool)) is None
+
+
+def separated_in_one_level():
+    """Level b is separated by x, in twelve groups with an effect of their own."""
+    rng = np.random.default_rng(4)
+    rows = pd.DataFrame(
+        {"site": np.arange(96) // 8, "g": ["a", "b"] * 48, "x": rng.normal(size=96)}
+    )
+    chance = rng.logistic(rng.normal(0, 1.5, 12)[rows["site"]]) > 0
+    return rows.assign(y=1 * np.where(rows["g"] == "a", chance, rows["x"] > 0.2))
+
+
+def test_a_separated_level_leaves_a_mixed_model_of_the_other_rows():
+    rows = separated_in_one_level()
+    fit = ll.fit(ll.Bernoulli(p="y ~ g * x + (1 | site)"), rows)
+    rest = ll.fit(ll.Bernoulli(p="y ~ x + (1 | site)"), rows[rows["g"] == "a"])
+    assert fit.solution.is_on_face[0] and "separation" in fit.message
+    assert "jeffreys" not in fit.message
+    assert_allclose(fit.log_likelihood, rest.log_likelihood, atol=1e-5)
+    replicates, others = ll.jackknife(fit), ll.jackknife(rest)
+    assert set(replicates.status.values) == {"no_maximum"}
+    assert_allclose(replicates.replicates["p_sd"], others.replicates["p_sd"], atol=2e-3)
+
+
+def test_a_year_beside_cutpoints_hides_no_variance_of_zero():
+    rows = pd.DataFrame({"site": np.arange(120) // 6, "year": 2000 + np.arange(120) % 6})
+    # Every site has much the same ratings, so they vary less than by chance.
+    rows["y"] = (
+        np.random.default_rng(0).permuted(np.tile([0, 0, 1, 1, 2, 2], (20, 1)), axis=1).ravel()
+    )
+    fit = ll.fit(ll.Ordinal(eta="y ~ year + (1 | site)"), rows)
+    assert set(ll.bootstrap(fit, draws=40, random_seed=1).status.values.ravel()) == {"boundary"}

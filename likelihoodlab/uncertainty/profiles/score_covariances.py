@@ -23,6 +23,8 @@ _GROUPS_EACH, _MOST_GROUPS, _GROUP_BUDGET = 30, 1500, 2e5
 # So is each separate row. About this many are drawn in all, and of one that has a single value at
 # least the second number, since a direction may rest on a few rows.
 _ROWS_DRAWN, _DRAWS_OF_A_ROW = 10_000, 100
+# In a large model there may be fewer, so long as each direction has this many in all.
+_DRAWS_OF_A_DIRECTION = 200
 # For a long vector of functions, such as a band, about this many rows are drawn in all, in at least
 # this many data sets. That moves an end by about a hundredth of a standard error.
 _LONG_VECTOR, _ROWS_FOR_A_BAND, _DATA_SETS_FOR_A_BAND = 16, 3000, 12
@@ -112,7 +114,11 @@ def _n_data_sets(fit: Fit) -> int:
     if not _has_independent_draws(fit):
         return max(count, _DATA_SETS_EACH * fit.n_parameters)
     if not fit.latent:
-        least = 2 if fit.likelihood.parts.multivariate else _DRAWS_OF_A_ROW
+        least = 2.0 if fit.likelihood.parts.multivariate else _DRAWS_OF_A_ROW
+        if not _is_cheap(fit) and has_own_scores(fit):
+            # No direction rests on fewer rows than one over the greatest leverage.
+            share = leverages(fit, identified_factor(fit)).max()
+            least = np.fmin(least, max(_DRAWS_OF_A_DIRECTION * share, 2))
         return int(np.clip(_ROWS_DRAWN / n_units, least, count))
     least, most = np.array([_GROUPS_EACH * fit.n_parameters, _MOST_GROUPS]) / n_units
     return int(np.ceil(max(min(_GROUP_BUDGET / effort, most), least, 2)))
@@ -144,7 +150,8 @@ class ScoreCovariances:
         self._first = np.cumsum(self._lanes) - self._lanes
         batch, owner = joined(batches), np.repeat(np.arange(len(x)), self._lanes)
         self._problem = batch.problem
-        self._terms, scores = self._by_unit(np.arange(len(owner)), x[owner], owner)
+        self._terms, scores = self._by_unit(np.arange(len(owner)), x[owner])
+        scores = scores @ self._factor[owner]
         mass = np.broadcast_to(1 / count if self.is_simulated else batch.weights, self._terms.shape)
         self._counts = (mass > _LEAST_MASS) & np.isfinite(self._terms + scores.sum(axis=2))
         mass, scores = mass * self._counts, finite(scores)
@@ -154,28 +161,26 @@ class ScoreCovariances:
         self._weighted = mass[:, :, None] * scores
         self.information = np.add.reduceat(self._weighted.mT @ scores, self._first)
 
-    def _by_unit(self, lanes: Array, x: Array, series: Array) -> tuple[Array, Array]:
-        """Terms and whitened scores. A simulated data set may count as a single unit."""
+    def _by_unit(self, lanes: Array, x: Array) -> tuple[Array, Array]:
+        """Terms and scores. A simulated data set may count as a single unit."""
         problem = self._problem.take(lanes)
-        if not self._is_by_unit:
-            terms, scores = (part[:, None] for part in problem.gradients(x))
-        else:
-            terms, scores = problem.terms_and_scores(x)
-        return terms, scores @ self._factor[series]
+        if self._is_by_unit:
+            return problem.terms_and_scores(x)
+        totals, gradients = problem.gradients(x)
+        return totals[:, None], gradients[:, None]
 
     def with_point(self, x: Array, series: Array) -> Array:
         """For each task, those of the estimate's scores with the fall to `x` and the scores there.
 
         The first column is Skovgaard's q, and the others are his S.
         """
-        size = self._factor.shape[2]
-        found = np.empty((len(x), size, 1 + size))
+        found = np.empty((len(x), self._factor.shape[2], 1 + x.shape[1]))
         for part in pieces(len(x), self._lanes.max() * self._weighted[0].size, _ENTRIES_AT_ONCE):
             counts = self._lanes[series[part]]
             task, first = np.repeat(part, counts), np.cumsum(counts) - counts
             lanes = self._first[series[task]] + np.arange(len(task)) - np.repeat(first, counts)
-            terms, scores = self._by_unit(lanes, x[task], series[task])
+            terms, scores = self._by_unit(lanes, x[task])
             both = np.concatenate([(self._terms[lanes] - terms)[:, :, None], scores], axis=2)
-            both = np.where(self._counts[lanes, :, None], both, 0.0)
+            both[~self._counts[lanes]] = 0.0
             found[part] = np.add.reduceat(self._weighted[lanes].mT @ both, first)
-        return found
+        return np.concatenate([found[:, :, :1], found[:, :, 1:] @ self._factor[series]], axis=2)
