@@ -54,7 +54,10 @@ def mediation(rng):
 def missing_covariate(rng):
     x = rng.normal(1, 2, 100)
     y, is_lost = rng.normal(2 + 0.7 * x, 1), rng.random(100) < 0.25
-    with pm.Model(coords={"row": range(100)}) as model, pytest.warns(pm.ImputationWarning):
+    with (
+        pm.Model(coords={"row": range(100)}) as model,
+        pytest.warns(pm.exceptions.ImputationWarning),
+    ):
         seen = np.where(is_lost, np.nan, x)
         whole = pm.Normal("x", pm.Normal("mean"), pm.HalfNormal("sd"), observed=seen, dims="row")
         line = pm.Normal("a") + pm.Normal("b") * whole

@@ -251,11 +251,11 @@ def fit(
         return _fit_one(
             [multivariate_likelihood(model, table)], Origin(frame=table), climb, table.index
         )
-    model, data, covariates, columns = from_table(model, data, covariates)
+    nan_policy = nan_policy or "raise"
+    model, data, covariates, columns = from_table(model, data, covariates, nan_policy)
     model, data = with_own_code(model).for_response(data)
     notes = model.notes
     labelled = data.lower if isinstance(data, Intervals) else data
-    nan_policy = nan_policy or "raise"
     model, designs, frame = with_covariates(model, data, covariates, dim, nan_policy, counts)
     options = {"counts": counts, "weights": weights, "truncation": truncation}
     options |= {"nan_policy": nan_policy, "designs": designs}

@@ -45,6 +45,8 @@ class Computed:
     # The value that a table tests it against, and whether a later prediction may take its name.
     null_value = np.nan
     is_prediction = False
+    # Whether it is a difference quotient, which has lost some of its digits.
+    is_differenced = False
     # About how many numbers it works out for each point.
     width = 1
 

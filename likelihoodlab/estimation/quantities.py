@@ -280,9 +280,11 @@ class Quantities:
         here, there = (self(np.concatenate([at[None], at + np.diag(step)])) for at in (x, aside))
         # An estimate that is zero but for rounding has no size from which to take a step.
         wide = self(np.concatenate([central[None], central + np.diag(np.fmax(step, _PROBE_STEP))]))
-        moved = np.abs(here[1:] - here[0]) > tol.LAST_DIGITS * np.abs(here[0])
+        is_differenced = any(one.is_differenced for one in self.derived.values())
+        rounding = tol.AS_TYPED / 10 if is_differenced else tol.LAST_DIGITS
+        moved = np.abs(here[1:] - here[0]) > rounding * np.abs(here[0])
         for probe in (there, wide):
-            moved |= ~(np.abs(probe[1:] - probe[0]) <= tol.LAST_DIGITS * np.abs(probe[0]))
+            moved |= ~(np.abs(probe[1:] - probe[0]) <= rounding * np.abs(probe[0]))
         # A function that is level at all three may still move anywhere else.
         moved |= ~moved.any(axis=0)
         return np.where(self.coordinate[:, None] >= 0, direct, moved.T)

@@ -320,13 +320,14 @@ def _draw_residuals(axes: Any, fitted: Fitted) -> None:
         axes[0].set(xlabel=_residual_label(fitted), ylabel="density")
     else:
         _draw_against(axes[0], fitted, centres, label)
-    _draw_against(axes[1], fitted, np.arange(fitted.counts.sum()), "row")
+    _draw_against(axes[1], fitted, np.arange(len(fitted.residuals)), "row")
 
 
 def _draw_against(ax: Any, fitted: Fitted, x: Array, label: str) -> None:
     ax.plot(x, fitted.residuals, ".", color=style.colour(0), markersize=4)
     ax.axhline(0, color=style.colour(1), linewidth=1)
     ax.set(xlabel=label, ylabel=_residual_label(fitted))
+    ax.locator_params("x", integer=x.dtype.kind == "i")
 
 
 def _residual_label(fitted: Fitted) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.layout import plain_labels
+from likelihoodlab.likelihood.reading.observed_variables import is_time_series
 from likelihoodlab.plots import style
 from likelihoodlab.uncertainty.fitted_distribution import Fitted
 
@@ -31,7 +32,12 @@ def axis_of(fitted: Fitted) -> Axis | None:
     [dim] = graph.dims.get(variable.name) or [None]
     labels = graph.coords.get(dim or "")
     own = [] if labels is None else [Axis(str(dim), plain_labels(labels)[present])]
-    lengths = (one.example.shape[-1] for one in graph.latents if one.name in graph.series)
+    source = fitted.fit.quantities.origin.source
+    # The entries of a spatial field or of a Gaussian process need not be in any order.
+    in_time = [
+        one for one in graph.latents if source and is_time_series(source.variables[one.name])
+    ]
+    lengths = (one.example.shape[-1] for one in in_time)
     if variable.is_time_series or len(present) in lengths:
         named = [one for one in own if one.values.dtype.kind in "iufM"]
         return (named or [Axis(dim or "time", np.flatnonzero(present))])[0]
@@ -63,7 +69,7 @@ def draw_sequence(
 ) -> None:
     """The data with the fitted `centres`, and beneath them the pulls."""
     x, y, look = axis.values, fitted.values, {"color": style.colour(0), "markersize": 3}
-    if fitted.is_discrete and len(x) <= _MOST_BARS:
+    if fitted.is_discrete and y.max() > 1 and len(x) <= _MOST_BARS:
         above.errorbar(x, y, np.sqrt(y), fmt="o", linewidth=0.6, label="data ± √count", **look)
     else:
         above.plot(x, y, "o", markeredgewidth=0, label="data", **look)

@@ -80,7 +80,7 @@ def marginal_means(
     """
     check_choice("scale", scale, ["response", "link"])
     chosen = frozen_functions(functions)
-    grid = Grid.of(fit_of(result, "`marginal_means`"), factor, by, at, average, chosen)
+    grid = Grid.of(fit_of(result, "`marginal_means`"), factor, by, at, average, chosen, groups)
     on_link = scale == "link"
 
     def averaged(prediction: Prediction) -> Computed:
@@ -118,6 +118,7 @@ class Grid(NamedTuple):
         at: Mapping[str, Any] | None,
         average: str,
         functions: Mapping[str, Any],
+        groups: str | None,
     ) -> "Grid":
         check_choice("average", average, ["grid", "data"])
         if not isinstance(at := {} if at is None else at, Mapping):
@@ -132,7 +133,13 @@ class Grid(NamedTuple):
             raise ModelError(
                 f"`factor` and `by` name a covariate twice, in {dims}. Name each once."
             )
-        frame = rows.frame.drop(columns=[k for k in rows.group_columns if k not in (*dims, *at)])
+        unnamed = [k for k in rows.group_columns if k not in (*dims, *at)]
+        if groups == "known" and unnamed and len(unnamed) == len(rows.group_columns):
+            raise ModelError(
+                f'`groups="known"` needs to be told which groups. Pass `by={unnamed[0]!r}`, or '
+                '`groups="average"` for the average over all groups.'
+            )
+        frame = rows.frame.drop(columns=unnamed)
         factors = levels_of_factors(fit, rows.frame)
         levels = {k: _values(frame[k], factors, at.get(k), is_dim=k in dims) for k in (*dims, *at)}
         others, weights = frame.drop(columns=list(levels)), _row_weights(fit)

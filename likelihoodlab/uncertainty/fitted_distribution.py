@@ -25,6 +25,8 @@ from likelihoodlab.uncertainty.residuals import normal_residuals, uniform_residu
 _MOST_POINTS, _LARGEST_COUNT = 400, 1e15
 # Quantiles are sought within this multiple of the size of the data.
 _FARTHEST = 1e6
+# Simulated means must vary this many times as much as so many draws would make equal ones vary.
+_BEYOND_CHANCE, _DRAWS_FOR_A_MEAN = 3.0, 2000
 
 
 class Ranks(NamedTuple):
@@ -115,7 +117,14 @@ class Fitted:
 
     def quantile(self, p: Array) -> Array:
         reach = _FARTHEST * (np.ptp(self.values) + np.abs(self.values).max())
-        return invert(self.cdf, np.clip(p, tol.LEAST_TAIL, 1 - tol.LEAST_TAIL), -reach, reach)
+        top = self.values.max()
+
+        def rising(values: Array) -> Array:
+            """Some CDFs drop to zero beyond the upper end of their support."""
+            found = self.cdf(values)
+            return np.where((values > top) & ~(found > 0), 1.0, found)
+
+        return invert(rising, np.clip(p, tol.LEAST_TAIL, 1 - tol.LEAST_TAIL), -reach, reach)
 
     def components(self, grid: Array) -> list[Array]:
         """Each component's share of a mixture's density."""
@@ -171,14 +180,17 @@ class Fitted:
         return np.clip([below - half, below + half], 0, 1)
 
     def simulated_means(self) -> Array | None:
-        """For a distribution whose mean has no formula here."""
-        likelihood = self.likelihood
+        """For a distribution whose mean has no formula here. None if they differ only by chance."""
+        likelihood, rng = self.likelihood, stream("fitted values", self.seed)
         if self.ranks is not None:
-            return self.ranks.values[1:].mean(axis=0)[self._used]
-        if likelihood.predictive.why_not_simulated or not likelihood.graph.observed:
+            draws = self.ranks.values[1:, self._used]
+        elif likelihood.predictive.why_not_simulated or not likelihood.graph.observed:
             return None
-        draws = likelihood.predictive.simulate(self.x[0], stream("fitted values", self.seed), 2000)
-        return draws.observed.values.mean(axis=0)[self._used]
+        else:
+            simulated = likelihood.predictive.simulate(self.x[0], rng, _DRAWS_FOR_A_MEAN)
+            draws = simulated.observed.values[:, self._used]
+        means, by_chance = draws.mean(axis=0), draws.var(axis=0).mean() / len(draws)
+        return means if means.var() > _BEYOND_CHANCE * by_chance else None
 
 
 def order_statistics(

@@ -60,6 +60,9 @@ def _pivot(result: Result, request: Request) -> _Pivot:
             freedom = freedom_of(result, np.asarray(covariance.slopes))
         name += ", satterthwaite" * bool(is_restricted and name != "kenward-roger")
         stays_in_range = is_default and not (is_restricted and not result.is_function.any())
+    # So it is for ratios of positive means, which are tested against 1.
+    if isinstance(source, Fit) and np.all(source.quantities.null_values == 1):
+        stays_in_range |= bool(np.all(source.limits[:, 0] == 0))
     is_unconstrained = request.scale == "unconstrained" or (
         request.scale is None and stays_in_range
     )

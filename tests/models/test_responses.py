@@ -148,3 +148,16 @@ def test_a_pymc_family_has_moments():
     counts = ll.family(pm.DiscreteWeibull, q=(0, 1), beta=positive)(q=0.8, beta=1.0)
     assert_allclose(counts.mean(), 4)
     assert np.isnan(ll.family(pm.HalfCauchy, beta=positive)(beta=1.0).mean())
+
+
+def test_a_row_with_no_number_of_trials_is_missing():
+    rows = pd.DataFrame({"y": [1, 4, 2, 3], "k": [5, np.nan, 6, 4]})
+    model = ll.Binomial(k="k", p="y ~ 1")
+    with pytest.raises(ll.DataError, match="nan_policy"):
+        ll.fit(model, rows)
+    assert_allclose(ll.fit(model, rows, nan_policy="omit").estimate["p_coef"], np.log(6 / 9), 1e-6)
+
+
+def test_numbered_categories_are_levels_unless_they_are_zero_and_one():
+    for values, levels in (([1, 2, 2, 2], [1, 2]), ([0, 1, 1, 1], [1, 0])):
+        assert_allclose(ll.fit(ll.Bernoulli(), pd.Categorical(values, levels)).estimate["p"], 0.75)

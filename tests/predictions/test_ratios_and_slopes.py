@@ -74,3 +74,43 @@ def test_the_table_of_a_bootstrap_has_its_interval_and_agrees_with_it(fit):
     assert_allclose(table["se"], ll.standard_error(boot)["p_coef"])
     level = 1 - table["p_value"].iloc[2]
     assert np.abs(ll.interval(boot, ci_prob=level)["p_coef"][2]).min() < 0.02 * table["se"].iloc[2]
+
+
+def test_a_slope_follows_a_transform_that_bends_on_a_far_smaller_scale_than_the_data(rng):
+    income = rng.lognormal(10, 1, 100) * (rng.random(100) < 0.8)
+    rows = pd.DataFrame({"v": income, "y": rng.normal(0.5 * np.log1p(income))})
+    fit = ll.fit(ll.Normal(mu="y ~ log(v + 1)"), rows)
+    expected = fit.estimate["mu_coef"].values[1] * np.mean(1 / (1 + income))
+    assert_allclose(ll.slopes(fit, "v").estimate["slope"], expected, rtol=1e-3)
+    with pytest.raises(ll.ModelError, match="infinitely steep at v = 0"):
+        ll.slopes(ll.fit(ll.Normal(mu="y ~ sqrt(v)"), rows), "v")
+
+
+def test_a_slope_beside_a_jump_is_that_of_the_line(rng):
+    rows = pd.DataFrame({"v": np.arange(60), "y": rng.normal(np.arange(60) >= 40)})
+    fit = ll.fit(ll.Normal(mu="y ~ v + I(v >= 40)"), rows)
+    with pytest.raises(ll.ModelError, match="at v = 40"):
+        ll.slopes(fit, "v")
+    found = ll.slopes(fit, "v", at={"v": 29.5}).estimate["slope"]
+    assert_allclose(found, fit.estimate["mu_coef"].values[1], rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+def test_the_slope_of_a_reml_fit_has_the_t_test_of_its_coefficient(rng):
+    rows = pd.DataFrame({"g": np.arange(64) // 8, "x": rng.normal(size=64)})
+    own = rng.normal(size=(2, 8))[:, rows["g"]]
+    rows["y"] = rng.normal(own[0] + (0.3 + 0.4 * own[1]) * rows["x"])
+    fit, columns = (
+        ll.fit(ll.Normal(mu="y ~ x + (x | g)"), rows, reml=True),
+        ["df", "upper", "p_value"],
+    )
+    one, other = ll.coefficient_table(ll.slopes(fit, "x")), ll.coefficient_table(fit)
+    assert_allclose(one[columns].iloc[0], other[columns].iloc[1], rtol=1e-4)
+
+
+def test_a_wald_odds_ratio_has_woolfs_limits():
+    rows = pd.DataFrame({"a": ["p", "q"], "y": [12, 5], "k": [20, 20]})
+    means = ll.marginal_means(ll.fit(ll.Binomial(k="k", p="y ~ a"), rows), "a", chance="p")
+    found = ll.coefficient_table(ll.contrasts(means, "a", ratio="odds"), method="wald")
+    reach = 1.959964 * np.sqrt(1 / 12 + 1 / 8 + 1 / 5 + 1 / 15)
+    assert_allclose(found[["lower", "upper"]].iloc[0], 4.5 * np.exp([-reach, reach]), rtol=1e-5)

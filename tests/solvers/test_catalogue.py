@@ -25,6 +25,7 @@ class NumpyDensity:
     space: Space
     is_bounded: bool = False
     is_concave: bool = False
+    is_integral: bool = False
     responses, cost, has_forward_model, chart = (), 12, False, None
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)

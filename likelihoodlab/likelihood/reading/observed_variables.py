@@ -36,6 +36,10 @@ def is_mixture(rv: Variable) -> bool:
     return type(rv.owner.op).__module__ == mixture.__name__
 
 
+def is_time_series(rv: Variable) -> bool:
+    return type(rv.owner.op).__module__ == timeseries.__name__
+
+
 def read_observed(
     rv: Variable,
     name: str,
@@ -70,7 +74,7 @@ def read_observed(
         *_bounds_of(rv, inputs),
         mean,
         location,
-        is_time_series=type(op).__module__ == timeseries.__name__,
+        is_time_series=is_time_series(rv),
     )
 
 

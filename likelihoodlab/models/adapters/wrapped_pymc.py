@@ -95,7 +95,10 @@ def _interpreter(distribution: Any, allowed: Any, method: str) -> tuple[Interpre
     try:
         graph = model.dist() if method == "rvs" else getattr(model, _GRAPHS[method])(x)
     except NotImplementedError:
-        raise ModelError(f"PyMC has no CDF for {model.name}, and this needs one.") from None
+        raise ModelError(
+            f"PyMC has no CDF for {model.name}, and this needs one. If SciPy has the "
+            "distribution, make the family from that."
+        ) from None
     graphs = snapshot([graph], {})
     generators = [v for v in graph_inputs(graphs) if isinstance(v.type, RandomType)]
     return Interpreter([x, *values.values(), *generators], graphs), len(generators)

@@ -26,7 +26,7 @@ class FromTable(NamedTuple):
     columns: dict[str, str]
 
 
-def from_table(model: Family, data: Any, covariates: Any) -> FromTable:
+def from_table(model: Family, data: Any, covariates: Any, nan_policy: str) -> FromTable:
     texts = model.formulas
     responses = list(dict.fromkeys(k.partition("~")[0].strip() for k in texts.values() if "~" in k))
     responses = [text for text in responses if text]
@@ -53,14 +53,27 @@ def from_table(model: Family, data: Any, covariates: Any) -> FromTable:
     frame = as_frame(covariates, "covariates") if columns and covariates is not None else {}
     for name, column in columns.items():
         if column not in frame:
+            formula = f' A formula has a ~, as in `{name}="y ~ {column}"`.'
             raise ModelError(
-                f"`{name}={column!r}` names a column, but the table has none of that name. A "
-                f'formula has a ~, as in `{name}="y ~ {column}"`, and needs the table as `data`.'
+                f"`{name}={column!r}` names a column, but the table has none of that name. Add it, "
+                f"and give the table as `data`.{formula * (not model.ranges[name].whole)}"
             )
-        given = frame[column] if has_row_labels(covariates) else frame[column].to_numpy()
+        given = frame[column]
+        if responses and (is_missing := given.isna()).any() and not is_missing.all():
+            if nan_policy != "omit":
+                remedy = 'Pass `nan_policy="omit"` to leave those rows out.'
+                raise DataError(f"The column {column!r} has missing values. {remedy}")
+            given, data = given.fillna(given.dropna().iloc[0]), _masked(data, is_missing)
+        given = given if has_row_labels(covariates) else given.to_numpy()
         values[name] = model.ranges[name].check(name, given)
     has_formula = len(columns) < len(texts) or not texts
     return FromTable(model.at(**values), data, covariates if has_formula else None, columns)
+
+
+def _masked(response: Any, is_missing: pd.Series) -> Any:
+    if isinstance(response, Intervals):
+        return Intervals(response.lower.mask(is_missing), response.upper.mask(is_missing))
+    return response.mask(is_missing)
 
 
 def _is_table(data: Any) -> bool:

@@ -303,7 +303,10 @@ class Bernoulli(Family):
         return ["p is the probability of {1!r}, as opposed to {0!r}.".format(*self.outcomes)]
 
     def for_response(self, data: Any) -> tuple[Family, Any]:
-        if isinstance(data, tuple) or np.ndim(data) != 1 or not is_text(column := column_of(data)):
+        if isinstance(data, tuple) or np.ndim(data) != 1:
+            return self, data
+        is_factor = isinstance((column := column_of(data)).dtype, pd.CategoricalDtype)
+        if not (is_text(column) or (is_factor and not set(column.cat.categories) <= {0, 1})):
             return self, data
         factor = pd.Categorical(column)
         factor = factor if len(factor.categories) == 2 else factor.remove_unused_categories()
