@@ -61,9 +61,21 @@ def find_faces(problem: Problem, ascent: Ascent, n_level: Array | None = None) -
     if (predictors := problem.density.predictors(problem.data)) is None:
         return solution
     design = _Design(predictors, problem.free(1)[0], problem.space.bounded)
-    groups = design.grouped(problem.take(which), ascent.x[which])
-    for candidate, members in groups:
-        own = which[members]
+    # Nearly collinear predictors also have little information, so bounds alone are tried next.
+    for least in (_VANISHED, 0.0) if problem.space.bounded.any() else (_VANISHED,):
+        if (rest := which[~solution.is_on_face[which]]).size:
+            levels = None if n_level is None else n_level[rest]
+            found = _on_faces(problem.take(rest), subset(ascent, rest), design, least, levels)
+            assign(solution, rest[found.is_on_face], subset(found, found.is_on_face))
+    return solution
+
+
+def _on_faces(
+    problem: Problem, ascent: Ascent, design: "_Design", least: float, n_level: Array | None
+) -> Solution:
+    """With the rows taken as lost whose information is below `least`."""
+    solution = Solution.at(ascent.x, ascent.value, Diagnosis.UNKNOWN)
+    for candidate, own in design.grouped(problem, ascent.x, least):
         assign(solution, own, _checked(problem.take(own), subset(ascent, own), candidate, design))
     is_held = np.zeros(ascent.x.shape, bool)
     for i in np.flatnonzero(solution.is_on_face):
@@ -99,7 +111,9 @@ class _Design:
         whole[:, self._is_used] = directions * (np.abs(directions) > tol.ROUNDING)
         return whole * self.scale
 
-    def grouped(self, problem: Problem, x: Array) -> list[tuple[_Candidate, Array]]:
+    def grouped(
+        self, problem: Problem, x: Array, least_information: float
+    ) -> list[tuple[_Candidate, Array]]:
         """Each face that some of the problems may be on, with those problems."""
         (size, count), rank = self._basis.shape, self._orthonormal.shape[1]
         basis = np.hstack([self._basis, np.zeros((size, size - count))])
@@ -111,7 +125,7 @@ class _Design:
         members: dict[bytes, list[int]] = defaultdict(list)
         kinds = {}
         for i in range(len(x)):
-            vanished = self._orthonormal @ vectors[i][:, np.abs(values[i]) < _VANISHED]
+            vanished = self._orthonormal @ vectors[i][:, np.abs(values[i]) < least_information]
             is_lost = np.linalg.norm(vanished, axis=1) > least
             sides = np.where(self._predictors.at(x[i]) > 0, 1, -1).astype(np.int8) * is_lost
             # A row that was not observed neither fixes a direction nor confines one.
@@ -119,14 +133,8 @@ class _Design:
             key = sides.tobytes() + is_absent.tobytes() + at_end[i].tobytes()
             members[key].append(i)
             kinds[key] = sides, is_absent, at_end[i]
-        found = []
-        for key, own in members.items():
-            sides, is_absent, ends = kinds[key]
-            # Nearly collinear predictors have little information too, and lose no row by that.
-            candidate = self._candidate(sides, is_absent, ends)
-            if candidate := candidate or self._candidate(0 * sides, is_absent & False, ends):
-                found.append((candidate, np.array(own)))
-        return found
+        found = [(self._candidate(*kinds[key]), np.array(own)) for key, own in members.items()]
+        return [(candidate, own) for candidate, own in found if candidate is not None]
 
     def _candidate(self, sides: Array, is_absent: Array, at_end: Array) -> _Candidate | None:
         is_lost = (sides != 0) & ~is_absent
