@@ -211,3 +211,17 @@ def test_the_maximum_is_scipys_and_the_usual_calls_follow(topic):
     ratios = ll.coefficient_table(boot)["se"] / table["se"]
     assert 0.7 < ratios.median() < 1.4
     plt.close(ll.plot_fit(fit, draws=39)[0].figure)
+
+
+@pytest.mark.slow
+def test_a_start_at_which_a_process_vanishes_hides_no_maximum():
+    rng = np.random.default_rng(1)
+    x = np.sort(rng.uniform(0, 10, 35))
+    y, fits = rng.normal(np.sin(x), 0.2), []
+    for longest in (5, 30, 300):
+        with pm.Model():
+            kernel = pm.HalfFlat("size") ** 2 * pm.gp.cov.ExpQuad(1, pm.Uniform("l", 0.1, longest))
+            curve = pm.gp.HSGP(m=[20], c=1.5, cov_func=kernel).prior("curve", x[:, None])
+            pm.Normal("y", curve, pm.HalfFlat("noise"), observed=y)
+            fits.append(ll.fit())
+    assert_allclose([fit.log_likelihood for fit in fits], fits[0].log_likelihood, atol=1e-6)

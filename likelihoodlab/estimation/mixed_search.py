@@ -16,6 +16,8 @@ from likelihoodlab.solvers.searching.shortcuts import by_gradients, if_regular, 
 
 # The search is repeated with the spread of the effects this far off, on a log scale.
 _CHECK_MOVES, _MOST_STEPS = (-2.0, 1.5), 40
+# A parameter that shapes the effects is also moved by itself, this far.
+_SHAPE_MOVES = (-4.0, -2.0, 2.0)
 # Beyond this cost of an evaluation times coordinates, a problem gets one start.
 _DEAR = 3e5
 
@@ -36,6 +38,10 @@ def from_few_starts(
         return None
     is_dear, rough = objective.cost * space.size > _DEAR, Problem.of(objective.rough, weights, data)
     moves = np.outer(_CHECK_MOVES, objective.spreads & space.bounded)
+    if objective.has_shaped_effects:
+        # A length scale has a plateau at either end, and often a second maximum.
+        axes = np.eye(space.size)[objective.spreads & space.bounded]
+        moves = np.vstack([moves, np.kron(axes, np.reshape(_SHAPE_MOVES, (-1, 1)))])
     if objective.chart:
         # Correlated effects often have a second maximum, on another face. So all starts compete.
         starts = start if is_dear else np.vstack([start, start + moves])
@@ -56,7 +62,7 @@ def from_few_starts(
     if is_dear or (objective.chart and objective.is_concave_at(x, data)):
         return solution
     # A spread of zero says nothing of where a second maximum would lie.
-    moved = np.where(np.isfinite(solution.x), x, start) + moves
+    moved = np.where(solution.diagnosis == Diagnosis.REGULAR, x, start) + moves
     moved = moved if others is None else np.vstack([moved, others])
     record("starts", len(moved))
     ends = newton(rough, moved, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x

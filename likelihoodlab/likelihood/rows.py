@@ -139,7 +139,8 @@ class Rows:
             if len(group.rows) == 1:
                 return (
                     f"{group.names[0]!r} has a single row, as a time series or a scalar potential "
-                    "does. Write its log density with one entry for each observation"
+                    "does. Write its log density with one entry for each observation. If it is one "
+                    "separate measurement, use the observed information or a bootstrap"
                 )
         for i, a in enumerate(groups):
             for b in groups[:i]:

@@ -296,7 +296,9 @@ def _centres(fitted: Fitted) -> tuple[str, Any]:
         return f"{name} as its earlier values predict it", ahead[0, fitted.entries]
     kind, centres = "fitted mean", None
     # A prediction has one value for each row, so it cannot serve a matrix.
-    if all((one.data if one.present is None else one.present).ndim == 1 for one in variables):
+    is_vector = [(one.data if one.present is None else one.present).ndim == 1 for one in variables]
+    # That of correlated values is smoothed, and so would follow their residuals.
+    if all(is_vector) and all(one.sequential_location is None for one in variables):
         with suppress(ModelError):
             distribution = fitted_distribution(fitted.fit)
             with suppress(ModelError):

@@ -26,6 +26,19 @@ from likelihoodlab.predictions.pymc_rows import PyMCRows, constants
 from likelihoodlab.predictions.row_independence import require_rows_apart
 from likelihoodlab.predictions.rows import Evaluator
 
+_NOT_BY_ROW = (
+    "This model cannot be continued, because an observation depends on more than its own entry of "
+    "the series or process and its own `pm.Data`. Give the process one entry for each observation, "
+    "with NaN for any that is missing, and do not sum or centre it. Make every covariate a "
+    "`pm.Data`, and centre and scale it with fixed numbers."
+)
+_NOT_BY_INPUT = (
+    "The Gaussian process does not follow `new_data` row by row. Give it its inputs as "
+    '`pm.Data("x", ...)`, centre and scale them with fixed numbers, and let no array of the fitted '
+    "length, such as `np.eye(n)`, enter its mean or covariance. `pm.gp.Marginal` adds noise of "
+    "any length."
+)
+
 
 def processes_of(fit: Fit) -> list[Process]:
     """Those that the observations of a PyMC model are, or depend on."""
@@ -66,12 +79,20 @@ class ConditionedRows(PyMCRows):
         fitted = dict(
             zip([*variables, *held], self._with([*variables, *held], self._data), strict=True)
         )
-        values = dict(zip(fitted, evaluate(list(fitted.values()), self._point), strict=True))
+        values = dict(
+            zip(fitted, evaluate(list(fitted.values()), self._generic_point), strict=True)
+        )
         length = values[variables[0]].shape[-1]
+        observed = self._graph.observed[0]
+        shape = np.shape(observed.data if observed.present is None else observed.present)
+        if len(source.observed) == 1 and length not in shape:
+            raise ModelError(_NOT_BY_ROW)
         new = self._read_covariates(new_data, outputs, length, steps)
         if not is_seen:
             by_row = new.fitted | {v: values[v].T for v in variables}
-            require_rows_apart(partial(self._with, outputs), by_row, self._generic_point, length)
+            require_rows_apart(
+                partial(self._with, outputs), by_row, self._generic_point, length, _NOT_BY_ROW
+            )
 
         self._pasts = [fitted[one.variable][..., -one.memory :] for one in self._processes]
         self._pasts += [fitted[v] for v in held]
@@ -103,7 +124,7 @@ class ConditionedRows(PyMCRows):
     ) -> pymc_data.Covariates:
         graphs = [*outputs, *(graph for one in self._processes for graph in one.arguments)]
         found = pymc_data.of_pymc(
-            self._fit, {} if new_data is None else new_data, "known", graphs, length
+            self._fit, {} if new_data is None and steps else new_data, "known", graphs, length
         )
         self.frame = found.frame if found.new else pd.DataFrame(index=range(steps or 0))
         if steps not in (None, len(self.frame)):
@@ -118,13 +139,21 @@ class ConditionedRows(PyMCRows):
         return found
 
     def _arguments_of(self, process: Process, extended: Mapping[Variable, Array]) -> Interpreter:
-        is_extended = isinstance(process, GaussianProcess)
-        graphs = self._with(process.arguments, constants(extended) if is_extended else {})
+        graphs = self._with(process.arguments, {})
         if any(sources_of(graph, self._graph.latent_inputs) for graph in graphs):
             raise ModelError(
                 "A series or a Gaussian process cannot be continued if its own parameters are "
                 "latent. Estimate them with `parameters=`, or add the latent terms to the process."
             )
+        if isinstance(process, GaussianProcess):
+            fitted = evaluate(graphs, self._point)
+            try:
+                graphs = self._with(process.arguments, constants(extended))
+                is_kept = process.extends(fitted, evaluate(graphs, self._point), len(self.frame))
+            except (AssertionError, IndexError, ValueError):
+                is_kept = False
+            if not is_kept:
+                raise ModelError(_NOT_BY_INPUT)
         return Interpreter(self._graph.parameters, graphs)
 
     def _past(self, x: Array, z: Array) -> list[Array]:

@@ -10,6 +10,7 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.execution import check_memory
+from likelihoodlab.models.data.covariates import as_frame
 from likelihoodlab.predictions.conditioned_rows import ConditionedRows, processes_of
 from likelihoodlab.predictions.predictive_draws import normal_deviates, predictive_limits
 from likelihoodlab.progress import shows_progress
@@ -26,7 +27,7 @@ def forecast(
     fit: Fit,
     new_data: Any = None,
     *,
-    steps: int = 1,
+    steps: int | None = None,
     ci_prob: float = 0.95,
     alternative: str | tuple[float, float] = "two-sided",
     random_seed: Seed = 0,
@@ -44,8 +45,8 @@ def forecast(
         Of a PyMC model with one observed variable.
     new_data : DataFrame, Dataset or dict, optional
         The value at each step of any covariates, which the model must hold as `pm.Data`.
-    steps : int
-        How far ahead to go.
+    steps : int, optional
+        How far ahead to go. The default is one step, or one for each row of `new_data`.
     ci_prob, alternative : optional
         As for `interval`. The level holds for each step by itself.
     random_seed : int or Generator
@@ -69,6 +70,8 @@ def forecast(
     [7.0, 8.0]
     """
     require_maximum(fit, "`forecast`")
+    if steps is None:
+        steps = 1 if new_data is None else len(as_frame(new_data, "new_data"))
     check_count("steps", steps, 1)
     check_memory(f"`steps={steps}`", _BYTES_A_STEP * steps)
     tails, seed = tail_areas(ci_prob, alternative), resolve_seed(random_seed)

@@ -165,7 +165,9 @@ def new_rows(fit: Fit, new_data: Any, groups: str | None, wanted: set[str]) -> N
         raise ModelError(
             "A multivariate model has no covariates to predict from. Use `fit.distribution`."
         )
-    if new_data is not None and any(isinstance(one, GaussianProcess) for one in processes_of(fit)):
+    smooth = [one.variable for one in processes_of(fit) if isinstance(one, GaussianProcess)]
+    # At the fitted rows, a latent process has its values already.
+    if smooth and (new_data is not None or not fit.latent):
         if groups not in (None, "known"):
             raise ModelError("`groups` does not apply to a Gaussian process. Leave it out.")
         rows: NewRows = ConditionedRows(fit, new_data, wanted)

@@ -1,6 +1,7 @@
 """Series and Gaussian processes in a PyMC model, and how each goes on beyond the fitted rows."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from pymc.distributions import timeseries
@@ -89,13 +90,21 @@ class GaussianProcess(Process):
     Two copies of a row share all but their noise, which tells that from the smooth part.
     """
 
+    @staticmethod
+    def extends(fitted: Sequence[Array], longer: Sequence[Array], count: int) -> bool:
+        """Whether so many new rows leave the fitted ones as they were, and their copies agree."""
+        n, alike = len(fitted[0]), partial(np.allclose, rtol=tol.SAME_VALUE, atol=tol.TINY)
+        if longer[0].shape != (n + 2 * count,) * 2:
+            return False
+        means = [sum(some[1:], np.zeros(len(some[0]))) for some in (fitted, longer)]
+        before = np.column_stack([fitted[0], means[0]])
+        after, first, second = np.split(
+            np.column_stack([longer[0][:, :n], means[1]]), [n, n + count]
+        )
+        return bool(alike(before, after) and alike(first, second))
+
     def ahead(self, arguments: Sequence[Array], past: Array, z: Array) -> tuple[Array, Array]:
         (covariance, *means), n, m = arguments, past.shape[-1], z.shape[-1]
-        if covariance.shape != (n + 2 * m,) * 2:
-            raise ModelError(
-                "The covariance of the Gaussian process does not follow `new_data`. Give it "
-                'its inputs as `pm.Data("x", ...)`, and pass the new ones under that name.'
-            )
         mean, new = sum(means, np.zeros(len(covariance))), slice(n, n + m)
         factor = linalg.cholesky(covariance[:n, :n], lower=True)
         links = linalg.solve_triangular(factor, covariance[:n, new], lower=True)

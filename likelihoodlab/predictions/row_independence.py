@@ -12,17 +12,24 @@ from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.graphs import Interpreter
 from likelihoodlab.likelihood.proving.dependence import TooDenseError, dependence
 
+_OF_NEW_DATA = (
+    "`new_data` cannot be put into this model, because a row's prediction depends on more than "
+    "its own `pm.Data`. Make every covariate a `pm.Data`, centre and scale it with fixed "
+    "numbers, and give each row no latent variable of its own."
+)
+
 
 def require_rows_apart(
     graphs_with: Callable[[Mapping[Variable, Variable]], list[Variable]],
     fitted: Mapping[Variable, Array],
     point: Mapping[Variable, Array],
     length: int,
+    refusal: str = _OF_NEW_DATA,
 ) -> None:
     """The pattern of dependence proves it. Failing that, every fitted row is tried by itself."""
     inputs = {v: v.type.clone(shape=(None, *a.shape[1:]))() for v, a in fitted.items()}
     data = dict(zip(inputs.values(), fitted.values(), strict=True))
-    with suppress(ValueError, AssertionError):
+    with suppress(ValueError, AssertionError, IndexError):
         graphs = graphs_with(inputs)
         run = Interpreter([*point, *data], graphs)
         whole = run(*point.values(), *data.values())
@@ -43,11 +50,7 @@ def require_rows_apart(
         is_proved = _has_own_rows_only(graphs, rows, data, point, length)
         if all(map(agrees, [length - 1] if is_proved else range(length))):
             return
-    raise ModelError(
-        "`new_data` cannot be put into this model, because a row's prediction depends on more than "
-        "its own `pm.Data`. Make every covariate a `pm.Data`, centre and scale it with fixed "
-        "numbers, and give each row no latent variable of its own."
-    )
+    raise ModelError(refusal)
 
 
 def _row_of_entries(values: Array, length: int) -> Array:

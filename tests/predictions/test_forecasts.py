@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.linear.objective import LinearObjective
 
 VAGUE = {"mu": 0, "sigma": 10}
 
@@ -156,3 +158,55 @@ def test_a_row_bootstrap_simulates_a_calibration_term():
         boot = ll.bootstrap(ll.fit(), random_seed=0)
     errors = ll.coefficient_table(boot)["se"]
     assert_allclose(errors[["offset", "mu"]], [0.2, np.sqrt(0.04 + y.var() / 100)], rtol=0.06)
+
+
+def walk(length, drift=0.0):
+    first = pm.Normal.dist(0, 5)
+    return pm.GaussianRandomWalk("v", drift, pm.HalfFlat("step"), init_dist=first, shape=length)
+
+
+def test_a_latent_walk_with_a_drift_needs_no_second_route(rng):
+    y = rng.normal(rng.normal(0.5, 1, 30).cumsum())
+    with pm.Model():
+        pm.Normal("y", walk(30, pm.Flat("drift")), 1.0, observed=y)
+        fit = ll.fit()
+    t, drift, step = np.arange(30), fit.estimate["drift"].item(), fit.estimate["step"].item()
+    covariance = 25 + step**2 * np.minimum.outer(t, t) + np.eye(30)
+    assert_allclose(fit.log_likelihood, stats.multivariate_normal.logpdf(y, drift * t, covariance))
+    assert isinstance(fit.likelihood.objective, LinearObjective)
+
+
+@pytest.mark.parametrize("mean", [pt.cumsum, lambda v: v[::-1], lambda v: v[np.arange(12) // 2]])
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+def test_a_mean_that_is_not_its_own_entry_of_the_walk_has_no_forecast(mean, rng):
+    with pm.Model():
+        pm.Normal("y", mean(walk(12)), 1.0, observed=rng.normal(size=12).cumsum())
+        fit = ll.fit(search="local")
+    with pytest.raises(ll.ModelError, match="cannot be continued"):
+        ll.forecast(fit)
+
+
+def test_a_process_whose_inputs_are_scaled_by_each_other_is_refused(rng):
+    x = np.linspace(0, 10, 20)
+    with pm.Model():
+        given, process = pm.Data("x", x), pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, 0.2))
+        y = rng.normal(np.sin(x), 0.2)
+        process.marginal_likelihood("y", (given / given.max())[:, None], y, pm.HalfFlat("noise"))
+        fit = ll.fit()
+    with pytest.raises(ll.ModelError, match="fixed numbers"):
+        ll.predict(fit, {"x": [20.0]})
+    kernel = np.exp(-((np.subtract.outer(x, x) / 2) ** 2) / 2)
+    smoothed = kernel @ np.linalg.solve(kernel + fit.estimate["noise"].item() ** 2 * np.eye(20), y)
+    assert_allclose(ll.predict(fit).estimate["mean"], smoothed, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 5)])
+def test_a_car_field_is_simulated_with_the_covariance_of_its_density(shape, rng):
+    neighbours = np.eye(5, k=1, dtype=int) + np.eye(5, k=-1, dtype=int)
+    with pm.Model():
+        y = rng.normal(size=shape) / 3
+        pm.CAR("y", np.zeros(5), neighbours, 0.8, pm.HalfFlat("tau"), observed=y)
+        fit = ll.fit()
+    precision = fit.estimate["tau"].item() * (np.diag(neighbours.sum(axis=0)) - 0.8 * neighbours)
+    draws = ll.simulate(fit, draws=4000, random_seed=1)["y"].values.reshape(-1, 5)
+    assert_allclose(np.cov((draws @ np.linalg.cholesky(precision)).T), np.eye(5), atol=0.08)

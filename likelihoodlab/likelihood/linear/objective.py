@@ -133,6 +133,11 @@ class LinearObjective(MarginalObjective):
         return self.coordinates_in(*self._loadings, *priors)
 
     @cached_property
+    def has_shaped_effects(self) -> bool:
+        """Whether a parameter such as a length scale does more than multiply some effects."""
+        return not (self.chart or is_polynomial(self._loadings, self.graph.parameters, 1))
+
+    @cached_property
     def scales(self) -> Array | None:
         is_shared = np.any(self.spreads & self.coordinates_in(self.form.offset))
         is_linear = is_polynomial([self.form.offset], self.graph.parameters, 1)

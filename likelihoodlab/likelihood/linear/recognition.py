@@ -112,8 +112,9 @@ def _parts(
     output: Variable, sources: Collection[Variable], point: Mapping[Variable, Array]
 ) -> tuple[Variable, Variable]:
     """The constant and the linear part of a graph of degree one, with no subtraction to round."""
-    moving = dependants([output], sources)
     known = degrees_of_each([output], dict.fromkeys(sources, LINEAR))
+    # What takes only its shape from the effects, as a drift does, belongs to the constant part.
+    moving = {v for v in dependants([output], sources) if max(known.get(v, ()), default=0) > 0}
     nodes = [node for node in toposort([output]) if node.outputs[0] in moving]
     summands = {
         (node, i): v for node in nodes for i, v in enumerate(node.inputs) if i in _summed(node)

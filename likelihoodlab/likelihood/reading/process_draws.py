@@ -1,4 +1,8 @@
-"""Our own draws of two processes: PyMC has none for an ICAR, and loops over an autoregression."""
+"""Our own draws of three processes.
+
+PyMC has none for an ICAR, and loops over an autoregression. For a CAR it divides by the whole
+precision matrix in place of its square root, which gives the wrong covariance.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,6 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type_other import NoneConst
 from scipy.linalg import lapack
 
 from likelihoodlab.arrays import Array
@@ -63,6 +68,20 @@ def _of_icar(rv: Variable) -> Variable:
     return _standard_normal(rv, (count,)) @ root
 
 
+def _of_car(rv: Variable) -> Variable:
+    """Its precision is tau times the numbers of neighbours, less alpha times the weights."""
+    mean, weights, alpha, tau = rv.owner.op.dist_params(rv.owner)[:4]
+    if not isinstance(weights.type, pt.TensorType) or hasattr(weights.type, "format"):
+        weights = weights.toarray()
+    degrees = pt.eye(weights.shape[-1]) * weights.sum(axis=-1, keepdims=True)
+    precision = tau[..., None, None] * (degrees - alpha[..., None, None] * weights)
+    size, shape = rv.owner.op.size_param(rv.owner), (mean + precision[..., 0]).shape
+    shape = shape if size.type == NoneConst.type else (*size, shape[-1])
+    noise = _standard_normal(rv, shape)
+    root = pt.linalg.cholesky(precision).mT
+    return mean + pt.linalg.solve_triangular(root, noise, lower=False, b_ndim=1)
+
+
 def with_own_draws(outputs: Sequence[Variable], given: Collection[Variable]) -> list[Variable]:
     """The `given` variables, and all that they are drawn from, stay as they are."""
     kept = set(ancestors(list(given)))
@@ -72,6 +91,8 @@ def with_own_draws(outputs: Sequence[Variable], given: Collection[Variable]) -> 
             return None
         if isinstance(x.owner.op, AutoRegressiveRV):
             return _of_autoregression(x)
+        if distribution_name(x) == "car":
+            return _of_car(x)
         return _of_icar(x) if distribution_name(x) == "icar" and x.ndim == 1 else None
 
     return rebuild(outputs, improve)
