@@ -87,6 +87,15 @@ class Space:
         limit = np.where(self.bounded, tol.COORDINATE_LIMIT, tol.LARGE)
         return np.clip(x, -limit, limit)
 
+    @np.errstate(all="ignore")
+    def off_bounds(self, x: Array) -> Array:
+        """The nearest coordinates whose values are not rounded onto one of two bounds."""
+        reach = np.log(self.upper - self.lower) - np.log(
+            2 * np.spacing(np.abs([self.lower, self.upper]))
+        )
+        least, most = np.where(self.has_lower & self.has_upper, reach, np.inf)
+        return np.clip(x, -least, most)
+
     def magnitude(self, x: Array) -> Array:
         """A large move in each coordinate, for use where the likelihood suggests no scale."""
         return np.where(self.bounded | (x == 0), 1.0, np.abs(x))

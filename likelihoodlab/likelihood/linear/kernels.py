@@ -78,11 +78,14 @@ class LinearKernels:
 
     def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
         width = x.shape[1] / _DIRECTIONS_AT_ONCE
-        return Derivatives(*self._run(self._derivatives, width, (x, weights, basis), data))
+        # On a bound, the slope of a loading such as sqrt(1 - rho) is infinite.
+        arguments = self._model.space.off_bounds(x), weights, basis
+        return Derivatives(*self._run(self._derivatives, width, arguments, data))
 
     def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
         width = x.shape[1] / _DIRECTIONS_AT_ONCE
-        return Quadratic(*self._run(self._hessians, width, (x, weights, basis), data))
+        arguments = self._model.space.off_bounds(x), weights, basis
+        return Quadratic(*self._run(self._hessians, width, arguments, data))
 
     def scores(self, x: Array, weights: Any, data: Data) -> Array:
         return self.terms_and_scores(x, weights, data)[1]

@@ -84,7 +84,7 @@ class RowModel:
         constants: Sequence[Array],
     ) -> None:
         size, n_colours, self._order = parameters.space.size, len(blocks.colours), blocks.rows
-        self._x = Expression.input((size,), varies=True)
+        self.space, self._x = parameters.space, Expression.input((size,), varies=True)
         self._basis = Expression.input((size, size))
         self._predictor, self._shape = Expression.input(shape, varies=True), shape
         self._data = tuple(Expression.input(array.shape, array.dtype) for array in data)
