@@ -126,3 +126,17 @@ def test_an_f_test_is_kenward_and_rogers_by_their_own_formulas(monkeypatch):
         1e-4,
     )
     assert "satterthwaite" not in ll.coefficient_table(fit, var_names="mu_coef")["method"].iloc[0]
+
+
+@pytest.mark.slow
+def test_small_nested_groups_are_integrated_as_nested_sums():
+    rng, room = np.random.default_rng(5), np.arange(80) // 4
+    rates = np.exp(1 + rng.normal(0, 0.6, 10)[room // 2] + rng.normal(0, 0.5, 20)[room])
+    rows = pd.DataFrame({"school": room // 2, "room": room, "y": rng.poisson(rates)})
+    fit = ll.fit(ll.Poisson(mu="y ~ 1 + (1 | school/room)"), rows)
+    z, weights = np.polynomial.hermite_e.hermegauss(120)
+    (outer, inner), weights = fit.estimate["mu_sd"].values, weights / weights.sum()
+    means = np.exp(fit.estimate["mu_coef"].item() + np.add.outer(outer * z, inner * z))
+    of_rooms = stats.poisson.pmf(rows["y"].to_numpy().reshape(10, 2, 4, 1, 1), means).prod(axis=2)
+    expected = np.log((of_rooms @ weights).prod(axis=1) @ weights).sum()
+    assert_allclose(fit.log_likelihood, expected, atol=1e-5)

@@ -5,11 +5,16 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
+from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.graphs import dependants
 from likelihoodlab.likelihood.integrating import quadrature
-from likelihoodlab.likelihood.integrating.elimination import LARGEST_DENSE, DenseBlockError
+from likelihoodlab.likelihood.integrating.elimination import (
+    LARGEST_DENSE,
+    DenseBlockError,
+    position_in_group,
+)
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, latent_names
@@ -93,11 +98,16 @@ def _linear_structure(
     prior = np.repeat([1.0 * one.is_standard_normal for one in graph.latents], sizes)
     entries = coloured(sparse.vstack(form.patterns, "csr"))
     blocks = None if entries is None else Blocks.of(entries, units, prior, groups.size)
+    has_small_groups = groups.most_entries(False) <= quadrature.MOST_DIMENSIONS
+    if wants_quadrature and has_small_groups and (not blocks or blocks.links):
+        # A small nested group is one block, in which a row has no loading on some effects.
+        entries = _whole_groups(groups)[:, units]
+        blocks = Blocks.of(entries, units, prior, groups.size)
     if blocks and entries is not None:
         is_small = not blocks.links and blocks.width <= quadrature.MOST_DIMENSIONS
         if wants_quadrature and is_small:
             return Structure(form, blocks, form.loadings(graph, entries), is_exact, True)
-    if wants_quadrature and groups.most_entries(False) <= quadrature.MOST_DIMENSIONS:
+    if wants_quadrature and has_small_groups:
         return None
     if blocks and entries is not None and (prior.all() or not blocks.links):
         return Structure(form, blocks, form.loadings(graph, entries), is_exact, False)
@@ -107,6 +117,13 @@ def _linear_structure(
     return Structure(
         form, network, [form.loadings_of_links(graph, network.tables)], is_exact, False
     )
+
+
+def _whole_groups(groups: Groups) -> Array:
+    """The latent entries of each unit, over (position, unit), with -1 beyond its last."""
+    table, units = np.full((groups.most_entries(False), groups.size), -1), groups.unit_of_entry
+    table[position_in_group(units), units] = np.arange(len(units))
+    return table
 
 
 def compiled_objective(linear: LinearObjective) -> MarginalObjective:

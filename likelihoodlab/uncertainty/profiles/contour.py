@@ -26,6 +26,8 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
 from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
 _MOST_ITERATIONS = 40
+# Within a singular covariance, a search that takes more than these is on its way to another face.
+_MOST_WITHIN_A_CHART = 8
 # In standard errors: a step that ends the search, and the step of a second difference.
 _LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
 # Steps of a bounded coordinate: the longest, since its error is no guide near its bound, and one
@@ -96,6 +98,8 @@ class Contour:
         if keeps_face:
             self.centre, self.factor = fit.solution.finite_x, identified_factor(fit)
         self._problem, self._height = fit.problem, fit.solution.value
+        is_in_chart = keeps_face and fit.problem.density.chart is not None
+        self._most_iterations = _MOST_WITHIN_A_CHART if is_in_chart else _MOST_ITERATIONS
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= self.factor.shape[2] == 1
         self._is_curved = np.zeros_like(self._is_plane)
@@ -223,7 +227,7 @@ class Contour:
         radius, may_stretch = np.full(count, np.inf), np.ones(count, bool)
         reach = np.full(count, _FIRST_REACH)
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
-        for _ in range(_MOST_ITERATIONS):
+        for _ in range(self._most_iterations):
             if not live.size:
                 break
             x = space.confine(found.x[live])
