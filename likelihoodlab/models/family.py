@@ -447,7 +447,7 @@ class Family:
             raise ModelError(
                 "`to_pymc` takes univariate models. Write this one with `pm.MvNormal`."
             )
-        model, data, covariates, _ = from_table(self, data, covariates)
+        model, data, covariates, _ = from_table(self, data, covariates, nan_policy)
         model, data = model.for_response(data)
         model, designs, _ = with_covariates(model, data, covariates, None, nan_policy, counts)
         options = {"counts": counts, "truncation": truncation, "nan_policy": nan_policy}

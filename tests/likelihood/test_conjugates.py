@@ -25,7 +25,7 @@ def test_dirichlet_shares_are_integrated_exactly():
 
 
 def test_a_mixture_of_latent_components_is_refused():
-    with pm.Model(), pytest.raises(ll.ModelError, match="ll.Mixture"):
+    with pm.Model(), pytest.raises(ll.ModelError, match="mixtures of a few sizes"):
         means = pm.Normal("means", 0, pm.HalfNormal("spread"), shape=6)
         pm.NormalMixture("y", np.full(6, 1 / 6), means, 1, observed=np.linspace(-5, 5, 50))
         ll.fit()

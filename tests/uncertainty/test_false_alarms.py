@@ -50,7 +50,7 @@ def test_a_test_stops_once_its_p_value_is_large():
     y = stats.norm.ppf((np.arange(30) + 0.5) / 30)
     test = ll.goodness_of_fit(ll.fit(ll.Normal(), y))
     assert test.p_value == 1
-    assert "from 20 data sets" in test.note
+    assert "from 100 data sets" in test.note
     assert "from 999 data sets" in ll.goodness_of_fit(ll.fit(ll.Normal(), np.exp(2 * y))).note
 
 

@@ -86,7 +86,7 @@ def damped_newton(problem: Problem, x: Array, factor: Array, is_rough: bool = Fa
     """
     (count, size), space = x.shape, problem.space
     factor = np.broadcast_to(factor, (count, size, size))
-    is_used, zeros = factor.any(axis=1), np.zeros(count)
+    is_used, zeros = np.asarray(factor.any(axis=1)), np.zeros(count)
     climb = Climb(x.copy(), zeros - np.inf, zeros.copy(), zeros > 0, zeros.astype(int))
     whole, repeated, level = np.zeros((3, count, size))
     steps = _Step(whole, repeated, level, zeros.copy(), zeros > 0, zeros.astype(int))

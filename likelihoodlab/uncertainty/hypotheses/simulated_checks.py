@@ -29,6 +29,8 @@ _MOST_FAILED = 0.05
 
 # From a batch of data sets and their estimates to the statistics of each.
 Measure = Callable[[Likelihood, Array, np.random.Generator], Array]
+# If every simulation is as extreme as the data, it takes this many times as many.
+_PATIENCE = 5
 
 
 class Check(NamedTuple):
@@ -103,7 +105,7 @@ def sequential_test(
     """Besag and Clifford's sequential Monte Carlo test, which stops once the p-value is large.
 
     If the h-th simulation that is as extreme as the data is the l-th in all, the p-value is h / l.
-    While every one is as extreme it goes on, so that a p-value of 1 is not a matter of chance.
+    While every one is as extreme it goes on for longer, so that a p-value of 1 is rare.
     `extremeness` makes one number of each data set's statistics, and must treat all sets alike.
     """
     check_draws(draws, 19)
@@ -119,8 +121,9 @@ def sequential_test(
             slack = tol.SAME_HEIGHT * (1 + min(abs(seen[0]), tol.LARGE))
             beyond = np.flatnonzero(null >= seen - slack)
             within = np.flatnonzero(null < seen - slack)
-            if len(beyond) >= enough and len(within):
-                last = max(beyond[enough - 1], within[0])
+            ends = [*within[:1], *beyond[_PATIENCE * enough - 1 :][:1]]
+            if len(beyond) >= enough and ends:
+                last = max(beyond[enough - 1], min(ends))
                 share = float(np.sum(beyond <= last) / usable[last])
                 return Ranked(pooled[: last + 2], share, usable[last], True)
     return Ranked(pooled, (len(beyond) + 1) / int(usable[-1] + 1), usable[-1], False)
