@@ -57,6 +57,10 @@ class Computed:
         """For each point, just the entry at its own flat index."""
         return self(values, len(index)).reshape(len(index), -1)[np.arange(len(index)), index]
 
+    def taking(self, rows: Array) -> "Computed | None":
+        """The same for some of its rows, if these can be worked out without the others."""
+        return None
+
     def straightened(self) -> "Computed":
         """One that has its null value at the same points, and is nearer to being linear."""
         return self

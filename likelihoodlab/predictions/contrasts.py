@@ -15,7 +15,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.checks import require
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.functions import Computed
+from likelihoodlab.estimation.functions import Computed, Stacked
 from likelihoodlab.estimation.results import Result
 from likelihoodlab.inputs import as_numbers
 from likelihoodlab.predictions.predict import AnyResult
@@ -23,6 +23,8 @@ from likelihoodlab.solvers import Space
 from likelihoodlab.uncertainty.resampling.refits import Replicates
 
 _MOST_PAIRS = 2000
+# From this many rows, it pays to work out each sum by itself.
+_MANY_ROWS = 2000
 
 
 def contrasts(
@@ -151,7 +153,7 @@ class WeightedSums(Computed):
         own, lengths = list(source.axes.items()), tuple(map(len, axes.values()))
         self.axes = dict([*own[:axis], *axes.items(), *own[axis + 1 :]])
         self.shape = (*source.shape[:axis], *lengths, *source.shape[axis + 1 :])
-        self.arguments = source.arguments
+        self.arguments, self.width = source.arguments, source.width
 
     def _summed(self, values: Array) -> Array:
         """An entry that is undefined or infinite spoils only the sums that use it."""
@@ -165,6 +167,24 @@ class WeightedSums(Computed):
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
         return self._summed(self._source(values, count))
+
+    @cached_property
+    def _apart(self) -> list["WeightedSums"]:
+        """Each sum over just its own entries, if these are many and can be had apart."""
+        is_used = self._weights != 0
+        if len(self._source.shape) > 1 or len(is_used) == 1 or is_used.shape[1] < _MANY_ROWS:
+            return []
+        sums = []
+        for weights, own in zip(self._weights, is_used, strict=True):
+            if (part := self._source.taking(np.flatnonzero(own))) is None:
+                return []
+            sums.append(WeightedSums(part, 0, weights[None, own], {}))
+        return sums
+
+    def one_each(self, values: Mapping[str, Array], index: Array) -> Array:
+        if self._apart:
+            return Stacked(self._apart, self.limits).one_each(values, index)
+        return super().one_each(values, index)
 
     @cached_property
     def latent_factor(self) -> Array | None:

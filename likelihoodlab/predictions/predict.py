@@ -302,21 +302,25 @@ class Prediction(Computed):
         parts = pieces(count, self._rows.width, _ENTRIES_AT_ONCE)
         return np.concatenate([self._many(values, part) for part in parts])
 
-    @cached_property
     @np.errstate(all="ignore")
+    def taking(self, rows: Array) -> "Prediction | None":
+        if self.row_axis is None or not self._is_elementwise:
+            return None
+        if (new_rows := self._rows.taking(rows)) is None:
+            return None
+        (values, singly), some = self._example, copy(self)
+        own = singly.take(rows, axis=1 + self.row_axis)
+        some._rows, some.shape, some.width = new_rows, own.shape[1:], new_rows.width
+        return some if some._agrees(values, own) else None
+
+    @cached_property
     def _blocks(self) -> list["Prediction"]:
         """The same for each few rows, if that gives the same values, and else none."""
-        count, (values, singly), blocks = len(self._rows.frame), self._example, []
-        if self.row_axis is None or count <= 2 * _ROWS_A_BLOCK or not self._is_elementwise:
-            return []
-        for first in range(0, count, _ROWS_A_BLOCK):
-            if (rows := self._rows.taking(slice(first, first + _ROWS_A_BLOCK))) is None:
+        count, blocks = len(self._rows.frame), []
+        for first in range(0, count if count > 2 * _ROWS_A_BLOCK else 0, _ROWS_A_BLOCK):
+            if (block := self.taking(np.arange(first, min(first + _ROWS_A_BLOCK, count)))) is None:
                 return []
-            own = singly.take(range(first, first + len(rows.frame)), axis=1 + self.row_axis)
-            blocks.append(block := copy(self))
-            block._rows, block.shape = rows, own.shape[1:]
-            if not block._agrees(values, own):
-                return []
+            blocks.append(block)
         return blocks
 
     def one_each(self, values: Mapping[str, Array], index: Array) -> Array:

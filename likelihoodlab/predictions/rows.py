@@ -51,7 +51,7 @@ class NewRows:
         """A function of what the evaluator gives."""
         return function(self.evaluator(names)(values, is_single))
 
-    def taking(self, part: slice) -> "NewRows | None":
+    def taking(self, part: Array) -> "NewRows | None":
         """Just some of the rows, if they can be had without reading the model again."""
         return None
 
@@ -109,7 +109,7 @@ class FamilyRows(NewRows):
         self.own_names = [*getattr(model, "inner", model).ranges, *model.free]
         self.names = [*self.own_names, *map(str, frame.columns)]
 
-    def taking(self, part: slice) -> NewRows | None:
+    def taking(self, part: Array) -> NewRows | None:
         some = copy(self)
         some._model = self._model.at(**{name: array[part] for name, array in self._given.items()})
         some.columns, some.frame = self.columns.iloc[part], self.frame.iloc[part]

@@ -114,3 +114,17 @@ def test_a_wald_odds_ratio_has_woolfs_limits():
     found = ll.coefficient_table(ll.contrasts(means, "a", ratio="odds"), method="wald")
     reach = 1.959964 * np.sqrt(1 / 12 + 1 / 8 + 1 / 5 + 1 / 15)
     assert_allclose(found[["lower", "upper"]].iloc[0], 4.5 * np.exp([-reach, reach]), rtol=1e-5)
+
+
+def test_means_over_many_rows_have_the_limits_of_their_rates():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": np.resize([*"ab"], 2400), "t": rng.uniform(1, 2, 2400)})
+    rows["y"] = rng.poisson(rows["t"] * np.where(rows["g"] == "a", 1.0, 9.0))
+    fit = ll.fit(ll.Poisson(mu="y ~ g + offset(log(t))"), rows)
+    means = ll.marginal_means(fit, "g", average="data")
+    found = ll.coefficient_table(means, method="profile")[["lower", "upper"]].to_numpy()
+    sums = rows.groupby("g").sum()
+    events, exposure = sums[["y"]].to_numpy(), sums[["t"]].to_numpy()
+    ratios = found / rows["t"].mean() * exposure / events
+    np.testing.assert_allclose(2 * events * (ratios - 1 - np.log(ratios)), 3.8414588, 1e-4)
+    assert ll.coefficient_table(ll.contrasts(means, "g"))["p_value"].item() == 0

@@ -13,8 +13,10 @@ from likelihoodlab.uncertainty.profiles.contour import Contour
 from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, is_at_the_limit
 from likelihoodlab.uncertainty.profiles.modified_root import ModifiedRoot
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
+    UNDERFLOW,
     deviances_at_zero,
     has_one_regular_maximum,
+    share_of_the_way,
 )
 
 # Beyond this root deviance a p-value is below 1e-15, and no second branch is sought for it.
@@ -57,17 +59,30 @@ def _roots(fit: Fit) -> tuple[Array, Array]:
     """The signed root deviances, or NaN where another branch may be higher, and their points."""
     nulls, entries = fit.quantities.null_values, np.arange(fit.layout.size)
     contour = Contour(replace(fit, quantities=fit.quantities.straightened()))
-    x = contour.points_at(nulls)
-    is_found = np.isfinite(x).all(axis=1)
-    deviance = 2 * (
-        fit.solution.value - fit.problem.values(np.where(np.isnan(x), contour.centre, x))[0]
-    )
+    wald = contour.wald_roots(entries, nulls)
+    shares, x = share_of_the_way(wald**2), np.full((len(nulls), fit.n_parameters), np.nan)
+    if (is_far := shares < 1).any():
+        centres = contour.values(contour.centre[0 * entries], entries)
+        x = contour.points_at(np.where(is_far, centres + shares * (nulls - centres), np.nan))
+    is_left = ~(_deviances(contour, x) > UNDERFLOW)
+    x[is_left] = contour.points_at(np.where(is_left, nulls, np.nan))[is_left]
+    deviance = _deviances(contour, x)
     root = np.sign(nulls - fit.values[0]) * np.sqrt(np.maximum(deviance, 0))
-    is_found &= deviance > -tol.DISTINCT
+    is_found = deviance > -tol.DISTINCT
     if fit.likelihood.theory.may_branch:
-        is_found &= fit.is_function | is_nearly_quadratic(root, contour.wald_roots(entries, nulls))
+        is_found &= fit.is_function | is_nearly_quadratic(
+            root, np.where(is_left, wald, shares * wald)
+        )
     is_checked = is_found & (np.abs(root) < _DECISIVE_ROOT)
     is_found[is_checked] = contour.is_extreme(
         nulls[is_checked], entries[is_checked], root[is_checked]
     )
     return np.where(is_found, root, np.nan), x
+
+
+def _deviances(contour: Contour, x: Array) -> Array:
+    """They are NaN for a point that is."""
+    deviances, fit = np.full(len(x), np.nan), contour.fit
+    if (is_found := np.isfinite(x).all(axis=1)).any():
+        deviances[is_found] = 2 * (fit.solution.value - fit.problem.values(x[is_found])[0])
+    return deviances

@@ -30,6 +30,8 @@ _MOST_ITERATIONS = 40
 _MOST_WITHIN_A_CHART = 8
 # In standard errors: a step that ends the search, and the step of a second difference.
 _LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
+# Beyond this root deviance the first and last steps grow in proportion, as rounding errors do.
+_FAR_ROOT = 8.0
 # Steps of a bounded coordinate: the longest, since its error is no guide near its bound, and one
 # that is too long for the point to be an interior maximum.
 _LONGEST_BOUNDED_MOVE, _LONGEST_LAST_MOVE = 3.0, 0.1
@@ -177,16 +179,17 @@ class Contour:
         return (targets - self.values(centre, entry)) / self._frames(centre, series, entry)[1]
 
     def points_at(self, targets: Array) -> Array:
-        """For each entry of one series, the restricted maximum at its target, or NaN."""
+        """For each entry of one series, the restricted maximum at any target, or NaN."""
+        wanted = np.flatnonzero(~np.isnan(targets))
         x = np.full((len(targets), self.fit.n_parameters), np.nan)
-        for part in pieces(len(targets), x.shape[1] ** 2, ENTRIES_AT_ONCE):
-            entry, series = np.array(part), np.zeros(len(part), int)
+        for part in pieces(len(wanted), x.shape[1] ** 2, ENTRIES_AT_ONCE):
+            entry, series = wanted[part], np.zeros(len(part), int)
             wald = self.wald_roots(entry, targets[entry])
             # Only a trial that is far beyond Wald's deviance is drawn back.
             start, root = self._starts(series, entry, finite(wald)), 2 * wald + np.sign(wald)
             found = self.points(series, entry, root, start, targets[entry])
             x[entry] = np.where(found.found[:, None], found.x, np.nan)
-        missed = np.flatnonzero(np.isnan(x[:, 0]))
+        missed = wanted[np.isnan(x[wanted, 0])]
         for part in pieces(len(missed), len(_RUNGS) * x.shape[1] ** 2, ENTRIES_AT_ONCE):
             x[missed[part]] = self._along_profiles(missed[part], targets[missed[part]])
         return x
@@ -225,7 +228,9 @@ class Contour:
         last_good, live = centre.copy(), np.flatnonzero(np.isfinite(start.sum(axis=1) + root))
         last, last_fading = np.zeros((2, count, size))
         radius, may_stretch = np.full(count, np.inf), np.ones(count, bool)
-        reach = np.full(count, _FIRST_REACH)
+        reach, last_step = np.outer(
+            [_FIRST_REACH, self._last_step], np.maximum(np.abs(root) / _FAR_ROOT, 1)
+        )
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
         for _ in range(self._most_iterations):
             if not live.size:
@@ -252,10 +257,10 @@ class Contour:
             is_good = np.asarray(np.isfinite(move).all(axis=1))
             last_good[live[is_good]] = x[is_good]
             found.x[live] = np.where(is_good[:, None], x + move, (x + last_good[live]) / 2)
-            is_short = np.linalg.norm(step.whole, axis=1) < self._last_step
+            is_short = np.linalg.norm(step.whole, axis=1) < last_step[live]
             is_short &= np.all(np.abs(move) * space.bounded < _LONGEST_LAST_MOVE, axis=1)
             is_inside = is_short & (step.least > _NO_INFORMATION)
-            is_level = np.abs(step.whole[:, 0]) < self._last_step
+            is_level = np.abs(step.whole[:, 0]) < last_step[live]
             is_level &= step.gain < tol.ROUGHLY_CONVERGED
             is_level &= (step.least < _NO_INFORMATION) & (step.least > -_LOST_IN_DIFFERENCES)
             found.found[live] = is_inside | is_level

@@ -16,7 +16,7 @@ _MOST_STEPS = 8
 _MOST_CHANGE = 0.5
 # The error that is allowed in a deviance, as a share of it. Beyond the third number a p-value is
 # zero in floating point, so the second share is enough.
-_DEVIANCE_ERROR, _ROUGH_ERROR, _UNDERFLOW = 2e-7, 0.02, 1600.0
+_DEVIANCE_ERROR, _ROUGH_ERROR, UNDERFLOW = 2e-7, 0.02, 1600.0
 # No refit is made beyond the point at which the quadratic gives this multiple of that deviance.
 _FAR_ENOUGH = 2.0
 
@@ -55,6 +55,14 @@ def ends_near_wald(fit: Fit, coordinates: Array, roots: Array) -> Array:
     return np.where(found[:, None], centre + points @ factor.T, np.nan)
 
 
+def share_of_the_way(wald_deviances: Array) -> Array:
+    """How far to go towards a null value.
+
+    A profile only falls on the way, so a point at which the p-value underflows is far enough.
+    """
+    return np.sqrt(np.fmin(_FAR_ENOUGH * UNDERFLOW / wald_deviances, 1.0))
+
+
 @np.errstate(all="ignore")
 def deviances_at_zero(fit: Fit, coordinates: Array) -> Array:
     """Those for each of these coordinates held at zero, or NaN where a quick refit is in doubt.
@@ -66,14 +74,13 @@ def deviances_at_zero(fit: Fit, coordinates: Array) -> Array:
     held = np.eye(len(centre), dtype=bool)[coordinates]
     factors = np.concatenate([fit.warm_start.factor_given(first, [j]) for j in coordinates])
     by_wald = centre[coordinates] ** 2 / variances
-    is_rough = by_wald > (1 + 10 * _ROUGH_ERROR) * _UNDERFLOW
-    # A profile only falls on the way to zero, so a point on the way that underflows is enough.
-    shares = np.sqrt(np.minimum(_FAR_ENOUGH * _UNDERFLOW / by_wald, 1.0))
+    is_rough = by_wald > (1 + 10 * _ROUGH_ERROR) * UNDERFLOW
+    shares = share_of_the_way(by_wald)
     moves = (shares * centre[coordinates] / variances)[:, None] * (factor[coordinates] @ factor.T)
     starts = np.where(held & (shares[:, None] == 1), 0.0, centre - moves)
     by_wald = by_wald * shares**2
     steps = np.sqrt(np.where(is_rough, _ROUGH_ERROR, _DEVIANCE_ERROR) * np.maximum(by_wald, 1))
     found = quick_refit(fit.problem.holding(held), starts, factors, last_step=steps)
     deviances = 2 * (fit.solution.value - found.value)
-    is_found = found.has_maximum & (deviances > np.where(is_rough, _UNDERFLOW, -tol.DISTINCT))
+    is_found = found.has_maximum & (deviances > np.where(is_rough, UNDERFLOW, -tol.DISTINCT))
     return np.where(is_found, np.maximum(deviances, 0), np.nan)

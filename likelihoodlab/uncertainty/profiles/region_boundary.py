@@ -19,8 +19,10 @@ from likelihoodlab.streams import stream
 
 # Multiples of the cut-off at which a ray is tried, so that it stops at the first way out.
 _RAY_LENGTHS = np.array([0, 0.6, 0.9, 1.2, 1.6, 2.2, 3, 4.5, 7, 12, 30, 1e2, 1e3, 1e5, 1e8])
-# From this cost of an evaluation a sample is large. Rays are screened at so many of those lengths.
-_DEAR_OUTLINE, _SCREENED_IF_LARGE, _SCREENED = 10_000, 4, 7
+# From this cost of an evaluation a sample is large.
+_DEAR_OUTLINE = 10_000
+# The lengths at which rays are screened. The first is taken to be inside the region.
+_SCREENED, _SCREENED_IF_LARGE = _RAY_LENGTHS[:7], np.array([0.0, 1.2])
 # Screening saves nothing if the function costs this many times as much as the likelihood.
 _DEAR_FUNCTION = 4
 _FIRST_RAYS, _RAYS_A_ROUND, _ROUNDS = 128, 24, 20
@@ -81,13 +83,13 @@ class RegionBoundary:
         """At least those points of the outline that might meet a condition.
 
         A ray is followed only if it is still inside at the last length before it meets it. A large
-        sample's region is so close to an ellipsoid that longer rays need no check.
+        sample's region is so close to an ellipsoid that one length is enough.
         """
-        if self._is_function_dear:
+        is_large = self._problem.density.cost >= _DEAR_OUTLINE
+        if self._is_function_dear and not is_large:
             return self.outline
         rays = self._first_directions / np.linalg.norm(self._first_directions, axis=1)[:, None]
-        is_large = self._problem.density.cost >= _DEAR_OUTLINE
-        lengths = _RAY_LENGTHS[: _SCREENED_IF_LARGE if is_large else _SCREENED]
+        lengths = _SCREENED_IF_LARGE if is_large else _SCREENED
         points = self._problem.space.confine(
             self._centre + lengths[:, None, None] * (rays @ self._columns.T)
         )
