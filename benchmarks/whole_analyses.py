@@ -84,9 +84,11 @@ def by_r(job):
         call = "glm.nb(f, rows)" if job.family == "NegativeBinomial" else "glm(f, family, rows)"
         refit = f"function(y) {{ rows[[all.vars(f)[1]]] <- y; coef({call}) }}"
         library, draws = "MASS", f"t(sapply(simulate(fit, {DRAWS}), {refit}))"
+    # With its default tolerance, lme4 stops when a profile finds a deviance that is 0.001 lower.
+    options = ", devtol = 0.01" if library == "lme4" else ""
     code = (
         f"library({library}); set.seed(1); rows <- read.csv('rows.csv'); f <- {job.formula}; "
-        f"family <- {family}; fit <- {call}; print(confint(fit)); "
+        f"family <- {family}; fit <- {call}; print(confint(fit{options})); "
         f"print(apply({draws}, 2, quantile, c(0.025, 0.975), na.rm = TRUE))"
     )
     return ["Rscript", "-e", code]
@@ -130,7 +132,8 @@ def main(wanted):
             commands = [one(job) for one in (ours, by_r, by_mixedlm)]
             own, *others = [best_time(command, folder) for command in commands if command]
         cells = " | ".join([*map(shown, [own, *others]), ""][:3])
-        print(f"| {name} | {cells} | {np.nanmin(others) / own:.2g} |", flush=True)
+        ratio = "" if np.isnan(others).all() else f"{np.nanmin(others) / own:.2g}"
+        print(f"| {name} | {cells} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
