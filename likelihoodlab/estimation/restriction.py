@@ -119,32 +119,41 @@ class Restriction:
         self, stages: list[Problem], series: Array, starts: Array, start: Array
     ) -> Solution:
         """Search from where every coordinate has a slope, and from `start` only if it is higher."""
-        interior = self.warm_start.x[series]
-        # A penalty can hide a rise even from a concave likelihood.
-        runs_away = self._runs_away[series] & (not self.direct.all())
-        inside = np.where(runs_away, interior, self.warm_start.off_plateaus(start, series))
-        inside = np.where(self.held, start, inside)
+        if self._runs_away[series].any() and not self.direct.all():
+            return self._from_both_sides(stages, series, starts, start)
+        inside = np.where(self.held, start, self.warm_start.off_plateaus(start, series))
         found = self._through(stages, series, inside)
         if (is_moved := np.any(inside != start, axis=1)).any():
-            is_higher = stages[-1].values(start)[0] > found.value
-            self._try_again(stages, series, start, is_moved & (is_higher | runs_away.any(1)), found)
-        if runs_away.any():
-            # A function has no slope on the plateau, and a soft penalty lets it slide back there.
-            ways_in = (self.space.centre - interior) * runs_away
-            others = interior[:, None] + _SHARES_OF_WAY_IN[:, None] * ways_in[:, None]
-            others = np.where(self.held, start[:, None], others)
-            nearest = stages[-1].best_of(np.hstack([starts, others]))
-            self._try_again(stages[-1:], series, nearest, runs_away.any(axis=1), found)
+            which = np.flatnonzero(is_moved & (stages[-1].values(start)[0] > found.value))
+            if which.size:
+                again = self._through([s.take(which) for s in stages], series[which], start[which])
+                _keep_higher(found, which, again)
         return found
 
-    def _try_again(
-        self, stages: list[Problem], series: Array, x: Array, is_wanted: Array, found: Solution
-    ) -> None:
-        """Replace those of the maxima that another start improves on."""
-        if (which := np.flatnonzero(is_wanted)).size:
-            again = self._through([s.take(which) for s in stages], series[which], x[which])
-            better = np.isfinite(again.value) & (again.value > found.value[which] + 10 * tol.LEVEL)
-            assign(found, which[better], subset(again, better))
+    def _from_both_sides(
+        self, stages: list[Problem], series: Array, starts: Array, start: Array
+    ) -> Solution:
+        """Hold a function of a fit at infinity, from inside, from `start` and from between them.
+
+        A penalty can hide a rise even from a concave likelihood. The searches share one batch,
+        because their time goes on calls and not on arithmetic.
+        """
+        interior, runs_away = self.warm_start.x[series], self._runs_away[series]
+        inside = np.where(runs_away, interior, self.warm_start.off_plateaus(start, series))
+        ways_in = (self.space.centre - interior) * runs_away
+        between = interior[:, None] + _SHARES_OF_WAY_IN[:, None] * ways_in[:, None]
+        between = np.where(self.held, start[:, None], between)
+        own = np.arange(len(start))
+        twice, thrice = np.tile(own, 2), np.tile(own, 3)
+        x = np.vstack([np.where(self.held, start, inside), start])
+        x = self._through([stage.take(twice) for stage in stages[:-1]], series[twice], x).x
+        # A function has no slope on the plateau, and a soft penalty would let it slide back there.
+        x = np.vstack([x, stages[-1].best_of(np.hstack([starts, between]))])
+        every = self._through([stages[-1].take(thrice)], series[thrice], x)
+        found = subset(every, own)
+        for others in np.arange(len(own), len(thrice)).reshape(2, -1):
+            _keep_higher(found, own, subset(every, others))
+        return found
 
     def _leave_spurious(
         self, stages: list[Problem], series: Array, start: Array, found: Solution
@@ -187,6 +196,12 @@ class Restriction:
 
     def _entry(self, k: int, x: Array) -> Array:
         return self.quantities(x)[:, k]
+
+
+def _keep_higher(found: Solution, which: Array, again: Solution) -> None:
+    """Replace those of the maxima at `which` that another start has improved on."""
+    better = np.isfinite(again.value) & (again.value > found.value[which] + 10 * tol.LEVEL)
+    assign(found, which[better], subset(again, better))
 
 
 def maxima_on_edges(fit: Fit) -> Iterator[tuple[int, Array, float]]:

@@ -207,7 +207,7 @@ class Objective(SentOnce):
             self._interpreters[graph] = over_batch(used, [graph]), [inputs.index(u) for u in used]
         interpreter, positions = self._interpreters[graph]
         count = max(map(len, arrays))
-        [result] = interpreter(*(_spread(arrays[i], count) for i in positions))
+        [result] = interpreter(*(_spread(np.asarray(arrays[i]), count) for i in positions))
         return _spread(np.asarray(result, float), count)
 
 
