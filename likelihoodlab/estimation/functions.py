@@ -65,6 +65,10 @@ class Computed:
         """One that has its null value at the same points, and is nearer to being linear."""
         return self
 
+    def through_predictor(self) -> "tuple[Computed, Callable[[Array], Array]] | None":
+        """If each entry is a function of its own linear predictor alone: those, and the function."""
+        return None
+
     @property
     def latent_factor(self) -> Array | None:
         """F over (entry, column), if the latent variables' own uncertainty adds F Fᵀ to its."""

@@ -313,6 +313,14 @@ class Prediction(Computed):
         some._rows, some.shape, some.width = new_rows, own.shape[1:], new_rows.width
         return some if some._agrees(values, own) else None
 
+    def through_predictor(self) -> tuple[Computed, Callable[[Array], Array]] | None:
+        linear, values = self._rows.sole_predictor(), self._example[0]
+        if linear is None or self.shape != linear.shape or linear.arguments[0] in self._names:
+            return None
+        if self.taking(np.arange(1)) is None:
+            return None
+        return linear, lambda at: linear.rows_at(at).apply(self._apply, self._names, values, True)
+
     @cached_property
     def _blocks(self) -> list["Prediction"]:
         """The same for each few rows, if that gives the same values, and else none."""

@@ -10,10 +10,11 @@ import pandas as pd
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.functions import Computed
 from likelihoodlab.inputs import as_column, refuse
 from likelihoodlab.models.data.covariates import as_frame, require_columns
 from likelihoodlab.models.family import Family
-from likelihoodlab.models.formulas.regression import design_name
+from likelihoodlab.models.formulas.regression import coefficient_name, design_name
 from likelihoodlab.models.likelihoods.family_data import data_of
 
 # From parameter values over (point, ...) to the value of each name. The flag asks for a single
@@ -63,6 +64,10 @@ class NewRows:
             'eta="eta")`.'
         )
 
+    def sole_predictor(self) -> "SolePredictor | None":
+        """The linear predictor through which alone the rows depend on the parameters, if any."""
+        return None
+
     def with_own_effects(self, x: Array, rng: np.random.Generator) -> Family:
         """The average distribution over these points, and over known groups' effects at each."""
         raise NotImplementedError
@@ -72,6 +77,24 @@ class NewRows:
     ) -> Array | None:
         """See `Computed.latent_factor`. `function` takes the named values of a single point."""
         return None
+
+
+class SolePredictor(Computed):
+    """The linear predictor of a probability, in a regression that has no other parameters."""
+
+    def __init__(self, rows: "FamilyRows", parameter: str) -> None:
+        self._rows, self._name = rows, design_name(parameter)
+        self._design = rows._given[self._name]
+        self.arguments, self.shape = (coefficient_name(parameter),), (rows.width,)
+
+    def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        return values[self.arguments[0]] @ self._design[:, :-1].T + self._design[:, -1]
+
+    def rows_at(self, predictor: Array) -> NewRows:
+        """The rows with these values of it, whatever the coefficients."""
+        some, design = copy(self._rows), np.column_stack([0 * self._design[:, :-1], predictor])
+        some._model = some._model.at(**{self._name: design})
+        return some
 
 
 def require_complete(frame: pd.DataFrame) -> None:
@@ -125,6 +148,17 @@ class FamilyRows(NewRows):
         some.columns, some.frame = self.columns.iloc[firsts], self.frame.iloc[firsts]
         some.width = len(some.frame)
         return some
+
+    def sole_predictor(self) -> SolePredictor | None:
+        for name, one in getattr(self._model, "predictors", {}).items():
+            is_alone = list(self._free) == [coefficient_name(name)]
+            if (
+                is_alone
+                and one.link.name in ("logit", "probit", "cloglog")
+                and not one.allowed.simplex
+            ):
+                return SolePredictor(self, name)
+        return None
 
     def broadcasting(self, values: Mapping[str, Array], is_single: bool) -> dict[str, Array]:
         """The free parameters in the form that broadcasts against the rows."""

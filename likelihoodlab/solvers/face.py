@@ -11,7 +11,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite
 
 # A quantity is followed this far along each direction, in units of the predictor that moves most.
-_DISTANCES = np.array([3.0, 60.0, 1e3, 3e4])
+_DISTANCES, _FARTHEST = np.array([3.0, 60.0, 1e3, 3e4]), 1e6
 # It has moved if it changes by this share of its size, or of its distance from an interior value.
 _MOVED = 1e-6
 # That value is taken this far inside. It can overflow there, so it counts only up to this distance.
@@ -72,10 +72,12 @@ class Face:
     def extremes(self, function: Function, x: Array) -> Array:
         """The least and the greatest limit of each entry along the face, over (entry, end)."""
         directions = np.vstack([self.rays, self.flats, -self.flats, self.rays.sum(axis=0)])
-        near, far = (function(x + distance * directions) for distance in _DISTANCES[-2:])
+        distances = *_DISTANCES[-2:], _FARTHEST
+        near, far, farthest = (function(x + distance * directions) for distance in distances)
         [here] = function(x[None])
-        # An entry goes on for ever if it has kept its pace.
+        # An entry goes on for ever if it keeps its pace twice. A probability can turn once, late.
         is_steady = np.abs(far - here) > 2 * np.abs(near - here) + _MOVED * (np.abs(here) + 1)
+        is_steady &= ~(np.abs(farthest - here) < 2 * np.abs(far - here))
         seen = np.vstack([here, near, np.where(is_steady, np.sign(far - here) * np.inf, far)])
         return np.column_stack([np.fmin.reduce(seen), np.fmax.reduce(seen)])
 

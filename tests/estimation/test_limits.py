@@ -162,6 +162,12 @@ def test_a_separated_level_leaves_a_mixed_model_of_the_other_rows():
     assert_allclose(replicates.replicates["p_sd"], others.replicates["p_sd"], atol=2e-3)
 
 
+def test_simulated_replicates_of_a_separated_mixed_model_are_found_on_their_face():
+    fit = ll.fit(ll.Bernoulli(p="y ~ g * x + (1 | site)"), separated_in_one_level())
+    boot = ll.bootstrap(fit, method="parametric", draws=20, random_seed=0)
+    assert set(boot.status.values.ravel()) == {"no_maximum"}
+
+
 def test_a_year_beside_cutpoints_hides_no_variance_of_zero():
     rows = pd.DataFrame({"site": np.arange(120) // 6, "year": 2000 + np.arange(120) % 6})
     # Every site has much the same ratings, so they vary less than by chance.

@@ -74,8 +74,11 @@ class _OfScipy(_Found):
 
     def mean(self) -> Any:
         # SciPy's general method works out four moments, and predictions need this one often.
-        is_first = self.form[0] in (stats.norm, stats.bernoulli, stats.poisson)
-        return np.broadcast_arrays(*self.form[1:])[0] if is_first else super().mean()
+        # It also calls the mean of a t infinite if the tails are too heavy, and we give its centre.
+        places = {stats.norm: 0, stats.bernoulli: 0, stats.poisson: 0, stats.t: 1}
+        if (place := places.get(self.form[0])) is None:
+            return super().mean()
+        return np.broadcast_arrays(*self.form[1:])[place]
 
 
 class _Compound(_Found):

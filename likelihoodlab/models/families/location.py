@@ -200,7 +200,8 @@ class StudentT(Family):
     """Student's t, with `nu` degrees of freedom, location `mu` and scale `sigma`.
 
     If the tails of the data are no heavier than normal, `nu` runs to infinity and the status is
-    "no_maximum".
+    "no_maximum". Its `mean()` is the centre `mu`, also where `nu` is 1 or less and the tails are
+    too heavy for a mean to exist.
 
     Examples
     --------
@@ -214,6 +215,7 @@ class StudentT(Family):
     sigma: Any = parameter(POSITIVE)
     narrowing = "sigma", -1
     shape = Shape("nu", 1.5, np.inf, ("nu", "mu", "sigma"))
+    mean_parameter = "mu"
     special_cases: ClassVar = {"Normal": {"nu": np.inf}, "Cauchy": {"nu": 1.0}}
 
     def dist(self) -> Any:

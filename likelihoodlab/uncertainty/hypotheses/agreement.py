@@ -48,7 +48,7 @@ def agreed(fit: Fit, method: str, limits: Array, p_value: float, level: float) -
     end = int(null > fit.values[0, 0])
     try:
         if method in _ALONG_THE_PROFILE:
-            found = _worked_out_again(fit, method, limits.copy(), end, level)
+            found = _worked_out_again(fit, method, limits.copy(), p_value, level)
             if not contradict(found.limits[None], null, np.array(found.p_value), level)[0]:
                 return found
     except FAILURES:
@@ -58,19 +58,23 @@ def agreed(fit: Fit, method: str, limits: Array, p_value: float, level: float) -
     return Agreed(np.where(np.arange(2) == end, np.nan, limits), p_value, (_NO_END.format(label),))
 
 
-def _worked_out_again(fit: Fit, method: str, limits: Array, end: int, level: float) -> Agreed:
+def _worked_out_again(fit: Fit, method: str, limits: Array, p_value: float, level: float) -> Agreed:
     """Both from one profile, each started from the other's point, and with one cut-off.
 
     The cut-off of r* or of a calibration is the root deviance at the end. Scaling the root at the
-    null in the same proportion gives the test that inverts this very interval.
+    null in the same proportion gives the test that inverts this very interval. If the interval is
+    the one in doubt, so is its cut-off, and the proportion is the test's.
     """
     [label], [null] = fit.layout.labels, fit.quantities.null_values
+    end = int(null > fit.values[0, 0])
     profile, first, side = Profile(fit, label), np.zeros(1, int), np.array([2.0 * end - 1])
     cutoff = plain = float(normal_isf(level / 2))
     if method != "profile" and limits[end] != profile.limits[end]:
         cutoff = _root(fit, Null(fit, {label: limits[end]}).of_the_data().value)
     held = Null(fit, {label: null})
     x, value, _ = held.of_the_data()
+    if method != "profile" and level < p_value < 1:
+        cutoff = max(cutoff, _root(fit, value) * plain / float(normal_isf(p_value / 2)))
     [x_again], [value_again] = held.maximise(
         fit.likelihood, profile.ends(first, side, np.array([cutoff])).x[0]
     )

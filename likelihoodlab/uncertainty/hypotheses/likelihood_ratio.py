@@ -36,9 +36,9 @@ from likelihoodlab.uncertainty.profiles.adjusted import adjusted_fit, require_ad
 from likelihoodlab.uncertainty.profiles.change_points import is_change_point, siegmund_sf
 from likelihoodlab.uncertainty.profiles.limiting_model import mid_p_value
 from likelihoodlab.uncertainty.profiles.modified_root import (
-    LARGEST_ADJUSTMENT,
     ModifiedRoot,
     has_modified_root,
+    is_too_large,
     why_no_modified_root,
 )
 from likelihoodlab.uncertainty.regime import BUDGET, Regime, has_many_parameters, rests_on_few_units
@@ -336,10 +336,8 @@ class _Tests:
         [z], [shift] = ModifiedRoot(held.fit, may_simulate=True).deviates(root, self.nested.x[None])
         if np.isnan(z):
             return None
-        # Far from the estimate the adjustment may grow in proportion, which does no harm.
-        is_large = abs(shift) > LARGEST_ADJUSTMENT * max(1, abs(root[0]) / 3)
         p_value = 2 * normal_sf(abs(z))
-        is_rough = is_large and p_value > _DECISIVE
+        is_rough = is_too_large(shift, root[0]) and p_value > _DECISIVE
         note = "The adjustment of r* is large, so the p-value is rough." if is_rough else ""
         return self._outcome("rstar", p_value, z=float(z), note=note)
 

@@ -16,6 +16,7 @@ from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.uncertainty.profiles.contour import Contour
 from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model
+from likelihoodlab.uncertainty.profiles.profile_intervals import rivals_of
 
 
 class Null:
@@ -95,12 +96,19 @@ class Null:
         """That for one smooth function, which is far quicker than a search under a penalty."""
         fit, is_function = self.fit, self.restriction.direct.tolist() == [False]
         is_smooth = fit.is_regular[0] or has_limiting_model(fit)
-        has_rivals = len(fit.other_maxima) or fit.likelihood.theory.has_components
-        if not (is_function and is_smooth) or has_rivals or fit.problem.is_unbounded:
+        if not (is_function and is_smooth) or fit.problem.is_unbounded:
             return None
-        if np.isnan(x := Contour(fit).points_at(self.target)[0]).any():
+        if fit.likelihood.theory.has_components:
             return None
-        [value] = fit.problem.values(x[None])[0]
+        if np.isnan(points := (contour := Contour(fit)).points_at(self.target)).any():
+            return None
+        root = np.sqrt(2 * np.fmax(fit.solution.value - fit.problem.values(points)[0], 0))[0]
+        if len(rivals := rivals_of(fit, root)):
+            points = np.vstack([points, contour.points_from(rivals, self.target, root)])
+            if np.isnan(points).any():
+                return None
+        heights = fit.problem.values(points)[0]
+        x, value = points[heights.argmax()], heights.max()
         return Restricted(
             *(higher_branch(fit, self.restriction, self.target, x, value) or (x, value))
         )

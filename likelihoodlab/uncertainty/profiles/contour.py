@@ -6,6 +6,7 @@ batch. What it fails to find, or cannot vouch for, is left to the careful search
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
 )
 from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
-_MOST_ITERATIONS = 40
+# A function of a fit at a limit gets the second number, because its careful search is so dear.
+_MOST_ITERATIONS, _MOST_FOR_FUNCTIONS = 40, 120
 # Within a singular covariance, a search that takes more than these is on its way to another face.
 _MOST_WITHIN_A_CHART = 8
 # In standard errors: a step that ends the search, and the step of a second difference.
@@ -107,6 +109,8 @@ class Contour:
         self._is_curved = np.zeros_like(self._is_plane)
         self._longest = np.where(fit.problem.space.bounded, _LONGEST_BOUNDED_MOVE, np.inf)
         self._is_at_limit = not np.array_equal(self.centre, fit.solution.finite_x)
+        if self._is_at_limit and fit.is_function.all() and not fit.latent:
+            self._most_iterations = _MOST_FOR_FUNCTIONS
 
     def points_within_edges(self, entry: Array, root: Array) -> Points:
         """Those of one series whose maximum is on an edge, by a barrier of falling weight."""
@@ -138,7 +142,40 @@ class Contour:
                 )
                 starts[which] = outline[np.nan_to_num(reached, nan=-np.inf).argmax(axis=0)]
             values[rest] = self._ends_from(series[rest], entry[rest], root[rest], starts)
+        return self._also_from_nulls(values, entry, root) if len(self._lost_rows[0]) else values
+
+    def _also_from_nulls(self, values: Array, entry: Array, root: Array) -> Array:
+        """The ends of one series, with those that stop short of a null value sought from there.
+
+        A rate of zero can near a small one with both going to zero, or with both well above it.
+        The search from the estimate finds only the first way, which never reaches the null.
+        """
+        nulls, side = self.quantities.null_values, np.sign(root)
+        own = np.flatnonzero(self._is_curved[0, entry] & (side * values < side * nulls[entry]))
+        if own.size:
+            straight = Contour(replace(self.fit, quantities=self.quantities.straightened()))
+            x = straight.points_at(np.where(np.isin(range(len(nulls)), entry[own]), nulls, np.nan))
+            again = self._ends_from(0 * own, entry[own], root[own], x[entry[own]])
+            values[own] = side[own] * np.fmax(side[own] * values[own], side[own] * again)
         return values
+
+    def beyond(self, rival: Array, values: Array, entry: Array, root: Array) -> Array:
+        """The ends of one series, carried further where the region around another maximum is.
+
+        An end that the maximum itself lies beyond becomes NaN, as a gap may lie between them.
+        """
+        left = root**2 - 2 * (self._height - self._problem.values(rival[None])[0])
+        side, further = np.sign(root), np.where(left > 0, np.nan, values)
+        is_within = side * self.quantities(rival[None])[0, entry] < side * values
+        wanted = np.flatnonzero((left > 0) & is_within)
+        for part in pieces(len(wanted), len(rival) ** 2, ENTRIES_AT_ONCE):
+            own, series = wanted[part], np.zeros(len(part), int)
+            moves = self._starts(series, entry[own], side[own] * np.sqrt(left[own])) - self.centre
+            points = self.points(
+                series, entry[own], root[own], rival + moves, may_turn=True, origin=rival
+            )
+            further[own] = np.where(points.found, self.values(points.x, entry[own]), np.nan)
+        return side * np.maximum(side * values, side * further)
 
     def _has_higher_branch(self, x: Array, entry: int, root: float) -> bool:
         """With a slope held, a t regression can have a maximum at the normal and another inside."""
@@ -194,6 +231,17 @@ class Contour:
             x[missed[part]] = self._along_profiles(missed[part], targets[missed[part]])
         return x
 
+    def points_from(self, rivals: Array, target: Array, root: float) -> Array:
+        """`points_at` for one entry, from other maxima. The main branch has this root deviance."""
+        series = entry = np.zeros(len(rivals), int)
+        wald = (target - self.values(rivals, entry)) / self._frames(rivals, series, entry)[1]
+        starts = rivals + self._starts(series, entry, finite(wald)) - self.centre
+        roots = np.sign(target - self.fit.values[0, entry]) * (2 * root + np.abs(wald))
+        found = self.points(
+            series, entry, roots, starts, target[entry], may_turn=True, origin=rivals
+        )
+        return np.where(found.found[:, None], found.x, np.nan)
+
     def _along_profiles(self, entry: Array, targets: Array) -> Array:
         """`points_at`, from whichever of a few points of each profile is nearest its target."""
         side, each = np.sign(targets - self.fit.values[0, entry]), np.repeat(entry, len(_RUNGS))
@@ -213,11 +261,12 @@ class Contour:
         start: Array | None = None,
         target: Array | None = None,
         may_turn: bool = False,
+        origin: Array | None = None,
     ) -> Points:
         """The restricted maxima at these root deviances, which are positive above the estimate.
 
         With a `target`, they are where the entries have those values instead. Unless a function
-        `may_turn`, it has to move steadily on the way out.
+        `may_turn`, it has to move steadily on the way out from the centre, or from its `origin`.
         """
         count, size, space = len(root), self.factor.shape[2], self.fit.problem.space
         centre, factor = self.centre[series], self.factor[series]
@@ -271,8 +320,9 @@ class Contour:
             problem = self._problem.take(series[which])
             found.found[which] = ~has_narrowed(problem, centre[which], found.x[which])
         if (which := np.flatnonzero(found.found & (self.quantities.coordinate[entry] < 0))).size:
+            origins = centre if origin is None else np.broadcast_to(origin, centre.shape)
             found.found[which] = self._is_steady(
-                centre[which], found.x[which], entry[which], root[which], may_turn
+                origins[which], found.x[which], entry[which], root[which], may_turn
             )
         return found
 

@@ -23,6 +23,8 @@ _FAR_OUT = 5.0
 _SHORTENING, _MOST_OVERSHOOTS = 0.4, 3
 # A function that has followed its target this many standard errors is taken to have no limit.
 _ENDLESS = 1e4
+# The multiples of the way out at which a function is looked at for a finite limit.
+_MULTIPLES_AHEAD = np.geomspace(1, 64, 13)
 # A bracket has closed at this share of a standard error, or of a function's own size. The second
 # is the least size, as a share of a standard error, that is told from zero.
 _CLOSED, _LEAST_SIZE = 1e-8, 1e-40
@@ -225,13 +227,30 @@ class EndSearch:
             return np.isin(self.inner[i], self.profile.limits) | (
                 distance > _FARTHEST_INTEGER * np.maximum(np.abs(self.origin[i]), 1)
             )
-        return distance > (
+        is_far = distance > (
             _FARTHEST_BOUNDED if self.profile.is_bounded else _FARTHEST * self.scale[i]
         )
+        is_far[is_far] = ~self._levels_off(i[is_far])
+        return is_far
+
+    def _levels_off(self, i: Array) -> Array:
+        """Whether a function rises to a finite limit on the way on from the last point inside.
+
+        A probability that is all but zero has so small an error that any other value is far away.
+        """
+        if not i.size or self.profile.restriction.direct[0]:
+            return np.zeros(len(i), bool)
+        centre = self.profile.warm_start.x[self.series[i]]
+        ahead = centre + _MULTIPLES_AHEAD[:, None, None] * (self.x[i] - centre)
+        values = self.profile.value(np.concatenate(ahead)).reshape(len(ahead), -1)
+        rises = self.side[i] * np.diff(values, axis=0)
+        is_steady = np.all(np.isfinite(rises) & (rises >= 0), axis=0)
+        return is_steady & (rises[-1] <= _CLOSED * np.abs(values[-1] - self.origin[i]))
 
     def _run_off(self, i: Array) -> None:
         """A coordinate ends at its bound. A function that no longer follows ends where it is."""
         follows = np.abs(self.value[i] - self.origin[i]) > _ENDLESS * self.scale[i]
+        follows[follows] = ~self._levels_off(i[follows])
         stopped = np.where(np.abs(self.value[i]) < 10 * _CLOSED * self.scale[i], 0.0, self.value[i])
         endless = follows | self.profile.restriction.direct[0]
         self.value[i] = np.where(endless, self.side[i] * np.inf, stopped)

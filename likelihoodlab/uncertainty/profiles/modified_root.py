@@ -21,6 +21,8 @@ from likelihoodlab.uncertainty.profiles.profile_intervals import (
     SIDES,
     by_contour,
     explain_gaps,
+    is_carried_around_rivals,
+    rivals_of,
     signed_ends,
     with_other_pieces,
 )
@@ -55,6 +57,11 @@ def has_modified_root(fit: Fit) -> Array:
     """For each series, whether its maximum is regular, or is so within its face."""
     is_on_face = has_limiting_model(fit) and identified_factor(fit).size > 0
     return fit.is_regular | (is_on_face & ~fit.has_infinite_information)
+
+
+def is_too_large(shift: Array, root: Array) -> Array:
+    """Far from the estimate the adjustment of a test may grow in proportion, which does no harm."""
+    return np.asarray(np.abs(shift) > LARGEST_ADJUSTMENT * np.maximum(1, np.abs(root) / 3))
 
 
 class ModifiedRoot:
@@ -92,6 +99,9 @@ class ModifiedRoot:
             tasks = series[part], entry[part], root[part]
             points = self.contour.points(*tasks, None if self._is_on_face else x[part])
             shift[part] = self.adjustment(points, *tasks)
+        if self._is_on_face:
+            # A curved function's null can lie on another branch than the limiting model's profile.
+            shift[self.contour.fit.is_function & is_too_large(shift, root)] = np.nan
         return shift - root, shift
 
     def _formula(self, points: Points, series: Array, root: Array) -> Array:
@@ -191,6 +201,9 @@ def _carefully(
     is_open, exceeded, notes = np.zeros(limits.shape, bool), np.zeros(len(limits), bool), []
     borrowed = np.where(np.isnan(shifts), finite(shifts[:, :, ::-1]), shifts)
     cutoffs = SIDES * (targets + borrowed)
+    has_rivals = len(rivals_of(fit, finite(cutoffs).max())) > 0
+    is_carried = is_carried_around_rivals(fit) & has_rivals
+    limits[np.isfinite(cutoffs) & is_carried[:, None]] = np.nan
     wanted = np.isnan(limits) & (fit.is_function | has_limiting_model(fit))[:, None]
     limits[wanted] = by_contour(fit, np.where(wanted, targets + borrowed, np.nan))[wanted]
     is_open[wanted] = (limits == fit.limits)[wanted]
@@ -198,7 +211,7 @@ def _carefully(
         missing = np.isnan(limits[:, k]) & fit.solution.has_maximum[:, None]
         which = np.flatnonzero(missing.any(axis=1))
         is_single = len(limits) == 1 and fit.solution.has_maximum[0]
-        if not (which.size or (is_single and len(fit.other_maxima))):
+        if not (which.size or (is_single and has_rivals and not is_carried[k])):
             continue
         profile = Profile(fit if is_single else fit.take(which), label)
         if which.size:

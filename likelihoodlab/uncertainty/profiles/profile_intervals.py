@@ -1,9 +1,12 @@
 """Profile-likelihood intervals for every entry of a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.functions import Computed
 from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.progress import progress
 from likelihoodlab.sampling_distributions import normal_isf
@@ -19,6 +22,9 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, in_pieces, named, reasons
 
 SIDES = np.array([-1.0, 1.0])
+# The values of a linear predictor at which a function must be seen to rise, and those at which
+# a probability has reached its limit.
+_PREDICTORS_CHECKED, _FAR_PREDICTORS = np.sinh(np.linspace(-4, 4, 33)), (-1000.0, 1000.0)
 
 
 @np.errstate(all="ignore")
@@ -56,10 +62,14 @@ def by_contour(fit: Fit, roots: Array) -> Array:
     is_on_edge, is_usable = _is_smooth_up_to_edges(fit), fit.is_regular
     if len(limits) == 1 and fit.solution.face[0] is not None:
         limits[0] = np.where(np.isnan(limits[0]), _ends_on_the_face(fit, roots[0]), limits[0])
+        limits[0] = np.where(np.isnan(limits[0]), _through_predictor(fit, roots[0]), limits[0])
         is_usable = ~fit.has_infinite_information
     is_wanted = np.isnan(limits) & np.isfinite(roots) & (is_usable | is_on_edge)[:, None, None]
+    rivals = rivals_of(fit, np.abs(roots[is_wanted]).max(initial=0))
+    if len(rivals):
+        is_wanted &= is_carried_around_rivals(fit)[:, None]
     which = np.flatnonzero(is_wanted.any(axis=(1, 2)))
-    if not which.size or has_rivals(fit, np.abs(roots[is_wanted]).max()):
+    if not which.size or (fit.problem.is_unbounded and fit.likelihood.theory.has_components):
         return limits
     contour, (series, entry, end) = Contour(fit.take(which)), np.nonzero(is_wanted[which])
     root = roots[which[series], entry, end]
@@ -72,7 +82,10 @@ def by_contour(fit: Fit, roots: Array) -> Array:
         x = np.where(points.found[:, None], points.x, np.nan)
         limits[which[series], entry, end] = contour.values_if_extreme(x, entry, root)
     else:
-        limits[which[series], entry, end] = contour.ends(series, entry, root)
+        values = contour.ends(series, entry, root)
+        for rival in rivals:
+            values = contour.beyond(rival, values, entry, root)
+        limits[which[series], entry, end] = values
     return limits
 
 
@@ -82,12 +95,20 @@ def _needs_chart(fit: Fit) -> np.bool_:
     return np.bool_(chart is not None and chart.size > 2 and fit.warm_start.is_smooth)
 
 
-def has_rivals(fit: Fit, cutoff: float) -> bool:
-    """Whether another maximum is within the cut-off, or components could swap or collapse."""
-    if fit.problem.is_unbounded and fit.likelihood.theory.has_components:
-        return True
-    heights = fit.problem.values(fit.other_maxima)[0] if len(fit.other_maxima) else -np.inf
-    return bool(np.any(fit.solution.value - heights < cutoff**2 / 2))
+def rivals_of(fit: Fit, cutoff: float) -> Array:
+    """The other maxima that are within the cut-off."""
+    if not len(others := fit.other_maxima):
+        return others
+    return others[fit.solution.value - fit.problem.values(others)[0] < cutoff**2 / 2]
+
+
+def is_carried_around_rivals(fit: Fit) -> Array:
+    """For each entry, whether `by_contour` allows for the other maxima within a cut-off.
+
+    The careful search of a parameter is cheap, and looks for more branches.
+    """
+    has_components = fit.likelihood.theory.has_components
+    return fit.is_function & (not (has_components or fit.is_on_constraint or _needs_chart(fit)))
 
 
 def _ends_on_the_face(fit: Fit, roots: Array) -> Array:
@@ -101,6 +122,25 @@ def _ends_on_the_face(fit: Fit, roots: Array) -> Array:
     is_extreme = Contour(fit).is_extreme(values, entry, roots[entry, end])
     found[entry, end] = np.where(is_extreme, values, np.nan)
     return found
+
+
+def _through_predictor(fit: Fit, roots: Array) -> Array:
+    """The ends of rising functions of one linear predictor, from those of the predictor, or NaN.
+
+    Under separation a probability rounds to 0 or 1, and then has no slope to follow.
+    """
+    quantities, found = fit.quantities, np.full(roots.shape, np.nan)
+    name, *others = set(quantities.variables)
+    if others or not (parts := quantities.derived.get(name, Computed()).through_predictor()):
+        return found
+    linear, function = parts
+    on_link = replace(quantities, derived={**quantities.derived, name: linear})
+    ends = np.zeros((linear.shape[0], 2))
+    [ends[quantities.positions]] = by_contour(replace(fit, quantities=on_link), roots[None])
+    checked = np.array([function(np.full(len(ends), at)) for at in _PREDICTORS_CHECKED])
+    found = np.column_stack([function(np.nan_to_num(at).clip(*_FAR_PREDICTORS)) for at in ends.T])
+    is_known = np.all(np.diff(checked, axis=0) >= 0, axis=0)[:, None] & ~np.isnan(ends)
+    return np.where(is_known & np.isfinite(found), found, np.nan)[quantities.positions]
 
 
 def _is_smooth_up_to_edges(fit: Fit) -> bool:
