@@ -66,7 +66,7 @@ class Computed:
         return self
 
     def through_predictor(self) -> "tuple[Computed, Callable[[Array], Array]] | None":
-        """If each entry is a function of its own linear predictor alone: those, and the function."""
+        """If each entry depends on one linear predictor alone: those, and the function of them."""
         return None
 
     @property

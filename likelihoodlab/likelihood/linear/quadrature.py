@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.effort import spend
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
 from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
@@ -187,7 +187,8 @@ class Quadrature:
         own, slopes = given.derivatives(self.v, None, (0,))
         own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
         rounding = UNIT_ROUNDOFF * (blocks.sum_rows(own)[:, 0] + 1)
-        return rounding + blocks.sum_blocks(self._by_point(self.group_errors))
+        # On a bound the slope may be undefined, which must not hide the error of the rule.
+        return finite(rounding) + blocks.sum_blocks(self._by_point(self.group_errors))
 
     @cached_property
     def slopes(self) -> list[Array]:
