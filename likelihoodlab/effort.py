@@ -61,16 +61,17 @@ def spent() -> int:
 
 
 def with_pilot(
-    count: int, width: float, entries: int, repeats: int = 1, doubles: bool = False
+    count: int, width: float, entries: int, repeats: int = 1, first_stop: int | None = None
 ) -> Iterator[range]:
     """Like `pieces`, but a short first one shows whether the rest and any repeats are in budget.
 
-    If it `doubles`, each piece is as long as those before it together, so that work can stop early.
+    Work that may stop early gets pieces that end at its `first_stop`, and double from there.
     """
     size = max(int(entries // max(width, 1)), 1)
     before, done = spent(), min(count, size, _PILOT)
     yield range(done)
     expect((spent() - before) * (repeats * count / done - 1))
     while done < count:
-        start, done = done, min(done + min(size, done if doubles else size), count)
+        length = size if first_stop is None else max(done, first_stop - done)
+        start, done = done, min(done + min(size, length), count)
         yield range(start, done)

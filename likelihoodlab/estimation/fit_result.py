@@ -214,6 +214,12 @@ class Fit(PointEstimate):
         return bool(self.solution.has(Diagnosis.CONSTRAINT).any())
 
     @property
+    def with_coarse_integrals(self) -> "Fit":
+        """The same, with latent variables integrated out only as accurately as in a refit."""
+        coarse = replace(self.likelihood, objective=self.likelihood.objective.coarse)
+        return replace(self, likelihood=coarse)
+
+    @property
     def has_own_effects(self) -> bool:
         return self.quantities.latent_factor is not None
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import check_choice
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import Array, finite
 from likelihoodlab.deferred import interpolate, stats
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
@@ -28,7 +28,9 @@ from likelihoodlab.uncertainty.intervals import interval
 _POINTS = 41
 # A smooth band is interpolated from every so many points, if that misses the curve and its Wald
 # limits by less than this share of their range.
-_STRIDE, _INVISIBLE = 5, 0.004
+_STRIDES, _INVISIBLE = (5, 2), 0.004
+# Two rules of interpolation may differ by this many times as much.
+_CORNER_ALLOWANCE = 3
 _SIZE = (6.0, 4.0)
 
 
@@ -309,40 +311,48 @@ def _band(
 
     `only` gives some of the points, if it can do so without working out the others.
     """
-    nodes = np.arange(0, _POINTS, _STRIDE)
-    is_node = np.isin(np.arange(found.layout.size) % _POINTS, nodes)
+    if found.layout.size != n_curves * _POINTS or options:
+        return interval(found, ci_prob=ci_prob, **options)["curve"].values
+    strides, limits = _strides(found), np.full((n_curves, _POINTS, 2), np.nan)
 
-    def interpolated(at_nodes: Array, rule: Any = interpolate.CubicSpline) -> Array:
-        by_curve = at_nodes.reshape(n_curves, len(nodes), -1)
-        return rule(nodes, by_curve, axis=1)(np.arange(_POINTS)).reshape(found.layout.size, -1)
+    def work_out(is_wanted: Array) -> None:
+        some = found if is_wanted.all() else (only or found.only)(is_wanted.ravel())
+        limits[is_wanted] = interval(some, ci_prob=ci_prob).to_dataarray().values.reshape(-1, 2)
 
-    def is_close(curves: Array, others: Array, allowance: float = 1.0) -> bool:
-        return bool(np.abs(curves - others).max() < allowance * _INVISIBLE * np.ptp(curves))
-
-    def is_smooth() -> bool:
-        """Whether the curves are, and Wald's limits at a point where all errors exist."""
-        x, factor = found.warm_start.x, found.warm_start.factor
-        slopes = found.quantities.slopes(x, np.linalg.norm(factor, axis=2))
-        wald = found.quantities(x).T + [-2, 2] * np.linalg.norm(slopes @ factor, axis=2).T
-        curves = np.hstack([found.values.T, wald])
-        is_usable = np.isfinite(curves).all() and np.all(wald[:, 0] < wald[:, 1])
-        return bool(is_usable) and is_close(curves, interpolated(curves[is_node]))
-
-    if found.layout.size == n_curves * _POINTS and not options and is_smooth():
-        limits = (
-            interval((only or found.only)(is_node), ci_prob=ci_prob)
-            .to_dataarray()
-            .values.reshape(-1, 2)
+    work_out(is_node := np.arange(_POINTS) % strides[:, None] == 0)
+    tolerance = _CORNER_ALLOWANCE * _INVISIBLE * np.ptp(finite(limits[is_node]))
+    is_finite = np.isfinite(limits).all(axis=(1, 2), where=is_node[:, :, None])
+    for k in np.flatnonzero((strides > 1) & is_finite):
+        spline, local = (
+            _interpolated(limits[k], strides[k], rule)
+            for rule in (interpolate.CubicSpline, interpolate.Akima1DInterpolator)
         )
         # On a face a limit can have a corner, where two rules of interpolation differ.
-        if np.isfinite(limits).all() and (
-            found.is_regular[0]
-            or is_close(
-                interpolated(limits), interpolated(limits, interpolate.Akima1DInterpolator), 3
-            )
-        ):
-            return interpolated(limits).clip(*found.limits.T[:, :, None])
-    return interval(found, ci_prob=ci_prob, **options)["curve"].values
+        if found.is_regular[0] or np.abs(spline - local).max() < tolerance:
+            limits[k], is_node[k] = spline, True
+    if not is_node.all():
+        work_out(~is_node)
+    return limits.reshape(-1, 2).clip(*found.limits.T[:, :, None])
+
+
+def _interpolated(curve: Array, stride: int, rule: Any = interpolate.CubicSpline) -> Array:
+    steps = np.arange(_POINTS)
+    return rule(steps[::stride], curve[::stride])(steps)
+
+
+def _strides(found: Fit) -> Array:
+    """For each curve, the longest that suits it and its Wald limits where all errors exist."""
+    x, factor = found.warm_start.x, found.warm_start.factor
+    slopes = found.quantities.slopes(x, np.linalg.norm(factor, axis=2))
+    wald = found.quantities(x).T + [-2, 2] * np.linalg.norm(slopes @ factor, axis=2).T
+    curves = np.hstack([found.values.T, wald]).reshape(-1, _POINTS, 3)
+    tolerance = _INVISIBLE * np.ptp(finite(curves))
+
+    def suits(curve: Array, stride: int) -> bool:
+        is_usable = np.isfinite(curve).all() and np.all(curve[:, 1] < curve[:, 2])
+        return bool(is_usable and np.abs(curve - _interpolated(curve, stride)).max() < tolerance)
+
+    return np.array([next((k for k in _STRIDES if suits(curve, k)), 1) for curve in curves])
 
 
 def _mean(distribution: Any) -> Any:

@@ -6,6 +6,7 @@ likelihood along it can only veto it, and the decision tree then takes over.
 """
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -133,8 +134,23 @@ class _Design:
             key = sides.tobytes() + is_absent.tobytes() + at_end[i].tobytes()
             members[key].append(i)
             kinds[key] = sides, is_absent, at_end[i]
-        found = [(self._candidate(*kinds[key]), np.array(own)) for key, own in members.items()]
-        return [(candidate, own) for candidate, own in found if candidate is not None]
+        found: dict[Hashable, tuple[_Candidate, list[int]]] = {}
+        for key, own in members.items():
+            if (candidate := self._candidate(*kinds[key])) is not None:
+                # Resamples that lack different rows mostly have the same directions.
+                same = key if len(candidate.rays) else self._key(candidate)
+                found.setdefault(same, (candidate, []))[1].extend(own)
+        return [(candidate, np.sort(own)) for candidate, own in found.values()]
+
+    def _key(self, candidate: _Candidate) -> Hashable:
+        """The same for candidates whose lines and flats differ only in order, sign or rounding."""
+
+        def of(directions: Array) -> frozenset[bytes]:
+            rounded = (directions / self.scale).round(_DECIMALS)
+            signs = np.sign(rounded[np.arange(len(rounded)), np.argmax(rounded != 0, axis=1)])
+            return frozenset(row.tobytes() for row in signs[:, None] * rounded + 0.0)
+
+        return of(candidate.lines), of(candidate.flats)
 
     def _candidate(self, sides: Array, is_absent: Array, at_end: Array) -> _Candidate | None:
         is_lost = (sides != 0) & ~is_absent

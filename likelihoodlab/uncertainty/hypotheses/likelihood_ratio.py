@@ -11,7 +11,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice, resolve_seed
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.deferred import stats
-from likelihoodlab.effort import OverBudgetError, counting
+from likelihoodlab.effort import OverBudgetError, counting, spent
 from likelihoodlab.errors import ModelError, warn
 from likelihoodlab.estimation.checks import require_maximum, require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
@@ -236,10 +236,7 @@ class _Tests:
             or rests_on_few_units(nested.held.fit if nested.held else nested.larger).any()
         ):
             return self.asymptotic()
-        # A fifth of the draws already gives the factor to a few percent.
-        found = _within_budget(self.bartlett, _FEWER_DRAWS) or _within_budget(
-            self._with_fewer_draws.bartlett
-        )
+        found = _within_budget(self._quick_bartlett)
         if not found and has_many_parameters(nested.larger) and (found := self.adjusted()):
             warn([_TOO_SLOW])
             return replace(found, note=_TOO_SLOW)
@@ -342,10 +339,10 @@ class _Tests:
         return self._outcome("rstar", p_value, z=float(z), note=note)
 
     def _simulate(
-        self, statistic: Callable[..., Array], is_enough: Callable[[Array], bool]
+        self, statistic: Callable[..., Array], is_enough: Callable[[Array], bool], least: int = 0
     ) -> Array:
         given = self.draws, self.seed, self.progressbar, is_enough if self.may_stop else None
-        return simulate_statistic(self.nested.null, self.nested.x, statistic, *given)
+        return simulate_statistic(self.nested.null, self.nested.x, statistic, *given, least)
 
     def _counted(self, statistic: Callable[..., Array], seen: float) -> Array:
         """The draws of Besag and Clifford's test, which ends at a fixed number of exceedances."""
@@ -363,10 +360,23 @@ class _Tests:
         least, most = chi2_sf(self.statistic / factors, df)
         return bool(least > _USUAL_LEVELS[1] or most < _USUAL_LEVELS[0])
 
+    def _deviances(self) -> Array:
+        return self._simulate(self.nested.deviance, self._is_clear, _LEAST_FOR_A_FACTOR)
+
     def bartlett(self) -> HypothesisTest:
+        return self._corrected(self._deviances())
+
+    def _quick_bartlett(self) -> HypothesisTest:
+        """A fifth of the draws gives the factor to a few percent, so all are used only if cheap."""
+        found = self._with_fewer_draws._deviances()
+        is_cheap = spent() * self.draws / len(found) < _FEWER_DRAWS * BUDGET
+        if is_cheap and not (self.may_stop and self._is_clear(found)):
+            return _within_budget(self.bartlett) or self._corrected(found)
+        return self._corrected(found)
+
+    def _corrected(self, deviances: Array) -> HypothesisTest:
         """χ² for the statistic over its simulated mean for each degree of freedom."""
-        found, df = self._simulate(self.nested.deviance, self._is_clear), self.nested.df
-        found = found[~np.isnan(found)]
+        found, df = deviances[~np.isnan(deviances)], self.nested.df
         scaled = self.statistic * df / found.mean()
         error = (
             stats.chi2.pdf(scaled, df) * scaled * found.std() / found.mean() / np.sqrt(len(found))
@@ -423,7 +433,7 @@ class _Tests:
         return self.nested.lacks_chi2 or not is_inside
 
 
-def _within_budget(test: Callable[[], HypothesisTest], share: float = 1.0) -> HypothesisTest | None:
-    with suppress(OverBudgetError), counting(share * BUDGET):
+def _within_budget(test: Callable[[], HypothesisTest]) -> HypothesisTest | None:
+    with suppress(OverBudgetError), counting(BUDGET):
         return test()
     return None

@@ -24,14 +24,16 @@ def simulate_statistic(
     seed: int,
     progressbar: bool,
     is_enough: Callable[[Array], bool] | None = None,
+    least: int = 0,
 ) -> Array:
     """The statistic of each of `draws` data sets simulated at one point.
 
     It stops sooner if the statistics so far are enough, which it asks after rounds that double.
+    Fewer than `least` are never enough.
     """
     width = likelihood.rows.size if likelihood.observed.is_discrete else int(likelihood.n_obs[0])
     parts = with_pilot(
-        draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE, doubles=bool(is_enough)
+        draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE, first_stop=least if is_enough else None
     )
     found = []
     with (

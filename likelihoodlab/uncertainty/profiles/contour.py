@@ -26,8 +26,8 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
 )
 from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
-# A function of a fit at a limit gets the second number, because its careful search is so dear.
-_MOST_ITERATIONS, _MOST_FOR_FUNCTIONS = 40, 120
+# The second number is for a function of a fit at a limit, whose careful search is very dear.
+_MOST_ITERATIONS, _MOST_IN_A_LAST_TRY = 40, 120
 # Within a singular covariance, a search that takes more than these is on its way to another face.
 _MOST_WITHIN_A_CHART = 8
 # In standard errors: a step that ends the search, and the step of a second difference.
@@ -109,8 +109,6 @@ class Contour:
         self._is_curved = np.zeros_like(self._is_plane)
         self._longest = np.where(fit.problem.space.bounded, _LONGEST_BOUNDED_MOVE, np.inf)
         self._is_at_limit = not np.array_equal(self.centre, fit.solution.finite_x)
-        if self._is_at_limit and fit.is_function.all() and not fit.latent:
-            self._most_iterations = _MOST_FOR_FUNCTIONS
 
     def points_within_edges(self, entry: Array, root: Array) -> Points:
         """Those of one series whose maximum is on an edge, by a barrier of falling weight."""
@@ -199,10 +197,10 @@ class Contour:
 
     def _boundaries(self, root: Array) -> Iterator[tuple[Array, RegionBoundary]]:
         """Cut-offs that are close share the likelihood region of the least of them."""
-        classes = np.floor(np.abs(root) / _CLOSE_CUTOFFS)
+        classes, fit = np.floor(np.abs(root) / _CLOSE_CUTOFFS), self.fit.with_coarse_integrals
         for own in np.unique(classes[np.isfinite(classes)]):
             which = np.flatnonzero(classes == own)
-            yield which, RegionBoundary(self.fit, 0, np.abs(root[which]).min() * (1 - tol.STEP))
+            yield which, RegionBoundary(fit, 0, np.abs(root[which]).min() * (1 - tol.STEP))
 
     def values_if_extreme(self, x: Array, entry: Array, root: Array) -> Array:
         values, found = np.full(len(x), np.nan), np.flatnonzero(np.isfinite(x).all(axis=1))
@@ -281,7 +279,8 @@ class Contour:
             [_FIRST_REACH, self._last_step], np.maximum(np.abs(root) / _FAR_ROOT, 1)
         )
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
-        for _ in range(self._most_iterations):
+        is_last_try = may_turn and self._is_at_limit and not self.fit.latent
+        for _ in range(_MOST_IN_A_LAST_TRY if is_last_try else self._most_iterations):
             if not live.size:
                 break
             x = space.confine(found.x[live])

@@ -4,7 +4,6 @@ This is the form of Skovgaard (1996, Bernoulli 2, 145). It does not depend on th
 so it serves any smooth function of the parameters.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -73,8 +72,7 @@ class ModifiedRoot:
         self._settled = _SETTLED[self._covariances.is_simulated]
         if self._covariances.is_simulated:
             # Their Monte Carlo error is far larger than that of a coarser integration.
-            coarse = replace(fit.likelihood, objective=fit.likelihood.objective.coarse)
-            fit = replace(fit, likelihood=coarse)
+            fit = fit.with_coarse_integrals
         self._is_on_face = has_limiting_model(fit)
         self.contour = Contour(fit, self._settled, keeps_face=self._is_on_face)
 
