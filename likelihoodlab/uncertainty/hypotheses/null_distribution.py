@@ -33,7 +33,10 @@ def simulate_statistic(
     """
     width = likelihood.rows.size if likelihood.observed.is_discrete else int(likelihood.n_obs[0])
     parts = with_pilot(
-        draws, max(width, likelihood.rows.size), _ENTRIES_AT_ONCE, first_stop=least if is_enough else None
+        draws,
+        max(width, likelihood.rows.size),
+        _ENTRIES_AT_ONCE,
+        first_stop=least if is_enough else None,
     )
     found = []
     with (
