@@ -138,7 +138,7 @@ def calibration_budget(fit: Fit) -> float:
 def effort_of_a_hessian(fit: Fit) -> float:
     """That of one step of one refit in a large batch. It is zero if a closed form needs none."""
     has_closed_form = fit.likelihood.theory.closed_form() is not None
-    return 0.0 if has_closed_form else fit.warm_start.efforts[1]
+    return 0.0 if has_closed_form else fit.warm_start.hessian_effort
 
 
 class Regime(NamedTuple):

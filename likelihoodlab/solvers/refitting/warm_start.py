@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -41,6 +41,8 @@ _MANY_UNITS, _DEAR_RATIO = 30, 4.0
 _FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
 # Several cheap integrals that are solved together may take this many times that effort of calls.
 _SHARED_OVERHEADS = 5
+# In a rough search, up to this share of the problems may be left where Newton's method got to.
+_FEW_UNFINISHED = 0.05
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
 _COLLAPSING_WIDTH = 100.0
 # Refitting gains about half a unit for each parameter. It very rarely gains more than the first of
@@ -111,25 +113,33 @@ class WarmStart:
         others = np.where(runs_away & (not self._problem.density.is_concave), self.x[which], x)
         return np.where(self._problem.space.bounded, near, others)
 
-    @cached_property
-    def efforts(self) -> tuple[float, float]:
-        """Those of a gradient and of a Hessian, for one problem in a large batch."""
+    def _effort_of(self, kernel: Callable[[Problem, Array], object]) -> float:
+        """That for one problem in a large batch."""
         # The results at a single point might have been kept, and would then take no effort.
         twice = np.zeros(2, int)
-        problem, x, found = self._problem.take(twice), self.x[twice], []
-        for kernel in (problem.gradients, partial(problem.hessians, basis=problem.axes(2))):
-            with counting() as work:
-                kernel(x)
-            found.append(work["effort"] / 2)
-        return found[0], found[1]
+        problem, x = self._problem.take(twice), self.x[twice]
+        with counting() as work:
+            kernel(problem, x)
+        return work["effort"] / 2
+
+    @cached_property
+    def _gradient_effort(self) -> float:
+        return self._effort_of(Problem.gradients)
+
+    @cached_property
+    def hessian_effort(self) -> float:
+        return self._effort_of(lambda problem, x: problem.hessians(x, problem.axes(len(x))))
 
     def _suits_gradients(self, count: int) -> bool:
         """Whether BFGS would be quicker than Newton's method, for so many problems."""
         size, cost = self.x.shape[1], self._problem.density.cost
         if not self.is_smooth or (count * size < _WORTH_QUICK and cost * size < _DEAR_HESSIAN):
             return False
-        is_large = self._problem.total_weight.min() >= _MANY_UNITS * size
-        return (self.is_regular and is_large) or self.efforts[1] > _DEAR_RATIO * self.efforts[0]
+        if self.is_regular and self._problem.total_weight.min() >= _MANY_UNITS * size:
+            return True
+        # A Hessian takes about a gradient for each coordinate, and measuring that may compile one.
+        may_be_dear = size >= _DEAR_RATIO or self._problem.density.is_integral
+        return may_be_dear and self.hessian_effort > _DEAR_RATIO * self._gradient_effort
 
     def local_maximum(
         self,
@@ -158,6 +168,8 @@ class WarmStart:
                 )
                 found.x[rest], found.value[rest], found.noise[rest] = climb[:3]
                 rest = rest[~climb.converged & (care != Care.TENTATIVE)]
+                if care == Care.ROUGH and len(rest) <= _FEW_UNFINISHED * len(x):
+                    rest = rest[~np.isfinite(found.value[rest])]
         self._with_care(found, rest, lambda some: local_maximum(problem.take(some), x[some]))
         return Solution.unknown(found.x)._replace(value=found.value, noise=found.noise)
 
@@ -177,7 +189,7 @@ class WarmStart:
         ):
             assign(found, rest, solve(rest))
             return
-        each = _MOST_HESSIANS * self.efforts[1]
+        each = _MOST_HESSIANS * self.hessian_effort
         if len(rest) > 1 and each * len(rest) < _MOST_OVERHEAD:
             # The calls cost more than their work, so these are first tried together.
             with within(_SHARED_OVERHEADS * _MOST_OVERHEAD):
