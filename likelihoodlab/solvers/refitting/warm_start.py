@@ -1,6 +1,7 @@
 """Solve problems that resemble solved ones: with other weights, other data or a restriction."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign
-from likelihoodlab.effort import counting, within
+from likelihoodlab.effort import OverBudgetError, counting, within
 from likelihoodlab.solvers.diagnosing.runaways import interior_point
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, has_narrowed, is_much_narrower
 from likelihoodlab.solvers.optimising.active_set import preconditioner
@@ -113,18 +114,22 @@ class WarmStart:
         others = np.where(runs_away & (not self._problem.density.is_concave), self.x[which], x)
         return np.where(self._problem.space.bounded, near, others)
 
-    def _effort_of(self, kernel: Callable[[Problem, Array], object]) -> float:
+    def _effort_of(
+        self, kernel: Callable[[Problem, Array], object], budget: float = np.inf
+    ) -> float:
         """That for one problem in a large batch."""
         # The results at a single point might have been kept, and would then take no effort.
         twice = np.zeros(2, int)
         problem, x = self._problem.take(twice), self.x[twice]
-        with counting() as work:
+        with counting(budget) as work, suppress(OverBudgetError):
             kernel(problem, x)
         return work["effort"] / 2
 
     @cached_property
     def _gradient_effort(self) -> float:
-        return self._effort_of(Problem.gradients)
+        """A single kernel counts its effort before it runs, so a budget of zero saves compiling."""
+        budget = np.inf if self._problem.density.is_integral else 0.0
+        return self._effort_of(Problem.gradients, budget)
 
     @cached_property
     def hessian_effort(self) -> float:
@@ -137,9 +142,7 @@ class WarmStart:
             return False
         if self.is_regular and self._problem.total_weight.min() >= _MANY_UNITS * size:
             return True
-        # A Hessian takes about a gradient for each coordinate, and measuring that may compile one.
-        may_be_dear = size >= _DEAR_RATIO or self._problem.density.is_integral
-        return may_be_dear and self.hessian_effort > _DEAR_RATIO * self._gradient_effort
+        return self.hessian_effort > _DEAR_RATIO * self._gradient_effort
 
     def local_maximum(
         self,
