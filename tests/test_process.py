@@ -42,6 +42,8 @@ with pymc.Model():
     pymc.Gumbel("y", pymc.Flat("mu"), pymc.HalfFlat("beta"), observed=y)
     fit = ll.fit()
 print(ll.coefficient_table(fit), ll.information(fit), ll.bootstrap(fit, draws=100))
+rows = {"x": y[:60], "count": np.random.default_rng(0).negative_binomial(2, 0.3, 60)}
+print(ll.coefficient_table(ll.fit(ll.NegativeBinomial(mu="count ~ x"), rows)))
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
 """
 

@@ -30,12 +30,19 @@ TOO_REMOTE = (
 )
 
 
+# A plain random variable calls the method of NumPy's generator that has its name.
+_NEGATIVE_BINOMIAL = RandomVariable("negative_binomial", signature="(),()->()", dtype="int64")
+
+
 def _without_scipy(x: Variable) -> Variable | None:
-    """PyTensor draws a Bernoulli variable through `scipy.stats`, which is slow to import."""
-    if distribution_name(x) != "bernoulli" or isinstance(x.type, RandomType):
-        return None
-    generator, size, p = x.owner.inputs
-    return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
+    """PyTensor draws these variables through `scipy.stats`, which is slow to import."""
+    name = None if isinstance(x.type, RandomType) else distribution_name(x)
+    if name == "bernoulli":
+        generator, size, p = x.owner.inputs
+        return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
+    if name == "negative_binomial" and x.owner.op is not _NEGATIVE_BINOMIAL:
+        return _NEGATIVE_BINOMIAL.make_node(*x.owner.inputs).outputs[1]
+    return None
 
 
 class Sampler:
@@ -65,7 +72,8 @@ class Sampler:
         ]
         # Only PyTensor's own samplers are known to take any number of leading axes.
         self.is_one_by_one = None in self._loops.values() or not all(
-            type(node.op).__module__ == pt.random.basic.__name__ for node in drawing
+            type(node.op).__module__ == pt.random.basic.__name__ or node.op is _NEGATIVE_BINOMIAL
+            for node in drawing
         )
         self._rvs = [node.outputs[1] for node in drawing if not self.is_one_by_one]
         self._once = Interpreter([*self._fixed, *states, *self._generators], [*draws, *self._rvs])
