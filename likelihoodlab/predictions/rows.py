@@ -82,9 +82,8 @@ class NewRows:
 class SolePredictor(Computed):
     """The linear predictor of a probability, in a regression that has no other parameters."""
 
-    def __init__(self, rows: "FamilyRows", parameter: str) -> None:
-        self._rows, self._name = rows, design_name(parameter)
-        self._design = rows._given[self._name]
+    def __init__(self, rows: "FamilyRows", parameter: str, design: Array) -> None:
+        self._rows, self._name, self._design = rows, design_name(parameter), design
         self.arguments, self.shape = (coefficient_name(parameter),), (rows.width,)
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
@@ -92,9 +91,8 @@ class SolePredictor(Computed):
 
     def rows_at(self, predictor: Array) -> NewRows:
         """The rows with these values of it, whatever the coefficients."""
-        some, design = copy(self._rows), np.column_stack([0 * self._design[:, :-1], predictor])
-        some._model = some._model.at(**{self._name: design})
-        return some
+        design = np.column_stack([0 * self._design[:, :-1], predictor])
+        return self._rows.with_given(**{self._name: design})
 
 
 def require_complete(frame: pd.DataFrame) -> None:
@@ -149,15 +147,16 @@ class FamilyRows(NewRows):
         some.width = len(some.frame)
         return some
 
+    def with_given(self, **given: Array) -> "FamilyRows":
+        some = copy(self)
+        some._given, some._model = self._given | given, self._model.at(**given)
+        return some
+
     def sole_predictor(self) -> SolePredictor | None:
         for name, one in getattr(self._model, "predictors", {}).items():
-            is_alone = list(self._free) == [coefficient_name(name)]
-            if (
-                is_alone
-                and one.link.name in ("logit", "probit", "cloglog")
-                and not one.allowed.simplex
-            ):
-                return SolePredictor(self, name)
+            is_bounded = one.link.name in ("logit", "probit", "cloglog") and not one.allowed.simplex
+            if is_bounded and list(self._free) == [coefficient_name(name)]:
+                return SolePredictor(self, name, self._given[design_name(name)])
         return None
 
     def broadcasting(self, values: Mapping[str, Array], is_single: bool) -> dict[str, Array]:

@@ -74,6 +74,9 @@ def test_a_function_is_followed_around_a_second_maximum():
     found = ll.interval(fit, var_names="total", method="profile", ci_prob=0.9999)["total"]
     assert len(fit.other_maxima)
     assert_allclose(found, [np.nanmin(a - reach), np.nanmax(a + reach)], atol=1e-3)
+    at_null = 2 * stats.cauchy.logpdf(y[:, None], a, 0.5).sum(0) - ((a + 20) / 6) ** 2
+    test = ll.lr_test(fit, {"total": -20}, method="asymptotic")
+    assert_allclose(test.statistic, deviance - at_null.max(), atol=1e-3)
 
 
 def test_the_mean_of_a_t_is_its_centre_however_heavy_the_tails():

@@ -16,7 +16,7 @@ from likelihoodlab.estimators.base import within_half_a_turn
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.uncertainty.profiles.contour import Contour
 from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model
-from likelihoodlab.uncertainty.profiles.profile_intervals import rivals_of
+from likelihoodlab.uncertainty.profiles.rivals import points_from, rivals_of
 
 
 class Null:
@@ -104,7 +104,7 @@ class Null:
             return None
         root = np.sqrt(2 * np.fmax(fit.solution.value - fit.problem.values(points)[0], 0))[0]
         if len(rivals := rivals_of(fit, root)):
-            points = np.vstack([points, contour.points_from(rivals, self.target, root)])
+            points = np.vstack([points, points_from(contour, rivals, self.target, root)])
             if np.isnan(points).any():
                 return None
         heights = fit.problem.values(points)[0]

@@ -157,24 +157,6 @@ class Contour:
             values[own] = side[own] * np.fmax(side[own] * values[own], side[own] * again)
         return values
 
-    def beyond(self, rival: Array, values: Array, entry: Array, root: Array) -> Array:
-        """The ends of one series, carried further where the region around another maximum is.
-
-        An end that the maximum itself lies beyond becomes NaN, as a gap may lie between them.
-        """
-        left = root**2 - 2 * (self._height - self._problem.values(rival[None])[0])
-        side, further = np.sign(root), np.where(left > 0, np.nan, values)
-        is_within = side * self.quantities(rival[None])[0, entry] < side * values
-        wanted = np.flatnonzero((left > 0) & is_within)
-        for part in pieces(len(wanted), len(rival) ** 2, ENTRIES_AT_ONCE):
-            own, series = wanted[part], np.zeros(len(part), int)
-            moves = self._starts(series, entry[own], side[own] * np.sqrt(left[own])) - self.centre
-            points = self.points(
-                series, entry[own], root[own], rival + moves, may_turn=True, origin=rival
-            )
-            further[own] = np.where(points.found, self.values(points.x, entry[own]), np.nan)
-        return side * np.maximum(side * values, side * further)
-
     def _has_higher_branch(self, x: Array, entry: int, root: float) -> bool:
         """With a slope held, a t regression can have a maximum at the normal and another inside."""
         restriction = Restriction(self.fit, [self.fit.layout.labels[entry]])
@@ -208,10 +190,15 @@ class Contour:
             values[found] = self.values(x[found], entry[found])
         return np.where(self.is_extreme(values, entry, root), values, np.nan)
 
-    def wald_roots(self, entry: Array, targets: Array) -> Array:
-        """For one series, the distance from the centre to each target in standard errors."""
-        centre = self.centre[series := np.zeros(len(entry), int)]
-        return (targets - self.values(centre, entry)) / self._frames(centre, series, entry)[1]
+    def wald_roots(self, entry: Array, targets: Array, origins: Array | None = None) -> Array:
+        """For one series, the standard errors from the centre or from `origins` to each target."""
+        series = np.zeros(len(entry), int)
+        x = self.centre[series] if origins is None else origins
+        return (targets - self.values(x, entry)) / self._frames(x, series, entry)[1]
+
+    def wald_moves(self, entry: Array, root: Array) -> Array:
+        """For one series, those from the centre to where its searches would start."""
+        return self._starts(0 * entry, entry, root) - self.centre
 
     def points_at(self, targets: Array) -> Array:
         """For each entry of one series, the restricted maximum at any target, or NaN."""
@@ -228,17 +215,6 @@ class Contour:
         for part in pieces(len(missed), len(_RUNGS) * x.shape[1] ** 2, ENTRIES_AT_ONCE):
             x[missed[part]] = self._along_profiles(missed[part], targets[missed[part]])
         return x
-
-    def points_from(self, rivals: Array, target: Array, root: float) -> Array:
-        """`points_at` for one entry, from other maxima. The main branch has this root deviance."""
-        series = entry = np.zeros(len(rivals), int)
-        wald = (target - self.values(rivals, entry)) / self._frames(rivals, series, entry)[1]
-        starts = rivals + self._starts(series, entry, finite(wald)) - self.centre
-        roots = np.sign(target - self.fit.values[0, entry]) * (2 * root + np.abs(wald))
-        found = self.points(
-            series, entry, roots, starts, target[entry], may_turn=True, origin=rivals
-        )
-        return np.where(found.found[:, None], found.x, np.nan)
 
     def _along_profiles(self, entry: Array, targets: Array) -> Array:
         """`points_at`, from whichever of a few points of each profile is nearest its target."""

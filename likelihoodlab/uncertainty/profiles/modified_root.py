@@ -21,10 +21,10 @@ from likelihoodlab.uncertainty.profiles.profile_intervals import (
     by_contour,
     explain_gaps,
     is_carried_around_rivals,
-    rivals_of,
     signed_ends,
     with_other_pieces,
 )
+from likelihoodlab.uncertainty.profiles.rivals import rivals_of
 from likelihoodlab.uncertainty.profiles.score_covariances import (
     ScoreCovariances,
     has_own_scores,

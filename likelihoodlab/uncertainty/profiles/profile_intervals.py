@@ -19,6 +19,7 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
 )
+from likelihoodlab.uncertainty.profiles.rivals import ends_beyond, rivals_of
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, in_pieces, named, reasons
 
 SIDES = np.array([-1.0, 1.0])
@@ -84,7 +85,7 @@ def by_contour(fit: Fit, roots: Array) -> Array:
     else:
         values = contour.ends(series, entry, root)
         for rival in rivals:
-            values = contour.beyond(rival, values, entry, root)
+            values = ends_beyond(contour, rival, values, entry, root)
         limits[which[series], entry, end] = values
     return limits
 
@@ -93,13 +94,6 @@ def _needs_chart(fit: Fit) -> np.bool_:
     """Whether three or more random effects are correlated, and so can be singular in many ways."""
     chart = fit.problem.density.chart
     return np.bool_(chart is not None and chart.size > 2 and fit.warm_start.is_smooth)
-
-
-def rivals_of(fit: Fit, cutoff: float) -> Array:
-    """The other maxima that are within the cut-off."""
-    if not len(others := fit.other_maxima):
-        return others
-    return others[fit.solution.value - fit.problem.values(others)[0] < cutoff**2 / 2]
 
 
 def is_carried_around_rivals(fit: Fit) -> Array:
