@@ -108,3 +108,14 @@ def test_an_obvious_random_slope_gets_the_tail_of_stram_and_lee(rng, family):
     small, large = (ll.fit(family(mu=f"~ x + ({k} | g)"), y, covariates=rows) for k in "1x")
     deviance = 2 * (large.log_likelihood - small.log_likelihood)
     assert_allclose(ll.lr_test(large, small).p_value, stats.chi2.sf(deviance, [1, 2]).mean())
+
+
+def test_a_null_beyond_a_second_maximum_gets_the_plain_root():
+    y = np.array([-4.1, -3.9, -3.6, -3.0, 3.5, 3.9, 4.0, 4.3])
+    fit = ll.fit(ll.Cauchy(beta=1.5), y)
+    statistic = 2 * (fit.log_likelihood - stats.cauchy.logpdf(y, -4.5, 1.5).sum())
+    assert fit.estimate["alpha"] > 0 > fit.other_maxima[0, 0] > -4.5
+    with pytest.raises(ll.ModelError, match="does not apply"):
+        ll.lr_test(fit, {"alpha": -4.5}, method="rstar")
+    found = ll.lr_test(fit, {"alpha": -4.5}, method="asymptotic")
+    assert_allclose(found.p_value, stats.chi2.sf(statistic, 1), rtol=1e-6)

@@ -41,6 +41,7 @@ from likelihoodlab.uncertainty.profiles.modified_root import (
     is_too_large,
     why_no_modified_root,
 )
+from likelihoodlab.uncertainty.profiles.rivals import has_rival_before
 from likelihoodlab.uncertainty.regime import BUDGET, Regime, has_many_parameters, rests_on_few_units
 from likelihoodlab.uncertainty.request import Request
 
@@ -330,6 +331,8 @@ class _Tests:
         if why_no_modified_root(fit, may_simulate=True) or not has_modified_root(fit)[0]:
             return None
         root = np.array([-held.sign * np.sqrt(self.statistic)])
+        if has_rival_before(held.fit, held.values[0], abs(root[0])):
+            return None
         [z], [shift] = ModifiedRoot(held.fit, may_simulate=True).deviates(root, self.nested.x[None])
         if np.isnan(z):
             return None

@@ -1,9 +1,10 @@
-"""Points of a function's profile that lie around another maximum than the estimate."""
+"""The parts of a profile that lie around another maximum than the estimate."""
 
 import numpy as np
 
 from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.uncertainty.profiles.contour import ENTRIES_AT_ONCE, Contour
 
 
@@ -12,6 +13,17 @@ def rivals_of(fit: Fit, cutoff: float) -> Array:
     if not len(others := fit.other_maxima):
         return others
     return others[fit.solution.value - fit.problem.values(others)[0] < cutoff**2 / 2]
+
+
+def has_rival_before(fit: Fit, value: float, root: float) -> bool:
+    """Whether the one entry's profile passes another maximum on its way to this value.
+
+    r* is an expansion about the estimate, and does not hold beyond that.
+    """
+    if not len(rivals := rivals_of(fit, root)):
+        return False
+    passed = fit.quantities(Labelling(fit).nearest(rivals))[:, 0]
+    return bool(np.any((passed - fit.values[0, 0]) * (value - passed) > 0))
 
 
 def ends_beyond(contour: Contour, rival: Array, values: Array, entry: Array, root: Array) -> Array:
