@@ -188,3 +188,31 @@ def test_a_large_adjustment_is_doubted(rng):
         fit = ll.fit()
     with pytest.warns(ll.FitWarning, match="too large to trust"):
         ll.interval(fit, method="rstar", var_names="s")
+
+
+def test_a_calibrated_end_holds_its_level_when_samples_from_the_estimate_are_often_separated():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(24, 3))
+    y, others = 1 * (rng.logistic(size=24) < 1.6 * x[:, 0]), sm.add_constant(x[:, 1:])
+    fit = ll.fit(ll.Bernoulli(p="y ~ a + b + c"), dict(zip("abcy", [*x.T, y], strict=True)))
+    lower = ll.interval(fit, method="calibrated", var_names="p_coef[a]").to_array().values[0, 0]
+
+    def maxima(samples, design, offset):
+        """By Newton's method, with a slight ridge that keeps separated samples finite."""
+        beta, ridge = np.zeros((len(samples), design.shape[1])), 1e-6 * np.eye(design.shape[1])
+        for _ in range(40):
+            p = special.expit(offset + beta @ design.T)
+            information = (design.T * (p * (1 - p))[:, None]) @ design + ridge
+            score = (samples - p) @ design - beta @ ridge
+            step = np.linalg.solve(information, score[:, :, None])[:, :, 0]
+            beta += step / np.maximum(np.linalg.norm(step, axis=1, keepdims=True) / 2, 1)
+        eta = offset + beta @ design.T
+        return beta, eta, special.log_expit(np.where(samples, eta, -eta)).sum(axis=1)
+
+    [eta] = maxima(y[None], others, lower * x[:, 0])[1]
+    samples = np.vstack([y, rng.logistic(size=(4000, 24)) < eta])
+    beta, _, free = maxima(samples, np.column_stack([x[:, 0], others]), 0)
+    deviances = 2 * (free - maxima(samples, others, lower * x[:, 0])[2])
+    roots = np.sign(beta[:, 0] - lower) * np.sqrt(np.abs(deviances))
+    # The error of the interval's own 999 simulations is 0.005.
+    assert_allclose(np.mean(roots[1:] >= roots[0]), 0.025, atol=0.015)

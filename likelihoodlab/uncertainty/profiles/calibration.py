@@ -35,6 +35,9 @@ _ENTRIES_AT_ONCE = 2**20
 _TIE = 1e-4
 # With this share of simulations on one outcome or at an edge, the root deviance is no pivot.
 _POINT_MASS = 0.02
+# Nor is it for counts whose cut-off is this far above the normal one. Many samples from the
+# estimate are then separated, and few from the end of the interval would be.
+_FAR_FROM_NORMAL = 1.0
 _MOST_ROUNDS, _LEAST_INVERSIONS = 12, 5
 # Cut-offs this close differ by less than their Monte Carlo error.
 _CLOSED = 0.02
@@ -133,7 +136,9 @@ class _Calibration:
         if self._has_point_mass(roots, at_edge):
             return None
         pairs = zip(SIDES, self.tails, strict=True)
-        return np.array([_cutoff(-side * roots, tail) for side, tail in pairs])
+        cutoffs = np.array([_cutoff(-side * roots, tail) for side, tail in pairs])
+        is_far = np.any(cutoffs > normal_isf(self.tails) + _FAR_FROM_NORMAL)
+        return None if is_far and self.fit.likelihood.observed.is_discrete else cutoffs
 
     def _has_point_mass(self, roots: Array, at_edge: Array) -> bool:
         ordered = np.sort(roots[np.abs(roots) > _TIE])
