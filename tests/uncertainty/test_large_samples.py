@@ -87,3 +87,23 @@ def test_a_plateau_is_not_a_second_maximum():
     # The limit of a normal is close enough in height to count, if it were a maximum.
     assert fit.log_likelihood - stats.norm.logpdf(y, y.mean(), y.std()).sum() < 5
     assert not len(fit.other_maxima)
+
+
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slope_is_profiled_beside_a_dispersion_that_is_barely_finite(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=400)
+
+    def loss(free, y, slope):
+        mean, alpha = np.exp(free[0] + slope * x), np.exp(free[1])
+        return -stats.nbinom.logpmf(y, alpha, alpha / (alpha + mean)).sum()
+
+    fits = (
+        (ll.fit(ll.NegativeBinomial(mu="y ~ x"), {"x": x, "y": y}), y)
+        for y in rng.poisson(np.exp(0.2 * x), (200, 400))
+    )
+    fit, y = next(pair for pair in fits if 100 < pair[0].estimate["alpha"] < np.inf)
+    for end in ll.interval(fit, method="profile")["mu_coef"].values[1]:
+        found = optimize.minimize(loss, [0, 3], args=(y, end)).fun
+        assert_allclose(2 * (fit.log_likelihood + found), stats.chi2.ppf(0.95, 1), atol=2e-3)

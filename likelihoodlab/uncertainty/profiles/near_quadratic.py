@@ -14,6 +14,9 @@ from likelihoodlab.solvers import quick_refit
 _MOST_STEPS = 8
 # The share by which the curvature may differ from that at the estimate.
 _MOST_CHANGE = 0.5
+# The longest move of another bounded coordinate. One with a large error could otherwise reach its
+# plateau in what seems a short step, and have no slope there.
+_LONGEST_MOVE = 0.5
 # The error that is allowed in a deviance, as a share of it. Beyond the third number a p-value is
 # zero in floating point, so the second share is enough.
 _DEVIANCE_ERROR, _ROUGH_ERROR, UNDERFLOW = 2e-7, 0.02, 1600.0
@@ -52,7 +55,9 @@ def ends_near_wald(fit: Fit, coordinates: Array, roots: Array) -> Array:
         is_near = change < _MOST_CHANGE
         found[live] = is_near & (change * (gain + along**2) / np.abs(root) < tol.PROFILE_END)
         live = live[is_near & ~found[live]]
-    return np.where(found[:, None], centre + points @ factor.T, np.nan)
+    moves, is_own = points @ factor.T, np.eye(len(centre), dtype=bool)[coordinates]
+    found &= np.all(np.abs(moves) * (fit.problem.space.bounded & ~is_own) < _LONGEST_MOVE, axis=1)
+    return np.where(found[:, None], centre + moves, np.nan)
 
 
 def share_of_the_way(wald_deviances: Array) -> Array:
