@@ -89,21 +89,18 @@ def test_a_plateau_is_not_a_second_maximum():
     assert not len(fit.other_maxima)
 
 
-@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [248, 395, 451, 962, 1384, 1868, 2389, 2488])
 def test_a_slope_is_profiled_beside_a_dispersion_that_is_barely_finite(seed):
+    """These seeds give Poisson counts with just enough overdispersion for an `alpha` over 100."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=400)
+    y = rng.poisson(np.exp(0.2 * x))
+    fit = ll.fit(ll.NegativeBinomial(mu="y ~ x"), {"x": x, "y": y})
 
-    def loss(free, y, slope):
+    def loss(free, slope):
         mean, alpha = np.exp(free[0] + slope * x), np.exp(free[1])
         return -stats.nbinom.logpmf(y, alpha, alpha / (alpha + mean)).sum()
 
-    fits = (
-        (ll.fit(ll.NegativeBinomial(mu="y ~ x"), {"x": x, "y": y}), y)
-        for y in rng.poisson(np.exp(0.2 * x), (200, 400))
-    )
-    fit, y = next(pair for pair in fits if 100 < pair[0].estimate["alpha"] < np.inf)
-    for end in ll.interval(fit, method="profile")["mu_coef"].values[1]:
-        found = optimize.minimize(loss, [0, 3], args=(y, end)).fun
-        assert_allclose(2 * (fit.log_likelihood + found), stats.chi2.ppf(0.95, 1), atol=2e-3)
+    for end in ll.interval(fit, method="profile", var_names="mu_coef")["mu_coef"].values[1]:
+        found = optimize.minimize(loss, [0, 3], args=end).fun
+        assert_allclose(2 * (fit.log_likelihood + found), stats.chi2.ppf(0.95, 1), atol=1e-3)
