@@ -131,18 +131,16 @@ class FamilyRows(NewRows):
         self.names = [*self.own_names, *map(str, frame.columns)]
 
     def taking(self, part: Array) -> NewRows | None:
-        some = copy(self)
-        some._model = self._model.at(**{name: array[part] for name, array in self._given.items()})
+        some = self.with_given(**{name: array[part] for name, array in self._given.items()})
         some.columns, some.frame = self.columns.iloc[part], self.frame.iloc[part]
         some.width = len(some.frame)
         return some
 
     def averaged(self, weights: Array) -> "FamilyRows":
-        some, firsts = copy(self), np.argmax(weights > 0, axis=1)
-        some._given = {name: weights @ array for name, array in self._given.items()}
+        given = {name: weights @ array for name, array in self._given.items()}
         for name in (k for k, allowed in self._model.ranges.items() if allowed.whole):
-            some._given |= {name: some._given[name].round()} if name in some._given else {}
-        some._model = self._model.at(**some._given)
+            given |= {name: given[name].round()} if name in given else {}
+        some, firsts = self.with_given(**given), np.argmax(weights > 0, axis=1)
         some.columns, some.frame = self.columns.iloc[firsts], self.frame.iloc[firsts]
         some.width = len(some.frame)
         return some

@@ -182,10 +182,9 @@ def with_other_pieces(profile: Profile, label: str, cutoffs: Array, limits: Arra
         pieces = [(run[0], run[-1]) for run in runs if run.size]
     elif np.isinf(limits).all() and (gap := profile.gap(cutoffs.min())):
         pieces = [(-np.inf, gap[0]), (gap[1], np.inf)]
-    elif len(fit.other_maxima):
-        other_maxima = Labelling(fit).nearest(fit.other_maxima)
-        roots = np.sqrt(2 * np.maximum(fit.solution.value - fit.problem.values(other_maxima)[0], 0))
-        for other in other_maxima[(roots < cutoffs.min()) & ~np.isnan(profile.value(other_maxima))]:
+    elif len(rivals := rivals_of(fit, cutoffs.min())):
+        rivals = Labelling(fit).nearest(rivals)
+        for other in rivals[~np.isnan(profile.value(rivals))]:
             pieces.append(_piece_around(profile, other, cutoffs, limits))
     merged: list[list[float]] = []
     for low, high in sorted(pieces):
