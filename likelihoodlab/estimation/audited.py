@@ -20,6 +20,7 @@ from likelihoodlab.likelihood.auditing.reference import (
 from likelihoodlab.likelihood.compiling.objective import CompiledObjective, Objective
 from likelihoodlab.likelihood.graphs import holds_user_code
 from likelihoodlab.likelihood.integrating.choice import compiled_objective
+from likelihoodlab.likelihood.integrating.summation import SummedObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.likelihood.numpy_code.user_code import collecting_user_code
@@ -62,7 +63,7 @@ def more_general_kinds(objective: Objective) -> list[type[Objective]]:
 def routes_of_pymc_model(likelihood: Likelihood) -> Iterator[Likelihood]:
     """That of a PyMC model, and then the same by ever more general routes."""
     yield likelihood
-    if isinstance(objective := likelihood.objective, LinearObjective):
+    if isinstance(objective := likelihood.objective, LinearObjective | SummedObjective):
         yield replace(likelihood, objective=compiled_objective(objective))
     for kind in more_general_kinds(objective):
         yield replace(likelihood, objective=kind(objective.graph, objective.row_dim))

@@ -30,7 +30,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.type import TensorType
 
 from likelihoodlab.errors import GLOBAL_SETTINGS, ModelError, silence
-from likelihoodlab.likelihood.evaluating.logistic_functions import LOGISTIC_FUNCTIONS
+from likelihoodlab.likelihood.evaluating.whole_arrays import LOGISTIC_FUNCTIONS, clip
 from likelihoodlab.likelihood.numpy_code.user_code import UserCode, is_users_instance
 
 _NARROW_FLOATS = ("float16", "float32")
@@ -325,6 +325,8 @@ def node_function(node: Apply) -> Callable[..., list[Any]]:
     """One node as a function of NumPy arrays, through the operation's Python implementation."""
     if function := LOGISTIC_FUNCTIONS.get(type(scalar_op(node.outputs[0]))):
         return lambda x: [np.asarray(function(np.asarray(x, float)), node.out.dtype)]
+    if isinstance(scalar_op(node.outputs[0]), ps.Clip):
+        return lambda *values: [np.asarray(clip(*values), node.out.dtype)]
     storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
     with GLOBAL_SETTINGS, pytensor.config.change_flags(mode="FAST_COMPILE"):

@@ -16,7 +16,6 @@ from likelihoodlab.estimation.checks import require_maximum
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.likelihood.graphs import evaluate, sources_of
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
-from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
 from likelihoodlab.progress import shows_progress
 
 
@@ -89,7 +88,6 @@ def latent_values(fit: Fit, *, var_names: str | Iterable[str] | None = None) -> 
     found = _modes_and_deviations(objective, continuous, x, data) if continuous else {}
     after: dict[str, Any] = {name: {"statistic": ["mode", "sd"]} for name in continuous}
     for name in discrete:
-        assert isinstance(objective, QuadratureObjective)
         places = objective.rows.placement.places[list(latents).index(name)]
         shares, states = objective.state_probabilities(x, data)
         labels, found[name] = _probabilities(shares, states, places, latents[name].lowest)

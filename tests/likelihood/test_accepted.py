@@ -148,6 +148,7 @@ OF_ANY_MATRIX = {
     "joined": lambda a: [pt.concatenate([a, a[:1]]), pt.concatenate([a, a], 1), pt.stack([a[0, 0], a[2, 1]])],
     "set": lambda a: [a[1:].set(a[0]), a[TWICE].set(a), a[TWICE, ROWS].set(a[0, 5])],
     "added": lambda a: [a[1:].inc(a[0]), a[TWICE].inc(a), a[TWICE, ROWS].inc(a[0, :3]), older("AdvancedIncSubtensor1", a, a, TWICE)],
+    "added by data": lambda a: [a[(a[1, :4] > 0).astype("int64") - 2].inc(a[0]), a[(a[0, :3] > 0).astype("int64"), ROWS].inc(a[2, :3])],
     "products": lambda a: [a @ a.T, pt.dot(a, a[0]), pt.dot(a[1], a[0]), pt.stack([a, a]) @ a.T],
 }  # fmt: skip
 LINALG, SIDES = pt.linalg, (True, False)
@@ -216,6 +217,19 @@ def test_all_that_is_accepted_is_compared_above():
     for option, values in accepted.OPTIONS.items():
         seen = [getattr(one, option) for one in operations if hasattr(one, option)]
         assert not seen or all(value in seen for value in values or ()), option
+
+
+def test_clipping_is_pytensors_even_between_crossed_ends():
+    arrays = np.meshgrid(*[[-1.0, 0.5, 2.0, np.nan]] * 3)
+    [found] = evaluate([pt.clip(*map(pt.constant, arrays))], {})
+    with np.errstate(invalid="ignore"):
+        assert_allclose(found, np.vectorize(ps.clip.impl)(*arrays))
+
+
+def test_an_increment_at_a_position_that_is_out_of_range_is_undefined():
+    a, at = pt.tensor(shape=(3,)), pt.tensor(dtype="int64", shape=(2,))
+    [found] = by_evaluator([a[at].inc(1.0)], {a: np.ones(3), at: np.array([0, 3])})
+    assert np.isnan(found).all()
 
 
 class Sum(pt.math.Sum):

@@ -125,6 +125,21 @@ def test_blocks_of_rows_add_up_to_the_whole(name, rng, monkeypatch):
     assert used.n_blocks == (1 if name == "normalised" else 4)
 
 
+def test_a_gaussian_process_has_the_same_gradients_in_both_modes_with_nothing_compiled(rng):
+    """Its indices of the diagonal are long enough to count as data."""
+    with pm.Model() as model:
+        process = pm.gp.Marginal(cov_func=pm.gp.cov.Matern52(1, positive("l")))
+        process.marginal_likelihood("y", Z[:70, None], T[:70], positive("s"))
+    likelihood = pymc_likelihood(model)
+    x = rng.normal(0, 0.5, (1, 2))
+    batch = likelihood.predictive.simulate(x[0], rng, 6)
+    together = batch.problem.gradients(np.repeat(x, 6, axis=0))
+    singly = zip(*(batch.take([i]).problem.gradients(x) for i in range(6)), strict=True)
+    for found, expected in zip(together, singly, strict=True):
+        assert_allclose(found, np.concatenate(expected))
+    assert not likelihood.objective.kernels._compiled
+
+
 def test_a_graph_that_numpy_cannot_differentiate_is_compiled():
     with pm.Model():
         pm.Normal("y", pt.linalg.eigh(real("a") * np.eye(2) + 1)[0], observed=[[1.0, 3.4]])

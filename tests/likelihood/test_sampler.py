@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.predicting.sampler import _CATEGORICAL
 
 
 @pytest.mark.slow
@@ -52,3 +53,14 @@ def test_a_spatial_field_has_the_covariance_of_its_graph():
         drawn = ll.simulate(ll.fit(), draws=20_000, random_seed=0)["y"].values
     want = np.linalg.pinv(np.diag(weights.sum(axis=0)) - weights) + 0.25 * np.eye(8)
     assert_allclose(np.cov(drawn.T), want, atol=0.08)
+
+
+def test_categories_are_drawn_as_pytensor_draws_them():
+    p = np.random.default_rng(0).dirichlet(np.ones(4), 50) * [1, 0, 1, 1]
+    p /= p.sum(axis=1, keepdims=True)
+    for size in (None, (7, 50)):
+        found, expected = (
+            op.rng_fn(np.random.default_rng(1), p, size)
+            for op in (_CATEGORICAL, pytensor.tensor.random.categorical)
+        )
+        assert_allclose(found, expected)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import logsumexp
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
@@ -23,6 +24,7 @@ from likelihoodlab.likelihood.auditing.reference import (
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.integrating.groups import by_variable
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
+from likelihoodlab.likelihood.integrating.summation import SummedObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.likelihood.linear.objective import LinearObjective
 from likelihoodlab.solvers import Diagnosis, Problem, Solution
@@ -60,6 +62,15 @@ class _Standard(NamedTuple):
             lambda x: reference(inputs(x)), lambda x: _MARGIN * reference.rounding_error(inputs(x))
         )
 
+    @classmethod
+    def of_sums(cls, objective: SummedObjective, data: Sequence[Array]) -> "_Standard":
+        """Each group's sum over its states, in the stabilised form that `_of_rewrites` checks."""
+
+        def rows(x: Array) -> Array:
+            return logsumexp(objective.state_densities(x, data), axis=0)
+
+        return cls(rows, lambda x: _MARGIN * tol.ROUNDING * np.abs(rows(x)))
+
 
 class _Line(NamedTuple):
     """A direction, and the slope and the curvature along it that an engine gives."""
@@ -78,15 +89,19 @@ def audit(likelihood: Likelihood, solution: Solution, own: OwnFunction | None = 
         return None
     if isinstance(objective, LinearObjective):
         return _of_linear_effects(objective, x, data, own)
+    is_free = np.isin(solution.diagnosis[0], _SMOOTH)
+    if isinstance(objective, SummedObjective) and objective.may_use_numpy:
+        standard = _Standard.of_sums(objective, data)
+        return _of_rewrites(objective, x, data) or _of_rows(likelihood, x, is_free, standard)
     if isinstance(objective, MarginalObjective):
         return _of_rewrites(objective, x, data)
-    is_free = np.isin(solution.diagnosis[0], _SMOOTH)
-    return _of_rows(likelihood, x, is_free, own)
+    standard = _Standard.of(reference_of(objective, data), partial(inputs_at, objective.parameters))
+    if own is not None:
+        standard = standard._replace(rows=partial(_preferring, own, standard.rows))
+    return _of_rows(likelihood, x, is_free, standard)
 
 
-def _of_rows(
-    likelihood: Likelihood, x: Array, is_free: Array, own: OwnFunction | None
-) -> str | None:
+def _of_rows(likelihood: Likelihood, x: Array, is_free: Array, standard: _Standard) -> str | None:
     objective, weights, batch = (
         likelihood.objective.unpenalised,
         likelihood.weights[0],
@@ -94,9 +109,6 @@ def _of_rows(
     )
     kernels, data = objective.kernels, [array[0] for array in batch]
     is_free = is_free & ~objective.space.integer
-    standard = _Standard.of(reference_of(objective, data), partial(inputs_at, objective.parameters))
-    if own is not None:
-        standard = standard._replace(rows=partial(_preferring, own, standard.rows))
     centre = standard.rows(x)
     # The reference is not stabilised, so it may lose a far tail that the engine keeps.
     is_lost = ~np.isfinite(centre) & (weights > 0)
@@ -144,8 +156,11 @@ def _possible_in_error(
     if isinstance(objective, InterpretedObjective) or objective.constraints.is_edge.any():
         return None
     found = objective.kernels.values(x[None], weights[None], tuple(a[None] for a in data))[0]
-    outputs = objective.stabilised(inputs_at(objective.parameters, x), data)
-    is_impossible = ~np.isfinite(objective.rows.gather(outputs)) & (weights > 0)
+    if isinstance(objective, SummedObjective):
+        rows = objective.state_densities(x, data).max(axis=0)
+    else:
+        rows = objective.rows.gather(objective.stabilised(inputs_at(objective.parameters, x), data))
+    is_impossible = ~np.isfinite(rows) & (weights > 0)
     return "it finds impossible rows possible" if is_impossible.any() and found > -np.inf else None
 
 

@@ -61,6 +61,8 @@ class AdaptiveKernels(Kernels):
     def with_data(self, arrays: Iterable[Array], structure: Any = None) -> Self:
         other = super().with_data(arrays, structure)
         other._shared = other._as_data()
+        # An evaluator is traced with the structure in it, and JAX takes that as an argument.
+        other._evaluators = self._evaluators if structure is None else {}
         return other
 
     def _as_data(self) -> Data:
@@ -76,9 +78,8 @@ class AdaptiveKernels(Kernels):
             # The evaluator outlives this model, and so must not hold its data.
             counts, found = (len(data), len(self._constants.of_program)), None
             with suppress(NeedsCompilingError):
-                found = Evaluator(
-                    partial(_terms, self._function, counts), size, self._n_units, kinds
-                )
+                terms = partial(_terms, self._function, counts, self._constants.structure)
+                found = Evaluator(terms, size, self._n_units, kinds)
                 found = found if found.has_derivatives or self._calls_python else None
             self._evaluators[kinds] = found
         return self._evaluators[kinds]
@@ -99,6 +100,19 @@ class AdaptiveKernels(Kernels):
         if evaluator is not None and not evaluator.has_derivatives:
             return None
         return super()._differentiated(kernel, width, arguments, data, keep)
+
+    def gradients(self, x: Array, weights: Array, data: Data) -> tuple[Array, Array]:
+        """Reverse mode passes each data set back through a factorisation, at a cubic cost.
+
+        Forward mode differentiates the factor once for all the data sets that share a point.
+        """
+        n_points = 1 + np.count_nonzero(np.any(x[1:] != x[:-1], axis=1))
+        evaluator = self._evaluator(x.shape[1], data)
+        if not (evaluator and evaluator.factorises and n_points * x.shape[1] ** 2 < len(x)):
+            return super().gradients(x, weights, data)
+        terms, scores = self.terms_and_scores(x, weights, data)
+        totals = np.vecdot(np.where(weights > 0, terms, 0.0), weights)
+        return totals, np.sum(scores * weights[:, :, None], axis=1)
 
     def hessians(self, x: Array, basis: Array, weights: Array, data: Data) -> Quadratic:
         evaluator = self._evaluator(x.shape[1], data)
@@ -156,8 +170,14 @@ class AdaptiveKernels(Kernels):
 
 
 def _terms(
-    function: TermFunction, counts: tuple[int, int], x: Expression, inputs: Data, mode: Mode
+    function: TermFunction,
+    counts: tuple[int, int],
+    structure: Any,
+    x: Expression,
+    inputs: Data,
+    mode: Mode,
 ) -> tuple[Traced, Traced]:
     """From one list of inputs, which begins with so many arrays of data and of the program."""
     first, second = counts[0], sum(counts)
-    return function(x, inputs[:first], Constants(inputs[first:second], inputs[second:]), mode)
+    constants = Constants(inputs[first:second], inputs[second:], structure)
+    return function(x, inputs[:first], constants, mode)

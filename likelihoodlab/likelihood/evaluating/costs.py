@@ -4,7 +4,7 @@ import numpy as np
 
 from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating.expressions import Expression
-from likelihoodlab.likelihood.evaluating.logistic_functions import sigmoid, softplus
+from likelihoodlab.likelihood.evaluating.whole_arrays import sigmoid, softplus
 
 # That of calling NumPy once.
 STEP_EFFORT = 1.5

@@ -12,7 +12,12 @@ from likelihoodlab.likelihood.evaluating import expressions as ex
 from likelihoodlab.likelihood.evaluating.data_stage import DataStage
 from likelihoodlab.likelihood.evaluating.derivatives import Derivatives, has_rules
 from likelihoodlab.likelihood.evaluating.expressions import Expression
-from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError, Shape
+from likelihoodlab.likelihood.evaluating.operations import (
+    Cholesky,
+    Inverse,
+    NeedsCompilingError,
+    Shape,
+)
 from likelihoodlab.likelihood.evaluating.row_blocks import Sliced, for_block
 from likelihoodlab.likelihood.evaluating.tape import Tape
 from likelihoodlab.solvers import Data
@@ -58,7 +63,9 @@ class Evaluator:
         terms = self._in_mode("with_errors").terms
         self.n_blocks = -(-n_units // np.size(terms))
         self.has_derivatives = has_rules(terms)
-        if len(ex.ancestors([terms])) > _MOST_OPERATIONS:
+        needed = ex.ancestors([terms])
+        self.factorises = any(isinstance(one.operation, Cholesky | Inverse) for one in needed)
+        if len(needed) > _MOST_OPERATIONS:
             raise NeedsCompilingError
 
     @np.errstate(all="ignore")

@@ -345,6 +345,8 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Traced]] = {
     np.concatenate: concatenate,
     np.sum: partial(reduce, np.add),
     np.all: partial(reduce, np.logical_and),
+    np.any: partial(reduce, np.logical_or),
+    np.max: partial(reduce, np.maximum),
     np.cumsum: partial(accumulated, np.add),
     np.cumprod: partial(accumulated, np.multiply),
 }

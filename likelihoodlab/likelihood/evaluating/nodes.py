@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 from pytensor import scalar as ps
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
@@ -25,8 +25,8 @@ from likelihoodlab.likelihood.evaluating import operations as ops
 from likelihoodlab.likelihood.evaluating import slopes
 from likelihoodlab.likelihood.evaluating.accepted import is_accepted
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
-from likelihoodlab.likelihood.evaluating.logistic_functions import LOGISTIC_FUNCTIONS
 from likelihoodlab.likelihood.evaluating.user_functions import UserFunction
+from likelihoodlab.likelihood.evaluating.whole_arrays import LOGISTIC_FUNCTIONS, clip
 from likelihoodlab.likelihood.graphs import (
     any_is_complex,
     is_users_own,
@@ -107,7 +107,7 @@ def numpy_form(node: Apply) -> Form:
     if isinstance(operation, ps.Second):
         return lambda like, a: ex.broadcast_to(a, np.broadcast_shapes(np.shape(like), np.shape(a)))
     if isinstance(operation, ps.Clip):
-        return partial(_clipped, _widened(node.out.dtype))
+        return lambda *values: clip(*(_typed(v, _widened(node.out.dtype)) for v in values))
     if isinstance(operation, ps.Composite):
         return partial(_composite, operation)
     if function := numpy_function(operation):
@@ -179,6 +179,10 @@ def _widened(dtype: str) -> np.dtype:
     return np.dtype(float if dtype.startswith("float") else dtype)
 
 
+def _typed(value: Traced, dtype: np.dtype) -> Traced:
+    return (value if isinstance(value, Expression) else np.asarray(value)).astype(dtype)
+
+
 def _elementwise(function: ops.Kernel, dtype: np.dtype, *values: Traced) -> Traced:
     # NumPy would take a function of small integers in half precision.
     first = int(function is np.where)
@@ -187,12 +191,6 @@ def _elementwise(function: ops.Kernel, dtype: np.dtype, *values: Traced) -> Trac
     if isinstance(function, np.ufunc) and len(given) > function.nin:
         return reduce(partial(elementwise, function), given)
     return elementwise(function, *given)
-
-
-def _clipped(dtype: np.dtype, value: Traced, low: Traced, high: Traced) -> Traced:
-    """PyTensor's, which gives the first end to a value below it even if the ends cross."""
-    inside = _elementwise(np.minimum, dtype, value, high)
-    return _elementwise(np.where, dtype, np.less(value, low), low, inside)
 
 
 def _composite(operation: ps.Composite, *values: Traced) -> Traced:
@@ -261,19 +259,41 @@ def _is_lookup(node: Apply) -> bool:
 
 
 def _incremented(node: Apply, base: Traced, added: Traced, *index: Traced) -> Traced:
-    if any(isinstance(value, Expression) for value in index) or node.out.dtype != "float64":
+    if node.out.dtype != "float64":
         return _opaque(node, base, added, *index)
+    is_known = not any(isinstance(value, Expression) for value in index)
     run, zeros = node_function(node), partial(np.zeros, np.shape(base))
-    if run(zeros(), np.ones(np.shape(added)), *index)[0].max(initial=0) <= 1:
+    if is_known and run(zeros(), np.ones(np.shape(added)), *index)[0].max(initial=0) <= 1:
         [positions] = run(zeros(), 1.0 + ex.positions_in(added), *index)
         padded = ex.concatenate([np.zeros(1), ex.reshape(added, [np.size(added)])])
         return base + ex.gather(padded, positions.astype(int))
     # Only arrays of positions can name an entry twice.
-    if any(isinstance(entry, slice) for entry in getattr(node.op, "idx_list", ())):
+    has_slices = any(isinstance(entry, slice) for entry in getattr(node.op, "idx_list", ()))
+    if has_slices or not (is_known or all(map(_holds_positions, node.inputs[2:]))):
         return _opaque(node, base, added, *index)
-    places = ex.positions_in(base)[index]
+    places = ex.positions_in(base)[index] if is_known else _places(np.shape(base), index)
     entries = ex.reshape(ex.broadcast_to(added, places.shape), [places.size])
-    return base + ex.reshape(ex.scatter(entries, places.ravel(), np.size(base)), np.shape(base))
+    # One more entry collects what an index that is out of range names, and makes all of them NaN.
+    size = np.size(base)
+    sums = ex.scatter(entries, places.ravel(), size + 1)[:size]
+    found = base + ex.reshape(sums, np.shape(base))
+    return np.where(np.all(places < size), found, np.nan)
+
+
+def _holds_positions(index: Variable) -> bool:
+    return "int" in getattr(index.type, "dtype", "")
+
+
+def _places(shape: ops.Shape, index: Sequence[Traced]) -> Traced:
+    """The flat positions that arrays of positions name, or else the size of the whole array."""
+    flat, is_inside = np.int64(0), np.True_
+    for length, own in zip(shape, index, strict=False):
+        own = np.where(own < 0, length, 0) + own.astype(int)
+        flat, is_inside = flat * length + own, is_inside & (own >= 0) & (own < length)
+    rest = shape[len(index) :]
+    first, is_inside = (ex.reshape(a, (*a.shape, *[1] * len(rest))) for a in (flat, is_inside))
+    places = first * math.prod(rest) + np.arange(math.prod(rest)).reshape(rest)
+    return np.where(is_inside, places, math.prod(shape))
 
 
 def _is_complex(node: Apply) -> bool:

@@ -14,8 +14,8 @@ from likelihoodlab.arrays import Array, Traced
 from likelihoodlab.likelihood.compiling import special_slopes as formulas
 from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail, log_t_cdf
 from likelihoodlab.likelihood.evaluating.expressions import elementwise, held, share_of_maximum
-from likelihoodlab.likelihood.evaluating.logistic_functions import log1mexp, sigmoid, softplus
 from likelihoodlab.likelihood.evaluating.operations import Kernel
+from likelihoodlab.likelihood.evaluating.whole_arrays import log1mexp, sigmoid, softplus
 
 Rule = Callable[..., Traced]
 _TWO_OVER_ROOT_PI = 2 / np.sqrt(np.pi)

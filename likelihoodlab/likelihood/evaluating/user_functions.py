@@ -39,14 +39,16 @@ class _Trial(NamedTuple):
     is_lost: bool
 
 
+def _remembering(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    kept = lru_cache(_CALLS_KEPT)(lambda key: function(np.frombuffer(key).copy()))
+    return lambda u: kept(np.asarray(u, float).tobytes())
+
+
 class Differences:
     """For a function from a vector to a vector. No recent point is evaluated twice."""
 
     def __init__(self, function: Callable[[Array], Array]) -> None:
-        self._kept = lru_cache(_CALLS_KEPT)(lambda key: function(np.frombuffer(key).copy()))
-
-    def value(self, u: Array) -> Array:
-        return self._kept(np.asarray(u, float).tobytes())
+        self.value, self.slopes = _remembering(function), _remembering(self._slopes)
 
     def _trial(self, u: Array, j: int, length: float) -> _Trial:
         # The step is one that the input can take exactly.
@@ -80,7 +82,7 @@ class Differences:
             best, is_doubtful = shorter, is_over
         return (best if np.isfinite(best.ahead + best.behind).all() else first)[:3]
 
-    def slopes(self, u: Array) -> Array:
+    def _slopes(self, u: Array) -> Array:
         """Over (input, output)."""
         record("finite differences", 1)
         each = (self._neighbours(u, j) for j in range(len(u)))

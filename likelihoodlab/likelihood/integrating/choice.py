@@ -18,7 +18,11 @@ from likelihoodlab.likelihood.integrating.elimination import (
 from likelihoodlab.likelihood.integrating.groups import Groups
 from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, latent_names
-from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
+from likelihoodlab.likelihood.integrating.quadrature_objective import (
+    QuadratureObjective,
+    discrete_states,
+)
+from likelihoodlab.likelihood.integrating.summation import SummedObjective
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.network import Network
 from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
@@ -74,6 +78,9 @@ def marginal_objective(
             with suppress(NeedsCompilingError):
                 return LinearObjective(graph, row_dim, groups, structure, reml)
         if by_quadrature:
+            states, has_count = discrete_states(graph, groups)
+            if not (size or has_count):
+                return SummedObjective(graph, row_dim, groups, states, compiles=False)
             return QuadratureObjective(graph, row_dim, groups)
         return LaplaceObjective(graph, row_dim, groups, is_exact, reml)
     except (TooDenseError, DenseBlockError) as error:
@@ -126,10 +133,12 @@ def _whole_groups(groups: Groups) -> Array:
     return table
 
 
-def compiled_objective(linear: LinearObjective) -> MarginalObjective:
+def compiled_objective(ours: LinearObjective | SummedObjective) -> MarginalObjective:
     """The same integral by the same method, with JAX's derivatives in place of ours."""
-    given = linear.graph, linear.row_dim, linear.rows
-    is_small = linear.rows.most_entries(False) <= quadrature.MOST_DIMENSIONS
-    if is_small and not (linear.is_quadratic or linear.is_approximate):
+    given = ours.graph, ours.row_dim, ours.rows
+    if isinstance(ours, SummedObjective):
+        return SummedObjective(*given, ours.states, compiles=True)
+    is_small = ours.rows.most_entries(False) <= quadrature.MOST_DIMENSIONS
+    if is_small and not (ours.is_quadratic or ours.is_approximate):
         return QuadratureObjective(*given)
-    return LaplaceObjective(*given, linear.is_quadratic, linear.criterion.is_restricted)
+    return LaplaceObjective(*given, ours.is_quadratic, ours.criterion.is_restricted)

@@ -1,4 +1,4 @@
-"""The joint log density of each group's data and latent variables, inside a JAX trace.
+"""The joint log density of each group's data and latent variables, inside a trace.
 
 Groups are independent, so one evaluation of the whole model serves them all, each at a latent value
 of its own, and one Hessian-vector product gives a column of every group's Hessian.
@@ -7,16 +7,17 @@ of its own, and one Hessian-vector product gives a column of every group's Hessi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array
+from likelihoodlab.arrays import namespace
 from likelihoodlab.deferred import jax, jnp
 from likelihoodlab.likelihood.compiling.kernels import Constants
 from likelihoodlab.likelihood.compiling.program import Mode, Program
+from likelihoodlab.likelihood.evaluating.expressions import scatter
 from likelihoodlab.likelihood.parameters import Parameters
 
 HALF_LOG_TWO_PI = np.log(2 * np.pi) / 2
@@ -45,12 +46,12 @@ class JointDensity:
         self, x: Any, data: Any, constants: Constants, latent: list[Any], mode: Mode = "exact"
     ) -> tuple[Any, Any, Any]:
         """Every term end to end, their rounding errors, and whether the constraints hold."""
-        count = self.n_terms
+        count, xp = self.n_terms, namespace(x)
         inputs = [*self.parameters.traced(x), *latent, *data, *constants.of_graph]
         outputs, errors = self.program.run(inputs, constants.of_program, mode)
-        is_allowed = jnp.array([jnp.all(constraint == 0) for constraint in outputs[count:]]).all()
-        terms, bounds = (jnp.concatenate([a.ravel() for a in b[:count]]) for b in (outputs, errors))
-        return terms, bounds, is_allowed
+        checks = (xp.all(constraint == 0) for constraint in outputs[count:])
+        terms, bounds = (xp.concatenate([a.ravel() for a in b[:count]]) for b in (outputs, errors))
+        return terms, bounds, reduce(xp.logical_and, checks, True)
 
     @cached_property
     def at_entries(self) -> Callable[..., Any]:
@@ -67,32 +68,15 @@ class JointDensity:
         self, x: Any, data: Any, constants: Constants, v: Any, state: Any, mode: Mode = "exact"
     ) -> tuple[Any, Any]:
         """Each unit's density and its rounding error, at latent tables over (unit, slot)."""
-        placement = constants.structure
+        placement, xp = constants.structure, namespace(x)
         latent = placement.inputs(self.is_discrete, v, state)
         terms, errors, is_allowed = self.terms(x, data, constants, latent, mode)
-        density, error = (
-            jax.ops.segment_sum(some, placement.unit_of_term, len(v)) for some in (terms, errors)
-        )
+        sums = scatter if xp is np else jax.ops.segment_sum
+        density, error = (sums(some, placement.unit_of_term, len(v)) for some in (terms, errors))
         # An idle slot holds a standard normal or a single state, whose integral is one.
-        density -= jnp.sum(placement.idle * (v**2 / 2 + HALF_LOG_TWO_PI), axis=1)
-        possible = jnp.isfinite(density) & ~jnp.any(placement.idle_discrete & (state > 0), axis=1)
-        return jnp.where(possible & is_allowed, density, -jnp.inf), error
-
-    def summed(self, states: Array, x: Any, data: Any, constants: Constants, mode: Mode) -> Any:
-        """A `TermFunction` for discrete latent variables alone, given every combined state."""
-        v, mode = jnp.zeros(constants.structure.idle.shape), "exact" if mode == "fast" else mode
-        tables = jnp.repeat(states[:, None], len(v), axis=1)
-
-        def at_each(x: Any, tables: Any) -> tuple[Any, Any]:
-            return jax.vmap(lambda one: self.at_state(x, data, constants, v, one, mode))(tables)
-
-        # An impossible state has no finite slope, so the likeliest is differentiated in its place.
-        first = at_each(jax.lax.stop_gradient(x), tables)[0]
-        possible = first > first.max(axis=0) + np.log(tol.TINY)
-        likeliest = jnp.asarray(states)[jnp.argmax(first, axis=0)]
-        density, error = at_each(x, jnp.where(possible[:, :, None], tables, likeliest))
-        density = jnp.where(possible, density, -jnp.inf)
-        return jax.nn.logsumexp(density, axis=0), jnp.sum(jax.nn.softmax(density, 0) * error, 0)
+        density = density - xp.sum(placement.idle * (v**2 / 2 + HALF_LOG_TWO_PI), axis=1)
+        possible = xp.isfinite(density) & ~xp.any(placement.idle_discrete & (state > 0), axis=1)
+        return xp.where(possible & is_allowed, density, -xp.inf), error
 
 
 class _LocalQuadratic(NamedTuple):

@@ -45,7 +45,7 @@ class MarginalObjective(Objective):
 
     rows: Groups
     method: str
-    # Whether it rests on Laplace's approximation, and so has the three methods that follow `modes`.
+    # Whether it rests on Laplace's approximation, and so has `with_draws` and what follows it.
     is_approximate = False
     # The error of that, in standard errors, from which importance sampling repays its compiling.
     worth_sampling = 0.1
@@ -74,6 +74,10 @@ class MarginalObjective(Objective):
 
     def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
         """Each latent input at its mode or in its likeliest state, given one data set."""
+        raise NotImplementedError
+
+    def state_probabilities(self, x: Array, data: Sequence[Array]) -> tuple[Array, Array]:
+        """That of each combination of discrete states in each group, and those combinations."""
         raise NotImplementedError
 
     def with_all_modes(self, x: Array, data: Sequence[Array]) -> "MarginalObjective | None":

@@ -45,8 +45,26 @@ class _Compiled(NamedTuple):
     densities: Callable[..., Any]
 
 
+def discrete_states(graph: ModelGraph, groups: Groups) -> tuple[Array, bool]:
+    """Each combination of a group's discrete states, or else whether it has one long count."""
+    placement = groups.placement
+    slots, lengths = placement.idle_discrete.shape[1], np.ones(placement.idle_discrete.shape[1])
+    for one, places in zip(graph.latents, placement.places, strict=True):
+        if one.is_discrete:
+            np.maximum.at(lengths, places.ravel() % slots, one.n_states)
+    if slots == 1 and lengths[0] > _MOST_STATES and not placement.idle.shape[1]:
+        return np.zeros((1, 1), int), True
+    if np.log(lengths).sum() > np.log(_MOST_COMBINATIONS):
+        raise ModelError(
+            f"{latent_names(graph)} cannot be summed out: one connected group has {slots} "
+            f"discrete entries, with more than {_MOST_COMBINATIONS} combinations of states. "
+            "Sum a chain of states by the forward algorithm, and give any count an upper limit."
+        )
+    return np.array(list(np.ndindex(*lengths.astype(int))), int), False
+
+
 class QuadratureObjective(MarginalObjective):
-    """Small groups, whose states are summed and whose continuous entries go to quadrature."""
+    """Small groups with continuous entries beside any discrete states, or with one long count."""
 
     def __init__(
         self,
@@ -60,33 +78,19 @@ class QuadratureObjective(MarginalObjective):
         super().__init__(graph, row_dim, groups, has_several_modes, least_counts)
         self._has_several_modes, self._least_counts = has_several_modes, least_counts
         size, entries = groups.most_entries(False), len(groups.unit_of_term)
-        self._states, has_count = self._discrete_states()
+        self._states = discrete_states(graph, groups)[0]
         chunk = int(np.clip(_ENTRIES_A_CHUNK // entries, 1, _LARGEST_CHUNKS.get(size, 16)))
-        self._rule = quadrature.trapezoidal_rule(size, chunk) if size else None
-        self._rule = quadrature.counting_rule(chunk, least_counts) if has_count else self._rule
+        self._rule = (
+            quadrature.trapezoidal_rule(size, chunk)
+            if size
+            else quadrature.counting_rule(chunk, least_counts)
+        )
         self.method = "adaptive quadrature" if size else "summation"
-        evaluations = self._rule.usual_size + NEWTON_STEPS if self._rule else 1
+        evaluations = self._rule.usual_size + NEWTON_STEPS
         if has_several_modes:
             self.method += " around each mode"
             evaluations = MOST_MODES * evaluations + len(wide_starts(size)) * NEWTON_STEPS
         self.cost = entries * len(self._states) * evaluations
-
-    def _discrete_states(self) -> tuple[Array, bool]:
-        """Each combination of a group's discrete states, or else whether it has one long count."""
-        placement = self.rows.placement
-        slots, lengths = placement.idle_discrete.shape[1], np.ones(placement.idle_discrete.shape[1])
-        for one, places in zip(self.graph.latents, placement.places, strict=True):
-            if one.is_discrete:
-                np.maximum.at(lengths, places.ravel() % slots, one.n_states)
-        if slots == 1 and lengths[0] > _MOST_STATES and not placement.idle.shape[1]:
-            return np.zeros((1, 1), int), True
-        if np.log(lengths).sum() > np.log(_MOST_COMBINATIONS):
-            raise ModelError(
-                f"{latent_names(self.graph)} cannot be summed out: one connected group has {slots} "
-                f"discrete entries, with more than {_MOST_COMBINATIONS} combinations of states. "
-                "Sum a chain of states by the forward algorithm, and give any count an upper limit."
-            )
-        return np.array(list(np.ndindex(*lengths.astype(int))), int), False
 
     @cached_property
     def _compiled(self) -> _Compiled:
@@ -99,9 +103,7 @@ class QuadratureObjective(MarginalObjective):
             wide = partial(_wide_starts, joint, n_observed)
             starts = wide if self._has_several_modes else None
             return _Compiled(
-                Kernels(partial(joint.summed, states), *sizes)
-                if rule is None
-                else quadrature.QuadratureKernels(joint, rule, states, starts, *sizes),
+                quadrature.QuadratureKernels(joint, rule, states, starts, *sizes),
                 jax.jit(partial(_modes_and_shares, joint, rule, states, starts)),
                 jax.jit(partial(_all_peaks, joint, wide)),
                 jax.jit(partial(_densities, joint)),
@@ -117,7 +119,7 @@ class QuadratureObjective(MarginalObjective):
 
     @np.errstate(all="ignore")
     def with_all_modes(self, x: Array, data: Sequence[Array]) -> "QuadratureObjective | None":
-        is_settled = self._has_several_modes or self._least_counts or self._rule is None
+        is_settled = self._has_several_modes or self._least_counts
         if is_settled or has_one_latent_mode(self.graph):
             return None
         same = partial(QuadratureObjective, self.graph, self.row_dim, self.rows)
@@ -136,7 +138,6 @@ class QuadratureObjective(MarginalObjective):
         return None
 
     def state_probabilities(self, x: Array, data: Sequence[Array]) -> tuple[Array, Array]:
-        """That of each combination of states in each group, and those combinations."""
         return self._call(self._compiled.modes_and_shares, x, data)[1:]
 
     def modes(self, x: Array, data: Sequence[Array]) -> list[Array]:
@@ -200,7 +201,7 @@ def _modes_and_shares(
     data: Any,
 ) -> tuple[Any, ...]:
     units, size = constants.structure.idle.shape
-    states = np.unique(rule.nodes)[:, None] if rule is not None and not size else states
+    states = np.unique(rule.nodes)[:, None] if not size else states
     density, wide = _density(joint, constants, x, data), starts and starts(constants, x, data)
 
     def weight(state: Any) -> Any:

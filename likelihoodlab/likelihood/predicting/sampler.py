@@ -11,6 +11,7 @@ from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -34,14 +35,28 @@ TOO_REMOTE = (
 _NEGATIVE_BINOMIAL = RandomVariable("negative_binomial", signature="(),()->()", dtype="int64")
 
 
-def _without_scipy(x: Variable) -> Variable | None:
-    """PyTensor draws these variables through `scipy.stats`, which is slow to import."""
+class _Categorical(CategoricalRV):
+    """The same draws as PyTensor's, which searches the cumulative shares one row at a time."""
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, p: Array, size: Any) -> Array:
+        uniform = np.asarray(rng.uniform(size=p.shape[:-1] if size is None else size))
+        return np.sum(p.cumsum(axis=-1) < uniform[..., None], axis=-1)
+
+
+_CATEGORICAL = _Categorical()
+
+
+def _with_quick_draws(x: Variable) -> Variable | None:
+    """PyTensor draws these variables slowly, or through `scipy.stats`, which is slow to import."""
     name = None if isinstance(x.type, RandomType) else distribution_name(x)
     if name == "bernoulli":
         generator, size, p = x.owner.inputs
         return pt.random.binomial.make_node(generator, size, 1, p).outputs[1]
     if name == "negative_binomial" and x.owner.op is not _NEGATIVE_BINOMIAL:
         return _NEGATIVE_BINOMIAL.make_node(*x.owner.inputs).outputs[1]
+    if name == "categorical" and type(x.owner.op) is CategoricalRV:
+        return _CATEGORICAL.make_node(*x.owner.inputs).outputs[1]
     return None
 
 
@@ -54,7 +69,7 @@ class Sampler:
     def __init__(
         self, given: list[Variable], draws: list[Variable], states: Sequence[Variable] = ()
     ) -> None:
-        self._draws, self._states = (draws := rebuild(draws, _without_scipy)), list(states)
+        self._draws, self._states = (draws := rebuild(draws, _with_quick_draws)), list(states)
         self._generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
         random = dependants(draws, [*self._generators, *states])
         nodes = list(dict.fromkeys(v.owner for v in ancestors(draws) if v in random and v.owner))
@@ -72,7 +87,8 @@ class Sampler:
         ]
         # Only PyTensor's own samplers are known to take any number of leading axes.
         self.is_one_by_one = None in self._loops.values() or not all(
-            type(node.op).__module__ == pt.random.basic.__name__ or node.op is _NEGATIVE_BINOMIAL
+            type(node.op).__module__ == pt.random.basic.__name__
+            or node.op in (_NEGATIVE_BINOMIAL, _CATEGORICAL)
             for node in drawing
         )
         self._rvs = [node.outputs[1] for node in drawing if not self.is_one_by_one]

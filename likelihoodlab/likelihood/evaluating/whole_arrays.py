@@ -1,7 +1,7 @@
-"""The logistic function and its relatives, for whole arrays.
+"""Functions for whole arrays, which PyTensor's Python code takes an entry at a time.
 
-PyTensor's Python code takes two of them an entry at a time. These forms are also several times as
-fast as SciPy's, because NumPy's exponential uses vector instructions.
+The logistic ones are also several times as fast as SciPy's, because NumPy's exponential uses vector
+instructions.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,11 @@ def softplus(x: Array) -> Array:
 
 def log1mexp(x: Array) -> Array:
     return np.where(x < np.log(0.5), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    """PyTensor's, which gives the first end to a value below it even if the ends cross."""
+    return np.where(x < low, low, np.where(x > high, high, x))
 
 
 LOGISTIC_FUNCTIONS: dict[type, Callable[[Array], Array]] = {
