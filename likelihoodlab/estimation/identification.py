@@ -13,6 +13,7 @@ from likelihoodlab.arrays import Array, both_ways, eigenpairs, finite, subset
 from likelihoodlab.likelihood.likelihood import Likelihood
 from likelihoodlab.roots import arithmetic_mean, bisect
 from likelihoodlab.solvers import Diagnosis, Problem, Solution, WarmStart, whiten
+from likelihoodlab.solvers.face import Face
 
 # A direction is aliased if its error is this many times that of its coordinates one by one.
 _ALIASED = 1e5
@@ -44,8 +45,11 @@ class Unidentified(NamedTuple):
         is_flat, is_silent = diagnosis == Diagnosis.FLAT, ~(information > tol.TINY)
         # A flat top between two edges still confines its coordinate.
         is_flat &= ~(is_silent & np.isfinite(solution.ends[0]).all(axis=0))
-        is_unused, runs = is_flat & is_silent, diagnosis == Diagnosis.RUNAWAY
+        runs, [face] = diagnosis == Diagnosis.RUNAWAY, solution.face
         scale = np.where(is_silent, np.maximum(np.abs(interior), 1.0), information**-0.5)
+        if face is not None and len(face.rays):
+            return cls._on_face(problem, face, x, scale, is_flat & is_silent & face.is_level)
+        is_unused = is_flat & is_silent
         part = problem.holding(~((is_flat | runs) & ~is_silent)[None])
         whitening = whiten(part, x, outer=1.0)
         columns = whitening.factor[0][:, whitening.used[0]]
@@ -59,6 +63,26 @@ class Unidentified(NamedTuple):
         aliased = np.hstack([axes[:, is_unused], columns[:, is_aliased]])
         directions = np.hstack([aliased, axes[:, runs & is_silent], vanishing]) / scale[:, None]
         return cls(np.linalg.qr(directions)[0], aliased.shape[1], scale, is_unused)
+
+    @classmethod
+    def _on_face(
+        cls, problem: Problem, face: Face, x: Array, scale: Array, is_unused: Array
+    ) -> "Unidentified":
+        """Only its flats can be aliased. `x` may be so far along a ray that it seems level."""
+        size, flats = len(scale), face.spanned(face.flats * ~is_unused)
+        basis = np.hstack([flats, np.zeros((size, size - flats.shape[1]))])
+        whitening = whiten(problem, x, basis[None], outer=1.0)
+        columns = whitening.factor[0][:, whitening.used[0]] / scale[:, None]
+        is_aliased = np.linalg.norm(columns, axis=0) > _ALIASED
+        aliased = np.hstack([np.eye(size)[:, is_unused], columns[:, is_aliased]])
+        # A coordinate at a finite end of its range is identified.
+        is_bound = np.where(face.limits < 0, problem.space.has_lower, problem.space.has_upper)
+        is_bound &= np.isinf(face.limits)
+        whole = face.spanned(np.vstack([face.flats, face.rays * ~is_bound])) / scale[:, None]
+        first, whole = np.linalg.qr(aliased)[0], np.linalg.qr(whole)[0]
+        rest = np.linalg.svd(whole - first @ first.T @ whole, full_matrices=False)[0]
+        directions = np.hstack([first, rest[:, : whole.shape[1] - first.shape[1]]])
+        return cls(directions, first.shape[1], scale, is_unused)
 
     @property
     def pivots(self) -> Array:

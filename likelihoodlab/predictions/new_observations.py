@@ -1,5 +1,6 @@
 """`prediction_interval`: where a new observation will fall, allowing for the parameters' errors."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ from likelihoodlab.streams import stream
 from likelihoodlab.uncertainty.information import covariance_factor
 from likelihoodlab.uncertainty.intervals import tail_areas
 from likelihoodlab.uncertainty.linear_model import residual_freedom, variance_inflation
+from likelihoodlab.uncertainty.profiles.contour import Contour
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.near_quadratic import has_one_regular_maximum
 from likelihoodlab.uncertainty.profiles.profile_intervals import SIDES
@@ -50,6 +52,9 @@ _GIVEN_THE_REST = "The observation is conditioned on the fitted rows."
 _BEFORE_CENSORING = "The observation is taken before any censoring."
 # A count whose fitted variance is below this has become certain.
 _NO_VARIANCE = 1e-9
+# So many such rows are profiled at once. A point serves another row too if it moves the logarithm
+# of that row's variance by this share as much, as it does within one level.
+_PROFILES_AT_ONCE, _AS_FAR = 32, 0.9
 # The cost of an evaluation from which a bootstrap takes over a second.
 _DEAR_REFIT = 5000
 # With this many groups in each factor, the errors of their variances are a small part of the width.
@@ -159,19 +164,37 @@ def _widened_at_infinity(means: Fit, rows: NewRows, limits: Array, tails: Array)
     """The limits, with those of rows such as a level with no events widened.
 
     Every refit repeats an infinite coefficient, so the bootstrap shows none of its uncertainty.
-    Such rows also span the quantiles where the deviance of each such coefficient is one. For a rate
-    with no events that is half an event, as Jeffreys' predictive distribution allows.
+    Such rows also span the quantiles where the deviance of their mean is one. For a rate with no
+    events that is half an event, as Jeffreys' predictive distribution allows.
     """
-    fit, [mean] = means.select(means.likelihood.parameters.blocks), means.values
-    variance = _distribution(fit, rows, fit.solution.finite_x, is_single=True).variance()
-    is_certain = fit.is_discrete & (variance < _NO_VARIANCE)
+    [mean], [estimate] = means.values, means.solution.finite_x
+    fitted = _distribution(means, rows, estimate[None], is_single=True)
+    is_certain = means.is_discrete & (fitted.variance() < _NO_VARIANCE)
     is_open = (means.diagnoses[0] == Diagnosis.RUNAWAY) & (is_certain | ~np.isfinite(mean))
-    if not is_open.any() or fit.is_weighted:
+    if not is_open.any() or means.is_weighted:
         return np.where(is_open[:, None], np.nan, limits)
-    cutoffs, found = np.ones(2), [limits]
-    for label in np.array(fit.layout.labels)[fit.diagnoses[0] == Diagnosis.RUNAWAY].tolist():
-        for x in Profile(fit, label).ends(np.zeros(2, int), SIDES, cutoffs).x:
-            found.append(_quantiles(_distribution(fit, rows, x[None], is_single=True), tails))
+
+    def log_variance(distribution: Family) -> Array:
+        return np.log(np.clip(distribution.variance(), tol.TINY, tol.HUGE)) + np.zeros(len(mean))
+
+    # A mean that is at an end of the support can only move inwards.
+    may_move = ~(SIDES * mean[:, None] >= SIDES * [fitted.support.lower, fitted.support.upper])
+    found, waiting, at_limit = [limits], is_open & may_move.any(axis=1), log_variance(fitted)
+    while (some := np.flatnonzero(waiting)).size:
+        some = some[:: -(-len(some) // _PROFILES_AT_ONCE)]
+        which, end = np.nonzero(may_move[some])
+        points = Contour(means).points(0 * which, some[which], SIDES[end])
+        waiting[some] = False
+        for row, x in zip(some[which][points.found], points.x[points.found], strict=True):
+            there = _distribution(means, rows, x[None], is_single=True)
+            found.append(_quantiles(there, tails))
+            moves = np.abs(log_variance(there) - at_limit)
+            waiting &= ~(moves > _AS_FAR * moves[row])
+        if not points.found.all():
+            # Under separation each row's profile is slow, and those of the coefficients span them.
+            for x in _ends_of_infinite_coefficients(means):
+                found.append(_quantiles(_distribution(means, rows, x[None], is_single=True), tails))
+            break
     widest = SIDES * np.fmax.reduce(SIDES * np.array(found))
     widest = np.where(mean[:, None] == SIDES * np.inf, mean[:, None], widest)
     return np.where(is_open[:, None], widest, limits)
@@ -193,6 +216,13 @@ def _sampling_errors(fit: Fit, draws: int, seed: int, progressbar: bool) -> Arra
     boot = bootstrap(fit, method=scheme, draws=draws, random_seed=seed, progressbar=progressbar)
     x = boot.refits.arrays["finite_x"][:, 0]
     return x[np.isfinite(x).all(axis=1)]
+
+
+def _ends_of_infinite_coefficients(means: Fit) -> Iterator[Array]:
+    """The points at which the deviance of each is one."""
+    fit = means.select(means.likelihood.parameters.blocks)
+    for label in np.array(fit.layout.labels)[fit.diagnoses[0] == Diagnosis.RUNAWAY].tolist():
+        yield from Profile(fit, label).ends(np.zeros(2, int), SIDES, np.ones(2)).x
 
 
 def _distribution(fit: Fit, rows: NewRows, x: Array, *, is_single: bool = False) -> Family:

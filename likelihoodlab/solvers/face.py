@@ -12,6 +12,8 @@ from likelihoodlab.arrays import Array, finite
 
 # A quantity is followed this far along each direction, in units of the predictor that moves most.
 _DISTANCES, _FARTHEST = np.array([3.0, 60.0, 1e3, 3e4]), 1e6
+# One that is still moving there has a finite limit if it is the same at these two distances.
+_LATE = (1e8, 1e9)
 # It has moved if it changes by this share of its size, or of its distance from an interior value.
 _MOVED = 1e-6
 # That value is taken this far inside. It can overflow there, so it counts only up to this distance.
@@ -21,6 +23,10 @@ _SHALLOW = 0.02
 
 # From a batch of points to the entries at each.
 Function = Callable[[Array], Array]
+
+
+def _without_traces(rows: Array) -> Array:
+    return rows * (np.abs(rows) > tol.RANK * np.abs(rows).max(axis=1, keepdims=True, initial=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +46,7 @@ class Face:
     @cached_property
     def _shares(self) -> tuple[Array, Array]:
         """The rays and the flats, with no trace in the coordinates that they leave alone."""
-        rays, flats = (some / self.scale for some in (self.rays, self.flats))
-        rays, flats = (
-            some * (np.abs(some) > tol.RANK * np.abs(some).max(axis=1, keepdims=True, initial=0))
-            for some in (rays, flats)
-        )
-        return rays, flats
+        return _without_traces(self.rays / self.scale), _without_traces(self.flats / self.scale)
 
     @cached_property
     def limits(self) -> Array:
@@ -54,6 +55,21 @@ class Face:
         rises, falls = (rays > 0).any(axis=0), (rays < 0).any(axis=0)
         is_open = rises & falls | flats.any(axis=0)
         return np.select([is_open, rises, falls], [np.nan, np.inf, -np.inf], 0.0)
+
+    @property
+    def is_level(self) -> Array:
+        """Whether a flat moves each coordinate."""
+        return self._shares[1].any(axis=0)
+
+    @property
+    def is_on_a_ray(self) -> Array:
+        return self._shares[0].any(axis=0)
+
+    def spanned(self, directions: Array) -> Array:
+        """Independent columns that span these rows, with no trace of other coordinates."""
+        shares = _without_traces(directions / self.scale)
+        basis = linalg.orth(shares.T, tol.RANK) if shares.any() else shares.T[:, :0]
+        return basis * shares.any(axis=0)[:, None] * self.scale[:, None]
 
     @cached_property
     def directions(self) -> Array:
@@ -125,6 +141,10 @@ class Face:
         # Rounding grows with the distance, unless the entry has come to rest on a whole number.
         settled = np.where(has_moved | (far == np.round(far)), far, here)
         limits = np.select([vanishes, is_moving], [0.0, endless], settled)
+        if (is_slow := np.isinf(limits) & np.isfinite(far)).any():
+            # A probability close to a boundary between classes comes to rest only much further out.
+            late, last = (function(x + distance * centre) for distance in _LATE)
+            limits = np.where(is_slow & np.isfinite(last) & (late == last), last, limits)
         for direction in (*self.rays, *self.flats, *-self.flats):
             _, last, is_gone = along(direction)
             setback = np.where(

@@ -35,6 +35,11 @@ KINDS = {
         ll.Bernoulli(p=TERMS),
         lambda *a: 1 * (events(*a) > 1) | events(*a) % 2,
     ),
+    "a probit with such levels": (
+        ll.Bernoulli(p=ll.Formula(TERMS, link="probit")),
+        lambda *a: 1 * (events(*a) > 1) | events(*a) % 2,
+    ),
+    "no success at all": (ll.Bernoulli(p=TERMS), lambda *_: np.zeros(N, int)),
     "separation": (ll.Bernoulli(p=TERMS), lambda _, rows: 1 * (rows["x"] > 0.2).to_numpy()),
     "no overdispersion": (ll.NegativeBinomial(mu=TERMS), lambda rng, _: rng.binomial(6, 0.5, N)),
     "no extra zeros": (ll.ZeroInflated(ll.Poisson(mu=TERMS)), lambda rng, _: 1 + rng.poisson(1, N)),
@@ -83,6 +88,39 @@ def test_recoding_a_factor_changes_no_prediction_or_interval(kind, seed):
         means = ll.predict(fitted(model, coded, y), coded.head(4))
         found.append([means.estimate["mean"], *ll.interval(means, method="profile")["mean"].T])
     assert_allclose(*found, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("order", ["abcd", "bdca"])
+@pytest.mark.parametrize("shift", [0, 2000])
+def test_a_new_count_in_each_level_with_no_events_allows_for_half_an_event(order, shift):
+    model, rows, y = drawn("empty levels", 0)
+    rows = rows.assign(g=pd.Categorical(rows["g"], list(order)), x=rows["x"] + shift)
+    new = pd.DataFrame({"g": ["a", "d"], "x": shift})
+    limits = ll.prediction_interval(fitted(model, rows, y), new, draws=100, random_seed=0)
+    assert_allclose(limits["observation"], [[0, stats.poisson.ppf(0.975, 0.5 / 9)]] * 2)
+
+
+@pytest.mark.parametrize("kind", ["no success at all", "separation", "a probit with such levels"])
+def test_a_limit_is_no_maximum_and_takes_away_no_parameter(kind):
+    model, rows, y = drawn(kind, 0)
+    fit = fitted(model, rows.assign(x=rows["x"] + 2000), y)
+    assert fit.status == "no_maximum"
+    assert_allclose(fit.aic, 2 * 5 - 2 * fit.log_likelihood)
+
+
+@pytest.mark.parametrize("kind", ["no success at all", "separation"])
+def test_outcomes_that_the_fit_makes_certain_show_no_lack_of_fit(kind):
+    fit = fitted(*drawn(kind, 0))
+    assert ll.goodness_of_fit(fit, statistic="smooth", random_seed=0).p_value == 1
+
+
+def test_rows_in_and_beside_the_gap_between_separated_classes():
+    x = np.array([-3, -2, -1, -0.004, 0.004, 1, 2, 3])
+    fit, new = ll.fit(ll.Bernoulli(p="~ x"), 1 * (x > 0), covariates={"x": x}), [-0.01, 0, 0.01]
+    own = ll.predict(fit, {"x": new}, chance=lambda distribution: distribution.mean())
+    assert_allclose(own.estimate["chance"], [0, np.nan, 1])
+    limits = ll.prediction_interval(fit, {"x": new}, draws=100, random_seed=0)["observation"]
+    assert_allclose(limits[1], [0, 1])
 
 
 def test_two_levels_with_no_events_have_no_ratio_and_no_difference():

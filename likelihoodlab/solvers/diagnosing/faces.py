@@ -301,4 +301,8 @@ def _diagnoses(problem: Problem, face: Face) -> Array:
     space, limits = problem.space, face.limits
     at_bound = np.where(limits < 0, space.has_lower, space.has_upper) & np.isinf(limits)
     kinds = [Diagnosis.FLAT, Diagnosis.BOUND, Diagnosis.RUNAWAY]
-    return np.select([np.isnan(limits), at_bound, np.isinf(limits)], kinds, Diagnosis.REGULAR)
+    found = np.select([np.isnan(limits), at_bound, np.isinf(limits)], kinds, Diagnosis.REGULAR)
+    if not np.any(found == Diagnosis.RUNAWAY):
+        # Each coordinate may go either way along a wide cone, but some of them have to go.
+        found[np.isnan(limits) & face.is_on_a_ray] = Diagnosis.RUNAWAY
+    return found

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arguments import Seed, check_choice
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
@@ -25,6 +26,10 @@ _NAMES = {
 }
 _LEAST_EXPECTED = 5
 _MOST_BINS = 40
+_ALL_CERTAIN = (
+    "The fit makes every outcome certain, so it can only give these same data, and they hold no "
+    "evidence for or against the model."
+)
 
 
 def goodness_of_fit(
@@ -80,6 +85,8 @@ def goodness_of_fit(
     binned = likelihood.observed.is_binned
     statistic = statistic or ("smooth" if not rows_are_alike(fit) else "chi2" if binned else "ad")
     check_choice("statistic", statistic, _NAMES)
+    if likelihood.objective.is_bounded and fit.solution.value[0] > -tol.NEGLIGIBLE:
+        return HypothesisTest(_NAMES[statistic], 0.0, 1.0, None, "exact", note=_ALL_CERTAIN)
     if statistic == "smooth":
         smooth = SmoothTest(fit)
         check = Check(fit, smooth.components)
@@ -137,7 +144,7 @@ def _bins(fit: Fit, edges: Array) -> Array:
         if len(kept) > (fit.n_parameters if fit.likelihood.observed.rows_are_alike else 1):
             return np.array(kept)
     raise ModelError(
-        f"The data fill only {len(kept) + 1} bins, which leaves nothing to test after the fit. "
+        f"The data fill too few bins ({len(kept) + 1}) to leave anything to test after the fit. "
         'For a regression, use `statistic="smooth"`.'
     )
 
