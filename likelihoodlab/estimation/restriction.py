@@ -123,10 +123,15 @@ class Restriction:
             return self._from_both_sides(stages, series, starts, start)
         inside = np.where(self.held, start, self.warm_start.off_plateaus(start, series))
         found = self._through(stages, series, inside)
-        if (is_moved := np.any(inside != start, axis=1)).any():
-            which = np.flatnonzero(is_moved & (stages[-1].values(start)[0] > found.value))
+        others = [start] if np.any(inside != start) else []
+        if self._runs_away[series].any():
+            # Far out, a held coefficient can cost more than a search regains in all its steps.
+            others.append(np.where(self.held | self.space.bounded, inside, self.space.centre))
+        for other in others:
+            is_moved = np.any(inside != other, axis=1)
+            which = np.flatnonzero(is_moved & (stages[-1].values(other)[0] > found.value))
             if which.size:
-                again = self._through([s.take(which) for s in stages], series[which], start[which])
+                again = self._through([s.take(which) for s in stages], series[which], other[which])
                 _keep_higher(found, which, again)
         return found
 

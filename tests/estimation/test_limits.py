@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import likelihoodlab as ll
 from likelihoodlab.solvers.diagnosing.faces import _Design
@@ -121,6 +121,46 @@ def test_rows_in_and_beside_the_gap_between_separated_classes():
     assert_allclose(own.estimate["chance"], [0, np.nan, 1])
     limits = ll.prediction_interval(fit, {"x": new}, draws=100, random_seed=0)["observation"]
     assert_allclose(limits[1], [0, 1])
+
+
+LOG_CHANCES = {
+    "logit": lambda eta: (-np.logaddexp(0, -eta), -np.logaddexp(0, eta)),
+    "probit": lambda eta: (stats.norm.logcdf(eta), stats.norm.logsf(eta)),
+    "cloglog": lambda eta: (stats.gumbel_l.logcdf(eta), stats.gumbel_l.logsf(eta)),
+}
+
+
+@pytest.mark.parametrize("link", LOG_CHANCES)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
+def test_each_term_of_completely_separated_data_has_its_deviance(link, seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"g": np.resize(list("abc"), N), "x": rng.normal(size=N)})
+    rows["w"] = rng.random(N)
+    y = (3 * rows["x"] + 6 * rows["w"] + rows["g"].map({"a": -3, "b": -1, "c": -30}) > 0).to_numpy()
+    model = ll.Bernoulli(p=ll.Formula("~ x + w + g", link=link))
+    fit = ll.fit(model, 1 * y, covariates=rows.assign(x=5 + rows["x"] / 1000))
+    found = ll.term_tests(fit, method="asymptotic")["statistic"]
+
+    def deviance(b, design):
+        return -2 * np.where(y, *LOG_CHANCES[link](design @ b)).sum()
+
+    for term in "xwg":
+        others = pd.get_dummies(rows.drop(columns=term), drop_first=True).assign(one=1)
+        with np.errstate(all="ignore"):
+            least = optimize.minimize(
+                deviance, np.zeros(others.shape[1]), others.to_numpy(float)
+            ).fun
+        assert_allclose(found["p", term], least, atol=5e-3)
+
+
+@pytest.mark.parametrize("link", LOG_CHANCES)
+def test_a_level_with_only_successes_is_on_a_face_under_each_link(link):
+    rows = {"g": np.repeat(list("ab"), 6)}
+    y = [1] * 6 + [0, 1, 1, 0, 0, 0]
+    fit = ll.fit(ll.Bernoulli(p=ll.Formula("~ g", link=link)), y, covariates=rows)
+    # The mid-p limit is the chance at which six successes have a probability of 5%.
+    limits = ll.interval(ll.predict(fit, {"g": ["a"]}))["mean"]
+    assert_allclose(limits, [[0.05 ** (1 / 6), 1]], rtol=1e-4)
 
 
 def test_two_levels_with_no_events_have_no_ratio_and_no_difference():

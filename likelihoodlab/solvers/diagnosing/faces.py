@@ -18,6 +18,7 @@ from likelihoodlab.deferred import spatial
 from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.face import Face
 from likelihoodlab.solvers.optimising.newton import Ascent
+from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Predictors, Problem
 from likelihoodlab.solvers.solution import Diagnosis, Solution
 
@@ -26,6 +27,8 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 _VANISHED, _ALONG = 1e-6, 1e-3
 # In units of a predictor: where the edge of a plateau is sought, and how closely it is then found.
 _DISTANCES, _RESOLUTION = (8.0, 16.0, 24.0, 32.0, 48.0, 64.0, 128.0, 256.0, 512.0, 1024.0), 2.0
+# It is found this closely if the change there is steep, as a complementary log-log's is.
+_FINE_RESOLUTION = 0.25
 # Beyond that edge, the likelihood is within rounding of its limit at this depth. A scale that goes
 # to zero is put further out, so that it prints as nothing beside data of any size.
 _DEPTH, _DEPTH_OF_A_BOUND = 16.0, 28.0
@@ -85,7 +88,10 @@ def _on_faces(
     if (which := np.flatnonzero(in_doubt)).size:
         rest = problem.take(which).holding(is_held[which])
         point = ascent._replace(x=solution.finite_x, value=solution.value, noise=solution.noise)
-        failed = which[~is_regular(rest, subset(point, which))]
+        whitening = whiten(rest, point.x[which])
+        for face in set(faces := solution.face[which]):
+            whitening.factor[faces == face] = design.across(face, whitening.factor[faces == face])
+        failed = which[~is_regular(rest, subset(point, which), whitening)]
         solution.diagnosis[failed], solution.face[failed] = Diagnosis.UNKNOWN, None
     solution.noise[:] = 0.0
     return solution
@@ -182,6 +188,17 @@ class _Design:
         is_empty = not len(lines) + len(rays) + len(flats)
         return None if is_empty else _Candidate(lines, rays, is_lost, flats)
 
+    def across(self, face: Face, moves: Array) -> Array:
+        """Columns, less as much of the face's directions as makes them move the rows least.
+
+        With an intercept held, the slope of a covariate far from zero would carry the lost rows off
+        their plateau.
+        """
+        directions = face.directions * self._is_used[:, None]
+        shares = linalg.pinv(self._rows @ directions[self._is_used], rtol=tol.RANK) @ self._rows
+        along = shares @ (moves / self.scale[:, None])[:, self._is_used]
+        return moves - self.scale[:, None] * directions @ along
+
     def are_certain(self, problem: Problem, x: Array, rows: Array) -> Array:
         """At each point, whether the observations of these rows have a probability of one."""
         predictors, grouped = self._predictors, self._predictors.grouped
@@ -274,7 +291,10 @@ def _ways_along(
             break
         far[is_live], beyond[is_live] = distance, changes(sides * distance, is_live)
         near[is_live & (beyond == 0)] = distance
-    while (is_live := (beyond != 0) & (far - near > _RESOLUTION)).any():
+    while True:
+        resolution = np.where(np.abs(beyond) < tol.SLIGHT, _RESOLUTION, _FINE_RESOLUTION)
+        if not (is_live := (beyond != 0) & (far - near > resolution)).any():
+            break
         middle, found = (near + far) / 2, np.zeros(shape)
         found[is_live] = changes(sides * middle, is_live)
         near = np.where(is_live & (found == 0), middle, near)

@@ -14,6 +14,8 @@ from likelihoodlab.solvers.problem import Problem
 _PINCHED = 1e-4
 # A distance is uncertain by this many changes of the last digit of each coordinate.
 _DIGITS_OF_A_DISTANCE = 8
+# A coordinate has no slope if its error is this many times the longest move that it may make.
+_NO_SLOPE = 100.0
 
 
 class ActiveSet(NamedTuple):
@@ -50,16 +52,20 @@ def linearised(problem: Problem, x: Array) -> tuple[Array, Array]:
     return kernels.terms(x, problem.data), slopes * problem.free(len(x))[:, None, :]
 
 
-def preconditioner(problem: Problem, x: Array, value: Array) -> Array:
+def preconditioner(
+    problem: Problem, x: Array, value: Array, reach: Array | float = np.inf
+) -> Array:
     """Columns about one standard error long, even for coordinates that have no derivatives.
 
-    Those, such as the centre of a uniform distribution, are measured by how far they can move.
+    Those, such as the centre of a uniform distribution, are measured by how far they can move. So
+    is any that has next to no slope within its `reach`, since its error would swamp every column.
     """
     axes, size = problem.axes(len(x)), problem.space.size
-    blind = problem.free(len(x)) & (problem.derivatives(x, axes).information == 0)
+    information = problem.derivatives(x, axes).information
+    blind = problem.free(len(x)) & (information <= (_NO_SLOPE * reach) ** -2.0)
     columns = whiten(problem, x, axes * ~blind[:, None, :], outer=1.0).factor
     if blind.any():
-        large = problem.space.magnitude(x)
+        large = np.where(np.isfinite(reach), reach, problem.space.magnitude(x))
         lines = both_ways(axes * (blind * large)[:, None, :])
         width = find_crossing(problem, x, lines, value - 0.5).distance
         width = width.reshape(-1, 2, size).sum(axis=1)

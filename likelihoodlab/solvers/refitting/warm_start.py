@@ -92,8 +92,8 @@ class WarmStart:
         problem, x, diagnosis = self._problem, self.x, self._solution.diagnosis
         if self.is_regular:
             return whiten(problem, x).factor
-        columns = preconditioner(problem, x, problem.values(x)[0])
         longest = np.where(Diagnosis.is_determined(diagnosis), np.inf, np.maximum(np.abs(x), 1.0))
+        columns = preconditioner(problem, x, problem.values(x)[0], longest)
         if (constrained := diagnosis == Diagnosis.CONSTRAINT).any():
             # Between two constraints, a direction with no information is still a short one.
             alone = whiten(problem, x, outer=1.0).diagonal ** -0.5

@@ -10,6 +10,7 @@ import numpy as np
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.sampling_distributions import normal_sf
+from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.information import covariance_factor
 
 # An entry is at the limit if less than this share of its error in the interior is left on the face.
@@ -42,7 +43,9 @@ def is_at_the_limit(fit: Fit) -> Array:
             (fit.warm_start.x, fit.warm_start.factor),
         )
     )
-    return ~np.isfinite(fit.values[0]) | (on_face < _NO_ERROR_LEFT * inside)
+    # A minute probability also has a far larger error inside, though no limit is behind it.
+    has_vanished = (on_face < _NO_ERROR_LEFT * inside) & (fit.diagnoses[0] != Diagnosis.REGULAR)
+    return ~np.isfinite(fit.values[0]) | has_vanished
 
 
 def mid_p_tails(tails: Array) -> Array:
