@@ -433,7 +433,7 @@ class Fit(PointEstimate):
         notes = [*dict.fromkeys(self.layout.descriptions.get(k, "") for k in self.layout.shapes)]
         notes += [self._facts, *self._links, *self.quantities.origin.notes]
         objective = self.likelihood.objective
-        if isinstance(objective, MarginalObjective) and self.latent:
+        if isinstance(objective, MarginalObjective):
             count = objective.rows.n_groups
             groups = f"{count} independent groups" if count > 1 else "one connected group"
             notes.append(

@@ -16,10 +16,12 @@ from likelihoodlab.estimation.layout import Layout
 _WIDTH = 88
 _MOST_ROWS = 40
 _LARGEST_WHOLE = 1e15
-# With more places than this before or after the point, a number is shown with an exponent.
 # No approximation to a p-value is accurate this far out.
 _LEAST_P_VALUE = 1e-10
+# With more places than this before or after the point, a number is shown with an exponent.
 _MOST_PLACES = 8
+# No digits are shown that lie below this share of the width of an interval.
+_FINEST_SHARE = 1e-5
 # The columns that are often the same in every row.
 _SETTINGS = ("ci_prob", "method", "status", "mc_error")
 _MARKDOWN_SPECIAL, _LATEX_SPECIAL = r"[\\`*_\[\]<>|$~&]", r"[\\&%$#_{}~^<>|]|^[\[*]"
@@ -97,11 +99,14 @@ class Noted(pd.DataFrame):
         if {"se", "lower", "upper"} <= {*self}:
             errors = self["se"].fillna((self["upper"] - self["lower"]) / 4)
             # A positive quantity with a skewed interval still shows the digits of its lower end.
-            errors = errors.clip(upper=self["lower"].where(self["lower"] > 0, np.inf))
-            # All the rows of one quantity have the same digits.
+            is_positive, width = self["lower"] > 0, self["upper"] - self["lower"]
+            errors = errors.clip(upper=self["lower"].where(is_positive, np.inf))
+            errors = errors.clip(lower=_FINEST_SHARE * width.where(np.isfinite(width), 0))
+            # All the rows of one quantity have the same digits, unless a figure would then vanish.
             errors = errors.where(errors > 0).groupby(level="variable").transform("min")
             for name in {"estimate", "se", "lower", "upper"} & {*self}:
-                shown[name] = [to_error(*pair) for pair in zip(self[name], errors, strict=True)]
+                own = errors.clip(upper=self[name].where(is_positive & (self[name] > 0), np.inf))
+                shown[name] = [to_error(*pair) for pair in zip(self[name], own, strict=True)]
         shown = shown.mask(pd.DataFrame(self).isna(), "")
         constant = [k for k in _SETTINGS if k in self and len(self) > 1 and shown[k].nunique() == 1]
         constant += [

@@ -55,10 +55,7 @@ def pymc_likelihood(
         raise ModelError(f"`parameters` and `latent` both name {both}. Choose one.")
     graph = read_model(model, potentials, latent=latent, parameters=parameters)
     graph = replace(graph, coords={**graph.coords, **(coords or {})})
-    if graph.latents or reml:
-        objective: Objective = marginal_objective(graph, row_dim, bool(integration), bool(reml))
-    else:
-        objective = Objective(graph, row_dim)
+    objective = marginal_objective(graph, row_dim, bool(integration), bool(reml))
     check_size(objective.space.size, objective.rows.size)
     return Likelihood.of(objective)
 

@@ -4,7 +4,9 @@ The penalty is half the log determinant of the information XᵀWX. It falls with
 coefficient runs away, so the estimate is finite even under separation.
 """
 
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,14 @@ from scipy.special import expit
 from likelihoodlab.arrays import Array, diagonal_of, pieces
 from likelihoodlab.caches import BoundedCache
 from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.compiling.adjusted_kernels import AdjustedKernels
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
 from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.likelihood.proving.linearity import canonical_terms
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
-from likelihoodlab.solvers import Data, Derivatives, Quadratic
+from likelihoodlab.solvers import Data, Quadratic
 from likelihoodlab.solvers.problem import Kernels, is_shared
 
 _ENTRIES_AT_ONCE = 2**21
@@ -54,7 +57,7 @@ class JeffreysObjective(Objective):
 
     @cached_property
     def kernels(self) -> Kernels:
-        return _PenalisedKernels(self._plain.kernels, self)
+        return AdjustedKernels(self._plain.kernels, _Adjustment(self))
 
     def design(self, data: Data) -> tuple[Array, Any]:
         """The offsets and then the columns of the design, and any numbers of trials."""
@@ -76,8 +79,7 @@ class JeffreysObjective(Objective):
         if not sizes.all() or np.linalg.matrix_rank(columns / sizes) < len(columns):
             raise ModelError(
                 '`penalty="jeffreys"` is not defined, because the design has a redundant '
-                "column or an "
-                "empty cell. Drop that term, or merge levels."
+                "column or an empty cell. Drop that term, or merge levels."
             )
 
 
@@ -131,61 +133,37 @@ class _Penalty:
         return (own - changes @ changes.mT) / 2
 
 
-class _PenalisedKernels:
-    """See `solvers.problem.Kernels`. The terms and the outer product leave the penalty out."""
+class _Adjustment:
+    """The penalty for a batch of any size."""
 
-    def __init__(self, plain: Kernels, objective: JeffreysObjective) -> None:
-        self._plain, self._objective = plain, objective
-        self.prepare, self.terms = plain.prepare, plain.terms
+    def __init__(self, objective: JeffreysObjective) -> None:
+        self._objective = objective
 
-    def _of_penalty(
-        self, name: str, x: Array, weights: Any, data: Data, basis: Array | None = None
-    ) -> Array:
-        design, trials = self._objective.design(data)
-
-        def of_part(part: range) -> Array:
+    @np.errstate(all="ignore")
+    def _in_pieces(
+        self, results: Callable[..., Sequence[Array]], data: Data, x: Array, *others: Any
+    ) -> list[Array]:
+        """`results` takes a piece's penalty, and its share of all but the first of `others`."""
+        (design, trials), found = self._objective.design(data), []
+        for part in pieces(len(x), design.size, _ENTRIES_AT_ONCE) or [range(0)]:
             lanes = slice(part.start, part.stop)
-            own, *rest = (
-                a if is_shared(a) else a[lanes] for a in (weights, basis) if a is not None
-            )
-            found = getattr(_Penalty(design, trials, x[lanes], own), name)
-            return found(*rest) if rest else found
+            weights, *rest = (a if is_shared(a) else a[lanes] for a in others)
+            found.append(results(_Penalty(design, trials, x[lanes], weights), *rest))
+        return [np.concatenate(some) for some in zip(*found, strict=True)]
 
-        return np.concatenate(
-            [*map(of_part, pieces(len(x), design.size, _ENTRIES_AT_ONCE) or [range(0)])]
-        )
-
-    @np.errstate(all="ignore")
     def values(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
-        value, noise = self._plain.values(x, weights, data)
-        return value + self._of_penalty("value", x, weights, data), noise + self._of_penalty(
-            "error", x, weights, data
-        )
+        value, error = self._in_pieces(attrgetter("value", "error"), data, x, weights)
+        return value, error
 
-    @np.errstate(all="ignore")
     def gradients(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
-        value, gradient = self._plain.gradients(x, weights, data)
-        return value + self._of_penalty("value", x, weights, data), gradient + self._of_penalty(
-            "gradient", x, weights, data
-        )
-
-    @np.errstate(all="ignore")
-    def derivatives(self, x: Array, basis: Array, weights: Any, data: Data) -> Derivatives:
-        gradient, hessian, outer = self._plain.derivatives(x, basis, weights, data)
-        gradient = (
-            gradient + (self._of_penalty("gradient", x, weights, data)[:, None] @ basis)[:, 0]
-        )
-        return Derivatives(
-            gradient, hessian + self._of_penalty("hessian", x, weights, data, basis), outer
-        )
-
-    def terms_and_scores(self, x: Array, weights: Any, data: Data) -> tuple[Array, Array]:
-        return self.terms(x, data), self.scores(x, weights, data)
+        value, gradient = self._in_pieces(attrgetter("value", "gradient"), data, x, weights)
+        return value, gradient
 
     def hessians(self, x: Array, basis: Array, weights: Any, data: Data) -> Quadratic:
-        value = self.values(x, weights, data)[0]
-        return Quadratic(value, *self.derivatives(x, basis, weights, data)[:2])
+        def results(penalty: _Penalty, basis: Array) -> Sequence[Array]:
+            return penalty.value, (penalty.gradient[:, None] @ basis)[:, 0], penalty.hessian(basis)
 
-    @np.errstate(all="ignore")
+        return Quadratic(*self._in_pieces(results, data, x, weights, basis))
+
     def scores(self, x: Array, weights: Any, data: Data) -> Array:
-        return self._plain.scores(x, weights, data) + self._of_penalty("scores", x, weights, data)
+        return self._in_pieces(lambda penalty: [penalty.scores], data, x, weights)[0]

@@ -83,7 +83,7 @@ class _Line(NamedTuple):
 @np.errstate(all="ignore")
 def audit(likelihood: Likelihood, solution: Solution, own: OwnFunction | None = None) -> str | None:
     """How the engine differs from the user's model on one data set, or None if it does not."""
-    objective, x = likelihood.objective.unpenalised, solution.finite_x[0]
+    objective, x = likelihood.objective.unadjusted, solution.finite_x[0]
     data = [array[0] for array in likelihood.data]
     if not np.isfinite(x).all():
         return None
@@ -103,7 +103,7 @@ def audit(likelihood: Likelihood, solution: Solution, own: OwnFunction | None = 
 
 def _of_rows(likelihood: Likelihood, x: Array, is_free: Array, standard: _Standard) -> str | None:
     objective, weights, batch = (
-        likelihood.objective.unpenalised,
+        likelihood.objective.unadjusted,
         likelihood.weights[0],
         likelihood.data,
     )

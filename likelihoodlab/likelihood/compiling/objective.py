@@ -15,7 +15,7 @@ from likelihoodlab.caches import BoundedCache
 from likelihoodlab.execution import SentOnce
 from likelihoodlab.likelihood.compiling.backends import AdaptiveKernels
 from likelihoodlab.likelihood.compiling.constraints import CompiledConstraints
-from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels
+from likelihoodlab.likelihood.compiling.kernels import Constants, Kernels, TermFunction
 from likelihoodlab.likelihood.compiling.program import Mode, Program
 from likelihoodlab.likelihood.compiling.structure import (
     fingerprint,
@@ -62,8 +62,7 @@ class Objective(SentOnce):
 
     @cached_property
     def kernels(self) -> problem.Kernels:
-        def build(program: Program) -> Kernels:
-            terms = partial(_row_densities, program, self.parameters, self.rows, graph.weights_at)
+        def build(program: Program, terms: TermFunction) -> Kernels:
             size, bounded = self.rows.size, self.space.bounded
             sizes = terms, program.constants, size, bounded, program.largest_array
             if not self._may_use_numpy:
@@ -72,10 +71,21 @@ class Objective(SentOnce):
                 *sizes, relative_cost=program.relative_cost, calls_python=program.calls_python
             )
 
+        return self.kernels_from_terms(build, self._may_use_numpy)
+
+    def kernels_from_terms(
+        self, build: Callable[[Program, TermFunction], Kernels], *key: Any
+    ) -> Kernels:
+        """What `build` makes of the rows' log densities, with this model's data."""
         graph = self.graph
-        outputs = [*graph.densities, *graph.constraints]
-        key = (graph.terms, self.rows.axes, graph.weights_at, self._may_use_numpy)
-        kernels, data = self._compile(graph.inputs, outputs, len(graph.parameters), build, *key)
+
+        def of_program(program: Program) -> Kernels:
+            given = program, self.parameters, self.rows, graph.weights_at
+            return build(program, partial(_row_densities, *given))
+
+        outputs, count = [*graph.densities, *graph.constraints], len(graph.parameters)
+        key = (graph.terms, self.rows.axes, graph.weights_at, *key)
+        kernels, data = self._compile(graph.inputs, outputs, count, of_program, *key)
         return kernels.with_data(data)
 
     def _compile(
@@ -143,6 +153,11 @@ class Objective(SentOnce):
     @property
     def unpenalised(self) -> "Objective":
         return self
+
+    @property
+    def unadjusted(self) -> "Objective":
+        """The plain sum of the terms, with no penalty and nothing added for REML."""
+        return self.unpenalised
 
     @property
     def scales(self) -> Array | None:

@@ -21,7 +21,7 @@ class DataStage:
         # For each function of the data alone, the positions of the arrays that it uses.
         sources = {one: frozenset([i]) for i, one in enumerate(data)}
         wanted: dict[Expression, None] = {}
-        for one in (needed := ex.ancestors(outputs)):
+        for one in ex.ancestors(outputs):
             arguments = [a for a in one.arguments if isinstance(a, Expression)]
             if arguments and all(a in sources for a in arguments):
                 sources[one] = frozenset[int]().union(*(sources[a] for a in arguments))
@@ -40,7 +40,7 @@ class DataStage:
         ]
         new = {one: Expression.input(one.shape, one.dtype) for s in groups.values() for one in s}
         self.inputs = list(new.values())
-        self.outputs = _replaced(outputs, needed, new)
+        self.outputs = ex.replaced(outputs, new)
 
     def __call__(self, data: Sequence[Array]) -> list[Array]:
         found = []
@@ -55,19 +55,3 @@ def _behind_views(one: Expression) -> Expression:
     while isinstance(one.operation, _VIEWS):
         one = one.arguments[0]
     return one
-
-
-def _replaced(
-    outputs: Sequence[Traced], needed: list[Expression], new: dict[Expression, Expression]
-) -> list[Traced]:
-    found = dict(new)
-
-    def copy_of(value: Traced) -> Traced:
-        return found.get(value, value) if isinstance(value, Expression) else value
-
-    for one in needed:
-        if one.arguments and one not in found:
-            found[one] = ex.node(
-                one.operation, [*map(copy_of, one.arguments)], one.shape, one.dtype
-            )
-    return [copy_of(output) for output in outputs]

@@ -256,9 +256,11 @@ def _transposed(one: Expression, adjoint: Traced) -> list[tuple[Expression, Trac
         case ops.Transpose():
             found = adjoint.mT
         case ops.Take():
-            found = ex.scatter(adjoint, one.arguments[1], first.size)
+            found = ex.scatter(adjoint, one.arguments[1], first.shape[-1])
         case ops.Scatter():
-            found = ex.gather(adjoint, one.arguments[1])
+            places = one.arguments[1]
+            rows = one.shape[-1] * np.arange(one.size // one.shape[-1]).reshape(*one.shape[:-1], 1)
+            found = ex.gather(adjoint, places if one.ndim == 1 else rows + places)
         case UserFunction():
             found = ex.matmul(user_functions.jacobian(one), ex.broadcast_to(adjoint, one.shape))
         case ops.MatMul() | ops.Cholesky() | ops.Inverse():

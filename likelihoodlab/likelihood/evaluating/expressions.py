@@ -5,7 +5,7 @@ operation on the same arguments gives the same expression, so nothing is worked 
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from itertools import accumulate, count
 from typing import Any, NoReturn
@@ -141,6 +141,24 @@ def node(
         moves = is_smooth and any(map(varies, arguments))
         first.uses[key] = Expression(operation, arguments, shape, dtype, moves)
     return first.uses[key]
+
+
+def replaced(outputs: Sequence[Traced], new: Mapping[Expression, Expression]) -> list[Traced]:
+    """The same functions of other expressions, which may differ in whether they vary."""
+    found = dict(new)
+
+    def copy_of(value: Traced) -> Traced:
+        return found.get(value, value) if isinstance(value, Expression) else value
+
+    for one in ancestors(outputs):
+        if one.arguments and one not in found:
+            arguments = [*map(copy_of, one.arguments)]
+            if isinstance(one.operation, ops.Inner):
+                # It only ever holds a derivative, and so has none of its own.
+                found[one] = reduce(np.add, np.multiply(*arguments), -1, keepdims=True)
+            else:
+                found[one] = node(one.operation, arguments, one.shape, one.dtype)
+    return [copy_of(output) for output in outputs]
 
 
 def _identity(value: Traced) -> Hashable:

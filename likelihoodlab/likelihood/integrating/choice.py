@@ -7,6 +7,7 @@ from scipy import sparse
 
 from likelihoodlab.arrays import Array
 from likelihoodlab.errors import ModelError
+from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.graphs import dependants
 from likelihoodlab.likelihood.integrating import quadrature
@@ -31,6 +32,7 @@ from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 from likelihoodlab.likelihood.proving.dependence import TooDenseError
 from likelihoodlab.likelihood.proving.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
+from likelihoodlab.likelihood.restricted import RestrictedObjective
 
 
 def _refuse_python_functions(graph: ModelGraph) -> None:
@@ -54,8 +56,10 @@ def _refuse_latent_components(graph: ModelGraph) -> None:
 
 def marginal_objective(
     graph: ModelGraph, row_dim: str | None, laplace: bool, reml: bool
-) -> MarginalObjective:
+) -> Objective:
     """The objective with the most accurate method that the size of the groups allows."""
+    if not graph.latents:
+        return RestrictedObjective(graph, row_dim) if reml else Objective(graph, row_dim)
     _refuse_python_functions(graph)
     refuse_kinks(graph)
     try:

@@ -267,10 +267,9 @@ def restricted_adjustment(
         return jax.jvp(lambda x: jax.grad(total, (0, 1))(x, given.origin), (x,), (axis,))[1]
 
     own, mixed = jax.vmap(along)(jnp.eye(len(x))[effects])
-    information = -own[:, effects]
-    if mixed.size:
-        whitened = given.factor(given.curvature(given.origin)).whiten(mixed.T)
-        information -= whitened.T / given.by_entry(jnp.where(weights > 0, weights, 1.0)) @ whitened
+    whitened = given.factor(given.curvature(given.origin)).whiten(mixed.T)
+    explained = whitened.T / given.by_entry(jnp.where(weights > 0, weights, 1.0)) @ whitened
+    information = -own[:, effects] - explained
     return (
         len(effects) * HALF_LOG_TWO_PI - jnp.log(jnp.diag(jnp.linalg.cholesky(information))).sum()
     )
