@@ -31,6 +31,7 @@ from likelihoodlab.estimation.audited import (
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.estimation.lazy import Lazy, is_chunked
 from likelihoodlab.estimation.maximise import maximise, maximise_each
+from likelihoodlab.estimation.messages import listing
 from likelihoodlab.estimation.origin import Origin
 from likelihoodlab.estimation.pymc_input import pymc_likelihood, pymc_model, with_weights
 from likelihoodlab.estimation.quantities import Quantities
@@ -38,6 +39,7 @@ from likelihoodlab.execution import check_memory, one_blas_thread
 from likelihoodlab.inputs import split_series, with_rows_last
 from likelihoodlab.likelihood.compiling.backends import COLD_FIT, expecting_refits
 from likelihoodlab.likelihood.compiling.objective import Objective
+from likelihoodlab.likelihood.fixed_design import redundant_effects
 from likelihoodlab.likelihood.graphs import sharing_copies
 from likelihoodlab.likelihood.jeffreys import JeffreysObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -350,6 +352,8 @@ def _fit_or_fault(
 ) -> Fit | str:
     if isinstance(likelihood.objective, JeffreysObjective):
         likelihood.objective.require_full_rank(likelihood.weights, likelihood.data)
+    if likelihood.objective.criterion.is_restricted:
+        _refuse_redundant_effects(likelihood)
     with counting() as work:
         with compiling_check(likelihood), one_blas_thread():
             likelihood, found = maximised_over_all_modes(
@@ -370,6 +374,18 @@ def _fit_or_fault(
     others = found.other_maxima, found.equivalents, found.passed_over
     about = found.is_narrow, climb.is_local, found.listed
     return Fit(likelihood, quantities, solution, *others, work, error, *about)
+
+
+def _refuse_redundant_effects(likelihood: Likelihood) -> None:
+    """REML integrates over the fixed effects, and has no finite integral along a flat direction."""
+    if (redundant := redundant_effects(likelihood)).size:
+        quantities = Quantities.of(likelihood)
+        labels = np.array(quantities.layout.labels)[np.isin(quantities.coordinate, redundant)]
+        raise ModelError(
+            f"`reml=True` needs every fixed effect to be identified, but the data cannot determine "
+            f"{listing(labels.tolist())}. The design has a redundant column or an empty cell. Drop "
+            "that term, merge levels, or leave `reml` out."
+        )
 
 
 def _used_rows(observed: Observations, origin: Origin) -> tuple[Observations, Origin]:

@@ -10,6 +10,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.errors import DataError, ModelError
 from likelihoodlab.estimation.checks import require_true_likelihood
 from likelihoodlab.estimation.fit_result import Fit
+from likelihoodlab.likelihood.fixed_design import fixed_design
 
 # The columns of `ObservedData.recorded` that must agree, and what to do if they do not.
 _CHECKS = (
@@ -54,7 +55,11 @@ def require_same_data(fits: Sequence[Fit], action: str) -> None:
 
 def _require_same_fixed_effects(fits: Sequence[Fit], action: str) -> None:
     """A restricted likelihood is that of the residuals, which depend on the design matrix."""
-    designs = [_fixed_design(fit) for fit in fits if fit.criterion.is_restricted]
+    designs = [
+        fixed_design(fit.likelihood, fit.solution.finite_x[0])
+        for fit in fits
+        if fit.criterion.is_restricted
+    ]
     if not designs:
         return
     if len(designs) == 2 and designs[0].shape == designs[1].shape:
@@ -66,21 +71,6 @@ def _require_same_fixed_effects(fits: Sequence[Fit], action: str) -> None:
         f"{action} cannot set a REML fit against one with other fixed effects, or one without "
         "REML, because their likelihoods are of different data. Fit both with `reml=False`."
     )
-
-
-def _fixed_design(fit: Fit) -> Array:
-    """For a REML fit, the slope of each observation's mean in each fixed effect."""
-    objective = fit.likelihood.objective
-    graph, x = objective.graph, fit.solution.finite_x
-    points = np.concatenate([x, x + np.eye(x.shape[1])[fit.criterion.fixed_effects]])
-    values = list(objective.parameters.values(points).values())
-    data = (*fit.likelihood.data, *(one.example[None] for one in graph.latents))
-    means = []
-    for one in graph.observed:
-        mean = objective.interpret(one.normal_mean, values, data)
-        means.append([np.broadcast_to(at_point, one.data.shape).ravel() for at_point in mean])
-    table = np.hstack(means)
-    return (table[1:] - table[0]).T
 
 
 def _within_common_support(fits: Sequence[Fit], records: list[Array]) -> list[Array]:

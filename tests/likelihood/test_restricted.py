@@ -1,4 +1,4 @@
-"""REML without latent variables, against Harville's formula and least squares."""
+"""REML, mostly without latent variables, against Harville's formula and least squares."""
 
 import numpy as np
 import pandas as pd
@@ -16,21 +16,24 @@ UNITS, TIMES = 15, 4
 LAGS = np.abs(np.subtract.outer(range(TIMES), range(TIMES)))
 
 
-@pytest.fixture
-def repeated_measures(rng):
+def repeated_measures(rng, share_missing=0.0):
     x = rng.normal(size=(UNITS, TIMES))
     y = 2 + x + rng.multivariate_normal(np.zeros(TIMES), 0.6**LAGS, UNITS)
+    y[rng.random(y.shape) < share_missing] = np.nan
     with pm.Model():
         scale, b, rho = pm.HalfFlat("s"), pm.Flat("b", shape=2), pm.Uniform("rho", 0, 1)
         pm.MvNormal("y", b[0] + b[1] * x, scale**2 * rho**LAGS, observed=y)
         return ll.fit(reml=True), np.c_[np.ones(x.size), x.ravel()], y.ravel()
 
 
-def test_correlated_errors_have_harvilles_likelihood(repeated_measures):
-    fit, design, y = repeated_measures
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("share_missing", [0.0, pytest.param(0.15, marks=pytest.mark.slow)])
+def test_correlated_errors_have_harvilles_likelihood(rng, share_missing):
+    fit, design, y = repeated_measures(rng, share_missing)
+    design, y = design[seen := ~np.isnan(y)], y[seen]
 
     def loss(t):
-        covariance = linalg.block_diag(*[t[0] ** 2 * t[1] ** LAGS] * UNITS)
+        covariance = linalg.block_diag(*[t[0] ** 2 * t[1] ** LAGS] * UNITS)[np.ix_(seen, seen)]
         information = design.T @ np.linalg.solve(covariance, design)
         b = np.linalg.solve(information, design.T @ np.linalg.solve(covariance, y))
         full = stats.multivariate_normal.logpdf(y, design @ b, covariance)
@@ -42,8 +45,8 @@ def test_correlated_errors_have_harvilles_likelihood(repeated_measures):
 
 
 @pytest.mark.slow
-def test_numpy_agrees_with_jax_under_any_weights(repeated_measures, rng):
-    likelihood = repeated_measures[0].likelihood
+def test_numpy_agrees_with_jax_under_any_weights(rng):
+    likelihood = repeated_measures(rng)[0].likelihood
     problem = Problem.of(likelihood.objective, 1.0 * rng.poisson(1, (3, UNITS)), likelihood.data)
     x, basis = rng.normal(size=(3, 4)), rng.normal(size=(3, 4, 4))
 
@@ -67,3 +70,10 @@ def test_a_linear_model_has_the_errors_of_least_squares(rng, sigma):
     assert_allclose(found["se"], peer.bse * (sigma / peer.scale**0.5 if sigma else 1), rtol=1e-5)
     if sigma is None:
         assert_allclose(found["df"], peer.df_resid, rtol=1e-3)
+
+
+@pytest.mark.parametrize("effects", ["", " + (1 | g)"])
+def test_a_redundant_column_is_refused_by_name(rng, effects):
+    rows = pd.DataFrame(rng.normal(size=(24, 3)), columns=list("xzy")).assign(g=np.arange(24) // 4)
+    with pytest.raises(ll.ModelError, match=r"determine mu_coef\[x\] and mu_coef\[w\]\. "):
+        ll.fit(ll.Normal(mu="y ~ x + z + w" + effects), rows.assign(w=2 * rows["x"]), reml=True)

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions import mixture, timeseries
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import TruncatedNormalRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import scalar as ps
@@ -59,8 +61,6 @@ def read_observed(
     kind = distribution_name(rv)
     additive = op.dist_params(rv.owner)[-2:] if kind in LOCATION_AND_SCALE_LAST else []
     (location, log_cdf), additive = _log_cdf(rv, inputs), snapshot(additive, inputs)
-    is_normal = kind in ("normal", "multivariate_normal")
-    mean = snapshot(op.dist_params(rv.owner)[:1], inputs)[0] if is_normal else None
     return ObservedVariable(
         name,
         inputs[rv],
@@ -72,10 +72,23 @@ def read_observed(
         kind,
         is_mixture(rv),
         *_bounds_of(rv, inputs),
-        mean,
+        _normal_mean(rv, inputs),
         location,
         is_time_series=is_time_series(rv),
     )
+
+
+def _normal_mean(rv: Variable, inputs: Mapping[Variable, Variable]) -> Variable | None:
+    """That of each entry that was observed, if the variable is normal or multivariate normal."""
+    is_partial = isinstance(rv.owner.op, PartialObservedRV)
+    whole = rv.owner.inputs[0] if is_partial else rv
+    if distribution_name(whole) not in ("normal", "multivariate_normal"):
+        return None
+    mean = whole.owner.op.dist_params(whole.owner)[0]
+    if is_partial:
+        [is_missing] = evaluate([rv.owner.inputs[1]], {})
+        mean = pt.broadcast_to(mean, is_missing.shape)[np.nonzero(~is_missing)]
+    return snapshot([mean], inputs)[0]
 
 
 def _log_cdf(
