@@ -151,6 +151,8 @@ class Chart(Protocol):
     # The coordinates that it replaces, and those of them that are logs of scales.
     own: Array
     scales: Array
+    # For the coordinate of each correlation, those of its two scales. The others have -1.
+    scales_of: Array
     # The most scales that are tied to each other.
     size: int
 

@@ -49,6 +49,10 @@ class CholeskyChart:
         every = np.arange(parameters.space.size)
         self.own = np.isin(every, np.concatenate([one.places.ravel() for one in self._sets]))
         self.scales = np.isin(every, np.concatenate([np.diag(one.places) for one in self._sets]))
+        self.scales_of = np.full((len(every), 2), -1)
+        for one in self._sets:
+            pairs = np.tril_indices(len(one.places), -1)
+            self.scales_of[one.places[pairs]] = np.diag(one.places)[np.transpose(pairs)]
 
     def position(self, x: Array) -> Array:
         found = x.copy()

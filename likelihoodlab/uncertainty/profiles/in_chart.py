@@ -21,6 +21,8 @@ _SLACK, _LAST_STEP = 0.4, 3e-3
 _MOST_ROUNDS = 12
 # A round may take an entry this many times as far from the estimate as it was.
 _MOST_GROWTH = 3.0
+# A standard deviation cannot reach zero if Wald's limit takes less than this off its logarithm.
+_LEAST_LOG_FALL = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,3 +101,28 @@ def ends_in_chart(fit: Fit, entry: Array, root: Array) -> Array:
         pull.target[live] = estimate[live] + way * (distance + slope * own.slack**2)
         live = live[~(is_met | is_at_limit) & (fall > -tol.BETTER)]
     return np.clip(found ** (1 / power), *fit.limits[entry].T)
+
+
+@np.errstate(all="ignore")
+def ends_of_free_correlations(fit: Fit, roots: Array) -> Array:
+    """Those that are -1 or 1 because a standard deviation can be zero, and else NaN.
+
+    An effect with next to no variance can have any correlation at no cost. Arrays are over
+    (entry, end).
+    """
+    quantities, slices = fit.quantities, fit.likelihood.parameters.slices
+    starts = np.array([slices[k].start if k in slices else 0 for k in quantities.variables])
+    own = np.where(quantities.is_parameter, starts + quantities.positions, 0)
+    pairs = chart_of(fit.problem).scales_of[own.clip(max=fit.n_parameters - 1)]
+    is_wanted = (quantities.is_parameter & (pairs[:, 0] >= 0))[:, None] & np.isfinite(roots)
+    is_wanted &= np.sign(roots) == [-1, 1]
+    root = np.abs(roots[is_wanted]).min(initial=np.inf)
+    scales = np.unique(pairs[is_wanted.any(axis=1)])
+    errors = np.linalg.norm(fit.warm_start.factor[0, scales], axis=1)
+    is_zero = np.isneginf(fit.solution.x[0, scales])
+    if (doubtful := np.flatnonzero(~is_zero & (root * errors > _LEAST_LOG_FALL))).size:
+        whole = fit.select(slices)
+        entry = np.argmax(whole.quantities.coordinate == scales[doubtful, None], axis=1)
+        is_zero[doubtful] = ends_in_chart(whole, entry, np.full(len(entry), -root)) == 0
+    is_free = is_wanted & np.isin(pairs, scales[is_zero]).any(axis=1, keepdims=True)
+    return np.where(is_free, np.sign(roots), np.nan)

@@ -13,7 +13,7 @@ from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
 from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
-from likelihoodlab.uncertainty.profiles.in_chart import ends_in_chart
+from likelihoodlab.uncertainty.profiles.in_chart import ends_in_chart, ends_of_free_correlations
 from likelihoodlab.uncertainty.profiles.limiting_model import is_at_the_limit
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
@@ -65,6 +65,10 @@ def by_contour(fit: Fit, roots: Array) -> Array:
         limits[0] = np.where(np.isnan(limits[0]), _ends_on_the_face(fit, roots[0]), limits[0])
         limits[0] = np.where(np.isnan(limits[0]), _through_predictor(fit, roots[0]), limits[0])
         is_usable = ~fit.has_infinite_information
+    if len(limits) == 1 and fit.problem.density.chart and fit.warm_start.is_smooth:
+        limits[0] = np.where(
+            np.isnan(limits[0]), ends_of_free_correlations(fit, roots[0]), limits[0]
+        )
     is_wanted = np.isnan(limits) & np.isfinite(roots) & (is_usable | is_on_edge)[:, None, None]
     rivals = rivals_of(fit, np.abs(roots[is_wanted]).max(initial=0))
     if len(rivals):
