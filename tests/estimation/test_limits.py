@@ -163,6 +163,17 @@ def test_a_level_with_only_successes_is_on_a_face_under_each_link(link):
     assert_allclose(limits, [[0.05 ** (1 / 6), 1]], rtol=1e-4)
 
 
+def test_a_year_beside_a_level_with_only_the_lowest_rating_changes_no_interval():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": np.resize(list("abc"), N), "x": rng.normal(size=N)})
+    y, found = np.where(rows["g"] == "c", 0, rng.integers(3, size=N)), []
+    for shifted in (rows, rows.assign(x=rows["x"] + 2000)):
+        fit = ll.fit(ll.Ordinal(TERMS), y, covariates=shifted)
+        assert fit.solution.is_on_face[0]
+        found.append(ll.interval(ll.predict(fit, shifted.head(3)))["probability"])
+    assert_allclose(*found, atol=2e-3)
+
+
 def test_two_levels_with_no_events_have_no_ratio_and_no_difference():
     model, rows, y = drawn("empty levels", 0)
     fit = fitted(model, rows, y)

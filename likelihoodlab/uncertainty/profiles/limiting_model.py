@@ -44,8 +44,9 @@ def is_at_the_limit(fit: Fit) -> Array:
         )
     )
     # A minute probability also has a far larger error inside, though no limit is behind it.
-    has_vanished = (on_face < _NO_ERROR_LEFT * inside) & (fit.diagnoses[0] != Diagnosis.REGULAR)
-    return ~np.isfinite(fit.values[0]) | has_vanished
+    has_limit = fit.solution.diagnosis[0] != Diagnosis.REGULAR
+    rests_on_one = fit.quantities.depends_on(fit.warm_start.x[0]) @ has_limit
+    return ~np.isfinite(fit.values[0]) | (on_face < _NO_ERROR_LEFT * inside) & rests_on_one
 
 
 def mid_p_tails(tails: Array) -> Array:
