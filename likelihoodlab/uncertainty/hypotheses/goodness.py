@@ -144,7 +144,7 @@ def _bins(fit: Fit, edges: Array) -> Array:
         if len(kept) > (fit.n_parameters if fit.likelihood.observed.rows_are_alike else 1):
             return np.array(kept)
     raise ModelError(
-        f"The data fill too few bins ({len(kept) + 1}) to leave anything to test after the fit. "
+        f"The data fill too few bins ({len(kept) + 1}), which leaves nothing to test. "
         'For a regression, use `statistic="smooth"`.'
     )
 
