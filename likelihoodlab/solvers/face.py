@@ -59,17 +59,17 @@ class Face:
     @property
     def is_level(self) -> Array:
         """Whether a flat moves each coordinate."""
-        return self._shares[1].any(axis=0)
+        return np.asarray(self._shares[1].any(axis=0))
 
     @property
     def is_on_a_ray(self) -> Array:
-        return self._shares[0].any(axis=0)
+        return np.asarray(self._shares[0].any(axis=0))
 
     def spanned(self, directions: Array) -> Array:
         """Independent columns that span these rows, with no trace of other coordinates."""
         shares = _without_traces(directions / self.scale)
         basis = linalg.orth(shares.T, tol.RANK) if shares.any() else shares.T[:, :0]
-        return basis * shares.any(axis=0)[:, None] * self.scale[:, None]
+        return basis * (shares.any(axis=0) * self.scale)[:, None]
 
     @cached_property
     def directions(self) -> Array:
