@@ -3,6 +3,7 @@
 A function is estimable if it is level along every such direction (Searle 1971, Linear Models).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +46,12 @@ class Unidentified(NamedTuple):
         is_flat, is_silent = diagnosis == Diagnosis.FLAT, ~(information > tol.TINY)
         # A flat top between two edges still confines its coordinate.
         is_flat &= ~(is_silent & np.isfinite(solution.ends[0]).all(axis=0))
-        runs, [face] = diagnosis == Diagnosis.RUNAWAY, solution.face
         scale = np.where(is_silent, np.maximum(np.abs(interior), 1.0), information**-0.5)
-        if face is not None and len(face.rays):
-            return cls._on_face(problem, face, x, scale, is_flat & is_silent & face.is_level)
-        is_unused = is_flat & is_silent
+        is_unused, runs = is_flat & is_silent, diagnosis == Diagnosis.RUNAWAY
+        if (face := solution.face[0]) is not None and len(face.rays):
+            # A coordinate at a finite end of its range is identified.
+            face = replace(face, rays=face.rays * (diagnosis != Diagnosis.BOUND))
+            return cls._on_face(problem, face, x, scale, is_unused & face.is_level)
         part = problem.holding(~((is_flat | runs) & ~is_silent)[None])
         whitening = whiten(part, x, outer=1.0)
         columns = whitening.factor[0][:, whitening.used[0]]
@@ -75,10 +77,7 @@ class Unidentified(NamedTuple):
         columns = whitening.factor[0][:, whitening.used[0]] / scale[:, None]
         is_aliased = np.linalg.norm(columns, axis=0) > _ALIASED
         aliased = np.hstack([np.eye(size)[:, is_unused], columns[:, is_aliased]])
-        # A coordinate at a finite end of its range is identified.
-        is_bound = np.where(face.limits < 0, problem.space.has_lower, problem.space.has_upper)
-        is_bound &= np.isinf(face.limits)
-        whole = face.spanned(np.vstack([face.flats, face.rays * ~is_bound])) / scale[:, None]
+        whole = face.spanned(np.vstack([face.flats, face.rays])) / scale[:, None]
         first, whole = np.linalg.qr(aliased)[0], np.linalg.qr(whole)[0]
         rest = np.linalg.svd(whole - first @ first.T @ whole, full_matrices=False)[0]
         directions = np.hstack([first, rest[:, : whole.shape[1] - first.shape[1]]])

@@ -31,6 +31,8 @@ _Terms = Callable[[Traced, Traced], Traced]
 
 
 class RestrictedObjective(Objective):
+    """The log-likelihood of the rows, plus Harville's adjustment."""
+
     def __init__(self, graph: ModelGraph, row_dim: str | None = None) -> None:
         super().__init__(graph, row_dim)
         self._effects = fixed_effects(graph, is_quadratic(graph))
@@ -45,6 +47,7 @@ class RestrictedObjective(Objective):
     def kernels(self) -> Kernels:
         # The information does not depend on the fixed effects, so they are no coordinates of it.
         others = np.delete(np.arange(self.space.size), self._effects)
+        # With known variances, one effect stands in as a coordinate that is never read.
         others = others if others.size else self._effects[:1]
 
         def build(program: Program, terms: TermFunction) -> AdaptiveKernels:

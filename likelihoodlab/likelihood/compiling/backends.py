@@ -106,9 +106,8 @@ class AdaptiveKernels(Kernels):
 
         Forward mode differentiates the factor once for all the data sets that share a point.
         """
-        n_points = 1 + np.count_nonzero(np.any(x[1:] != x[:-1], axis=1))
         evaluator = self._evaluator(x.shape[1], data)
-        if not (evaluator and evaluator.factorises and n_points * x.shape[1] ** 2 < len(x)):
+        if not (evaluator and evaluator.factorises and _has_few_points(x)):
             return super().gradients(x, weights, data)
         terms, scores = self.terms_and_scores(x, weights, data)
         totals = np.vecdot(np.where(weights > 0, terms, 0.0), weights)
@@ -167,6 +166,12 @@ class AdaptiveKernels(Kernels):
             return run()
         key = name, keep, *(a.tobytes() for a in (x, basis) if a is not None)
         return [array.copy() for array in self._latest.get(key, run, (weights, *given))]
+
+
+def _has_few_points(x: Array) -> bool:
+    """Whether the average run of one point is longer than the squared number of coordinates."""
+    runs = 1 + np.count_nonzero(np.any(x[1:] != x[:-1], axis=1))
+    return bool(runs * x.shape[1] ** 2 < len(x))
 
 
 def _terms(

@@ -245,8 +245,7 @@ def _copied(node: Apply, sources: range, *values: Traced) -> Traced:
     # The data choose the entries. An index that is out of range chooses NaN.
     (source, *index), size = values, np.size(flat)
     if len(index) == np.ndim(source) == 1 and _is_lookup(node):
-        chosen = np.where(index[0] < 0, size, 0) + index[0].astype(int)
-        chosen = np.where((chosen >= 0) & (chosen < size), chosen, size)
+        chosen = _places((size,), index)
     else:
         chosen = _opaque(node, *arguments, failure=size).astype(int)
     return ex.gather(ex.concatenate([flat, np.array([np.nan])]), chosen).astype(flat.dtype)

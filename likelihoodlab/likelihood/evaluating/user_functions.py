@@ -27,7 +27,8 @@ _MOST_BEND, _LEAST_CHANGE = 1e-2, 1e-7
 # With a larger share than this, the step may have passed over all that the function does.
 _RESOLVED = 0.3
 _SHORTER, _LONGER, _MOST_SHORTENINGS, _MOST_LENGTHENINGS = 0.03, 1e3, 9, 3
-_CALLS_KEPT = 2048
+# Slopes are as large as the results of several calls, so fewer of them are kept.
+_CALLS_KEPT, _SLOPES_KEPT = 2048, 64
 
 
 class _Trial(NamedTuple):
@@ -39,8 +40,8 @@ class _Trial(NamedTuple):
     is_lost: bool
 
 
-def _remembering(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    kept = lru_cache(_CALLS_KEPT)(lambda key: function(np.frombuffer(key).copy()))
+def _remembering(function: Callable[[Array], Array], count: int) -> Callable[[Array], Array]:
+    kept = lru_cache(count)(lambda key: function(np.frombuffer(key).copy()))
     return lambda u: kept(np.asarray(u, float).tobytes())
 
 
@@ -48,7 +49,8 @@ class Differences:
     """For a function from a vector to a vector. No recent point is evaluated twice."""
 
     def __init__(self, function: Callable[[Array], Array]) -> None:
-        self.value, self.slopes = _remembering(function), _remembering(self._slopes)
+        self.value = _remembering(function, _CALLS_KEPT)
+        self.slopes = _remembering(self._slopes, _SLOPES_KEPT)
 
     def _trial(self, u: Array, j: int, length: float) -> _Trial:
         # The step is one that the input can take exactly.

@@ -76,7 +76,7 @@ class SummedObjective(MarginalObjective):
 def _summed(
     joint: JointDensity, states: Array, x: Traced, data: Any, constants: Constants, mode: Mode
 ) -> tuple[Traced, Traced]:
-    """A `TermFunction`."""
+    """A `TermFunction`: the log-sum-exp of each unit's joint density over its states."""
     xp, (count, slots) = namespace(x), states.shape
     v, mode = np.zeros(constants.structure.idle.shape), "exact" if mode == "fast" else mode
     tables = np.repeat(states[:, None], len(v), axis=1)

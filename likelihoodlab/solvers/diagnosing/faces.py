@@ -25,6 +25,7 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # The information in a direction has vanished if it is less than this for the average row. A row
 # lies along such a direction if it has the second share of its length there.
 _VANISHED, _ALONG = 1e-6, 1e-3
+# A search that has converged on a face leaves less than this, which collinear predictors seldom do.
 _ALL_BUT_NONE = 1e-9
 # In units of a predictor: where the edge of a plateau is sought, and how closely it is then found.
 _DISTANCES, _RESOLUTION = (8.0, 16.0, 24.0, 32.0, 48.0, 64.0, 128.0, 256.0, 512.0, 1024.0), 2.0
@@ -68,7 +69,8 @@ def find_faces(problem: Problem, ascent: Ascent, n_level: Array | None = None) -
     design = _Design(predictors, problem.free(1)[0], problem.space.bounded)
     # Nearly collinear predictors also have little information, as a year and a cutpoint do. So a
     # stricter threshold is tried next, and then bounds alone.
-    for least in (_VANISHED, _ALL_BUT_NONE, 0.0)[: 2 + problem.space.bounded.any()]:
+    bounds_alone = [0.0] if problem.space.bounded.any() else []
+    for least in (_VANISHED, _ALL_BUT_NONE, *bounds_alone):
         if (rest := which[~solution.is_on_face[which]]).size:
             levels = None if n_level is None else n_level[rest]
             found = _on_faces(problem.take(rest), subset(ascent, rest), design, least, levels)
