@@ -27,6 +27,7 @@ from likelihoodlab.likelihood.integrating.summation import SummedObjective
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.network import Network
 from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
+from likelihoodlab.likelihood.linear.quadrature import dimensions
 from likelihoodlab.likelihood.linear.recognition import coloured, linear_form
 from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 from likelihoodlab.likelihood.proving.dependence import TooDenseError
@@ -109,14 +110,16 @@ def _linear_structure(
     prior = np.repeat([1.0 * one.is_standard_normal for one in graph.latents], sizes)
     entries = coloured(sparse.vstack(form.patterns, "csr"))
     blocks = None if entries is None else Blocks.of(entries, units, prior, groups.size)
-    has_small_groups = groups.most_entries(False) <= quadrature.MOST_DIMENSIONS
-    if wants_quadrature and has_small_groups and (not blocks or blocks.links):
-        # A small nested group is one block, in which a row has no loading on some effects.
+    largest = groups.most_entries(False)
+    has_small_groups = largest <= quadrature.MOST_DIMENSIONS
+    is_nested = bool(blocks and blocks.links and prior.all() and dimensions(blocks) < largest)
+    if wants_quadrature and has_small_groups and not is_nested and (not blocks or blocks.links):
+        # The group is then one block, in which a row has no loading on some effects.
         entries = _whole_groups(groups)[:, units]
         blocks = Blocks.of(entries, units, prior, groups.size)
     if blocks and entries is not None:
-        is_small = not blocks.links and blocks.width <= quadrature.MOST_DIMENSIONS
-        if wants_quadrature and is_small:
+        is_small = blocks.width <= quadrature.MOST_DIMENSIONS and not blocks.links
+        if wants_quadrature and (is_small or (is_nested and has_small_groups)):
             return Structure(form, blocks, form.loadings(graph, entries), is_exact, True)
     if wants_quadrature and has_small_groups:
         return None

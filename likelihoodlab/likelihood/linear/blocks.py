@@ -54,6 +54,10 @@ class Runs:
     def spread(self, values: Array) -> Array:
         return np.repeat(values, self.lengths, axis=-1)
 
+    def take(self, which: Array) -> tuple["Runs", Array]:
+        """Some of the runs set end to end, and the positions that their entries had."""
+        return Runs(self.lengths[which]), ranges(self.starts[which], self.lengths[which])
+
 
 class Links:
     """The pairs of a block and a border slot that share a row, sorted by block and then by slot."""
@@ -113,7 +117,7 @@ class Links:
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Rows are sorted by block, and the colours of the blocks come before those of the border.
+    """Rows are sorted by unit and then by block. The colours of the border come last.
 
     A vector of effects has a slot for each colour of each block, and then one for each place of
     each border. A slot that no latent entry fills has no loading, and so stays standard normal.
@@ -141,8 +145,9 @@ class Blocks:
         """`entries` is over (colour, row). None if the border would take too much memory."""
         leading, block = _largest_blocks(entries, n_entries := len(prior))
         colours = np.array([*leading, *(c for c in range(len(entries)) if c not in leading)])
-        rows, width = np.argsort(block, kind="stable"), len(leading)
-        entries, block, unit_of_row = entries[colours][:, rows], block[rows], unit_of_row[rows]
+        rows, width = np.lexsort([block, unit_of_row]), len(leading)
+        entries, unit_of_row = entries[colours][:, rows], unit_of_row[rows]
+        block = np.cumsum(np.diff(block[rows], prepend=block[rows[0]]) != 0)
         runs = Runs(np.bincount(block))
         unit_of_block, count = unit_of_row[runs.starts], len(runs.starts)
         slots = np.arange(width)[:, None] * count + block
@@ -170,6 +175,18 @@ class Blocks:
         return len(self.unit_of_slot)
 
     @property
+    def side(self) -> int:
+        """The number of slots in each border."""
+        return self.links.shape[1] if self.links else 0
+
+    @cached_property
+    def groups(self) -> Runs:
+        """The runs of blocks that are independent of all the others."""
+        if not self.links:
+            return Runs(np.ones(len(self.unit_of_block), int))
+        return Runs(np.unique_counts(self.unit_of_block).counts)
+
+    @property
     def entries(self) -> float:
         """About how many one factorisation works on."""
         return self.slots.size + (self.links.cost + np.prod(self.links.shape) if self.links else 0)
@@ -185,9 +202,7 @@ class Blocks:
     @cached_property
     def border_pairs(self) -> Array:
         """Over (colour, colour, row): where two border slots of a row meet in their matrices."""
-        assert self.links is not None
-        side = self.links.shape[1]
-        return self.border_slots[:, None] * side + self.border_slots % side
+        return self.border_slots[:, None] * self.side + self.border_slots % self.side
 
     def split(self, v: Array) -> tuple[Array, Array]:
         """The blocks' part over (..., colour, block), and the border's."""

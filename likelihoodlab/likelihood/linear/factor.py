@@ -173,7 +173,7 @@ class Factor:
             0, 0, first[shared] // count, second[shared] // count, first[shared] % count
         ]
         if blocks.links:
-            side, first, second = blocks.links.shape[1], first - end, second - end
+            side, first, second = blocks.side, first - end, second - end
             shared = (np.minimum(first, second) >= 0) & (first // side == second // side)
             found[shared] = others[1][0, 0, first[shared] * side + second[shared] % side]
         return found

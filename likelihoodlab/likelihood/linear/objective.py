@@ -25,7 +25,7 @@ from likelihoodlab.likelihood.linear.integral import Integral
 from likelihoodlab.likelihood.linear.kenward_roger import Adjustment, KenwardRoger
 from likelihoodlab.likelihood.linear.kernels import LinearKernels
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant, Laplace
-from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors
+from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors, dimensions
 from likelihoodlab.likelihood.linear.recognition import LinearForm
 from likelihoodlab.likelihood.linear.row_model import Layout, RowModel
 from likelihoodlab.likelihood.proving.degrees import is_polynomial
@@ -91,10 +91,10 @@ class LinearObjective(MarginalObjective):
         self._anchor = anchor or Anchor(None, self._cold(_ACCURACY), self._cold(_REFIT_ACCURACY))
         self.cost = int(self._blocks.entries * (1 if is_quadratic else _MODE_COST))
         if by_quadrature:
-            self.cost += len(self._blocks.rows) * rules.n_nodes(self._groups.width, _USUAL_LEVEL)
+            self.cost += len(self._blocks.rows) * rules.n_nodes(dimensions(self._small_blocks), _USUAL_LEVEL)
 
     @property
-    def _groups(self) -> Blocks:
+    def _small_blocks(self) -> Blocks:
         """The layout under quadrature."""
         return cast(Blocks, self._blocks)
 
@@ -197,11 +197,11 @@ class LinearObjective(MarginalObjective):
         """The accuracy that allows this error in all, with nothing known of the groups."""
         if not self._structure.by_quadrature:
             return Accuracy(error, np.zeros(0, int), np.zeros(0))
-        count, width = len(self._groups.unit_of_block), self._groups.width
+        count, size = len(self._small_blocks.groups.starts), dimensions(self._small_blocks)
         # An effect that is not normal may have a long tail, which no Hermite rule would notice.
-        has_tails = error <= _ACCURACY and not self._groups.prior.all()
-        first = np.full(count, rules.first_trapezoidal(width) if has_tails else 0)
-        return Accuracy(error / count, first, np.ones(rules.n_rules(width)))
+        has_tails = error <= _ACCURACY and not self._small_blocks.prior.all()
+        first = np.full(count, rules.first_trapezoidal(size) if has_tails else 0)
+        return Accuracy(error / count, first, np.ones(rules.n_rules(size)))
 
     @cached_property
     def coarse(self) -> "LinearObjective":
@@ -226,7 +226,7 @@ class LinearObjective(MarginalObjective):
                 accuracies[i] = Accuracy(tolerance, found.levels, factors)
             # A refit that needs far finer rules than the fit is one whose variance runs away.
             last = max(
-                accuracies[0].first_levels.max(), rules.first_trapezoidal(self._groups.width)
+                accuracies[0].first_levels.max(), rules.first_trapezoidal(dimensions(self._small_blocks))
             )
             accuracies[1] = accuracies[1]._replace(last_level=min(last + 1, len(factors) - 1))
         return self._with(Anchor(modes, *accuracies), self._tilt)
@@ -235,7 +235,7 @@ class LinearObjective(MarginalObjective):
     def with_all_modes(self, x: Array, data: Sequence[Array]) -> QuadratureObjective | None:
         if not self._structure.by_quadrature or has_one_latent_mode(self.graph):
             return None
-        given, blocks = self._given(x[None], tuple(a[None] for a in data)), self._groups
+        given, blocks = self._given(x[None], tuple(a[None] for a in data)), self._small_blocks
 
         def density(v: Array) -> Array:
             return given.height(v, *given.derivatives(v, ()))
@@ -245,7 +245,8 @@ class LinearObjective(MarginalObjective):
             log_mass = density(v) - blocks.sum_slots(factor.half_log_determinants)
             return Peaks(v, np.where(gain < tol.SLIGHT, log_mass, -np.inf))
 
-        starts = wide_starts(blocks.width)[:, position_in_group(blocks.unit_of_slot) % blocks.width]
+        size = self.rows.most_entries(False) if blocks.links else blocks.width
+        starts = wide_starts(size)[:, position_in_group(blocks.unit_of_slot) % size]
         if is_cut_off(climb(self._start), map(climb, starts[:, None, None]), density).any():
             return QuadratureObjective(self.graph, self.row_dim, self.rows, has_several_modes=True)
         return None

@@ -3,6 +3,9 @@
 The nodes are centred on the group's mode and scaled by its curvature. Derivatives are moments under
 the distribution of the effects given the data: the gradient by Fisher's identity, and the Hessian
 by that of Louis (1982).
+
+Given the effects of a border, such as a site's, those of its blocks are independent. So each block
+is integrated at each node of the border, and the work grows only in proportion to the rows.
 """
 
 from collections.abc import Iterator
@@ -10,16 +13,15 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy import sparse
 
 from likelihoodlab.arrays import Array, finite
 from likelihoodlab.effort import spend
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
 from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
 from likelihoodlab.likelihood.linear import rules
-from likelihoodlab.likelihood.linear.blocks import Blocks, Runs, ranges
+from likelihoodlab.likelihood.linear.blocks import Blocks, Runs, sums
 from likelihoodlab.likelihood.linear.conditional import Conditional
-from likelihoodlab.likelihood.linear.factor import Factor, product, times, transposed
+from likelihoodlab.likelihood.linear.factor import Factor
 from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
 from likelihoodlab.likelihood.linear.row_model import Order, RowDensity
 from likelihoodlab.likelihood.linear.rules import Rule
@@ -51,15 +53,23 @@ class _Pass(NamedTuple):
     rule: Rule
     groups: Array
     rows: Array
+    # The blocks of each group, and the rows of each block.
+    nests: Runs
     runs: Runs
-    # Over (node, group): each node's share of the integral.
+    # Each node's share of the integral, over (outer node, group) and over (node, block).
+    outer_shares: Array
     shares: Array
     # Over (node, row), or smaller: the derivatives of the rows' log densities that were asked for.
     derivatives: list[Array]
 
 
+def dimensions(blocks: Blocks) -> int:
+    """The number of axes of the rules."""
+    return blocks.side + blocks.width
+
+
 class Quadrature:
-    """An `Integral`, for blocks with no border. `order` is that of the derivatives that are needed.
+    """An `Integral`. `order` is that of the derivatives that are needed.
 
     Groups whose weight is zero are left out, and get a term of zero.
     """
@@ -78,22 +88,23 @@ class Quadrature:
         self._blocks = blocks = cast(Blocks, given.blocks)
         self._count, self._n_others = max(given.count, len(weights)), given.model.n_others
         self.v, found, _ = given.mode(start, _ROUGH_MODE)
-        factor, prior = cast(Factor, found), blocks.split(blocks.prior)[0]
+        factor, axes = cast(Factor, found), _axes(blocks)
+        moves = factor.colour(axes[None])
         # The effects and the predictors as multiples of a rule's columns, (1, z).
-        self._effects = np.concatenate(
-            [blocks.split(self.v)[0][:, :, :, None], transposed(factor.leading)], 3
+        effects = np.concatenate([self.v, np.broadcast_to(moves, (len(self.v), *axes.shape))], 1)
+        self._effects = blocks.at_rows(effects)
+        predictors = blocks.dot(given.loadings, self._effects)
+        predictors[:, :1] += given.offset
+        self._predictors = self._flat(predictors)
+        self._priors = self._flat(_log_priors(blocks, effects, factor.half_log_determinants))
+        self._units = blocks.unit_of_block[blocks.groups.starts]
+        self._weights = self._flat(weights.take(self._units, -1)[:, None])[0]
+        self._nests, self._runs = (
+            Runs(np.tile(runs.lengths, self._count)) for runs in (blocks.groups, blocks.runs)
         )
-        predictors = times(transposed(blocks.runs.spread(self._effects)), given.loadings)
-        predictors[:, :, 0] += given.offset
-        self._predictors = self._flat(predictors[:, 0])
-        priors = -product(transposed(self._effects), prior[:, None] * self._effects) / 2
-        constants = (1 - blocks.prior) * HALF_LOG_TWO_PI - factor.half_log_determinants
-        priors[:, :, 0, 0] += blocks.split(constants)[0].sum(axis=2)
-        self._priors = self._flat(priors.reshape(len(priors), -1, priors.shape[-1]))
-        self._weights = self._flat(weights.take(blocks.unit_of_block, -1)[:, None])[0]
-        self._runs = Runs(np.tile(blocks.runs.lengths, self._count))
-        free = _FREE_ENTRIES / len(blocks.rows)
-        sizes = [rules.n_nodes(blocks.width, k) for k in range(rules.n_rules(blocks.width))]
+        self._n_rows = self._nests.sum(self._runs.lengths)
+        free, size = _FREE_ENTRIES / len(blocks.rows), dimensions(blocks)
+        sizes = [rules.n_nodes(size, k) for k in range(rules.n_rules(size))]
         least = max(int(np.searchsorted(sizes, free, "right")) - 1, 0)
         self._last = accuracy.last_level % len(sizes)
         self.levels = np.tile(
@@ -112,10 +123,13 @@ class Quadrature:
     def _by_point(self, values: Array) -> Array:
         return values.reshape(*values.shape[:-1], self._count, -1)
 
+    def _by_unit(self, values: Array) -> Array:
+        return sums(self._by_point(values), self._units, self._blocks.n_units)
+
     def _passes(self, *orders: Order) -> Iterator[_Pass]:
         """Each group at ever finer rules until its error is small. Its last pass is what counts."""
-        density, width = self.given.density((), *orders), self._blocks.width
-        n_rows = len(self._blocks.rows)
+        density, blocks = self.given.density((), *orders), self._blocks
+        n_rows, size = len(blocks.rows), dimensions(blocks)
         arguments = [
             a.ravel() if a.size == 1 else self._flat(np.broadcast_to(a, (len(a), 1, n_rows)))[0]
             for a in density.arguments
@@ -125,8 +139,8 @@ class Quadrature:
             if not waiting.any():
                 break
             groups = np.flatnonzero(waiting & (self.levels == level))
-            rule = rules.rule(width, level, not self._blocks.prior.all())
-            entries = np.cumsum(self._runs.lengths[groups]) * len(rule.nodes)
+            rule = rules.rule(size, level, not blocks.prior.all(), blocks.side)
+            entries = np.cumsum(self._n_rows[groups]) * len(rule.nodes)
             cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
             for some in np.split(groups, cuts) if groups.size else ():
                 yield self._pass(rule, some, density._replace(arguments=arguments))
@@ -135,12 +149,12 @@ class Quadrature:
             waiting[groups[is_done]] = False
             rest = groups[~is_done]
             self.levels[rest] = rules.next_level(
-                width, level, self.group_errors[rest], self._accuracy.tolerance
+                size, level, self.group_errors[rest], self._accuracy.tolerance
             ).clip(max=last)
 
     def _pass(self, rule: Rule, groups: Array, density: RowDensity) -> _Pass:
-        runs = Runs(self._runs.lengths[groups])
-        rows = ranges(self._runs.starts[groups], runs.lengths)
+        nests, blocks = self._nests.take(groups)
+        runs, rows = self._runs.take(blocks)
         each = density.tape.effort + _ENTRY_EFFORT * len(density.orders)
         spend(each * len(rows) * len(rule.nodes), _PASS_EFFORT + density.tape.overhead)
         own = density._replace(arguments=[a if a.size == 1 else a[rows] for a in density.arguments])
@@ -148,18 +162,17 @@ class Quadrature:
         densities, *whole = (
             np.broadcast_to(a.reshape(a.shape[-2:]), predictors.shape) for a in own(predictors)
         )
-        logs = runs.sum(densities) + rule.products @ self._priors.take(groups, 1) + rule.log_weights
-        logs[np.isnan(logs)] = -np.inf
-        highest = logs.max(axis=0)
-        shares = np.exp(logs - highest)
-        total = shares.sum(axis=0)
-        shares /= total
-        self.group_terms[groups] = highest + np.log(total)
-        self.group_errors[groups] = rule.errors(shares)
+        logs = runs.sum(densities) + rule.products @ self._priors.take(blocks, 1) + rule.log_weights
+        inner, shares = _log_sum(logs.reshape(len(rule.outer_log_weights), -1, len(blocks)))
+        self.group_terms[groups], outer = _log_sum(nests.sum(inner) + rule.outer_log_weights)
+        if self._blocks.side:
+            shares = finite(shares) * nests.spread(outer)[:, None]
+        shares = shares.reshape(logs.shape)
+        self.group_errors[groups] = nests.sum(rule.errors(shares))
         if np.any(is_remote := shares == 0):
             # A node that has no share may have no finite slope either.
             whole = [np.where(runs.spread(is_remote), 0.0, a) for a in whole]
-        return _Pass(rule, groups, rows, runs, shares, whole)
+        return _Pass(rule, groups, rows, nests, runs, outer, shares, whole)
 
     def _first_moments(self, one: _Pass, by_row: Array) -> None:
         """The means of the predictor's slope times (1, z), and of the other channels' slopes."""
@@ -178,7 +191,7 @@ class Quadrature:
 
     @property
     def terms(self) -> Array:
-        terms = self._blocks.sum_blocks(self._by_point(self.group_terms))
+        terms = self._by_unit(self.group_terms)
         return np.where(np.isnan(terms), -np.inf, terms)
 
     @property
@@ -188,26 +201,26 @@ class Quadrature:
         own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
         rounding = UNIT_ROUNDOFF * (blocks.sum_rows(own)[:, 0] + 1)
         # On a bound the slope may be undefined, which must not hide the error of the rule.
-        return finite(rounding) + blocks.sum_blocks(self._by_point(self.group_errors))
+        return finite(rounding) + self._by_unit(self.group_errors)
 
     @cached_property
     def slopes(self) -> list[Array]:
-        size, blocks = len(self._predictors), self._blocks
+        size = len(self._predictors)
         shape = size + self._n_others, self._predictors.shape[1]
         moments = self._by_point(np.zeros(shape) if self._moments is None else self._moments)
-        loadings = times(blocks.runs.spread(self._effects[:, 0]), moments[:size].swapaxes(0, 1))
-        return [moments[0], *loadings.swapaxes(0, 1), *moments[size:]]
+        loadings = sum(self._effects[:, a].swapaxes(0, 1) * moments[a] for a in range(size))
+        return [moments[0], *np.asarray(loadings), *moments[size:]]
 
     def curvature(self, basis: Array) -> Array:
         """The mean of the joint Hessian plus the covariance of the joint score."""
         given, size, n_others = self.given, len(self._predictors), self._n_others
         offset, *rest = given.model.jacobians(given.x, basis, given.data)
-        effects = self._blocks.runs.spread(self._effects)
+        colours = range(len(self._blocks.colours))
         channels = [
-            sum((rest[c] * effects[:, :, c, a] for c in range(size - 1)), offset * (a == 0))
+            sum((rest[c] * self._effects[:, a, None, c] for c in colours), offset * (a == 0))
             for a in range(size)
-        ] + rest[size - 1 :]
-        flat = [np.ascontiguousarray(self._flat(channel).T) for channel in channels]
+        ] + rest[len(colours) :]
+        jacobians = np.stack([self._flat(channel).T for channel in channels], axis=1)
         # Each of these channels stands for one of the density's, times a column of the rule.
         pairs = pairs_of(1 + n_others)
         meaning = [(0, a) for a in range(size)] + [(1 + j, 0) for j in range(n_others)]
@@ -222,32 +235,79 @@ class Quadrature:
             weighted = [by_row * second for second in one.derivatives[1 + n_others :]]
             for k, (pair, column) in enumerate(wanted):
                 means[k, one.rows] = one.rule.products[:, column] @ weighted[pair]
-            spread[one.groups] = _score_covariances(one, [a[one.rows] for a in flat], size)
-        means = self._by_point(means * self._runs.spread(self._weights))
+            spread[one.groups] = _score_covariances(one, jacobians)
+        means = self._by_point(means * np.repeat(self._weights, self._n_rows))
         covariance = self._by_point(np.moveaxis(spread, 0, -1) * self._weights).sum(axis=-1)
         return quadratic_form(channels, list(means[:, :, None])) + np.moveaxis(covariance, -1, 0)
 
 
-def _score_covariances(one: _Pass, jacobians: list[Array], size: int) -> Array:
-    """That of each group's joint score over the nodes, from Jacobians over (row, direction)."""
-    group = one.runs.spread(np.arange(len(one.groups)))
+def _axes(blocks: Blocks) -> Array:
+    """Over (axis of a rule, slot), with ones in the whitened slots that lie along it."""
+    own, border = blocks.split(np.arange(blocks.size))
+    of_blocks = blocks.side + own.ravel() // own.shape[1]
+    axis = np.concatenate([of_blocks, np.arange(len(border)) % max(blocks.side, 1)])
+    return np.eye(dimensions(blocks))[:, axis]
 
-    def summed(jacobian: Array, slopes: Array) -> Array:
-        """Over (group, column of the Jacobian, node)."""
-        n_rows, width = jacobian.shape
-        places, starts = (group[:, None] * width + np.arange(width)).ravel(), np.arange(n_rows + 1)
-        matrix = sparse.csc_array((jacobian.ravel(), places, starts * width))
-        return (matrix @ slopes.T).reshape(len(one.groups), width, -1)
 
-    found = summed(np.hstack(jacobians[:size]), one.derivatives[0])
-    scores = np.einsum(
-        "gapk,ka->gpk", found.reshape(len(found), size, -1, found.shape[2]), one.rule.nodes
+def _log_priors(blocks: Blocks, effects: Array, half_log_determinants: Array) -> Array:
+    """Over (point, product of a rule's columns, block): the effects' log density, with the Jacobian.
+
+    A border's part goes to the first of its blocks, less what the rule's weights already hold.
+    """
+    size = effects.shape[1]
+    found = (-blocks.prior * effects[:, :, None] * effects[:, None] / 2).reshape(
+        len(effects), size**2, -1
     )
-    for jacobian, slopes in zip(jacobians[size:], one.derivatives[1:], strict=False):
-        scores += summed(jacobian, slopes)
-    shares = one.shares.T[:, None, :]
-    scores -= np.sum(scores * shares, axis=2, keepdims=True)
-    return (scores * shares) @ scores.mT
+    found[:, :1] += (1 - blocks.prior) * HALF_LOG_TWO_PI - half_log_determinants
+    own, border = blocks.split(found)
+    own = own.sum(axis=2)
+    if blocks.side:
+        slots = np.arange(border.shape[-1])
+        border[:, (1 + slots % blocks.side) * (size + 1), slots] += 1 / 2
+        first = np.searchsorted(blocks.unit_of_block, blocks.split(blocks.unit_of_slot)[1])
+        own += sums(border, first, own.shape[-1])
+    return own
+
+
+def _log_sum(logs: Array) -> tuple[Array, Array]:
+    """The log of the sum of the exponentials along the last axis but one, and their shares."""
+    logs[np.isnan(logs)] = -np.inf
+    highest = logs.max(axis=-2, keepdims=True)
+    shares = np.exp(logs - highest)
+    total = shares.sum(axis=-2, keepdims=True)
+    shares /= total
+    return (highest + np.log(total))[..., 0, :], shares
+
+
+def _score_covariances(one: _Pass, jacobians: Array) -> Array:
+    """That of each group's joint score, from Jacobians over (row, channel, direction).
+
+    By the law of total variance, it is the mean over the outer nodes of each block's covariance,
+    plus the covariance of the sum of the blocks' means.
+    """
+    nodes, outer, (_, n_channels, width) = one.rule.nodes.T, one.outer_shares.T, jacobians.shape
+    scores = np.empty((len(one.runs.lengths), width, nodes.shape[1]))
+    # Blocks with equally many rows make a stack of matrices, which is quickly multiplied.
+    for length in np.unique(one.runs.lengths):
+        blocks = np.flatnonzero(one.runs.lengths == length)
+        rows = (one.runs.starts[blocks, None] + np.arange(length)).ravel()
+        slopes = np.empty((len(rows), n_channels, nodes.shape[1]))
+        np.multiply(one.derivatives[0].T[rows, None], nodes, out=slopes[:, : len(nodes)])
+        for j in range(len(nodes), n_channels):
+            slopes[:, j] = one.derivatives[1 + j - len(nodes)].T[rows]
+        own = jacobians[one.rows[rows]].reshape(len(blocks), -1, width)
+        scores[blocks] = own.mT @ slopes.reshape(len(blocks), -1, nodes.shape[1])
+    shares = np.ascontiguousarray(one.shares.T)[:, None]
+    by_outer = (*scores.shape[:2], outer.shape[1], -1)
+    inner = shares.reshape(len(shares), 1, outer.shape[1], -1)
+    means = finite(np.vecdot(scores.reshape(by_outer), inner) / inner.sum(axis=3))
+    scores = (scores.reshape(by_outer) - means[..., None]).reshape(scores.shape)
+    within = np.add.reduceat((scores * shares) @ scores.mT, one.nests.starts)
+    if outer.shape[1] == 1:
+        return within
+    means = np.add.reduceat(means, one.nests.starts)
+    means -= means @ outer[:, :, None]
+    return within + (means * outer[:, None]) @ means.mT
 
 
 def calibrated_factors(given: Conditional, weights: Array, tolerance: float) -> Array:
@@ -256,7 +316,7 @@ def calibrated_factors(given: Conditional, weights: Array, tolerance: float) -> 
     The estimates that null rules give are often a hundred times too large.
     """
     blocks = cast(Blocks, given.blocks)
-    count, factors = len(blocks.unit_of_block), np.ones(rules.n_rules(blocks.width))
+    count, factors = len(blocks.groups.starts), np.ones(rules.n_rules(dimensions(blocks)))
     step = 1 + len(given.blocks.rows) // _ROWS_CALIBRATED
     weights = weights * (np.arange(weights.shape[1]) % step == 0)
     finest = Quadrature(given, weights, Accuracy(tolerance, np.zeros(count, int), factors), 0, None)

@@ -41,9 +41,11 @@ class Rule(NamedTuple):
     # Over (node, 1 + variable), with a first column of ones, and the products of those columns.
     nodes: Array
     products: Array
-    # Over (node, 1). They include the reciprocal of the standard normal density but for its
-    # constant.
+    # Over (node, 1), for the inner variables. They include the reciprocal of the standard normal
+    # density but for its constant.
     log_weights: Array
+    # Over (outer node, 1), for a mean under the standard normal density of the outer variables.
+    outer_log_weights: Array
     # Over (null rule, node), as multiples of the weights.
     null_rules: Array
     # For a trapezoidal rule: null rules of half the frequency, and which nodes lie on its edge.
@@ -79,8 +81,8 @@ def next_level(size: int, level: int, errors: Array, tolerance: float) -> Array:
 
 
 @cache
-def rule(size: int, level: int, has_tails: bool = False) -> Rule:
-    """The product of one rule along each axis."""
+def rule(size: int, level: int, has_tails: bool = False, n_outer: int = 0) -> Rule:
+    """The product of one rule along each axis. The outer variables come first, and vary slowest."""
     count = (_HERMITE[size] + _TRAPEZOIDAL[size])[level]
     is_hermite = level < len(_HERMITE[size])
     reach = _REACH_OF_TAILS if has_tails and size == 1 else _REACH[size]
@@ -88,7 +90,9 @@ def rule(size: int, level: int, has_tails: bool = False) -> Rule:
     index = np.indices([count] * size).reshape(size, -1)
     nodes = np.column_stack([np.ones(count**size), *z[index]])
     products = (nodes[:, :, None] * nodes[:, None, :]).reshape(len(nodes), -1)
-    parts = nodes, products, log_weights[index].sum(axis=0)[:, None]
+    outer = index[:n_outer, :: count ** (size - n_outer)]
+    weights = log_weights[index[n_outer:]], (log_weights - z**2 / 2)[outer]
+    parts = nodes, products, *(along.sum(axis=0)[:, None] for along in weights)
 
     def along_each_axis(nulls: Array, across: Array) -> Array:
         by_axis = ([nulls if k == axis else across for k in range(size)] for axis in range(size))
