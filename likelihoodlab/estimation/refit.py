@@ -1,6 +1,7 @@
 """The one way in which any batch of data sets is fitted: by a closed form, and else by a solver."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,6 +47,7 @@ def nearest_maxima(
 
     def solve(part: Likelihood, rest: Array) -> Solution:
         start = warm_start.x if x is None else warm_start.off_plateaus(x[None], 0 * rest[:1])
+        part = replace(part, objective=part.objective.rough) if care == Care.ROUGH else part
         return warm_start.local_maximum(part.problem, start[0 * rest], 0 * rest, care=care)
 
     return refit(batch, solve)

@@ -151,6 +151,11 @@ class Objective(SentOnce):
         return self
 
     @property
+    def rough(self) -> "Objective":
+        """The same with still fewer nodes, for the first steps of a search or a simulated check."""
+        return self
+
+    @property
     def unpenalised(self) -> "Objective":
         return self
 

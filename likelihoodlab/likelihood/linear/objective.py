@@ -35,8 +35,10 @@ from likelihoodlab.solvers import Data
 
 # The error that quadrature may leave in a log-likelihood, and in one that only guides a refit.
 _ACCURACY, _REFIT_ACCURACY = 5e-7, 5e-4
-# That which it may estimate during the first steps of a search.
-_ROUGH_ACCURACY = 0.1
+# That in a rough search, which moves an estimate by less than a hundredth of a standard error.
+_ROUGH_ACCURACY = 1e-2
+# Until they are calibrated, the estimates of so small an error are at least this much too large.
+_UNCALIBRATED = 10.0
 # The groups of a new data set begin with the rule that this share of the fitted ones needed.
 _SHARE_SERVED = 0.6
 # A group usually needs this rule. Finding a mode takes about as long as this many evaluations.
@@ -57,6 +59,7 @@ class Anchor(NamedTuple):
     modes: Array | None
     accuracy: Accuracy
     of_refits: Accuracy
+    rough: Accuracy
 
 
 class LinearObjective(MarginalObjective):
@@ -88,7 +91,9 @@ class LinearObjective(MarginalObjective):
             "adaptive quadrature" if by_quadrature else laplace_method(is_quadratic, 0, tilt)
         )
         self._model = model or self._row_model()
-        self._anchor = anchor or Anchor(None, self._cold(_ACCURACY), self._cold(_REFIT_ACCURACY))
+        self._anchor = anchor or Anchor(
+            None, *map(self._cold, (_ACCURACY, _REFIT_ACCURACY, _UNCALIBRATED * _ROUGH_ACCURACY))
+        )
         self.cost = int(self._blocks.entries * (1 if is_quadratic else _MODE_COST))
         if by_quadrature:
             self.cost += len(self._blocks.rows) * rules.n_nodes(dimensions(self._small_blocks), _USUAL_LEVEL)
@@ -207,10 +212,9 @@ class LinearObjective(MarginalObjective):
     def coarse(self) -> "LinearObjective":
         return self._with(self._anchor._replace(accuracy=self._anchor.of_refits), self._tilt)
 
-    @property
+    @cached_property
     def rough(self) -> "LinearObjective":
-        """The same with few nodes, for the first steps of a search."""
-        return self._with(Anchor(None, *[self._cold(_ROUGH_ACCURACY)] * 2), self._tilt)
+        return self._with(Anchor(self._start, *[self._anchor.rough] * 3), self._tilt)
 
     @np.errstate(all="ignore")
     def anchored_at(self, x: Array, data: Data) -> "LinearObjective":
@@ -218,7 +222,7 @@ class LinearObjective(MarginalObjective):
             return self
         given, ones = self._given(x[None], data), np.ones((1, self.rows.size))
         modes = given.mode(self._start).v
-        accuracies = [*map(self._cold, (_ACCURACY, _REFIT_ACCURACY))]
+        accuracies = [*map(self._cold, (_ACCURACY, _REFIT_ACCURACY, _ROUGH_ACCURACY))]
         if self._structure.by_quadrature:
             factors = calibrated_factors(given, ones, accuracies[0].tolerance)
             for i, (tolerance, first, *_) in enumerate(accuracies):
@@ -228,7 +232,8 @@ class LinearObjective(MarginalObjective):
             last = max(
                 accuracies[0].first_levels.max(), rules.first_trapezoidal(dimensions(self._small_blocks))
             )
-            accuracies[1] = accuracies[1]._replace(last_level=min(last + 1, len(factors) - 1))
+            last = min(last + 1, len(factors) - 1)
+            accuracies[1:] = [one._replace(last_level=last) for one in accuracies[1:]]
         return self._with(Anchor(modes, *accuracies), self._tilt)
 
     @np.errstate(all="ignore")

@@ -30,9 +30,15 @@ class FamilyData(ObservedData):
         likelihood: Likelihood,
     ) -> None:
         super().__init__(likelihood)
-        arrays, self.rebuild, self._length = iter(self.data), rebuild, length
+        arrays, self._rebuild, self._length = iter(self.data), rebuild, length
         columns, by_row, shared = ({name: next(arrays) for name in some} for some in names)
         self.table = Observations(columns, by_row, shared, self.weights, length, in_order)
+
+    def rebuild(self, table: Observations, size: int | None = None) -> Likelihood:
+        """That of another table. An integral keeps the corrections and rules that its fit chose."""
+        found = self._rebuild(table, size)
+        is_same_integral = self.graph.latents and found.graph is self.graph
+        return replace(found, objective=self.likelihood.objective) if is_same_integral else found
 
     @property
     def n_given(self) -> int:

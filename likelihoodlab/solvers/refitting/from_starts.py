@@ -24,8 +24,8 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # A quick refit is trusted only while its variances stay within this multiple of the original's,
 # and while each bounded coordinate has a last step and a whole move that are shorter than these.
 _MOST_INFLATION, _LONGEST_LAST_STEP, _LONGEST_MOVE = 30.0, 1e-2, 8.0
-# In standard errors.
-_AT_ZERO = 1e-4
+# In standard errors: a coordinate that counts as zero, and the last step of a rough refit.
+_AT_ZERO, _ROUGH_STEP = 1e-4, 0.03
 RETRY_STARTS = 12
 
 
@@ -38,18 +38,19 @@ def quick_refit(
     start: tuple[Array, Array] | None = None,
     inverse: Array | None = None,
     may_be_zero: Array | bool = False,
+    is_rough: bool = False,
 ) -> Solution:
     """BFGS, preconditioned by a covariance factor. A result that is in doubt is left unknown.
 
     It stops at a step of `last_step` standard errors. Taking that step unchecked removes most of
     the error that is left.
     """
-    most, gain = 30 + 2 * min(x.shape[1], 30), last_step**2 / 2
+    most, gain = 30 + 2 * min(x.shape[1], 30), (_ROUGH_STEP if is_rough else last_step) ** 2 / 2
     limits: Any = {"evaluations": most, "tolerance": gain, "most_inflation": _MOST_INFLATION}
     path = bfgs(problem, x, factor, start=start, inverse=inverse, **limits)
     # A slope that fades towards a bound also looks converged, but it leaves a long next step.
     move = (factor @ path.step[:, :, None])[:, :, 0]
-    short = (np.abs(move) < _LONGEST_LAST_STEP) & (np.abs(path.x - x) < _LONGEST_MOVE)
+    short = (np.abs(move) < (_ROUGH_STEP if is_rough else _LONGEST_LAST_STEP)) & (np.abs(path.x - x) < _LONGEST_MOVE)
     trusted = path.converged & np.all(short | ~problem.space.bounded, axis=1)
     # A scale of either sign has no slope at zero, even where that is a saddle.
     is_zero = np.abs(path.x + move) < _AT_ZERO * np.linalg.norm(factor, axis=-1)

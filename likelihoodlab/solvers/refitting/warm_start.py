@@ -156,22 +156,23 @@ class WarmStart:
         found, rest = Solution.unknown(x), np.arange(len(x))
         # A penalty makes a narrow curved ridge, which needs the trust region's longer steps.
         is_cautious = care == Care.CAUTIOUS and len(x) <= _FEW_PROBLEMS
+        is_rough = care == Care.ROUGH
         if self.is_smooth and not (problem.penalties or is_cautious):
             factor = np.broadcast_to(self.factor_given(which, held), (*x.shape, x.shape[1]))
             if self._chart and not self._chart.own[list(held)].any():
                 own = _with_held(self.factor_in_chart, held)
-                found = refit_in_chart(problem, x, own, self._suits_gradients(len(x)))
+                found = refit_in_chart(problem, x, own, self._suits_gradients(len(x)), is_rough)
                 found, rest = found._replace(x=found.finite_x), np.flatnonzero(~found.has_maximum)
             elif self._suits_gradients(len(x)):
-                found = quick_refit(problem, x, factor)
+                found = quick_refit(problem, x, factor, is_rough=is_rough)
                 rest = np.flatnonzero(~found.has_maximum)
             if rest.size:
                 climb = damped_newton(
-                    problem.take(rest), found.x[rest], factor[rest], care == Care.ROUGH
+                    problem.take(rest), found.x[rest], factor[rest], is_rough
                 )
                 found.x[rest], found.value[rest], found.noise[rest] = climb[:3]
                 rest = rest[~climb.converged & (care != Care.TENTATIVE)]
-                if care == Care.ROUGH and len(rest) <= _FEW_UNFINISHED * len(x):
+                if is_rough and len(rest) <= _FEW_UNFINISHED * len(x):
                     rest = rest[~np.isfinite(found.value[rest])]
         self._with_care(found, rest, lambda some: local_maximum(problem.take(some), x[some]))
         return Solution.unknown(found.x)._replace(value=found.value, noise=found.noise)

@@ -65,8 +65,9 @@ class Check(NamedTuple):
             found = self.measure(batch, np.where(usable[:, None], solution.finite_x, x), rng)
             return np.where(usable, found.T, np.nan).T
 
-        width = likelihood.rows.size if likelihood.observed.is_discrete else likelihood.n_obs[0]
-        most, done = max(int(_ENTRIES_AT_ONCE // max(width, likelihood.rows.size)), 1), 0
+        n_rows = max(likelihood.rows.size, likelihood.objective.unit_sizes.sum())
+        width = n_rows if likelihood.observed.is_discrete else max(likelihood.n_obs[0], n_rows)
+        most, done = max(int(_ENTRIES_AT_ONCE // width), 1), 0
         while count := min(max(first, done), most, draws - done):
             expected = min(2 * max(first, done), draws)
             with np.errstate(all="ignore"), one_blas_thread(), expecting_refits(expected):

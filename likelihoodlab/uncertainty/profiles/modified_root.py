@@ -29,6 +29,7 @@ from likelihoodlab.uncertainty.profiles.score_covariances import (
     ScoreCovariances,
     has_own_scores,
     is_band,
+    is_dear_band,
 )
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 
@@ -41,6 +42,9 @@ _NEAR_ZERO = 0.2
 _SETTLED, _MOST_ROUNDS = (2e-4, 2e-2), 10
 # The range of slopes of r* in r that a secant may take, and a step along it that is the last.
 _SLOPES, _LAST_SECANT = (0.3, 3.0), 0.02
+# In a band whose covariances are dear, a first step is the last if it is shorter than this. That
+# moves an end by less than a hundredth of a standard error.
+_SINGLE_STEP = 0.3
 _SERIES_AT_ONCE = 2**13
 
 
@@ -73,6 +77,7 @@ class ModifiedRoot:
         if self._covariances.is_simulated:
             # Their Monte Carlo error is far larger than that of a coarser integration.
             fit = fit.with_coarse_integrals
+        self._is_dear = self._covariances.is_simulated and is_dear_band(fit)
         self._is_on_face = has_limiting_model(fit)
         self.contour = Contour(fit, self._settled, keeps_face=self._is_on_face)
 
@@ -136,26 +141,37 @@ class ModifiedRoot:
         points = self.contour.points(series, entry, root)
         plain = np.where(points.found[:, None] & ~shift.any(), points.x, np.nan)
         live, last = np.flatnonzero(points.found), np.full((2, len(root)), np.nan)
-        for _ in range(_MOST_ROUNDS):
+        for done in range(_MOST_ROUNDS):
             if not live.size:
                 break
             tasks = series[live], entry[live]
             miss = root[live] - self.adjustment(subset(points, live), *tasks, root[live])
             miss -= target[live]
-            slope = np.clip((miss - last[1, live]) / (root[live] - last[0, live]), *_SLOPES)
-            last[:, live] = root[live], miss
+            slope, longest = (miss - last[1, live]) / (root[live] - last[0, live]), _LAST_SECANT
+            if self._is_dear and not done:
+                slope = _across_ends(*tasks, root[live], miss + target[live])
+                longest = _SINGLE_STEP
+            slope, last[:, live] = np.clip(slope, *_SLOPES), (root[live], miss)
             root[live] -= (step := miss / np.nan_to_num(slope, nan=1.0))
             centre = self.contour.centre[series[live]]
             start = centre + (points.x[live] - centre) * (root[live] / last[0, live])[:, None]
             # The last change is too small to take a point off its profile.
             points.x[live], is_open = start, ~(np.abs(step) < self._settled)
             # A secant leaves an error of a higher order, so r* need not be worked out again.
-            is_last = (np.abs(step) < _LAST_SECANT) & np.isfinite(slope)
+            is_last = (np.abs(step) < longest) & np.isfinite(slope)
             live, start, is_last = live[is_open], start[is_open], is_last[is_open]
             assign(points, live, self.contour.points(series[live], entry[live], root[live], start))
             live = live[points.found[live] & ~is_last]
         points.found[live] = False
         return plain, np.where(points.found[:, None], points.x, np.nan), root - target
+
+
+def _across_ends(series: Array, entry: Array, root: Array, modified: Array) -> Array:
+    """The slope of r* in r between the two ends of each interval, or NaN if it has only one."""
+    slope = np.full(len(root), np.nan)
+    first = np.flatnonzero((np.diff(series) == 0) & (np.diff(entry) == 0))
+    slope[first] = slope[first + 1] = np.diff(modified)[first] / np.diff(root)[first]
+    return slope
 
 
 class ModifiedLimits(NamedTuple):

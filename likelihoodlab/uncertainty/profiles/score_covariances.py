@@ -95,15 +95,25 @@ def _has_independent_draws(fit: Fit) -> bool:
     return has_own_scores(fit)
 
 
-def is_band(fit: Fit) -> bool:
-    """Whether it reports so many functions that coarser covariances must do."""
+def _has_long_vector(fit: Fit) -> bool:
+    """Whether it reports many functions of the parameters under one name, as a plotted band does."""
     quantities = fit.quantities
     names = {
         k for k, own in zip(quantities.variables, quantities.is_parameter, strict=True) if not own
     }
-    is_long = any(quantities.size_of(name) > _LONG_VECTOR for name in names)
+    return any(quantities.size_of(name) > _LONG_VECTOR for name in names)
+
+
+def is_band(fit: Fit) -> bool:
+    """Whether it reports so many functions that coarser covariances must do."""
     is_plain = has_own_scores(fit) and not (fit.latent or fit.likelihood.parts.multivariate)
-    return is_long and is_plain and not fit.likelihood.predictive.why_not_simulated
+    return _has_long_vector(fit) and is_plain and not fit.likelihood.predictive.why_not_simulated
+
+
+def is_dear_band(fit: Fit) -> bool:
+    """Whether it reports many functions, and even the fewest simulated data sets are over budget."""
+    effort = fit.likelihood.objective.cost * fit.n_parameters * _DATA_SETS[0]
+    return effort > _SIMULATION_BUDGET and _has_long_vector(fit)
 
 
 def _n_data_sets(fit: Fit) -> int:
