@@ -27,13 +27,16 @@ from likelihoodlab.likelihood.integrating.summation import SummedObjective
 from likelihoodlab.likelihood.linear.blocks import Blocks
 from likelihoodlab.likelihood.linear.network import Network
 from likelihoodlab.likelihood.linear.objective import LinearObjective, Structure
-from likelihoodlab.likelihood.linear.quadrature import dimensions
 from likelihoodlab.likelihood.linear.recognition import coloured, linear_form
 from likelihoodlab.likelihood.numpy_code.row_function import RowFunction
 from likelihoodlab.likelihood.proving.dependence import TooDenseError
 from likelihoodlab.likelihood.proving.linearity import is_quadratic, refuse_kinks
 from likelihoodlab.likelihood.reading.model_graph import ModelGraph
 from likelihoodlab.likelihood.restricted import RestrictedObjective
+
+# With more rows, calls on nested effects take over 3 s by quadrature, and half that by Laplace's
+# approximation.
+_MOST_NESTED_ROWS = 4096
 
 
 def _refuse_python_functions(graph: ModelGraph) -> None:
@@ -112,14 +115,14 @@ def _linear_structure(
     blocks = None if entries is None else Blocks.of(entries, units, prior, groups.size)
     largest = groups.most_entries(False)
     has_small_groups = largest <= quadrature.MOST_DIMENSIONS
-    is_nested = bool(blocks and blocks.links and prior.all() and dimensions(blocks) < largest)
+    is_nested = blocks is not None and _suits_nested_quadrature(blocks, largest)
     if wants_quadrature and has_small_groups and not is_nested and (not blocks or blocks.links):
         # The group is then one block, in which a row has no loading on some effects.
         entries = _whole_groups(groups)[:, units]
         blocks = Blocks.of(entries, units, prior, groups.size)
     if blocks and entries is not None:
-        is_small = blocks.width <= quadrature.MOST_DIMENSIONS and not blocks.links
-        if wants_quadrature and (is_small or (is_nested and has_small_groups)):
+        is_small = not blocks.links and blocks.width <= quadrature.MOST_DIMENSIONS
+        if wants_quadrature and (is_small or is_nested):
             return Structure(form, blocks, form.loadings(graph, entries), is_exact, True)
     if wants_quadrature and has_small_groups:
         return None
@@ -131,6 +134,13 @@ def _linear_structure(
     return Structure(
         form, network, [form.loadings_of_links(graph, network.tables)], is_exact, False
     )
+
+
+def _suits_nested_quadrature(blocks: Blocks, largest_group: int) -> bool:
+    """Whether there are single normal effects within single normal effects, in few enough rows."""
+    is_nested = blocks.side == blocks.width == 1 and blocks.prior.all()
+    is_small = largest_group <= quadrature.MOST_DIMENSIONS or len(blocks.rows) <= _MOST_NESTED_ROWS
+    return bool(is_nested and is_small)
 
 
 def _whole_groups(groups: Groups) -> Array:

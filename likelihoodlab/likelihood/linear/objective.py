@@ -15,6 +15,7 @@ from likelihoodlab.likelihood.integrating.elimination import position_in_group
 from likelihoodlab.likelihood.integrating.groups import Groups, by_variable
 from likelihoodlab.likelihood.integrating.laplace_objective import LaplaceObjective
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective, laplace_method
+from likelihoodlab.likelihood.integrating.quadrature import MOST_DIMENSIONS
 from likelihoodlab.likelihood.integrating.quadrature_objective import QuadratureObjective
 from likelihoodlab.likelihood.integrating.several_modes import Peaks, is_cut_off, wide_starts
 from likelihoodlab.likelihood.integrating.tilt import Tilt
@@ -25,7 +26,12 @@ from likelihoodlab.likelihood.linear.integral import Integral
 from likelihoodlab.likelihood.linear.kenward_roger import Adjustment, KenwardRoger
 from likelihoodlab.likelihood.linear.kernels import LinearKernels
 from likelihoodlab.likelihood.linear.laplace import ENTRIES_AT_ONCE, Determinant, Laplace
-from likelihoodlab.likelihood.linear.quadrature import Accuracy, Quadrature, calibrated_factors, dimensions
+from likelihoodlab.likelihood.linear.quadrature import (
+    Accuracy,
+    Quadrature,
+    calibrated_factors,
+    dimensions,
+)
 from likelihoodlab.likelihood.linear.recognition import LinearForm
 from likelihoodlab.likelihood.linear.row_model import Layout, RowModel
 from likelihoodlab.likelihood.proving.degrees import is_polynomial
@@ -96,7 +102,9 @@ class LinearObjective(MarginalObjective):
         )
         self.cost = int(self._blocks.entries * (1 if is_quadratic else _MODE_COST))
         if by_quadrature:
-            self.cost += len(self._blocks.rows) * rules.n_nodes(dimensions(self._small_blocks), _USUAL_LEVEL)
+            self.cost += len(self._blocks.rows) * rules.n_nodes(
+                dimensions(self._small_blocks), _USUAL_LEVEL
+            )
 
     @property
     def _small_blocks(self) -> Blocks:
@@ -230,14 +238,15 @@ class LinearObjective(MarginalObjective):
                 accuracies[i] = Accuracy(tolerance, found.levels, factors)
             # A refit that needs far finer rules than the fit is one whose variance runs away.
             last = max(
-                accuracies[0].first_levels.max(), rules.first_trapezoidal(dimensions(self._small_blocks))
+                accuracies[0].first_levels.max(),
+                rules.first_trapezoidal(dimensions(self._small_blocks)),
             )
             last = min(last + 1, len(factors) - 1)
             accuracies[1:] = [one._replace(last_level=last) for one in accuracies[1:]]
         return self._with(Anchor(modes, *accuracies), self._tilt)
 
     @np.errstate(all="ignore")
-    def with_all_modes(self, x: Array, data: Sequence[Array]) -> QuadratureObjective | None:
+    def with_all_modes(self, x: Array, data: Sequence[Array]) -> MarginalObjective | None:
         if not self._structure.by_quadrature or has_one_latent_mode(self.graph):
             return None
         given, blocks = self._given(x[None], tuple(a[None] for a in data)), self._small_blocks
@@ -250,11 +259,16 @@ class LinearObjective(MarginalObjective):
             log_mass = density(v) - blocks.sum_slots(factor.half_log_determinants)
             return Peaks(v, np.where(gain < tol.SLIGHT, log_mass, -np.inf))
 
-        size = self.rows.most_entries(False) if blocks.links else blocks.width
+        largest = self.rows.most_entries(False)
+        size = min(largest, MOST_DIMENSIONS) if blocks.links else blocks.width
         starts = wide_starts(size)[:, position_in_group(blocks.unit_of_slot) % size]
-        if is_cut_off(climb(self._start), map(climb, starts[:, None, None]), density).any():
+        if not is_cut_off(climb(self._start), map(climb, starts[:, None, None]), density).any():
+            return None
+        if largest <= MOST_DIMENSIONS:
             return QuadratureObjective(self.graph, self.row_dim, self.rows, has_several_modes=True)
-        return None
+        # No rule covers every mode of so many effects. Laplace's method has its own check of them.
+        structure = self._structure._replace(by_quadrature=False)
+        return LinearObjective(self.graph, self.row_dim, self.rows, structure, reml=False)
 
     def with_draws(self, draws: int) -> LaplaceObjective:
         return LaplaceObjective(self.graph, self.row_dim, self.rows, False, False, draws)

@@ -250,7 +250,7 @@ def _axes(blocks: Blocks) -> Array:
 
 
 def _log_priors(blocks: Blocks, effects: Array, half_log_determinants: Array) -> Array:
-    """Over (point, product of a rule's columns, block): the effects' log density, with the Jacobian.
+    """The effects' log density and Jacobian, over (point, product of a rule's columns, block).
 
     A border's part goes to the first of its blocks, less what the rule's weights already hold.
     """

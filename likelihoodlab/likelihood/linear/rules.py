@@ -91,8 +91,8 @@ def rule(size: int, level: int, has_tails: bool = False, n_outer: int = 0) -> Ru
     nodes = np.column_stack([np.ones(count**size), *z[index]])
     products = (nodes[:, :, None] * nodes[:, None, :]).reshape(len(nodes), -1)
     outer = index[:n_outer, :: count ** (size - n_outer)]
-    weights = log_weights[index[n_outer:]], (log_weights - z**2 / 2)[outer]
-    parts = nodes, products, *(along.sum(axis=0)[:, None] for along in weights)
+    of_outer = (log_weights - z**2 / 2)[outer].sum(axis=0)
+    parts = nodes, products, log_weights[index[n_outer:]].sum(axis=0)[:, None], of_outer[:, None]
 
     def along_each_axis(nulls: Array, across: Array) -> Array:
         by_axis = ([nulls if k == axis else across for k in range(size)] for axis in range(size))

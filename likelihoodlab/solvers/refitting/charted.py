@@ -107,12 +107,16 @@ def maximum_in_chart(problem: Problem, x: Array) -> Solution:
     return _solution(problem, position, value, factor, is_regular(charted, ascent))
 
 
-def refit_in_chart(problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rough: bool = False) -> Solution:
+def refit_in_chart(
+    problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rough: bool = False
+) -> Solution:
     """The same from starts off any limit, along the columns of a factor in the chart."""
     charted, start = in_chart(problem), chart_of(problem).position(x)
     factor, found = np.broadcast_to(factor, (*x.shape, x.shape[1])), Solution.unknown(start)
     if by_gradients:
-        found = quick_refit(charted, start, factor, may_be_zero=chart_of(problem).own, is_rough=is_rough)
+        found = quick_refit(
+            charted, start, factor, may_be_zero=chart_of(problem).own, is_rough=is_rough
+        )
     if (rest := np.flatnonzero(~found.has_maximum)).size:
         climb = damped_newton(charted.take(rest), found.x[rest], factor[rest], is_rough)
         is_plain = climb.converged & (climb.n_level == 0)

@@ -50,7 +50,8 @@ def quick_refit(
     path = bfgs(problem, x, factor, start=start, inverse=inverse, **limits)
     # A slope that fades towards a bound also looks converged, but it leaves a long next step.
     move = (factor @ path.step[:, :, None])[:, :, 0]
-    short = (np.abs(move) < (_ROUGH_STEP if is_rough else _LONGEST_LAST_STEP)) & (np.abs(path.x - x) < _LONGEST_MOVE)
+    short = np.abs(move) < (_ROUGH_STEP if is_rough else _LONGEST_LAST_STEP)
+    short &= np.abs(path.x - x) < _LONGEST_MOVE
     trusted = path.converged & np.all(short | ~problem.space.bounded, axis=1)
     # A scale of either sign has no slope at zero, even where that is a saddle.
     is_zero = np.abs(path.x + move) < _AT_ZERO * np.linalg.norm(factor, axis=-1)

@@ -167,9 +167,7 @@ class WarmStart:
                 found = quick_refit(problem, x, factor, is_rough=is_rough)
                 rest = np.flatnonzero(~found.has_maximum)
             if rest.size:
-                climb = damped_newton(
-                    problem.take(rest), found.x[rest], factor[rest], is_rough
-                )
+                climb = damped_newton(problem.take(rest), found.x[rest], factor[rest], is_rough)
                 found.x[rest], found.value[rest], found.noise[rest] = climb[:3]
                 rest = rest[~climb.converged & (care != Care.TENTATIVE)]
                 if is_rough and len(rest) <= _FEW_UNFINISHED * len(x):

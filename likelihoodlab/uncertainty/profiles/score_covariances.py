@@ -96,7 +96,7 @@ def _has_independent_draws(fit: Fit) -> bool:
 
 
 def _has_long_vector(fit: Fit) -> bool:
-    """Whether it reports many functions of the parameters under one name, as a plotted band does."""
+    """Whether it reports many functions of the parameters under one name, as a band does."""
     quantities = fit.quantities
     names = {
         k for k, own in zip(quantities.variables, quantities.is_parameter, strict=True) if not own
@@ -111,7 +111,7 @@ def is_band(fit: Fit) -> bool:
 
 
 def is_dear_band(fit: Fit) -> bool:
-    """Whether it reports many functions, and even the fewest simulated data sets are over budget."""
+    """Whether it reports many functions, and even the fewest simulations are over budget."""
     effort = fit.likelihood.objective.cost * fit.n_parameters * _DATA_SETS[0]
     return effort > _SIMULATION_BUDGET and _has_long_vector(fit)
 
