@@ -1,6 +1,7 @@
 """Choose how to maximise a likelihood: by a closed form, from known starts, or by a search."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ _TRIAL_SIZES = (0.1, 1e6)
 _FEW_STARTS, _LEAST_STARTS, _LEAST_AFFORDABLE = 12, 6, 0.5
 _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 10_000, 10
 _PILOT_STEPS = 20
+# So many maxima that tie with the best are finished too, because they may show a symmetry.
+_MOST_TWINS = 3
 
 
 @np.errstate(all="ignore")
@@ -82,6 +85,12 @@ def maximise(
     ):
         # Far from the estimate, scattered starts would climb the error of the approximation.
         breadth, leads = Breadth.LEADS, guesses[1:] if leads is None else leads
+    elif isinstance(objective, LinearObjective) and (cheap := objective.with_few_nodes):
+        # The wide search is made with few nodes, and only its best ends are finished with all.
+        starts = guesses if leads is None else np.vstack([guesses, leads])
+        problem = replace(likelihood, objective=cheap).problem
+        ends = best_ends(problem, starts, numbers, seed, most_twins=_MOST_TWINS)
+        breadth, leads = (breadth, leads) if ends is None else (Breadth.LEADS, ends)
     found = search(likelihood.problem, guesses, numbers, seed, leads=leads, breadth=breadth)
     if found is None:
         raise _impossible(likelihood, guesses)
@@ -119,7 +128,8 @@ def _maxima_of_a_subsample(
     # A rough fit tells which rows fit worst.
     pilot = subsample(likelihood, count).problem
     [x] = newton(pilot, guesses[:1], iterations=_PILOT_STEPS, tolerance=tol.SLIGHT).x
-    return best_ends(subsample(likelihood, count, x).problem, guesses, numbers, seed, _LEAST_STARTS)
+    problem = subsample(likelihood, count, x).problem
+    return best_ends(problem, guesses, numbers, seed, least_starts=_LEAST_STARTS)
 
 
 def _by_closed_form(likelihood: Likelihood) -> Solution | None:

@@ -133,3 +133,38 @@ def test_a_cholesky_factor_is_shown_as_deviations_and_correlations(rng):
         estimate = ll.fit().estimate
     assert_allclose(estimate["chol_sd"], y.std(axis=0), rtol=1e-6)
     assert_allclose(estimate["chol_correlation"], np.corrcoef(y.T)[0, 1], rtol=1e-6)
+
+
+def test_nested_quadrature_has_the_derivatives_of_a_double_sum():
+    """The groups are unbalanced and out of order, and the effects miss the rows with X of zero."""
+    inner, y = 3 * G + H % 3, np.round(np.exp(Y / 2))
+    with pm.Model() as model:
+        u = pm.HalfFlat("s") * pm.Normal("u", shape=13)[G] * (G != 4)
+        v = pm.HalfFlat("t") * pm.Normal("v", shape=39)[inner] * X
+        mu = pm.math.exp(pm.Flat("a") + u + v)
+        pm.NegativeBinomial("y", mu=mu, alpha=pm.HalfFlat("alpha"), observed=y)
+    likelihood, weights = pymc_likelihood(model), 1.0 + np.arange(12) % 3
+    assert likelihood.objective.method == "adaptive quadrature"
+    z = np.linspace(-7, 7, 57)
+    masses = stats.norm.pdf(z)
+
+    def log_likelihood(x):
+        at = likelihood.parameters.values(x)
+        eta = at["s"] * np.outer(G != 4, z)[:, :, None] + at["t"] * np.outer(X, z)[:, None]
+        p = at["alpha"] / (at["alpha"] + np.exp(at["a"] + eta))
+        rows = stats.nbinom.logpmf(y[:, None, None], at["alpha"], p)
+        rooms = np.exp(np.tensordot(np.eye(36)[inner], rows, (0, 0))) @ masses / masses.sum()
+        return weights @ np.log(rooms.reshape(12, 3, -1).prod(axis=1) @ masses / masses.sum())
+
+    x = likelihood.parameters.coordinates({"s": 0.5, "t": 0.3, "a": 0.2, "alpha": 4.0})
+    of_units = np.zeros((1, likelihood.rows.size))
+    of_units[0, likelihood.rows.unit_of_observation] = weights[G]
+    kernels, steps = likelihood.objective.kernels, 1e-3 * np.eye(4)
+    found = kernels.hessians(x[None], np.eye(4)[None], of_units, likelihood.data)
+
+    def slopes(function, at):
+        return np.array([function(at + step) - function(at - step) for step in steps]) / 2e-3
+
+    assert_allclose(found.value, log_likelihood(x), rtol=0, atol=2e-6)
+    assert_allclose(found.gradient[0], slopes(log_likelihood, x), atol=1e-4)
+    assert_allclose(found.hessian[0], slopes(lambda at: slopes(log_likelihood, at), x), atol=1e-3)

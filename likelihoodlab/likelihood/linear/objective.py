@@ -49,6 +49,8 @@ _UNCALIBRATED = 10.0
 _SHARE_SERVED = 0.6
 # A group usually needs this rule. Finding a mode takes about as long as this many evaluations.
 _USUAL_LEVEL, _MODE_COST = 2, 10
+# The most nodes of a group in a search from scattered starts.
+_FEW_NODES = 150
 
 
 class Structure(NamedTuple):
@@ -223,6 +225,15 @@ class LinearObjective(MarginalObjective):
     @cached_property
     def rough(self) -> "LinearObjective":
         return self._with(Anchor(self._start, *[self._anchor.rough] * 3), self._tilt)
+
+    @property
+    def with_few_nodes(self) -> "LinearObjective | None":
+        """The rough one without its finer rules, which points far from a maximum would need."""
+        if not self._structure.by_quadrature:
+            return None
+        last = rules.finest_within(dimensions(self._small_blocks), _FEW_NODES)
+        accuracy = self._anchor.rough._replace(last_level=last)
+        return self._with(Anchor(None, *[accuracy] * 3), self._tilt)
 
     @np.errstate(all="ignore")
     def anchored_at(self, x: Array, data: Data) -> "LinearObjective":

@@ -103,10 +103,9 @@ class Quadrature:
             Runs(np.tile(runs.lengths, self._count)) for runs in (blocks.groups, blocks.runs)
         )
         self._n_rows = self._nests.sum(self._runs.lengths)
-        free, size = _FREE_ENTRIES / len(blocks.rows), dimensions(blocks)
-        sizes = [rules.n_nodes(size, k) for k in range(rules.n_rules(size))]
-        least = max(int(np.searchsorted(sizes, free, "right")) - 1, 0)
-        self._last = accuracy.last_level % len(sizes)
+        size = dimensions(blocks)
+        least = rules.finest_within(size, _FREE_ENTRIES / len(blocks.rows))
+        self._last = accuracy.last_level % rules.n_rules(size)
         self.levels = np.tile(
             np.maximum(accuracy.first_levels, min(least, self._last)), self._count
         )

@@ -73,6 +73,11 @@ def n_nodes(size: int, level: int) -> int:
     return (_HERMITE[size] + _TRAPEZOIDAL[size])[level] ** size
 
 
+def finest_within(size: int, count: float) -> int:
+    """The last rule that has no more nodes than this, or else the first."""
+    return max(sum(n_nodes(size, level) <= count for level in range(n_rules(size))) - 1, 0)
+
+
 def next_level(size: int, level: int, errors: Array, tolerance: float) -> Array:
     """The first finer rule that may meet the tolerance, if the errors fall geometrically."""
     counts = _HERMITE[size] + _TRAPEZOIDAL[size]

@@ -3,13 +3,14 @@
 A spike is a limit at which the density of some units, and so the likelihood, grows without bound.
 """
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, both_ways
-from likelihoodlab.effort import spent
+from likelihoodlab.effort import within
 from likelihoodlab.solvers.optimising.level_crossing import EXACTLY, ROUGHLY, find_crossing
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -26,7 +27,7 @@ _LEAST_RISE, _STEADY, _LEAST_PEAK_GAIN = 0.02, 0.8, 0.5
 # each of several steps in a row. On the way to a spike, the loss levels off.
 _HOPELESS_START, _HOPELESS_REFIT, _HOPELESS_STEP = 100.0, 10.0, 0.3
 # An integral needs ever more nodes on the way to an edge, and is followed only for this effort.
-_MOST_EFFORT = 2e5
+_MOST_EFFORT = 5e5
 # The two distances from an edge, as shares of the estimate's, between which an exponent is read.
 _GAPS = (1e-4, 1e-6)
 
@@ -56,26 +57,26 @@ def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
     heights = np.full((len(held), len(depths)), np.nan)
     points, tops = np.tile(x, (2, len(held), 1))
     live, patience = np.arange(len(held)), 4 if problem.n_units < 10_000 else 2
-    last_effort = spent() + (_MOST_EFFORT if problem.density.is_integral else np.inf)
-    for stage, depth in enumerate(depths):
-        gap = (edge - x[coordinate]) * np.exp(-depth)
-        target = np.where(np.isfinite(edge), edge - gap, x[coordinate] + sides * depth)
-        trial = np.where(held, target[:, None], points)
-        step = np.where(np.isfinite(edge), np.abs(gap), 1.0)
-        live = live[(space.resolution(trial)[held] < step / 16)[live]]
-        if live.size:
-            live = live[problem.values(trial[live])[0] > value - _HOPELESS_START * n_obs]
-        if not live.size or spent() > last_effort:
-            break
-        part = problem.holding(held[live])
-        ascent = newton(part, trial[live], iterations=12, tolerance=tol.NEARLY_CONVERGED)
-        points[live] = ascent.x
-        heights[live, stage] = np.where(ascent.noise < tol.SWAMPED, ascent.value, np.nan)
-        highest = ascent.value >= np.fmax.reduce(heights[live], axis=1)
-        tops[live[highest]] = ascent.x[highest]
-        losses = -np.diff(heights[live, : stage + 1], axis=1, prepend=value)[:, -patience:]
-        hopeless = np.sum(losses > _HOPELESS_STEP * n_obs, axis=1) >= patience
-        live = live[(ascent.value > value - _HOPELESS_REFIT * (n_obs + 2)) & ~hopeless]
+    with within(_MOST_EFFORT) if problem.density.is_integral else nullcontext():
+        for stage, depth in enumerate(depths):
+            gap = (edge - x[coordinate]) * np.exp(-depth)
+            target = np.where(np.isfinite(edge), edge - gap, x[coordinate] + sides * depth)
+            trial = np.where(held, target[:, None], points)
+            step = np.where(np.isfinite(edge), np.abs(gap), 1.0)
+            live = live[(space.resolution(trial)[held] < step / 16)[live]]
+            if live.size:
+                live = live[problem.values(trial[live])[0] > value - _HOPELESS_START * n_obs]
+            if not live.size:
+                break
+            part = problem.holding(held[live])
+            ascent = newton(part, trial[live], iterations=12, tolerance=tol.NEARLY_CONVERGED)
+            points[live] = ascent.x
+            heights[live, stage] = np.where(ascent.noise < tol.SWAMPED, ascent.value, np.nan)
+            highest = ascent.value >= np.fmax.reduce(heights[live], axis=1)
+            tops[live[highest]] = ascent.x[highest]
+            losses = -np.diff(heights[live, : stage + 1], axis=1, prepend=value)[:, -patience:]
+            hopeless = np.sum(losses > _HOPELESS_STEP * n_obs, axis=1) >= patience
+            live = live[(ascent.value > value - _HOPELESS_REFIT * (n_obs + 2)) & ~hopeless]
     grows = np.array([_keeps_rising(depths, row) for row in heights], bool)
     if grows.any():
         # A refit that is only catching up also rises, but raises the density of no unit.

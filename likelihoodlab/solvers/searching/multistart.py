@@ -154,19 +154,22 @@ def among(problem: Problem, leads: Array) -> Found | None:
 
 @np.errstate(all="ignore")
 def best_ends(
-    problem: Problem, guesses: Array, data_values: Array, seed: int, least_starts: int
+    problem: Problem,
+    guesses: Array,
+    data_values: Array,
+    seed: int,
+    *,
+    least_starts: int = 0,
+    most_twins: int = 0,
 ) -> Array | None:
     """The highest points at which the same search ends, with no verdict on them."""
     allowed = starts_a_round(problem.density.cost, problem.space.size)
     count = int(np.clip(allowed, least_starts, STARTS_A_ROUND))
     pool = _explored(problem, guesses, data_values, seed, count, leads=None, breadth=Breadth.FULL)
-    return (
-        None
-        if pool is None
-        else pool.best_ends(
-            1 + _MOST_OTHER_MAXIMA, _CLOSE_IN_DEVIATIONS * np.sqrt(problem.total_weight[0])
-        )
-    )
+    if pool is None:
+        return None
+    deficit = _CLOSE_IN_DEVIATIONS * np.sqrt(problem.total_weight[0])
+    return np.vstack([pool.best_ends(1 + _MOST_OTHER_MAXIMA, deficit), pool.twins(most_twins)])
 
 
 def _explored(

@@ -28,6 +28,8 @@ _ITERATIONS = (3000, 300)
 _EXHAUSTIVE_BUDGET = 5e6
 # A move in a bounded coordinate that only the way to an edge takes.
 _FAR = 5.0
+# Two points are different maxima if some coordinate differs by this share of a large move.
+_ELSEWHERE = 0.1
 # The logit beyond which a mixture's weight is taken to be at its end.
 _VANISHED = 16.0
 # With a forward model, only this many of a round's starts are climbed: the highest ones.
@@ -117,6 +119,13 @@ class Pool:
         is_close = self.is_maximum & (self.ascents.lower_bound > height - deficit)
         others = [i for i in self._ranked()[1:] if is_close[i]]
         return np.vstack([best, self.ascents.x[others[: count - 1]]])
+
+    def twins(self, count: int) -> Array:
+        """Maxima that are as high as the leader and lie elsewhere, as swapped labels do."""
+        (best, height), ends = self.leader(), self.ascents
+        is_far = np.any(np.abs(ends.x - best) > _ELSEWHERE * self.problem.space.magnitude(best), 1)
+        is_level = ends.value + ends.noise > height - tol.SAME_HEIGHT
+        return ends.x[is_far & is_level & self.is_maximum & ~self.spurious][:count]
 
     @property
     def _may_climb_spike(self) -> Array:

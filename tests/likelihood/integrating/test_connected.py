@@ -9,6 +9,7 @@ from scipy import optimize, signal, special, stats
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.integrating import choice
 
 
 def maximum_of(log_likelihood, fit):
@@ -168,8 +169,10 @@ def test_stochastic_volatility_and_the_error_of_laplace(rng):
 
 
 @pytest.mark.slow
-def test_nested_binary_outcomes_are_corrected(rng):
+@pytest.mark.parametrize("has_many_rows", [False, True])
+def test_nested_binary_outcomes(has_many_rows, monkeypatch, rng):
     """Each of 40 families has three children, with three outcomes each."""
+    monkeypatch.setattr(choice, "_MOST_NESTED_ROWS", 0 if has_many_rows else 120)
     effects = rng.normal(rng.normal(0, 1.5, (40, 1)), 1.5, (40, 3))
     y = rng.binomial(3, special.expit(effects))
     with pm.Model():
@@ -186,9 +189,9 @@ def test_nested_binary_outcomes_are_corrected(rng):
         return np.log(children.prod(axis=1) @ weights).sum()
 
     distance, height = maximum_of(log_likelihood, fit)
-    assert "importance sampling" in " ".join(repr(fit).split())
-    assert max(distance, fit.integration_error) < 0.05
-    assert abs(fit.log_likelihood - height) < 0.2
+    assert ("importance sampling" in " ".join(repr(fit).split())) == has_many_rows
+    assert max(distance, fit.integration_error) < (0.05 if has_many_rows else 1e-3)
+    assert abs(fit.log_likelihood - height) < (0.2 if has_many_rows else 1e-6)
 
 
 @pytest.mark.slow
@@ -209,3 +212,15 @@ def test_large_dense_structure_is_refused_with_its_size():
         steps = pm.Normal("steps", 0, pm.HalfNormal("s"), shape=3000)
         pm.Normal("y", steps.cumsum(), 1, observed=np.zeros(3000))
         ll.fit()
+
+
+def test_simulated_data_are_refitted_with_the_correction_of_the_fit():
+    """Laplace's approximation alone would give lower estimates of the spread."""
+    rng, rows = np.random.default_rng(3), {"g": np.arange(240) // 4, "h": np.arange(240) % 4}
+    eta = rng.normal(0, 1.2, 60)[rows["g"]] + rng.normal(size=4)[rows["h"]]
+    y = rng.random(240) < special.expit(eta)
+    fit = ll.fit(ll.Bernoulli(p="~ 1 + (1 | g) + (1 | h)"), y, covariates=rows)
+    assert "corrected" in fit.likelihood.objective.method
+    for count in (2, 200):
+        batch = fit.likelihood.predictive.simulate(fit.solution.x[0], rng, count)
+        assert batch.objective.method == fit.likelihood.objective.method
