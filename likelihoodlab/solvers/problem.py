@@ -176,6 +176,10 @@ class Density(Protocol):
     @property
     def kernels(self) -> Kernels: ...
     @property
+    def rough_kernels(self) -> Kernels | None:
+        """If derivatives are finite differences: the same with cheaper and less accurate ones."""
+
+    @property
     def constraints(self) -> Constraints: ...
     @property
     def is_bounded(self) -> bool:
@@ -229,6 +233,8 @@ class Problem:
     is_unbounded: bool = False
     # If the weights are a resample, how often each unit was observed in the original data.
     original_weights: Array | None = None
+    # Whether `derivatives` come from the density's rough kernels, if it has any.
+    is_rough: bool = False
 
     @classmethod
     def of(
@@ -256,6 +262,15 @@ class Problem:
         return self.density.cost * self.space.size > _LARGE and self.density.is_concave
 
     @property
+    def is_differenced(self) -> bool:
+        """Whether its derivatives are finite differences, which take dozens of evaluations."""
+        return self.density.rough_kernels is not None
+
+    @property
+    def rough(self) -> "Problem":
+        return replace(self, is_rough=True)
+
+    @property
     def unpenalised(self) -> "Problem":
         return replace(self, penalties=())
 
@@ -268,6 +283,7 @@ class Problem:
             tuple(penalty.take(which) for penalty in self.penalties),
             self.is_unbounded,
             self.original_weights,
+            self.is_rough,
         )
 
     def holding(self, held: Array) -> "Problem":
@@ -318,9 +334,8 @@ class Problem:
         if not needs_outer and self.is_large_and_concave:
             _, gradient, hessian = self.hessians(x, basis)
             return Derivatives(gradient, hessian, np.zeros_like(hessian))
-        gradient, hessian, outer = self.density.kernels.derivatives(
-            x, basis, self.weights, self.data
-        )
+        kernels = (self.is_rough and self.density.rough_kernels) or self.density.kernels
+        gradient, hessian, outer = kernels.derivatives(x, basis, self.weights, self.data)
         return Derivatives(*self._with_penalties(x, basis, gradient, hessian), outer)
 
     def hessians(self, x: Array, basis: Array) -> Quadratic:

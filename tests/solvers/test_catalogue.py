@@ -26,7 +26,7 @@ class NumpyDensity:
     is_bounded: bool = False
     is_concave: bool = False
     is_integral: bool = False
-    responses, cost, has_forward_model, chart = (), 12, False, None
+    responses, cost, has_forward_model, chart, rough_kernels = (), 12, False, None, None
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)
     gradient_calls: int = 0

@@ -13,10 +13,10 @@ _ROW_CHANGE = 1e-3
 _LONGEST_STEP, _MOST_RESIZINGS = 0.05, 11
 # Factors on a step: after one that left the support, and the least and most in one round.
 _AFTER_UNDEFINED, _STEP_CHANGES = 0.03, (1e-4, 1e2)
+# The factors by which a step may be too long, and too short: for accurate and for rough results.
+_TOO_LONG, _TOO_SHORT = 5.0, (5.0, 60.0)
 # The most entries of the rows that one call works out.
 _ENTRIES_AT_ONCE = 2**20
-# The multiples of two steps at which a mixed second difference is taken, and the sign of each.
-_CORNERS = np.array([[1, 1, 1], [-1, -1, 1], [1, -1, -1], [-1, 1, -1]])
 
 # From steps over (point, step, coordinate) to the change in each row, over (point, step, row).
 _Change = Callable[[Array], Array]
@@ -32,10 +32,12 @@ def differentiate(
     bounded: Array,
     *,
     second: bool,
+    is_rough: bool = False,
 ) -> tuple[Array, Array, Array, Array]:
     """The gradient, Hessian, outer product and row scores along the columns of `basis`.
 
-    The Hessian lacks its cross terms unless `second` is set.
+    The Hessian lacks its cross terms unless `second` is set. If it `is_rough`, nothing is
+    extrapolated and the cross terms are one-sided, which takes half the evaluations.
     """
     (count, size), centre, weights = x.shape, terms(x, data)[:, None], weights[:, None]
     used = np.flatnonzero(np.any(basis != 0, axis=(0, 1)))
@@ -49,20 +51,29 @@ def differentiate(
     reach = _LONGEST_STEP * np.where(bounded, 1.0, np.maximum(1.0, np.abs(x)))[:, None]
     longest = np.minimum(np.min(reach / np.abs(directions), axis=2, keepdims=True), tol.HUGE)
     scores, hessian = np.zeros((count, size, centre.shape[2])), np.zeros((count, size, size))
-    lengths = np.zeros(longest.shape)
+    lengths, sides = np.zeros(longest.shape), [1] if is_rough else [1, -1]
+    # The change in the total over each step, forwards and backwards.
+    along = np.zeros((2, count, len(used)))
     for part in pieces(len(used), 2 * centre.size, _ENTRIES_AT_ONCE):
-        h, ahead, behind = _sized_steps(change, directions[:, part], longest[:, part], weights)
-        half_ahead, half_behind = _both_ways(change, h * directions[:, part] / 2)
-        scores[:, used[part]] = (8 * (half_ahead - half_behind) - (ahead - behind)) / (6 * h)
-        curvatures = (16 * (half_ahead + half_behind) - (ahead + behind)) / (3 * h) / h
-        hessian[:, used[part], used[part]], lengths[:, part] = np.vecdot(curvatures, weights), h / 2
+        h, ahead, behind = _sized_steps(
+            change, directions[:, part], longest[:, part], weights, _TOO_SHORT[is_rough]
+        )
+        slopes, curvatures = (ahead - behind) / (2 * h), (ahead + behind) / h / h
+        if not is_rough:
+            # Richardson's extrapolation, from a step of half the length.
+            ahead, behind = _both_ways(change, (h := h / 2) * directions[:, part])
+            slopes = (4 * (ahead - behind) / (2 * h) - slopes) / 3
+            curvatures = (4 * (ahead + behind) / h / h - curvatures) / 3
+        scores[:, used[part]], lengths[:, part] = slopes, h
+        hessian[:, used[part], used[part]] = np.vecdot(curvatures, weights)
+        along[:, :, part] = np.vecdot([ahead, behind], weights)
     pairs, steps = np.array(np.triu_indices(len(used) if second else 0, 1)), lengths * directions
-    for part in pieces(pairs.shape[1], len(_CORNERS) * centre.size, _ENTRIES_AT_ONCE):
+    for part in pieces(pairs.shape[1], len(sides) * centre.size, _ENTRIES_AT_ONCE):
         j, k = pairs[:, part]
-        corners = np.concatenate([a * steps[:, j] + b * steps[:, k] for a, b, _ in _CORNERS], 1)
-        changes = change(corners).reshape(count, len(_CORNERS), len(j), -1)
-        mixed = np.vecdot(np.tensordot(_CORNERS[:, 2], changes, (0, 1)), weights)
-        mixed = mixed / (4 * lengths[:, j, 0]) / lengths[:, k, 0]
+        corners = np.concatenate([side * (steps[:, j] + steps[:, k]) for side in sides], 1)
+        totals = np.vecdot(change(corners), weights).reshape(count, len(sides), len(j))
+        apart = (along[:, :, j] + along[:, :, k])[: len(sides)]
+        mixed = (totals.mean(axis=1) - apart.mean(axis=0)) / lengths[:, j, 0] / lengths[:, k, 0]
         hessian[:, used[j], used[k]] = hessian[:, used[k], used[j]] = mixed
     weighted = scores * weights
     return weighted.sum(axis=2), hessian, weighted @ scores.mT, scores
@@ -73,7 +84,7 @@ def _both_ways(change: _Change, steps: Array) -> list[Array]:
 
 
 def _sized_steps(
-    change: _Change, directions: Array, longest: Array, weights: Array
+    change: _Change, directions: Array, longest: Array, weights: Array, too_short: float
 ) -> tuple[Array, Array, Array]:
     """The length of a step in each direction, and the changes forwards and backwards."""
     h = longest / 50
@@ -83,7 +94,7 @@ def _sized_steps(
         ratio = _ROW_CHANGE / np.sqrt(squares)[:, :, None]
         ratio = np.clip(np.where(ratio > 0, ratio, _AFTER_UNDEFINED), *_STEP_CHANGES)
         better = np.minimum(h * ratio, longest)
-        is_poor = np.abs(np.log(better / h)) > np.log(5)
+        is_poor = (h > _TOO_LONG * better) | (better > too_short * h)
         if not (again := np.flatnonzero(is_poor.any(axis=(0, 2)))).size:
             break
         h = np.where(is_poor, better, h)

@@ -67,6 +67,7 @@ class Kernels:
 
     # Whether the term function gives the terms themselves, and not their values at a node.
     has_plain_terms = True
+    _has_rough_differences = False
 
     def __init__(
         self,
@@ -93,6 +94,11 @@ class Kernels:
         other = copy(self)
         other._constants = Constants(self._constants.of_program, tuple(arrays), structure)
         vars(other).pop("constants", None)
+        return other
+
+    def with_rough_differences(self) -> Self:
+        other = copy(self)
+        other._has_rough_differences = True
         return other
 
     @cached_property
@@ -179,7 +185,9 @@ class Kernels:
     ) -> tuple[Array, Array, Array, Array]:
         record("finite differences", len(x))
         arguments = x, basis, np.asarray(weights), data, self._bounded
-        return differentiate(self.terms, *arguments, second=second)
+        return differentiate(
+            self.terms, *arguments, second=second, is_rough=self._has_rough_differences
+        )
 
     def _differentiated(
         self,

@@ -73,6 +73,12 @@ class Objective(SentOnce):
 
         return self.kernels_from_terms(build, self._may_use_numpy)
 
+    @cached_property
+    def rough_kernels(self) -> Kernels | None:
+        if self.has_row_function and isinstance(self.kernels, Kernels):
+            return self.kernels.with_rough_differences()
+        return None
+
     def kernels_from_terms(
         self, build: Callable[[Program, TermFunction], Kernels], *key: Any
     ) -> Kernels:

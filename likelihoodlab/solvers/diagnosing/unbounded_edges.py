@@ -57,6 +57,7 @@ def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
     heights = np.full((len(held), len(depths)), np.nan)
     points, tops = np.tile(x, (2, len(held), 1))
     live, patience = np.arange(len(held)), 4 if problem.n_units < 10_000 else 2
+    tolerance = tol.BETTER if problem.is_differenced else tol.NEARLY_CONVERGED
     with within(_MOST_EFFORT) if problem.density.is_integral else nullcontext():
         for stage, depth in enumerate(depths):
             gap = (edge - x[coordinate]) * np.exp(-depth)
@@ -68,8 +69,8 @@ def profile_to_edges(problem: Problem, x: Array, value: float) -> EdgeProfiles:
                 live = live[problem.values(trial[live])[0] > value - _HOPELESS_START * n_obs]
             if not live.size:
                 break
-            part = problem.holding(held[live])
-            ascent = newton(part, trial[live], iterations=12, tolerance=tol.NEARLY_CONVERGED)
+            part = problem.rough.holding(held[live])
+            ascent = newton(part, trial[live], iterations=12, tolerance=tolerance)
             points[live] = ascent.x
             heights[live, stage] = np.where(ascent.noise < tol.SWAMPED, ascent.value, np.nan)
             highest = ascent.value >= np.fmax.reduce(heights[live], axis=1)

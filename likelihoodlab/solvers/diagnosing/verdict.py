@@ -80,7 +80,10 @@ def _diagnose(problem: Problem, ascent: Ascent, restarts: int) -> Solution:
     if (which := np.flatnonzero(risen)).size:
         found = Solution.at(best[which], height[which], Diagnosis.UNKNOWN)
         if restarts:
-            found = solve(problem.take(which), best[which], restarts=restarts - 1)
+            # Finite differences smooth a sharp bend over, so each restart would miss its top again.
+            is_slight = np.all(height[which] < ascent.value[which] + tol.DISTINCT)
+            left = restarts // 3 if problem.is_differenced and is_slight else restarts - 1
+            found = solve(problem.take(which), best[which], restarts=left)
         assign(solution, which, found)
     return solution
 

@@ -26,6 +26,7 @@ class _PhaseOne:
     is_concave: bool = False
     has_forward_model: bool = False
     is_integral: bool = False
+    rough_kernels: None = None
     chart: None = None
     cost: int = 1
     responses: list[int] = field(default_factory=list)

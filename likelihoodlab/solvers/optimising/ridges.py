@@ -25,9 +25,13 @@ _MULTIPLES = np.array([[0.0, 0.0], [1.0, 0.0], [5.0, 0.0], [25.0, 0.0], [0.0, 0.
 _FIRST_GRID, _GRID_STEPS, _MOST_GRIDS = np.sinh(np.linspace(-36, 36, 19)), 4, 30
 
 
+def is_narrow(ascent: Ascent) -> Array:
+    return ascent.conditioning < _NARROW
+
+
 def is_on_ridge(ascent: Ascent) -> Array:
     """Whether each search ran out of iterations on a narrow ridge."""
-    return ascent.is_unfinished & (ascent.conditioning < _NARROW)
+    return ascent.is_unfinished & is_narrow(ascent)
 
 
 def newton_with_pattern_moves(

@@ -3,14 +3,18 @@
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, join
+from likelihoodlab.arrays import Array, join, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.diagnosing.collapse import has_collapsed
 from likelihoodlab.solvers.diagnosing.spurious import is_spurious
 from likelihoodlab.solvers.diagnosing.unbounded_edges import is_dominated
 from likelihoodlab.solvers.optimising.local_ascent import ascend
 from likelihoodlab.solvers.optimising.newton import Ascent, newton
-from likelihoodlab.solvers.optimising.ridges import is_on_ridge, newton_with_pattern_moves
+from likelihoodlab.solvers.optimising.ridges import (
+    is_narrow,
+    is_on_ridge,
+    newton_with_pattern_moves,
+)
 from likelihoodlab.solvers.problem import Problem
 from likelihoodlab.solvers.searching.integers import solve_mixed
 from likelihoodlab.solvers.solution import Diagnosis, Solution
@@ -30,6 +34,9 @@ _EXHAUSTIVE_BUDGET = 5e6
 _FAR = 5.0
 # Two points are different maxima if some coordinate differs by this share of a large move.
 _ELSEWHERE = 0.1
+# A rough search ends after so many steps, or at this predicted gain. It has joined another if it is
+# within about this many standard errors.
+_ROUGH_STEPS, _ROUGH_GAIN, _SAME_FIT = 40, 3e-3, 0.5
 # The logit beyond which a mixture's weight is taken to be at its end.
 _VANISHED = 16.0
 # With a forward model, only this many of a round's starts are climbed: the highest ones.
@@ -59,12 +66,40 @@ class Pool:
             heights = self.problem.values(starts)[0]
             starts = starts[np.sort(np.argsort(-heights, kind="stable")[:_MOST_COSTLY_CLIMBS])]
         record("starts", len(starts))
+        points = starts
+        if self.problem.is_differenced and len(self._starts) and iterations:
+            which, points = self._screened(starts)
+            if not len(starts := starts[which]):
+                return
         method = newton_with_pattern_moves if iterations > _BRIEF else newton
-        ascent = method(self.problem, starts, iterations=iterations, tolerance=tol.NEARLY_CONVERGED)
+        ascent = method(self.problem, points, iterations=iterations, tolerance=tol.NEARLY_CONVERGED)
         self.ascents: Ascent = join([self.ascents, ascent]) if len(self._starts) else ascent
         self._starts = np.concatenate([self._starts, starts])
         self.collapsed = np.append(self.collapsed, has_collapsed(self.problem, ascent))
         self._spurious = None
+
+    def _screened(self, starts: Array) -> tuple[Array, Array]:
+        """Which starts do not merely lead to an end that is known, and how far rough searches got.
+
+        Two points give the same fit if their units' terms agree. Away from a ridge they must also
+        be near each other, since they might otherwise show a symmetry.
+        """
+        problem, known = self.problem, self.ascents
+        found = newton(problem.rough, starts, iterations=_ROUGH_STEPS, tolerance=_ROUGH_GAIN)
+        order = np.argsort(-found.lower_bound, kind="stable")
+        ends = join([known, subset(found, order)])
+        terms = np.where(problem.weights > 0, problem.terms(ends.x), 0.0)
+        is_kept = np.arange(len(terms)) < len(known.x)
+        for i in range(len(known.x), len(terms)):
+            is_same = (terms - terms[i]) ** 2 @ problem.weights[0] < _SAME_FIT**2
+            is_same &= ends.value[i] < ends.value + tol.DISTINCT
+            is_same &= is_narrow(ends) | ~self._is_elsewhere(ends.x, ends.x[i])
+            is_kept[i] = not np.any(is_same & is_kept)
+        which = np.sort(order[is_kept[len(known.x) :]])
+        return which, found.x[which]
+
+    def _is_elsewhere(self, points: Array, x: Array) -> Array:
+        return np.any(np.abs(points - x) > _ELSEWHERE * self.problem.space.magnitude(x), axis=1)
 
     @property
     def is_maximum(self) -> Array:
@@ -123,15 +158,15 @@ class Pool:
     def twins(self, count: int) -> Array:
         """Maxima that are as high as the leader and lie elsewhere, as swapped labels do."""
         (best, height), ends = self.leader(), self.ascents
-        is_far = np.any(np.abs(ends.x - best) > _ELSEWHERE * self.problem.space.magnitude(best), 1)
+        is_far = self._is_elsewhere(ends.x, best)
         is_level = ends.value + ends.noise > height - tol.SAME_HEIGHT
         return ends.x[is_far & is_level & self.is_maximum & ~self.spurious][:count]
 
     @property
     def _may_climb_spike(self) -> Array:
         """The searches that are unfinished on a narrow ridge, in a likelihood that has a spike."""
-        is_narrow = self.ascents.is_unfinished & (self.ascents.conditioning < tol.RANK)
-        return is_narrow & self.collapsed.any() & ~self.is_maximum
+        is_held_up = self.ascents.is_unfinished & (self.ascents.conditioning < tol.RANK)
+        return is_held_up & self.collapsed.any() & ~self.is_maximum
 
     def leader_may_climb_spike(self) -> bool:
         return bool(self._may_climb_spike[self._ranked()[:1]].any())

@@ -15,6 +15,8 @@ from likelihoodlab.streams import latin_hypercube, stream
 
 # Units times coordinates up to which lines are searched in full detail.
 _FULL_DETAIL = 1500
+# A density that cannot be traced is taken to cost this many times as much as one that can.
+_UNTRACED_COST = 3
 # The most points of a grid over integers, and the most units times points.
 _GRID_POINTS, _GRID_BUDGET = 5000, 2e6
 # The loss within one standard error of a maximum. Points this close in height are as good a start.
@@ -30,7 +32,8 @@ def _candidates(problem: Problem, x: Array, j: int, data_values: Array, detail: 
     """Points that differ from `x` in one coordinate: every size, and values from the data."""
     one = problem.space.part([j])
     lower, upper, current = one.lower[0], one.upper[0], one.natural(x[[j]])[0]
-    share = np.clip(_FULL_DETAIL / (problem.density.cost * len(x)), 0.2, 1.0)
+    cost = problem.density.cost * (_UNTRACED_COST if problem.is_differenced else 1)
+    share = np.clip(_FULL_DETAIL / (cost * len(x)), 0.2, 1.0)
     detail = int(detail * share)
     powers = np.logspace(-15, 15, int(60 * share) + 1)
     values = [powers, -powers, lower + powers, upper - powers, [0.0, current]]
@@ -120,7 +123,8 @@ def exchanges(problem: Problem, x: Array, height: float, count: int) -> Array:
     swapped, held = np.tile(x, (len(pairs), 1)), np.zeros((len(pairs), space.size), bool)
     for k, (i, j) in enumerate(pairs):
         swapped[k, [i, j]], held[k, [i, j]] = x[[j, i]], True
-    refits = newton(problem.holding(held), swapped, iterations=25, tolerance=tol.NEGLIGIBLE / 10)
+    tolerance = tol.BETTER if problem.is_differenced else tol.NEGLIGIBLE / 10
+    refits = newton(problem.rough.holding(held), swapped, iterations=25, tolerance=tolerance)
     return refits.x[refits.lower_bound > height - _AS_GOOD]
 
 
