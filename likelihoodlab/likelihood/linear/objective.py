@@ -197,8 +197,9 @@ class LinearObjective(MarginalObjective):
             return Laplace(given, weights, self._determinant._replace(is_rough=is_refit), start)
         accuracy = self._anchor.of_refits if is_refit else self._anchor.accuracy
         if not is_own:
-            usual = np.quantile(accuracy.first_levels, _SHARE_SERVED, method="lower")
-            accuracy = accuracy._replace(first_levels=np.full_like(accuracy.first_levels, usual))
+            levels = accuracy.first_levels
+            usual = np.quantile(levels, _SHARE_SERVED, axis=1, method="lower", keepdims=True)
+            accuracy = accuracy._replace(first_levels=np.broadcast_to(usual, levels.shape))
         return Quadrature(given, weights, accuracy, order, start)
 
     def _is_fitted(self, data: Data) -> bool:
@@ -215,7 +216,7 @@ class LinearObjective(MarginalObjective):
         count, size = len(self._small_blocks.groups.starts), dimensions(self._small_blocks)
         # An effect that is not normal may have a long tail, which no Hermite rule would notice.
         has_tails = error <= _ACCURACY and not self._small_blocks.prior.all()
-        first = np.full(count, rules.first_trapezoidal(size) if has_tails else 0)
+        first = np.full((size, count), rules.first_trapezoidal(size) if has_tails else 0)
         return Accuracy(error / count, first, np.ones(rules.n_rules(size)))
 
     @cached_property

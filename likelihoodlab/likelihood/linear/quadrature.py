@@ -38,12 +38,13 @@ _ROWS_CALIBRATED, _MARGIN, _FACTORS = 4000, 2.0, (1e-3, 1e3)
 
 
 class Accuracy(NamedTuple):
-    # The error that is allowed in each group's log-likelihood, and the first rule that it gets.
+    # The error that is allowed in each group's log-likelihood, and the first levels of its rule,
+    # over (axis, group).
     tolerance: float
     first_levels: Array
-    # For each rule, the multiple of its estimated errors that was found to bound the true ones.
+    # For each level, the multiple of its estimated errors that was found to bound the true ones.
     factors: Array
-    # The finest rule that may be used, counted from the end if it is negative.
+    # The finest level that may be used, counted from the end if it is negative.
     last_level: int = -1
 
 
@@ -107,9 +108,9 @@ class Quadrature:
         least = rules.finest_within(size, _FREE_ENTRIES / len(blocks.rows))
         self._last = accuracy.last_level % rules.n_rules(size)
         self.levels = np.tile(
-            np.maximum(accuracy.first_levels, min(least, self._last)), self._count
+            np.maximum(accuracy.first_levels, least).clip(max=self._last), self._count
         )
-        self.group_terms, self.group_errors = np.zeros((2, len(self._weights)))
+        self.group_terms, self.group_errors = np.zeros(len(self._weights)), 0.0 * self.levels
         self._moments: Array | None = None
         if order < 2:
             self._integrate(order)
@@ -133,23 +134,25 @@ class Quadrature:
             a.ravel() if a.size == 1 else self._flat(np.broadcast_to(a, (len(a), 1, n_rows)))[0]
             for a in density.arguments
         ]
-        waiting, last = self._weights > 0, self._last
-        for level in range(int(self.levels.min()), last + 1):
-            if not waiting.any():
-                break
-            groups = np.flatnonzero(waiting & (self.levels == level))
-            rule = rules.rule(size, level, not blocks.prior.all(), blocks.side)
+        waiting, tolerance = np.flatnonzero(self._weights > 0), self._accuracy.tolerance
+        while waiting.size:
+            # A finer rule comes later in this order, so each rule is used only once.
+            rank = np.ravel_multi_index(tuple(self.levels[:, waiting]), [self._last + 1] * size)
+            groups, waiting = waiting[rank == rank.min()], waiting[rank > rank.min()]
+            levels = self.levels[:, groups[0]].tolist()
+            rule = rules.rule(tuple(levels), not blocks.prior.all(), blocks.side)
             entries = np.cumsum(self._n_rows[groups]) * len(rule.nodes)
-            cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
-            for some in np.split(groups, cuts) if groups.size else ():
+            for some in np.split(groups, np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1):
                 yield self._pass(rule, some, density._replace(arguments=arguments))
-            self.group_errors[groups] *= self._accuracy.factors[level]
-            is_done = ~(self.group_errors[groups] > self._accuracy.tolerance) | (level == last)
-            waiting[groups[is_done]] = False
-            rest = groups[~is_done]
-            self.levels[rest] = rules.next_level(
-                size, level, self.group_errors[rest], self._accuracy.tolerance
-            ).clip(max=last)
+            errors = self.group_errors[:, groups] * self._accuracy.factors[levels, None]
+            self.group_errors[:, groups] = errors
+            is_coarse = (errors.sum(axis=0) > tolerance) & (errors > tolerance / size)
+            is_coarse &= np.less(levels, self._last)[:, None]
+            for axis in np.flatnonzero(is_coarse.any(axis=1)):
+                own = is_coarse[axis]
+                finer = rules.next_level(size, levels[axis], errors[axis, own], tolerance / size)
+                self.levels[axis, groups[own]] = finer.clip(max=self._last)
+            waiting = np.concatenate([waiting, groups[is_coarse.any(axis=0)]])
 
     def _pass(self, rule: Rule, groups: Array, density: RowDensity) -> _Pass:
         nests, blocks = self._nests.take(groups)
@@ -167,7 +170,7 @@ class Quadrature:
         if self._blocks.side:
             shares = finite(shares) * nests.spread(outer)[:, None]
         shares = shares.reshape(logs.shape)
-        self.group_errors[groups] = nests.sum(rule.errors(shares))
+        self.group_errors[:, groups] = nests.sum(rule.errors(shares))
         if np.any(is_remote := shares == 0):
             # A node that has no share may have no finite slope either.
             whole = [np.where(runs.spread(is_remote), 0.0, a) for a in whole]
@@ -200,7 +203,7 @@ class Quadrature:
         own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
         rounding = UNIT_ROUNDOFF * (blocks.sum_rows(own)[:, 0] + 1)
         # On a bound the slope may be undefined, which must not hide the error of the rule.
-        return finite(rounding) + self._by_unit(self.group_errors)
+        return finite(rounding) + self._by_unit(self.group_errors.sum(axis=0))
 
     @cached_property
     def slopes(self) -> list[Array]:
@@ -315,16 +318,17 @@ def calibrated_factors(given: Conditional, weights: Array, tolerance: float) -> 
     The estimates that null rules give are often a hundred times too large.
     """
     blocks = cast(Blocks, given.blocks)
-    count, factors = len(blocks.groups.starts), np.ones(rules.n_rules(dimensions(blocks)))
+    shape = dimensions(blocks), len(blocks.groups.starts)
+    factors = np.ones(rules.n_rules(dimensions(blocks)))
     step = 1 + len(given.blocks.rows) // _ROWS_CALIBRATED
     weights = weights * (np.arange(weights.shape[1]) % step == 0)
-    finest = Quadrature(given, weights, Accuracy(tolerance, np.zeros(count, int), factors), 0, None)
+    finest = Quadrature(given, weights, Accuracy(tolerance, np.zeros(shape, int), factors), 0, None)
     for level in range(finest.levels.max()):
-        found = Quadrature(
-            given, weights, Accuracy(np.inf, np.full(count, level), factors), 0, finest.v
-        )
-        if (is_coarser := (finest.levels > level) & (found.levels == level)).any():
-            true = np.abs(found.group_terms - finest.group_terms)[is_coarser].sum()
+        first = np.minimum(finest.levels, level)
+        found = Quadrature(given, weights, Accuracy(np.inf, first, factors), 0, finest.v)
+        is_coarser = (finest.levels > level) & (found.levels == level)
+        if is_coarser.any():
+            true = np.abs(found.group_terms - finest.group_terms)[is_coarser.any(axis=0)].sum()
             ratio = _MARGIN * true / found.group_errors[is_coarser].sum()
             factors[level] = np.clip(np.nan_to_num(ratio, nan=1.0), *_FACTORS)
     return factors

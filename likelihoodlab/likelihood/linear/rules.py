@@ -2,10 +2,12 @@
 
 The first are Gauss-Hermite rules. The last are trapezoidal rules on a sinh map, which also converge
 for an integrand with a long tail or a steep side. Each has null rules, whose results estimate its
-error at no further cost.
+error at no further cost. A rule over several variables is a product, with a level for each axis.
 """
 
-from functools import cache, reduce
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +37,23 @@ _DECAY_POWER = 3
 # The next rule has at least this share of the nodes that seem needed. A larger error than the
 # second number says no more than it does.
 _OPTIMISM, _NO_GUIDE = 0.9, 0.02
+_RULES_KEPT = 256
+
+
+class _Axis(NamedTuple):
+    """The null rules along one axis, over (null rule, node), as multiples of the weights."""
+
+    null_rules: Array
+    # For a trapezoidal rule: null rules of half the frequency, and which nodes lie on its edge.
+    slower_rules: Array | None = None
+    edge: Array | None = None
+
+    def errors(self, shares: Array) -> Array:
+        found = np.linalg.norm(self.null_rules @ shares, axis=0)
+        if self.slower_rules is None:
+            return found**_ERROR_POWER
+        slower = np.linalg.norm(self.slower_rules @ shares, axis=0)
+        return found * np.fmin(found / slower, 1.0) ** _DECAY_POWER + self.edge @ shares
 
 
 class Rule(NamedTuple):
@@ -46,23 +65,19 @@ class Rule(NamedTuple):
     log_weights: Array
     # Over (outer node, 1), for a mean under the standard normal density of the outer variables.
     outer_log_weights: Array
-    # Over (null rule, node), as multiples of the weights.
-    null_rules: Array
-    # For a trapezoidal rule: null rules of half the frequency, and which nodes lie on its edge.
-    slower_rules: Array | None = None
-    edge: Array | None = None
+    axes: list[_Axis]
 
     def errors(self, shares: Array) -> Array:
-        """The relative error of each integral, from the nodes' shares over (node, integral)."""
-        found = np.linalg.norm(self.null_rules @ shares, axis=0)
-        if self.slower_rules is None:
-            return found**_ERROR_POWER
-        slower = np.linalg.norm(self.slower_rules @ shares, axis=0)
-        return found * np.fmin(found / slower, 1.0) ** _DECAY_POWER + self.edge @ shares
+        """The relative errors over (axis, integral), from the shares over (node, integral)."""
+        return np.array([axis.errors(shares) for axis in self.axes])
+
+
+def _counts(size: int) -> tuple[int, ...]:
+    return _HERMITE[size] + _TRAPEZOIDAL[size]
 
 
 def n_rules(size: int) -> int:
-    return len(_HERMITE[size] + _TRAPEZOIDAL[size])
+    return len(_counts(size))
 
 
 def first_trapezoidal(size: int) -> int:
@@ -70,7 +85,7 @@ def first_trapezoidal(size: int) -> int:
 
 
 def n_nodes(size: int, level: int) -> int:
-    return (_HERMITE[size] + _TRAPEZOIDAL[size])[level] ** size
+    return _counts(size)[level] ** size
 
 
 def finest_within(size: int, count: float) -> int:
@@ -79,38 +94,49 @@ def finest_within(size: int, count: float) -> int:
 
 
 def next_level(size: int, level: int, errors: Array, tolerance: float) -> Array:
-    """The first finer rule that may meet the tolerance, if the errors fall geometrically."""
-    counts = _HERMITE[size] + _TRAPEZOIDAL[size]
+    """The first finer level of an axis that may meet the tolerance, if errors fall steadily."""
+    counts = _counts(size)
     needed = _OPTIMISM * counts[level] * np.log(tolerance) / np.log(np.minimum(errors, _NO_GUIDE))
     return np.searchsorted(counts, needed).clip(level + 1, max(first_trapezoidal(size), level + 1))
 
 
-@cache
-def rule(size: int, level: int, has_tails: bool = False, n_outer: int = 0) -> Rule:
+@lru_cache(_RULES_KEPT)
+def rule(levels: tuple[int, ...], has_tails: bool = False, n_outer: int = 0) -> Rule:
     """The product of one rule along each axis. The outer variables come first, and vary slowest."""
-    count = (_HERMITE[size] + _TRAPEZOIDAL[size])[level]
-    is_hermite = level < len(_HERMITE[size])
+    size, counts = len(levels), [_counts(len(levels))[level] for level in levels]
     reach = _REACH_OF_TAILS if has_tails and size == 1 else _REACH[size]
-    z, log_weights = _hermite(count) if is_hermite else _trapezoidal(count, reach)
-    index = np.indices([count] * size).reshape(size, -1)
-    nodes = np.column_stack([np.ones(count**size), *z[index]])
+    is_hermite = [level < first_trapezoidal(size) for level in levels]
+    lines = (
+        _hermite(count) if own else _trapezoidal(count, reach)
+        for count, own in zip(counts, is_hermite, strict=True)
+    )
+    points, weights = zip(*lines, strict=True)
+    z, log_weights = (
+        np.reshape(np.meshgrid(*a, indexing="ij"), (size, -1)) for a in (points, weights)
+    )
+    nodes = np.column_stack([np.ones(z.shape[1]), *z])
     products = (nodes[:, :, None] * nodes[:, None, :]).reshape(len(nodes), -1)
-    outer = index[:n_outer, :: count ** (size - n_outer)]
-    of_outer = (log_weights - z**2 / 2)[outer].sum(axis=0)
-    parts = nodes, products, log_weights[index[n_outer:]].sum(axis=0)[:, None], of_outer[:, None]
+    outer = (log_weights - z**2 / 2)[:n_outer, :: prod(counts[n_outer:])].sum(axis=0)
+    axes = [_null_rules(points, axis, own) for axis, own in enumerate(is_hermite)]
+    return Rule(nodes, products, log_weights[n_outer:].sum(axis=0)[:, None], outer[:, None], axes)
 
-    def along_each_axis(nulls: Array, across: Array) -> Array:
-        by_axis = ([nulls if k == axis else across for k in range(size)] for axis in range(size))
-        return np.concatenate([reduce(np.kron, factors) for factors in by_axis])
+
+def _null_rules(points: Sequence[Array], axis: int, is_hermite: bool) -> _Axis:
+    count = len(points[axis])
+
+    def along(nulls: Array, across: Callable[[Array], Array]) -> Array:
+        return reduce(np.kron, (nulls if k == axis else across(z) for k, z in enumerate(points)))
 
     if is_hermite:
         # The errors of two lines through a group can cancel, but hardly under all these weights.
-        lowest = np.array([np.ones(count), z, (z**2 - 1) / np.sqrt(2)])
-        return Rule(*parts, along_each_axis(_hermite_nulls(count), lowest))
+        return _Axis(along(_hermite_nulls(count), _lowest_polynomials))
     angles = (2 * np.pi * np.arange(count) / period for period in (3, 6))
-    waves = (along_each_axis(np.array([np.cos(a), np.sin(a)]), np.ones((1, count))) for a in angles)
-    is_outermost = np.asarray(np.isin(index, [0, count - 1]).any(axis=0), float)
-    return Rule(*parts, next(waves), next(waves), is_outermost)
+    faster, slower = (along(np.array([np.cos(a), np.sin(a)]), np.ones_like) for a in angles)
+    return _Axis(faster, slower, along(1.0 * np.isin(range(count), [0, count - 1]), np.ones_like))
+
+
+def _lowest_polynomials(z: Array) -> Array:
+    return np.array([np.ones(len(z)), z, (z**2 - 1) / np.sqrt(2)])
 
 
 def _hermite(count: int) -> tuple[Array, Array]:
