@@ -186,7 +186,7 @@ def _about(diagnosis: Diagnosis, labels: Array, values: Array, ends: Array, caus
 
 def _about_singular_effects(quantities: Quantities, solution: Solution) -> list[str]:
     chart = quantities.likelihood.objective.chart
-    if not (chart and solution.has_maximum[0]):
+    if not (chart and chart.size > 1 and solution.has_maximum[0]):
         return []
     sums = [
         " ".join(

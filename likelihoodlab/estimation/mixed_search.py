@@ -42,7 +42,7 @@ def from_few_starts(
         # A length scale has a plateau at either end, and often a second maximum.
         axes = np.eye(space.size)[objective.spreads & space.bounded]
         moves = np.vstack([moves, np.kron(axes, np.reshape(_SHAPE_MOVES, (-1, 1)))])
-    if objective.chart:
+    if objective.has_correlated_effects:
         # Correlated effects often have a second maximum, on another face. So all starts compete.
         starts = start if is_dear else np.vstack([start, start + moves])
         record("starts", len(starts))
@@ -59,7 +59,7 @@ def from_few_starts(
     [x] = solution.finite_x
     if others is None and not objective.is_concave_at(x, data):
         return None
-    if is_dear or (objective.chart and objective.is_concave_at(x, data)):
+    if is_dear or (objective.has_correlated_effects and objective.is_concave_at(x, data)):
         return solution
     # A spread of zero says nothing of where a second maximum would lie.
     moved = np.where(solution.diagnosis == Diagnosis.REGULAR, x, start) + moves
@@ -71,7 +71,7 @@ def from_few_starts(
 
 
 def _maximum_near(problem: Problem, x: Array, is_dear: bool) -> Solution:
-    if problem.density.chart:
+    if problem.density.chart and problem.density.chart.size > 1:
         if (found := maximum_in_chart(problem, x)).is_on_face[0]:
             return found
         x = found.finite_x

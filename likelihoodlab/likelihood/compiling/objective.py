@@ -177,9 +177,14 @@ class Objective(SentOnce):
 
     @cached_property
     def chart(self) -> CholeskyChart | None:
-        sets = (labels for one in self.graph.covariances for labels in one.labels)
-        is_correlated = any(len(labels) > 1 for labels in sets)
-        return CholeskyChart(self.parameters, self.graph.covariances) if is_correlated else None
+        """A single variance has none, because Newton's method reaches its bound as quickly."""
+        covariances = self.graph.covariances
+        count = sum(len(labels) for one in covariances for labels in one.labels)
+        return CholeskyChart(self.parameters, covariances) if count > 1 else None
+
+    @property
+    def has_correlated_effects(self) -> bool:
+        return self.chart is not None and self.chart.size > 1
 
     @property
     def responses(self) -> list[int]:

@@ -102,7 +102,7 @@ class Contour:
         if keeps_face:
             self.centre, self.factor = fit.solution.finite_x, identified_factor(fit)
         self._problem, self._height = fit.problem, fit.solution.value
-        is_in_chart = keeps_face and fit.problem.density.chart is not None
+        is_in_chart = keeps_face and fit.likelihood.objective.has_correlated_effects
         self._most_iterations = _MOST_WITHIN_A_CHART if is_in_chart else _MOST_ITERATIONS
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= self.factor.shape[2] == 1

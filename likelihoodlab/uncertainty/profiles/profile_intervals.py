@@ -65,7 +65,11 @@ def by_contour(fit: Fit, roots: Array) -> Array:
         limits[0] = np.where(np.isnan(limits[0]), _ends_on_the_face(fit, roots[0]), limits[0])
         limits[0] = np.where(np.isnan(limits[0]), _through_predictor(fit, roots[0]), limits[0])
         is_usable = ~fit.has_infinite_information
-    if len(limits) == 1 and fit.problem.density.chart and fit.warm_start.is_smooth:
+    if (
+        len(limits) == 1
+        and fit.likelihood.objective.has_correlated_effects
+        and fit.warm_start.is_smooth
+    ):
         limits[0] = np.where(
             np.isnan(limits[0]), ends_of_free_correlations(fit, roots[0]), limits[0]
         )
