@@ -115,3 +115,21 @@ def test_the_negative_binomial_cdf_keeps_its_digits_as_its_formula_changes():
     graph = negative_binomial_logcdf(None, pt.as_tensor(y), None, None, n, 1 - pt.as_tensor(rest))
     [found] = evaluate(snapshot([graph], {}), {})
     assert_allclose(-np.expm1(found), special.betainc(y + 1, n, rest), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::likelihoodlab.FitWarning")
+@pytest.mark.parametrize("has_groups", [False, True])
+def test_counts_at_the_poisson_limit_are_fitted_and_drawn_as_poisson(has_groups):
+    y = np.resize([2, 3, 3, 4, 5], 100)
+    if has_groups:
+        rows = {"g": np.arange(100) // 5}
+        fit = ll.fit(ll.NegativeBinomial(mu="~ 1 + (1 | g)"), y, covariates=rows)
+    else:
+        with pm.Model():
+            pm.NegativeBinomial("y", mu=pm.HalfFlat("mu"), alpha=pm.HalfFlat("alpha"), observed=y)
+            fit = ll.fit()
+    assert fit.status == "no_maximum"
+    assert_allclose(fit.log_likelihood, stats.poisson.logpmf(y, y.mean()).sum(), atol=1e-8)
+    [drawn] = ll.simulate(fit, draws=100, random_seed=0).data_vars.values()
+    # These are over four standard errors of the mean and the variance of 10,000 counts.
+    assert abs(drawn.mean() - y.mean()) < 0.08 and abs(drawn.var() - y.mean()) < 0.22

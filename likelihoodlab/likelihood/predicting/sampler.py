@@ -24,6 +24,7 @@ from likelihoodlab.likelihood.graphs import (
     rebuild,
     snapshot,
 )
+from likelihoodlab.likelihood.reading.overdispersed_counts import with_moderate_shape
 
 TOO_REMOTE = (
     "The model cannot be simulated at these values, because a `pm.Truncated` keeps too remote a "
@@ -60,6 +61,16 @@ def _with_quick_draws(x: Variable) -> Variable | None:
     return None
 
 
+def _with_exact_means(x: Variable) -> Variable | None:
+    """At the Poisson limit a negative binomial would otherwise draw nothing but zeros."""
+    drawn = getattr(x.owner.op, "base_rv_op", x.owner.op)
+    if getattr(drawn, "name", None) != "negative_binomial" or x is not x.owner.default_output():
+        return None
+    generator, size, n, p, *rest = x.owner.inputs
+    inputs = [generator, size, *with_moderate_shape(n, p), *rest]
+    return x.owner.clone_with_new_inputs(inputs, strict=False).default_output()
+
+
 class Sampler:
     """What is not random in the graphs is worked out once for all draws.
 
@@ -69,7 +80,8 @@ class Sampler:
     def __init__(
         self, given: list[Variable], draws: list[Variable], states: Sequence[Variable] = ()
     ) -> None:
-        self._draws, self._states = (draws := rebuild(draws, _with_quick_draws)), list(states)
+        draws = rebuild(rebuild(draws, _with_exact_means), _with_quick_draws)
+        self._draws, self._states = draws, list(states)
         self._generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
         random = dependants(draws, [*self._generators, *states])
         nodes = list(dict.fromkeys(v.owner for v in ancestors(draws) if v in random and v.owner))

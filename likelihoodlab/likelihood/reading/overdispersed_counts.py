@@ -17,6 +17,8 @@ from likelihoodlab.likelihood.reading.gamma_ratios import log_rising_factorial
 
 # An expansion is used while its second term is below this share, whose square is then its error.
 _SECOND_TERM = 1e-6
+# With a shape of this many times its mean, a negative binomial is a Poisson to half the digits.
+AS_POISSON = 1e8
 
 
 def _before_broadcasting(x: Any) -> Any:
@@ -26,14 +28,24 @@ def _before_broadcasting(x: Any) -> Any:
 
 
 def _log_chances(p: Any) -> tuple[Any, Any]:
-    """log(p) and log(1 - p). PyMC 5 writes p as n / (mu + n), which rounds to one."""
+    """log(p) and log(1 - p). PyMC writes p as a sigmoid or as n / (mu + n), which round to one."""
     p = _before_broadcasting(p)
+    if isinstance(scalar_op(p), ps.Sigmoid):
+        return -pt.softplus(-p.owner.inputs[0]), -pt.softplus(p.owner.inputs[0])
     if isinstance(scalar_op(p), ps.TrueDiv) and isinstance(scalar_op(p.owner.inputs[1]), ps.Add):
         n, total = p.owner.inputs
         mu, *others = total.owner.inputs
         if [*map(_before_broadcasting, others)] == [_before_broadcasting(n)]:
             return -pt.log1p(mu / n), pt.log(mu) - pt.log(mu + n)
     return pt.log(p), pt.log(1 - p)
+
+
+def with_moderate_shape(n: Any, p: Any) -> tuple[Any, Any]:
+    """Those of a negative binomial with the same mean, whose `p` does not round to one."""
+    log_p, log_rest = _log_chances(p)
+    mean = n * pt.exp(log_rest - log_p)
+    most = AS_POISSON * (1 + mean)
+    return pt.minimum(n, most), pt.switch(n > most, most / (most + mean), p)
 
 
 def negative_binomial_logp(

@@ -13,6 +13,7 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.deferred import stats
 from likelihoodlab.errors import DataError, ModelError
+from likelihoodlab.likelihood.reading.overdispersed_counts import AS_POISSON
 from likelihoodlab.models.data.responses import codes_like, column_of, is_text
 from likelihoodlab.models.family import Family, Irregular, Values, parameter, unless_given
 from likelihoodlab.models.ranges import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
@@ -20,8 +21,8 @@ from likelihoodlab.models.sample import Sample
 from likelihoodlab.sampling_distributions import beta_isf, beta_ppf, gamma_isf, gamma_ppf
 from likelihoodlab.solvers import Diagnosis
 
-# Multiples of the mean count at which a dispersion, and a number of trials, stand for infinity.
-_AS_POISSON, _NEARLY_INFINITE = 1e8, 1e6
+# The multiple of the mean count at which a number of trials stands for infinity.
+_NEARLY_INFINITE = 1e6
 # Up to this many trials, a tail of the beta-binomial is summed over every possible count.
 _MOST_SUMMED = 1000
 # The range within which the correlation of two trials is started.
@@ -90,12 +91,12 @@ class NegativeBinomial(Family):
         return pm.NegativeBinomial.dist(mu=self.mu, alpha=self.alpha)
 
     def scipy(self) -> tuple[Any, ...]:
-        alpha = np.minimum(self.alpha, _AS_POISSON * (1 + self.mu))
+        alpha = np.minimum(self.alpha, AS_POISSON * (1 + self.mu))
         return stats.nbinom, alpha, alpha / (alpha + self.mu)
 
     def evaluate(self, method: str, *first: Any, **options: Any) -> Any:
         """SciPy's form holds the mean only to a few digits when `alpha` is huge."""
-        if not self.free and np.all(self.alpha > _AS_POISSON * (1 + self.mu)):
+        if not self.free and np.all(self.alpha > AS_POISSON * (1 + self.mu)):
             return Poisson().at(mu=self.mean()).evaluate(method, *first, **options)
         return super().evaluate(method, *first, **options)
 
