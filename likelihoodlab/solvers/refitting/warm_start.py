@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from likelihoodlab import tolerances as tol
-from likelihoodlab.arrays import Array, assign
+from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.effort import OverBudgetError, counting, within
 from likelihoodlab.solvers.diagnosing.runaways import interior_point
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, has_narrowed, is_much_narrower
@@ -42,6 +42,9 @@ _MANY_UNITS, _DEAR_RATIO = 30, 4.0
 _FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
 # Several cheap integrals that are solved together may take this many times that effort of calls.
 _SHARED_OVERHEADS = 5
+# A scale has grown if its log has risen by this much. Such problems are tried in the order of that
+# rise, until so many in a row have used up their budgets.
+_GROWN, _MOST_LOST_IN_A_ROW = 1.5, 3
 # In a rough search, up to this share of the problems may be left where Newton's method got to.
 _FEW_UNFINISHED = 0.05
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
@@ -172,12 +175,19 @@ class WarmStart:
                 rest = rest[~climb.converged & (care != Care.TENTATIVE)]
                 if is_rough and len(rest) <= _FEW_UNFINISHED * len(x):
                     rest = rest[~np.isfinite(found.value[rest])]
+                elif is_rough and problem.density.is_integral:
+                    # Its variance is running away, and a careful search gets no further.
+                    rest = rest[~(self._growth(found.x[rest]) > _GROWN)]
         self._with_care(found, rest, lambda some: local_maximum(problem.take(some), x[some]))
         return Solution.unknown(found.x)._replace(value=found.value, noise=found.noise)
 
     def factor_given(self, which: Array, held: Array | Sequence[int]) -> Array:
         """It has a column of zeros for each held coordinate."""
         return _with_held(self.factor[which] if len(self.x) > 1 else self.factor, held)
+
+    def _growth(self, x: Array) -> Array:
+        """The greatest rise of any bounded coordinate above that of the first solved problem."""
+        return np.max((x - self.x[0]) * self._problem.space.bounded, axis=1)
 
     def _with_care(self, found: Solution, rest: Array, solve: Callable[[Array], Solution]) -> None:
         """Solve what Newton's method has left. In a batch of dear problems, each has a budget.
@@ -197,9 +207,16 @@ class WarmStart:
             with within(_SHARED_OVERHEADS * _MOST_OVERHEAD):
                 assign(found, rest, solve(rest))
                 return
-        for one in rest[:, None]:
+        growth = self._growth(found.finite_x[rest])
+        order, n_lost = np.argsort(growth, kind="stable"), 0
+        for one, has_grown in zip(rest[order, None], growth[order] > _GROWN, strict=True):
+            n_lost += has_grown
             with within(_MOST_OVERHEAD + each):
                 assign(found, one, solve(one))
+                n_lost = 0
+            if n_lost == _MOST_LOST_IN_A_ROW:
+                # The scales of the others have run further still.
+                break
 
     @cached_property
     def _reweighting(self) -> Reweighting:
@@ -259,7 +276,12 @@ class WarmStart:
         solution.x[lost], solution.value[lost] = np.where(way, way * np.inf, limits), np.inf
         solution.diagnosis[lost] = Diagnosis.COLLAPSED
         if (found := np.flatnonzero(is_maximum.any(axis=1))).size:
-            keep_better(problem, solution, which[found], solve_mixed(part.take(found), best[found]))
+            others = Solution.unknown(solution.finite_x.copy())
+            others.x[which] = others.finite_x[which] = best
+            self._with_care(
+                others, which[found], lambda some: solve_mixed(problem.take(some), others.x[some])
+            )
+            keep_better(problem, solution, which[found], subset(others, which[found]))
 
     def _also_from(self, start: Array, problem: Problem, solution: Solution) -> None:
         """Improve the solutions by a search from another maximum, wherever that could win."""

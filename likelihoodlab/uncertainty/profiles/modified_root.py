@@ -27,8 +27,8 @@ from likelihoodlab.uncertainty.profiles.profile_intervals import (
 from likelihoodlab.uncertainty.profiles.rivals import rivals_of
 from likelihoodlab.uncertainty.profiles.score_covariances import (
     ScoreCovariances,
+    has_long_vector,
     has_own_scores,
-    is_band,
     is_dear_band,
 )
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
@@ -72,7 +72,9 @@ class ModifiedRoot:
 
     def __init__(self, fit: Fit, may_simulate: bool) -> None:
         build = partial(ScoreCovariances, fit, may_simulate)
-        self._covariances = fit.once(("score covariances", may_simulate, is_band(fit)), build)
+        self._covariances = fit.once(
+            ("score covariances", may_simulate, has_long_vector(fit)), build
+        )
         self._settled = _SETTLED[self._covariances.is_simulated]
         if self._covariances.is_simulated:
             # Their Monte Carlo error is far larger than that of a coarser integration.

@@ -28,6 +28,8 @@ _DRAWS_OF_A_DIRECTION = 200
 # For a long vector of functions, such as a band, about this many rows are drawn in all, in at least
 # this many data sets. That moves an end by about a hundredth of a standard error.
 _LONG_VECTOR, _ROWS_FOR_A_BAND, _DATA_SETS_FOR_A_BAND = 16, 3000, 12
+# Where it has no separate rows, each of its functions gets this share of the budget.
+_SHARE_FOR_A_BAND = 0.2
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 # The standard errors from the estimate within which the ends of intervals are expected.
@@ -95,7 +97,7 @@ def _has_independent_draws(fit: Fit) -> bool:
     return has_own_scores(fit)
 
 
-def _has_long_vector(fit: Fit) -> bool:
+def has_long_vector(fit: Fit) -> bool:
     """Whether it reports many functions of the parameters under one name, as a band does."""
     quantities = fit.quantities
     names = {
@@ -107,18 +109,19 @@ def _has_long_vector(fit: Fit) -> bool:
 def is_band(fit: Fit) -> bool:
     """Whether it reports so many functions that coarser covariances must do."""
     is_plain = has_own_scores(fit) and not (fit.latent or fit.likelihood.parts.multivariate)
-    return _has_long_vector(fit) and is_plain and not fit.likelihood.predictive.why_not_simulated
+    return has_long_vector(fit) and is_plain and not fit.likelihood.predictive.why_not_simulated
 
 
 def is_dear_band(fit: Fit) -> bool:
     """Whether it reports many functions, and even the fewest simulations are over budget."""
     effort = fit.likelihood.objective.cost * fit.n_parameters * _DATA_SETS[0]
-    return effort > _SIMULATION_BUDGET and _has_long_vector(fit)
+    return effort > _SIMULATION_BUDGET and has_long_vector(fit)
 
 
 def _n_data_sets(fit: Fit) -> int:
     effort, n_units = fit.likelihood.objective.cost * fit.n_parameters, fit.likelihood.n_units[0]
-    count = int(np.clip(_SIMULATION_BUDGET / effort, *_DATA_SETS))
+    budget = _SIMULATION_BUDGET * (_SHARE_FOR_A_BAND if has_long_vector(fit) else 1.0)
+    count = int(np.clip(budget / effort, *_DATA_SETS))
     if is_band(fit):
         return max(int(_ROWS_FOR_A_BAND / n_units), _DATA_SETS_FOR_A_BAND)
     if not _has_independent_draws(fit):
