@@ -217,6 +217,8 @@ class Fit(PointEstimate):
     def with_coarse_integrals(self) -> "Fit":
         """The same, with latent variables integrated out only as accurately as in a refit."""
         coarse = replace(self.likelihood, objective=self.likelihood.objective.coarse)
+        # The two share their warm start, which must not depend on which of them asks first.
+        _ = self.warm_start
         return replace(self, likelihood=coarse)
 
     @property

@@ -20,6 +20,7 @@ from likelihoodlab.likelihood.compiling.tails import (
     log_t_cdf,
     log_t_density,
 )
+from likelihoodlab.likelihood.evaluating import slopes
 
 
 @pytest.mark.parametrize(
@@ -114,3 +115,8 @@ def test_t_tails_reach_the_normal_and_the_power_law():
     assert_allclose(log_t_cdf(1e18, t), special.log_ndtr(t), rtol=1e-10)
     # With two degrees of freedom, the far tail is 1 / (2 t²).
     assert_allclose(log_t_cdf(2, -1e120), -np.log(2e240), rtol=1e-14)
+
+
+def test_tetragamma_of_rows():
+    x = np.append(np.geomspace(1e-12, 1e12, 200), -0.5)
+    assert_allclose(slopes.tetragamma(x), special.polygamma(2, x), rtol=1e-14)

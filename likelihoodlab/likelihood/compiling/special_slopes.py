@@ -36,6 +36,13 @@ def trigamma(x: Traced) -> Traced:
     return tail + sum(1 / (x + i) ** 2 for i in range(_SHIFT))
 
 
+def tetragamma(x: Traced) -> Traced:
+    """The slope of `trigamma`."""
+    inverse, weights = 1 / (x + _SHIFT), _BERNOULLI * np.arange(3, 2 * len(_BERNOULLI) + 2, 2)
+    tail = inverse**2 * (1 + inverse + series(weights, inverse * inverse))
+    return -tail - 2 * sum(1 / ((x + i) ** 2 * (x + i)) for i in range(_SHIFT))
+
+
 def digamma(x: Traced) -> Traced:
     xp, inverse = namespace(x), 1 / (x + _SHIFT)
     terms = _BERNOULLI / np.arange(2, 2 * len(_BERNOULLI) + 1, 2)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from likelihoodlab.likelihood.evaluating import operations as ops
-from likelihoodlab.likelihood.evaluating.expressions import Expression
+from likelihoodlab.likelihood.evaluating.expressions import Expression, held
+from likelihoodlab.likelihood.evaluating.slopes import erfcx_slope
 from likelihoodlab.likelihood.evaluating.whole_arrays import sigmoid, softplus
 
 # That of calling NumPy once.
@@ -12,7 +13,7 @@ STEP_EFFORT = 1.5
 # and one of several, such as an incomplete gamma function. The last is for one product in a matrix.
 _ARITHMETIC, _ELEMENTARY, _SPECIAL, _INCOMPLETE, _PRODUCT = 5e-4, 6e-3, 2e-2, 0.15, 2e-4
 _PLAIN: set[object] = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.square}
-_PLAIN |= {np.absolute, np.where, np.maximum, np.minimum}
+_PLAIN |= {np.absolute, np.where, np.maximum, np.minimum, held, erfcx_slope}
 _VIEWS = (ops.Input, ops.Reshape, ops.Transpose, ops.Broadcast)
 
 

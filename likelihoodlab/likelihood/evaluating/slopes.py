@@ -34,13 +34,26 @@ def trigamma(x: Array) -> Array:
     return found
 
 
+def tetragamma(x: Array) -> Array:
+    """As for `trigamma`."""
+    if np.shape(x)[-1:] in ((), (1,)):
+        return -2 * special.zeta(3.0, x)
+    found = formulas.tetragamma(x)
+    found[x <= 0] = -2 * special.zeta(3.0, x[x <= 0])
+    return found
+
+
 def _odds(x: Array) -> Array:
     """p / (1 - p) from log p."""
     return 1 / np.expm1(-x)
 
 
-def _erfcx_slope(x: Array) -> Array:
-    return formulas.erfcx_slope(x, special.erfcx(x))
+def erfcx_slope(x: Array, erfcx: Array) -> Array:
+    """The series for a large argument is slow, and is seldom needed."""
+    found = np.array(2 * x * erfcx - _TWO_OVER_ROOT_PI)
+    if np.any(is_far := x >= formulas.FAR_ERFCX):
+        found[is_far] = formulas.erfcx_slope(np.asarray(x)[is_far], np.asarray(erfcx)[is_far])
+    return found
 
 
 log_lower_gamma, log_upper_gamma = partial(log_gamma_tail, False), partial(log_gamma_tail, True)
@@ -142,12 +155,13 @@ RULES: dict[Kernel, list[Rule | None]] = {
     special.erfc: [lambda t, out, x: t * (-_TWO_OVER_ROOT_PI * np.exp(-np.square(x)))],
     special.erfinv: [lambda t, out, x: t * (np.exp(np.square(out)) / _TWO_OVER_ROOT_PI)],
     special.erfcinv: [lambda t, out, x: t * (np.exp(np.square(out)) / -_TWO_OVER_ROOT_PI)],
-    special.erfcx: [_by(_erfcx_slope)],
-    _erfcx_slope: [lambda t, out, x: t * (2 * (elementwise(special.erfcx, x) + x * out))],
+    special.erfcx: [lambda t, out, x: t * elementwise(erfcx_slope, x, elementwise(held, out))],
+    erfcx_slope: [lambda t, out, x, _: t * (2 * (elementwise(special.erfcx, x) + x * out)), None],
     special.gamma: [lambda t, out, x: t * (out * elementwise(special.psi, x))],
     special.gammaln: [_by(special.psi)],
     special.psi: [_by(trigamma)],
-    trigamma: [lambda t, out, x: t * (-2 * elementwise(special.zeta, 3.0, x))],
+    trigamma: [_by(tetragamma)],
+    tetragamma: [lambda t, out, x: t * (6 * elementwise(special.zeta, 4.0, x))],
     special.zeta: [None, lambda t, out, s, x: t * (-s * elementwise(special.zeta, s + 1, x))],
     special.i0: [_by(special.i1)],
     special.i1: [lambda t, out, x: t * _bessel_slope(special.iv, 1.0, x)],

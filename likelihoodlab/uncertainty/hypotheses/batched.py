@@ -58,15 +58,16 @@ def p_values_at_once(fit: Fit, is_modified: bool) -> Array:
 def _roots(fit: Fit) -> tuple[Array, Array]:
     """The signed root deviances, or NaN where another branch may be higher, and their points."""
     nulls, entries = fit.quantities.null_values, np.arange(fit.layout.size)
-    contour = Contour(replace(fit, quantities=fit.quantities.straightened()))
+    # A deviance has only the square of the error in its point, so a coarser integration finds that.
+    contour = Contour(replace(fit.with_coarse_integrals, quantities=fit.quantities.straightened()))
     wald = contour.wald_roots(entries, nulls)
     shares, x = share_of_the_way(wald**2), np.full((len(nulls), fit.n_parameters), np.nan)
     if (is_far := shares < 1).any():
         centres = contour.values(contour.centre[0 * entries], entries)
         x = contour.points_at(np.where(is_far, centres + shares * (nulls - centres), np.nan))
-    is_left = ~(_deviances(contour, x) > UNDERFLOW)
+    is_left = ~(_deviances(fit, x) > UNDERFLOW)
     x[is_left] = contour.points_at(np.where(is_left, nulls, np.nan))[is_left]
-    deviance = _deviances(contour, x)
+    deviance = _deviances(fit, x)
     root = np.sign(nulls - fit.values[0]) * np.sqrt(np.maximum(deviance, 0))
     is_found = deviance > -tol.DISTINCT
     if fit.likelihood.theory.may_branch:
@@ -80,9 +81,9 @@ def _roots(fit: Fit) -> tuple[Array, Array]:
     return np.where(is_found, root, np.nan), x
 
 
-def _deviances(contour: Contour, x: Array) -> Array:
+def _deviances(fit: Fit, x: Array) -> Array:
     """They are NaN for a point that is."""
-    deviances, fit = np.full(len(x), np.nan), contour.fit
+    deviances = np.full(len(x), np.nan)
     if (is_found := np.isfinite(x).all(axis=1)).any():
         deviances[is_found] = 2 * (fit.solution.value - fit.problem.values(x[is_found])[0])
     return deviances

@@ -221,7 +221,9 @@ def _carefully(
     is_carried = is_carried_around_rivals(fit) & has_rivals
     limits[np.isfinite(cutoffs) & is_carried[:, None]] = np.nan
     wanted = np.isnan(limits) & (fit.is_function | has_limiting_model(fit))[:, None]
-    limits[wanted] = by_contour(fit, np.where(wanted, targets + borrowed, np.nan))[wanted]
+    # The shifts are less certain than a coarser integration is.
+    roots = np.where(wanted, targets + borrowed, np.nan)
+    limits[wanted] = by_contour(fit.with_coarse_integrals, roots)[wanted]
     is_open[wanted] = (limits == fit.limits)[wanted]
     for k, label in enumerate(fit.layout.labels):
         missing = np.isnan(limits[:, k]) & fit.solution.has_maximum[:, None]
