@@ -37,6 +37,8 @@ from likelihoodlab.likelihood.restricted import RestrictedObjective
 # With more rows, calls on nested effects take over 3 s by quadrature, and half that by Laplace's
 # approximation.
 _MOST_NESTED_ROWS = 4096
+# With more inner effects, the outer one lies far from its joint mode, and needs many more nodes.
+_MOST_INNER_EFFECTS = 32
 
 
 def _refuse_python_functions(graph: ModelGraph) -> None:
@@ -140,7 +142,7 @@ def _suits_nested_quadrature(blocks: Blocks, largest_group: int) -> bool:
     """Whether there are single normal effects within single normal effects, in few enough rows."""
     is_nested = blocks.side == blocks.width == 1 and blocks.prior.all()
     is_small = largest_group <= quadrature.MOST_DIMENSIONS or len(blocks.rows) <= _MOST_NESTED_ROWS
-    return bool(is_nested and is_small)
+    return bool(is_nested and is_small and largest_group <= 1 + _MOST_INNER_EFFECTS)
 
 
 def _whole_groups(groups: Groups) -> Array:
