@@ -36,7 +36,7 @@ from likelihoodlab.likelihood.restricted import RestrictedObjective
 
 # With more rows, calls on nested effects take over 3 s by quadrature, and half that by Laplace's
 # approximation.
-_MOST_NESTED_ROWS = 4096
+_MOST_NESTED_ROWS = 2048
 # With more inner effects, the outer one lies far from its joint mode, and needs many more nodes.
 _MOST_INNER_EFFECTS = 32
 
