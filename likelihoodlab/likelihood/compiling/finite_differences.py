@@ -15,6 +15,9 @@ _LONGEST_STEP, _MOST_RESIZINGS = 0.05, 11
 _AFTER_UNDEFINED, _STEP_CHANGES = 0.03, (1e-4, 1e2)
 # The factors by which a step may be too long, and too short: for accurate and for rough results.
 _TOO_LONG, _TOO_SHORT = 5.0, (5.0, 60.0)
+# With up to this many directions a cross term takes all four corners, which suits a narrow ridge
+# better than two, and adds few evaluations.
+_FEW_DIRECTIONS = 3
 # The most entries of the rows that one call works out.
 _ENTRIES_AT_ONCE = 2**20
 
@@ -68,12 +71,15 @@ def differentiate(
         hessian[:, used[part], used[part]] = np.vecdot(curvatures, weights)
         along[:, :, part] = np.vecdot([ahead, behind], weights)
     pairs, steps = np.array(np.triu_indices(len(used) if second else 0, 1)), lengths * directions
-    for part in pieces(pairs.shape[1], len(sides) * centre.size, _ENTRIES_AT_ONCE):
+    turns = np.array([1] if is_rough or len(used) > _FEW_DIRECTIONS else [1, -1])
+    for part in pieces(pairs.shape[1], len(turns) * len(sides) * centre.size, _ENTRIES_AT_ONCE):
         j, k = pairs[:, part]
-        corners = np.concatenate([side * (steps[:, j] + steps[:, k]) for side in sides], 1)
-        totals = np.vecdot(change(corners), weights).reshape(count, len(sides), len(j))
-        apart = (along[:, :, j] + along[:, :, k])[: len(sides)]
-        mixed = (totals.mean(axis=1) - apart.mean(axis=0)) / lengths[:, j, 0] / lengths[:, k, 0]
+        corners = [side * (steps[:, j] + turn * steps[:, k]) for side in sides for turn in turns]
+        totals = np.vecdot(change(np.concatenate(corners, axis=1)), weights)
+        totals = totals.reshape(count, len(sides), len(turns), len(j)).mean(axis=1)
+        apart = (along[:, :, j] + along[:, :, k])[: len(sides)].mean(axis=0)
+        mixed = np.mean(turns[:, None] * (totals - apart[:, None]), axis=1)
+        mixed = mixed / lengths[:, j, 0] / lengths[:, k, 0]
         hessian[:, used[j], used[k]] = hessian[:, used[k], used[j]] = mixed
     weighted = scores * weights
     return weighted.sum(axis=2), hessian, weighted @ scores.mT, scores
