@@ -52,7 +52,7 @@ def from_few_starts(
     else:
         near = newton(rough, start, iterations=_MOST_STEPS, tolerance=tol.DISTINCT).x
     problem = replace(likelihood, objective=objective.anchored_at(near[0], data)).problem
-    solution = _maximum_near(problem, near, is_dear)
+    solution = _maximum_near(problem, near, is_dear, objective.has_correlated_effects)
     is_smooth = solution.is_on_face[0] or np.all(solution.diagnosis == Diagnosis.REGULAR)
     if not (is_smooth or (others is not None and solution.worst[0] == Diagnosis.RUNAWAY)):
         return None
@@ -70,8 +70,8 @@ def from_few_starts(
     return solution if is_lower.all() else None
 
 
-def _maximum_near(problem: Problem, x: Array, is_dear: bool) -> Solution:
-    if problem.density.chart and problem.density.chart.size > 1:
+def _maximum_near(problem: Problem, x: Array, is_dear: bool, is_correlated: bool) -> Solution:
+    if is_correlated:
         if (found := maximum_in_chart(problem, x)).is_on_face[0]:
             return found
         x = found.finite_x

@@ -63,11 +63,10 @@ def _with_quick_draws(x: Variable) -> Variable | None:
 
 def _with_exact_means(x: Variable) -> Variable | None:
     """At the Poisson limit a negative binomial would otherwise draw nothing but zeros."""
-    drawn = getattr(x.owner.op, "base_rv_op", x.owner.op)
-    if getattr(drawn, "name", None) != "negative_binomial" or x is not x.owner.default_output():
+    if isinstance(x.type, RandomType) or distribution_name(x) != "negative_binomial":
         return None
-    generator, size, n, p, *rest = x.owner.inputs
-    inputs = [generator, size, *with_moderate_shape(n, p), *rest]
+    generator, size, n, p = x.owner.inputs
+    inputs = [generator, size, *with_moderate_shape(n, p)]
     return x.owner.clone_with_new_inputs(inputs, strict=False).default_output()
 
 
