@@ -198,6 +198,10 @@ class Density(Protocol):
         """Whether each evaluation integrates latent variables out."""
 
     @property
+    def latent_scales(self) -> Array:
+        """Which coordinates are known to be the logs of their standard deviations or variances."""
+
+    @property
     def has_forward_model(self) -> bool:
         """Whether each evaluation calls a function of the user's, which may be slow."""
 

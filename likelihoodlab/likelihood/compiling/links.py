@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import normal_lcdf
 from pytensor import scalar as ps
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import Elemwise
 
-from likelihoodlab.likelihood.graphs import rebuild, scalar_op, snapshot
+from likelihoodlab.likelihood.compiling.tails import LogNdtr
+from likelihoodlab.likelihood.graphs import rebuild, scalar_op
 from likelihoodlab.likelihood.proving.violations import is_always
 
 # The ways to write 1 - exp(x): the outer operation, its constant, and the inner operation.
@@ -33,6 +34,12 @@ def with_exact_links(outputs: Sequence[Variable]) -> list[Variable]:
         if _is(x, ps.EQ) and is_always(x.owner.inputs[1], 0):
             # PyMC 5 asks whether a probability is zero, which it may be only by rounding.
             return pt.eq(logs[0], -np.inf) if (logs := _log_tails(x.owner.inputs[0])) else None
+        is_in_range = (_is(x, ps.GE) and is_always(x.owner.inputs[1], 0)) or (
+            _is(x, ps.LE) and is_always(x.owner.inputs[1], 1)
+        )
+        if is_in_range and (eta := _probit_of(x.owner.inputs[0])) is not None:
+            # The check would cost a further error function for each row.
+            return ~pt.isnan(eta + x.owner.inputs[1])
         negated = _argument(x.owner.inputs[0], ps.Neg) if _is(x, ps.Log1p) else None
         return logs[1] if negated is not None and (logs := _log_tails(negated)) else None
 
@@ -63,10 +70,9 @@ def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
     """log(p) and log(1 - p), if `p` is one of the links or its complement."""
     if (eta := _argument(p, ps.Sigmoid)) is not None:
         return -pt.softplus(-eta), -pt.softplus(eta)
-    if (z := _matched(p, (ps.Add, 0.5), (ps.Mul, 0.5), (ps.Erf, None))) is not None:
-        return _of_probit(np.sqrt(2) * z)
-    if (z := _matched(p, (ps.Mul, 0.5), (ps.Erfc, None))) is not None:
-        return _of_probit(-np.sqrt(2) * z)
+    if (eta := _probit_of(p)) is not None:
+        log_cdf = Elemwise(LogNdtr())
+        return log_cdf(eta), log_cdf(-eta)
     for outer, constant, inner in _ONE_LESS_AN_EXPONENTIAL:
         if (log_complement := _matched(p, (outer, constant), (inner, None))) is not None:
             return pt.log1mexp(log_complement), log_complement
@@ -77,7 +83,10 @@ def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
     return None
 
 
-def _of_probit(eta: Variable) -> tuple[Variable, Variable]:
-    # PyMC writes its constants in single precision, which a snapshot widens.
-    below, above = snapshot([normal_lcdf(0.0, 1.0, side * eta) for side in (1, -1)], {eta: eta})
-    return below, above
+def _probit_of(p: Variable) -> Variable | None:
+    """The point at which `p` is written as the standard normal CDF, if it is."""
+    if (z := _matched(p, (ps.Add, 0.5), (ps.Mul, 0.5), (ps.Erf, None))) is not None:
+        return np.sqrt(2) * z.astype("float64")
+    if (z := _matched(p, (ps.Mul, 0.5), (ps.Erfc, None))) is not None:
+        return -np.sqrt(2) * z.astype("float64")
+    return None

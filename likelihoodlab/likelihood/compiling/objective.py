@@ -143,6 +143,10 @@ class Objective(SentOnce):
     def is_integral(self) -> bool:
         return bool(self.graph.latents)
 
+    @property
+    def latent_scales(self) -> Array:
+        return self.chart.scales if self.chart else np.zeros(self.space.size, bool)
+
     @cached_property
     def has_forward_model(self) -> bool:
         return any(is_users_own(v.owner.op) for v in ancestors(self.graph.densities) if v.owner)

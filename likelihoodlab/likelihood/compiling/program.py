@@ -23,6 +23,7 @@ from likelihoodlab.likelihood.compiling.speedups import (
     streamlined,
     with_costly_functions_masked,
     with_logs_taken_once,
+    with_shares_added_up,
 )
 from likelihoodlab.likelihood.compiling.tails import with_exact_tails
 from likelihoodlab.likelihood.compiling.triangles import with_whole_matrices
@@ -61,7 +62,8 @@ class Program:
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], n_varying: int
     ) -> None:
         self._source = (inputs, outputs, n_varying)
-        graph = FunctionGraph(list(inputs), with_exact_links(outputs), clone=True)
+        improved = with_shares_added_up(with_exact_links(outputs))
+        graph = FunctionGraph(list(inputs), improved, clone=True)
         with np.errstate(all="ignore"), rewriting(), _scope_for_rewriting(graph):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
             self._inputs, self._parameters = graph.inputs, graph.inputs[:n_varying]

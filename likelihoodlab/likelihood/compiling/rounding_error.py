@@ -20,6 +20,7 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from likelihoodlab.arrays import Traced, namespace
+from likelihoodlab.likelihood.compiling.tails import LogNdtr
 from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
 from likelihoodlab.likelihood.evaluating.nodes import numpy_function
 from likelihoodlab.likelihood.evaluating.slopes import RULES
@@ -40,6 +41,7 @@ _SLOPE_BOUNDS: dict[type, Callable[..., Traced]] = {
     ps.Expm1: lambda out, x: out + 1,
     ps.Erfc: lambda out, x: namespace(x).exp(-x * x),
     ps.Erf: lambda out, x: namespace(x).exp(-x * x),
+    LogNdtr: lambda out, x: (namespace(x).abs(x) + 1) * namespace(x).minimum(-2 * out, 1),
     ps.Pow: lambda out, x, power: power * out / x,
     ps.Softplus: lambda out, x: namespace(x).minimum(out, 1),
     ps.Sigmoid: lambda out, x: out * (1 - out),

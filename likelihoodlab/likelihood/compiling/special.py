@@ -13,10 +13,12 @@ from scipy import special
 
 from likelihoodlab.likelihood.compiling import special_slopes as formulas
 from likelihoodlab.likelihood.compiling.jax_runtime import call_on_host, import_dispatch
+from likelihoodlab.likelihood.compiling.rising_factorial import LogRisingFactorial, by_series
 from likelihoodlab.likelihood.compiling.tails import (
     LogBetaTail,
     LogGammaTail,
     LogI0e,
+    LogNdtr,
     LogTCdf,
     log_beta_tail,
     log_gamma_tail,
@@ -83,6 +85,23 @@ def _erfcx(x: Any) -> Any:
 @jax.jit
 def _erfcx_slope(x: Any) -> Any:
     return formulas.erfcx_slope(x, _erfcx(x))
+
+
+@jax_funcify.register(LogNdtr)
+def _log_ndtr_of(op: LogNdtr, **_: Any) -> Callable[..., Any]:
+    """JAX's own loses the digits of a probability near one."""
+
+    def log_ndtr(x: Any) -> Any:
+        low, high = (jnp.where(own, x / np.sqrt(2), 0.0) for own in (x < 0, ~(x < 0)))
+        below, above = jnp.log(_erfcx(-low) / 2) - low**2, jnp.log1p(-jax.lax.erfc(high) / 2)
+        return jnp.where(x < 0, below, above)
+
+    return log_ndtr
+
+
+@jax_funcify.register(LogRisingFactorial)
+def _log_rising_factorial_of(op: LogRisingFactorial, **_: Any) -> Callable[..., Any]:
+    return lambda a, count: by_series(0, jnp.asarray(a, float), jnp.asarray(count, float))
 
 
 def _digamma_anywhere(x: Any) -> Any:

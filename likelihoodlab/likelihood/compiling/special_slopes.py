@@ -1,5 +1,6 @@
 """Slopes of special functions, in forms that keep their digits, for NumPy and JAX alike."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,8 +16,10 @@ _SHAPE_STEP = 1e-4
 # The asymptotic series of 1 - I1(x) / I0(x) in 1 / x, and where it has all its digits.
 _BESSEL_RATIO, _FAR_BESSEL = np.array([1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024]), 500.0
 # The recurrence moves an argument up this far, to where the asymptotic series has 15 digits.
-_SHIFT = 8
-_BERNOULLI = special.bernoulli(16)[2::2]
+SHIFT, _EVEN = 8, np.arange(2, 17, 2)
+_BERNOULLI = special.bernoulli(16)[_EVEN]
+# Beyond this argument the product of the recurrence could overflow, and a count no longer moves it.
+_LARGEST_FACTOR = 1e35
 # From here on, erfcx is given by its asymptotic series.
 FAR_ERFCX = 8.0
 
@@ -29,26 +32,43 @@ def series(coefficients: Array, x: Traced) -> Traced:
     return total
 
 
+def inverse_power(x: Traced, power: int) -> Traced:
+    """By products, which take a tenth of the time of `np.power`."""
+    inverse = 1 / x
+    return math.prod([inverse] * (power - 1), start=inverse)
+
+
+def log_gamma_remainder(order: int, x: Traced) -> Traced:
+    """A derivative of log Γ(x) for a positive x, less the leading terms of Stirling's series.
+
+    With y = x + `SHIFT`, those are (y - 1/2) log y - y + log √(2π) for order zero, log y for order
+    one, and the derivatives of log y after that (DLMF 5.11.1 and 5.15.8).
+    """
+    xp, shifted = namespace(x), x + SHIFT
+    weights = _BERNOULLI * special.gamma(_EVEN + order - 1) / special.gamma(_EVEN + 1)
+    tail = (weights[0] + series(weights[1:], inverse_power(shifted, 2))) / shifted
+    if order == 0:
+        x = xp.minimum(x, _LARGEST_FACTOR)
+        return tail - xp.log(math.prod((x + i for i in range(1, SHIFT)), start=x))
+    steps = sum((inverse_power(x + i, order) for i in range(1, SHIFT)), inverse_power(x, order))
+    weight = math.factorial(order - 1)
+    return (-1) ** order * ((tail + weight / 2) * inverse_power(shifted, order) + weight * steps)
+
+
+def digamma(x: Traced) -> Traced:
+    xp = namespace(x)
+    # NaN hands the rare negative argument over to finite differences.
+    return xp.where(x > 0, xp.log(x + SHIFT) + log_gamma_remainder(1, x), np.nan)
+
+
 def trigamma(x: Traced) -> Traced:
     """For a positive argument."""
-    inverse = 1 / (x + _SHIFT)
-    tail = inverse * (1 + inverse / 2 + series(_BERNOULLI, inverse * inverse))
-    return tail + sum(1 / (x + i) ** 2 for i in range(_SHIFT))
+    return 1 / (x + SHIFT) + log_gamma_remainder(2, x)
 
 
 def tetragamma(x: Traced) -> Traced:
     """The slope of `trigamma`."""
-    inverse, weights = 1 / (x + _SHIFT), _BERNOULLI * np.arange(3, 2 * len(_BERNOULLI) + 2, 2)
-    tail = inverse**2 * (1 + inverse + series(weights, inverse * inverse))
-    return -tail - 2 * sum(1 / ((x + i) ** 2 * (x + i)) for i in range(_SHIFT))
-
-
-def digamma(x: Traced) -> Traced:
-    xp, inverse = namespace(x), 1 / (x + _SHIFT)
-    terms = _BERNOULLI / np.arange(2, 2 * len(_BERNOULLI) + 1, 2)
-    tail = xp.log(x + _SHIFT) - inverse / 2 - series(terms, inverse * inverse)
-    # NaN hands the rare negative argument over to finite differences.
-    return xp.where(x > 0, tail - sum(1 / (x + i) for i in range(_SHIFT)), np.nan)
+    return log_gamma_remainder(3, x) - inverse_power(x + SHIFT, 2)
 
 
 def log_i0e_slope(i0e: Function, i1e: Function, x: Traced) -> Traced:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from itertools import permutations, product
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Max, Sum
 
-from likelihoodlab.likelihood.compiling.tails import LogBetaTail, LogGammaTail, LogTCdf
+from likelihoodlab.likelihood.compiling.tails import LogBetaTail, LogGammaTail, LogNdtr, LogTCdf
 from likelihoodlab.likelihood.graphs import dependants, rebuild, scalar_op
 from likelihoodlab.likelihood.proving.violations import is_always
 
@@ -49,6 +50,28 @@ def streamlined(outputs: Sequence[Variable]) -> list[Variable]:
         return None
 
     return rebuild(outputs, improve)
+
+
+def with_shares_added_up(outputs: Sequence[Variable]) -> list[Variable]:
+    """Put k for p k + (1 - p) k, so that the sum of a beta's shapes is free of its mean."""
+
+    def improve(x: Variable) -> Variable | None:
+        parts = _operands(x, ps.Add)
+        factors = [_operands(part, ps.Mul) for part in parts]
+        for first, second in permutations(factors) if parts and all(factors) else ():
+            for (p, k), (rest, same) in product(permutations(first), permutations(second)):
+                one, taken = _operands(rest, ps.Sub) or (None, None)
+                if taken is p and is_always(one, 1) and equal_computations([k], [same]):
+                    return pt.second(p, k).astype(x.dtype)
+        return None
+
+    return rebuild(outputs, improve)
+
+
+def _operands(x: Variable, operation: type) -> list[Variable]:
+    """The two that this operation makes it from, if it does."""
+    is_made = isinstance(scalar_op(x), operation) and len(x.owner.inputs) == 2
+    return x.owner.inputs if is_made else []
 
 
 def is_incomplete_function(x: Variable) -> bool:
@@ -98,7 +121,7 @@ def _column(x: Variable, k: int, column: Callable[[Variable, int], Variable]) ->
 def _shared_once(condition: Variable, a: Variable, b: Variable) -> Variable | None:
     """Choose between the arguments of one function, and not between two calls of it."""
     first, second = scalar_op(a), scalar_op(b)
-    if not isinstance(first, ps.Neg | ps.Softplus | ps.Log | ps.Exp) or first != second:
+    if not isinstance(first, ps.Neg | ps.Softplus | ps.Log | ps.Exp | LogNdtr) or first != second:
         return None
     arguments = a.owner.inputs[0], b.owner.inputs[0]
     chosen = _shared_once(condition, *arguments)

@@ -99,6 +99,18 @@ class LogI0e(Op):
         return arguments[-1]
 
 
+class LogNdtr(ps.UnaryScalarOp):
+    """The logarithm of the standard normal CDF."""
+
+    nfunc_spec = ("scipy.special.log_ndtr", 1, 1)
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [ps.float64()])
+
+    def impl(self, x: Any) -> Any:
+        return special.log_ndtr(x)
+
+
 class LogGammaTail(Op):
     """The logarithm of a regularised incomplete gamma function, however small that is."""
 

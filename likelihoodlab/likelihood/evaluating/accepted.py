@@ -23,9 +23,9 @@ DTYPES = {
 _ELEMENTWISE = """Abs Add AND ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh BetaInc Cast Ceil
     Clip Composite Cos Cosh EQ Erf Erfc Erfcinv Erfcx Erfinv Exp Exp2 Expm1 Floor Gamma GammaInc
     GammaIncC GammaLn GE GT I0 I1 Identity IntDiv Invert IsInf IsNan Iv Ive LE Log Log10 Log1mexp
-    Log1p Log2 LogBetaTail LogGammaTail LogI0e LogTCdf LT Maximum Minimum Mod Mul Neg NEQ OR Pow Psi
-    Reciprocal RoundHalfToEven Second Sigmoid Sign Sin Sinh Softplus Sqr Sqrt Sub Switch Tan Tanh
-    TriGamma TrueDiv Trunc XOR"""
+    Log1p Log2 LogBetaTail LogGammaTail LogI0e LogNdtr LogRisingFactorial LogTCdf LT Maximum Minimum
+    Mod Mul Neg NEQ OR Pow Psi Reciprocal RoundHalfToEven Second Sigmoid Sign Sin Sinh Softplus Sqr
+    Sqrt Sub Switch Tan Tanh TriGamma TrueDiv Trunc XOR"""
 _OF_ARRAYS = """AdvancedIncSubtensor AdvancedIncSubtensor1 AdvancedSubtensor AdvancedSubtensor1 All
     Alloc Any Cholesky CumOp DimShuffle Dot ExtractDiag IncSubtensor Join LogSoftmax MakeVector
     MatrixInverse Max Min Prod Repeat Reshape ScalarFromTensor Softmax Solve SolveTriangular

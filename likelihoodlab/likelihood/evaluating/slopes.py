@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from likelihoodlab.arrays import Array, Traced
+from likelihoodlab.likelihood.compiling import rising_factorial
 from likelihoodlab.likelihood.compiling import special_slopes as formulas
 from likelihoodlab.likelihood.compiling.tails import log_beta_tail, log_gamma_tail, log_t_cdf
 from likelihoodlab.likelihood.evaluating.expressions import elementwise, held, share_of_maximum
@@ -19,6 +20,8 @@ from likelihoodlab.likelihood.evaluating.whole_arrays import log1mexp, sigmoid, 
 
 Rule = Callable[..., Traced]
 _TWO_OVER_ROOT_PI = 2 / np.sqrt(np.pi)
+# By the order of the derivative. No method differentiates a density more often than this.
+RISING_FACTORIALS = [rising_factorial.derivative(order) for order in range(6)]
 
 
 def log_i0e(x: Array) -> Array:
@@ -54,6 +57,39 @@ def erfcx_slope(x: Array, erfcx: Array) -> Array:
     if np.any(is_far := x >= formulas.FAR_ERFCX):
         found[is_far] = formulas.erfcx_slope(np.asarray(x)[is_far], np.asarray(erfcx)[is_far])
     return found
+
+
+def inverse_mills_ratio(x: Array, log_cdf: Array) -> Array:
+    """The slope of the normal's log CDF, whose value saves a second error function."""
+    found = np.array(np.exp(-x * x / 2 - log_cdf) / np.sqrt(2 * np.pi))
+    if np.any(is_far := x < -formulas.FAR_ERFCX):
+        z = np.asarray(x)[is_far] / -np.sqrt(2)
+        found[is_far] = np.sqrt(2 / np.pi) / special.erfcx(z)
+    return found
+
+
+def mean_shortfall(x: Array, ratio: Array) -> Array:
+    """x plus its `inverse_mills_ratio`, which cancel far below zero."""
+    found = np.array(x + ratio)
+    if np.any(is_far := x < -np.sqrt(2) * formulas.FAR_ERFCX):
+        excess = formulas.erfcx_excess(np.asarray(x)[is_far] / -np.sqrt(2))
+        found[is_far] = -np.asarray(ratio)[is_far] * excess
+    return found
+
+
+def _slope_of_log_ndtr(x: Traced) -> Traced:
+    return elementwise(inverse_mills_ratio, x, elementwise(held, elementwise(special.log_ndtr, x)))
+
+
+def _of_rising_factorial(order: int) -> list[Rule | None]:
+    def in_count(t: Traced, out: Traced, a: Traced, count: Traced) -> Traced:
+        if order == 0:
+            return t * elementwise(special.psi, a + count)
+        size = (-1) ** (order + 1) * special.gamma(order + 1)
+        return t * (size * elementwise(special.zeta, order + 1.0, a + count))
+
+    following = RISING_FACTORIALS[order + 1]
+    return [lambda t, out, a, count: t * elementwise(following, a, count), in_count]
 
 
 log_lower_gamma, log_upper_gamma = partial(log_gamma_tail, False), partial(log_gamma_tail, True)
@@ -157,6 +193,13 @@ RULES: dict[Kernel, list[Rule | None]] = {
     special.erfcinv: [lambda t, out, x: t * (np.exp(np.square(out)) / -_TWO_OVER_ROOT_PI)],
     special.erfcx: [lambda t, out, x: t * elementwise(erfcx_slope, x, elementwise(held, out))],
     erfcx_slope: [lambda t, out, x, _: t * (2 * (elementwise(special.erfcx, x) + x * out)), None],
+    special.log_ndtr: [lambda t, out, x: t * _slope_of_log_ndtr(x)],
+    inverse_mills_ratio: [
+        lambda t, out, x, _: t * (-out * elementwise(mean_shortfall, x, elementwise(held, out))),
+        None,
+    ],
+    mean_shortfall: [lambda t, out, x, _: t * (1 - out * _slope_of_log_ndtr(x)), None],
+    **{one: _of_rising_factorial(k) for k, one in enumerate(RISING_FACTORIALS[:-1])},
     special.gamma: [lambda t, out, x: t * (out * elementwise(special.psi, x))],
     special.gammaln: [_by(special.psi)],
     special.psi: [_by(trigamma)],

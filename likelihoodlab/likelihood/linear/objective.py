@@ -153,6 +153,12 @@ class LinearObjective(MarginalObjective):
         return not (self.chart or is_polynomial(self._loadings, self.graph.parameters, 1))
 
     @cached_property
+    def latent_scales(self) -> Array:
+        if self.chart or self.has_shaped_effects:
+            return super().latent_scales
+        return self.coordinates_in(*self._loadings) & self.space.has_lower & ~self.space.has_upper
+
+    @cached_property
     def scales(self) -> Array | None:
         is_shared = np.any(self.spreads & self.coordinates_in(self.form.offset))
         is_linear = is_polynomial([self.form.offset], self.graph.parameters, 1)

@@ -3,6 +3,10 @@
 from typing import Any
 
 import pytensor.tensor as pt
+from pytensor.tensor.elemwise import Elemwise
+
+from likelihoodlab.likelihood.compiling.rising_factorial import LogRisingFactorial
+from likelihoodlab.likelihood.graphs import Formula
 
 # From this argument up, three terms of Stirling's series (DLMF 5.11.1) give all 16 digits.
 _STIRLING_FROM = 50.0
@@ -20,6 +24,17 @@ def log_rising_factorial(a: Any, count: Any) -> Any:
         leading + (_stirling_series(a + count) - _stirling_series(a)),
         pt.gammaln(a + count) - pt.gammaln(a),
     )
+
+
+class _RisingFactorialFormula(Formula):
+    operation = Elemwise(LogRisingFactorial())
+
+
+def log_rising_factorial_by_row(a: Any, count: Any) -> Any:
+    """The same for a positive `a`, in a form that is quicker where that differs between rows."""
+    arguments = [pt.as_tensor(argument).astype("float64") for argument in (a, count)]
+    inner = [argument.type() for argument in arguments]
+    return _RisingFactorialFormula(inner, [log_rising_factorial(*inner)], inline=True)(*arguments)
 
 
 def log_beta(a: Any, b: Any) -> Any:

@@ -13,7 +13,10 @@ from pytensor import scalar as ps
 from pytensor.tensor.elemwise import DimShuffle
 
 from likelihoodlab.likelihood.graphs import scalar_op
-from likelihoodlab.likelihood.reading.gamma_ratios import log_rising_factorial
+from likelihoodlab.likelihood.reading.gamma_ratios import (
+    log_rising_factorial,
+    log_rising_factorial_by_row,
+)
 
 # An expansion is used while its second term is below this share, whose square is then its error.
 _SECOND_TERM = 1e-6
@@ -91,8 +94,8 @@ def beta_binomial_logp(
     op: Any, values: Any, rng: Any, size: Any, n: Any, alpha: Any, beta: Any, **_: Any
 ) -> Any:
     [value] = values
-    ways = log_rising_factorial(alpha, value) + log_rising_factorial(beta, n - value)
-    density = binomln(n, value) + ways - log_rising_factorial(alpha + beta, n)
+    ways = log_rising_factorial_by_row(alpha, value) + log_rising_factorial_by_row(beta, n - value)
+    density = binomln(n, value) + ways - log_rising_factorial_by_row(alpha + beta, n)
     is_outside = (value < 0) | (value > n)
     return check_parameters(pt.switch(is_outside, -np.inf, density), n >= 0, alpha > 0, beta > 0)
 

@@ -31,6 +31,10 @@ class _PhaseOne:
     cost: int = 1
     responses: list[int] = field(default_factory=list)
 
+    @property
+    def latent_scales(self) -> Array:
+        return np.zeros(self.space.size, bool)
+
     def predictors(self, data: Data) -> None:
         return None
 

@@ -186,8 +186,8 @@ class WarmStart:
         return _with_held(self.factor[which] if len(self.x) > 1 else self.factor, held)
 
     def _growth(self, x: Array) -> Array:
-        """The greatest rise of any bounded coordinate above that of the first solved problem."""
-        return np.max((x - self.x[0]) * self._problem.space.bounded, axis=1)
+        """The greatest rise of the log of a latent scale above that of the first solved problem."""
+        return np.max((x - self.x[0]) * self._problem.density.latent_scales, axis=1)
 
     def _with_care(self, found: Solution, rest: Array, solve: Callable[[Array], Solution]) -> None:
         """Solve what Newton's method has left. In a batch of dear problems, each has a budget.
