@@ -116,7 +116,7 @@ THRESHOLDS = [
     (wave, {"likelihood.observed_data._MOST_NUMBERS": 10}),
     (change_point, {"solvers.searching.pool._EXHAUSTIVE_BUDGET": 1}),
     (band, {"predictions.predict._ROWS_A_BLOCK": 100}),
-    (band, {"uncertainty.profiles.contour.ENTRIES_AT_ONCE": 1}),
+    (band, {"uncertainty.profiles.contour_ends.ENTRIES_AT_ONCE": 1}),
     (band, {"uncertainty.profiles.region_boundary._DEAR_OUTLINE": 0}),
     (band, {"uncertainty.delta_method._DEAR_HESSIAN": 0}),
     (tail, {"models.families.discrete._MOST_SUMMED": 0}),

@@ -23,6 +23,7 @@ from likelihoodlab.estimation.messages import INFINITE_INFORMATION, NARROW_SEARC
 from likelihoodlab.estimation.printing import Table, count_statuses
 from likelihoodlab.estimation.quantities import Quantities
 from likelihoodlab.estimation.results import PointEstimate
+from likelihoodlab.likelihood.compiling.objective import Objective
 from likelihoodlab.likelihood.criterion import Criterion
 from likelihoodlab.likelihood.integrating.marginal import MarginalObjective
 from likelihoodlab.likelihood.likelihood import Likelihood
@@ -216,10 +217,16 @@ class Fit(PointEstimate):
     @property
     def with_coarse_integrals(self) -> "Fit":
         """The same, with latent variables integrated out only as accurately as in a refit."""
-        coarse = replace(self.likelihood, objective=self.likelihood.objective.coarse)
+        return self._with_objective(self.likelihood.objective.coarse)
+
+    @property
+    def with_rough_integrals(self) -> "Fit":
+        return self._with_objective(self.likelihood.objective.rough)
+
+    def _with_objective(self, objective: Objective) -> "Fit":
         # The two share their warm start, which must not depend on which of them asks first.
         _ = self.warm_start
-        return replace(self, likelihood=coarse)
+        return replace(self, likelihood=replace(self.likelihood, objective=objective))
 
     @property
     def has_own_effects(self) -> bool:

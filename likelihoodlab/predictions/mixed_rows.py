@@ -16,7 +16,7 @@ from likelihoodlab.models.families.location import Normal
 from likelihoodlab.models.formulas.random_effects import GroupedDesign, Grouping
 from likelihoodlab.models.formulas.regression import effects_name
 from likelihoodlab.predictions.grouped_rows import GroupedRows
-from likelihoodlab.predictions.rows import FamilyRows, require_complete
+from likelihoodlab.predictions.rows import FamilyRows, NewRows, SolePredictor, require_complete
 
 
 class MixedRows(GroupedRows):
@@ -84,6 +84,12 @@ class MixedRows(GroupedRows):
         some.frame = some._fixed.frame
         some._prepare(0)
         return some
+
+    def taking(self, part: Array) -> NewRows | None:
+        return self._fixed.taking(part) if self.groups == "typical" else None
+
+    def sole_predictor(self) -> SolePredictor | None:
+        return self._fixed.sole_predictor() if self.groups == "typical" else None
 
     def _column(self, name: str) -> Array:
         return self._fixed.columns[name].to_numpy()

@@ -315,7 +315,7 @@ class Prediction(Computed):
 
     def through_predictor(self) -> tuple[Computed, Callable[[Array], Array]] | None:
         linear, values = self._rows.sole_predictor(), self._example[0]
-        if linear is None or self.shape != linear.shape or linear.arguments[0] in self._names:
+        if linear is None or self.shape != linear.shape or {*self.arguments} & {*self._names}:
             return None
         if self.taking(np.arange(1)) is None:
             return None

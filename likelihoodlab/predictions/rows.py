@@ -151,9 +151,11 @@ class FamilyRows(NewRows):
         return some
 
     def sole_predictor(self) -> SolePredictor | None:
+        """Any random effects are taken as zero, so that their spread plays no part."""
+        spreads = {k for one in getattr(self._model, "effects", {}).values() for k in one.ranges}
         for name, one in getattr(self._model, "predictors", {}).items():
             is_bounded = one.link.name in ("logit", "probit", "cloglog") and not one.allowed.simplex
-            if is_bounded and list(self._free) == [coefficient_name(name)]:
+            if is_bounded and set(self._free) - spreads == {coefficient_name(name)}:
                 return SolePredictor(self, name, self._given[design_name(name)])
         return None
 

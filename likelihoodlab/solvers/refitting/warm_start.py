@@ -36,7 +36,8 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # Refits by gradients alone take more steps than Newton's method. They can pay from the first number
 # of problems times coordinates, and from the second of entries times coordinates.
 _WORTH_QUICK, _DEAR_HESSIAN = 100, 1e5
-# They do pay with this many units for each coordinate, or if a Hessian takes this many gradients.
+# They do pay for an integral, with this many units for each coordinate, or if a Hessian takes this
+# many gradients.
 _MANY_UNITS, _DEAR_RATIO = 30, 4.0
 # In a batch of more than this, one integral may take so many Hessians, and this effort of calls.
 _FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
@@ -77,6 +78,7 @@ class WarmStart:
         # Whether each is a regular maximum, or is one within its face.
         self.is_smooth = bool(np.all((solution.worst == Diagnosis.REGULAR) | solution.is_on_face))
         self._chart = problem.density.chart if self.is_smooth and len(solution.x) == 1 else None
+        self.has_chart = self._chart is not None
 
     @cached_property
     def x(self) -> Array:
@@ -131,8 +133,7 @@ class WarmStart:
     @cached_property
     def _gradient_effort(self) -> float:
         """A single kernel counts its effort before it runs, so a budget of zero saves compiling."""
-        budget = np.inf if self._problem.density.is_integral else 0.0
-        return self._effort_of(Problem.gradients, budget)
+        return self._effort_of(Problem.gradients, 0.0)
 
     @cached_property
     def hessian_effort(self) -> float:
@@ -143,7 +144,8 @@ class WarmStart:
         size, cost = self.x.shape[1], self._problem.density.cost
         if not self.is_smooth or (count * size < _WORTH_QUICK and cost * size < _DEAR_HESSIAN):
             return False
-        if self.is_regular and self._problem.total_weight.min() >= _MANY_UNITS * size:
+        has_many_units = self._problem.total_weight.min() >= _MANY_UNITS * size
+        if self._problem.density.is_integral or (self.is_regular and has_many_units):
             return True
         return self.hessian_effort > _DEAR_RATIO * self._gradient_effort
 

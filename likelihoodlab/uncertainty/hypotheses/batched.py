@@ -9,7 +9,7 @@ from likelihoodlab.arrays import Array
 from likelihoodlab.estimation.branches import is_nearly_quadratic
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.sampling_distributions import chi2_sf
-from likelihoodlab.uncertainty.profiles.contour import Contour
+from likelihoodlab.uncertainty.profiles.contour import ChartContour, Contour
 from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, is_at_the_limit
 from likelihoodlab.uncertainty.profiles.modified_root import ModifiedRoot
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
@@ -18,6 +18,7 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
     has_one_regular_maximum,
     share_of_the_way,
 )
+from likelihoodlab.uncertainty.profiles.region_boundary import is_extreme
 
 # Beyond this root deviance a p-value is below 1e-15, and no second branch is sought for it.
 _DECISIVE_ROOT = 8.0
@@ -59,14 +60,16 @@ def _roots(fit: Fit) -> tuple[Array, Array]:
     """The signed root deviances, or NaN where another branch may be higher, and their points."""
     nulls, entries = fit.quantities.null_values, np.arange(fit.layout.size)
     # A deviance has only the square of the error in its point, so a coarser integration finds that.
-    contour = Contour(replace(fit.with_coarse_integrals, quantities=fit.quantities.straightened()))
+    coarse = replace(fit.with_coarse_integrals, quantities=fit.quantities.straightened())
+    contour = ChartContour(coarse) if ChartContour.serves(coarse).all() else Contour(coarse)
     wald = contour.wald_roots(entries, nulls)
     shares, x = share_of_the_way(wald**2), np.full((len(nulls), fit.n_parameters), np.nan)
     if (is_far := shares < 1).any():
         centres = contour.values(contour.centre[0 * entries], entries)
-        x = contour.points_at(np.where(is_far, centres + shares * (nulls - centres), np.nan))
+        on_the_way = np.where(is_far, centres + shares * (nulls - centres), np.nan)
+        x = contour.coordinates(contour.points_at(on_the_way))
     is_left = ~(_deviances(fit, x) > UNDERFLOW)
-    x[is_left] = contour.points_at(np.where(is_left, nulls, np.nan))[is_left]
+    x[is_left] = contour.coordinates(contour.points_at(np.where(is_left, nulls, np.nan)))[is_left]
     deviance = _deviances(fit, x)
     root = np.sign(nulls - fit.values[0]) * np.sqrt(np.maximum(deviance, 0))
     is_found = deviance > -tol.DISTINCT
@@ -75,8 +78,8 @@ def _roots(fit: Fit) -> tuple[Array, Array]:
             root, np.where(is_left, wald, shares * wald)
         )
     is_checked = is_found & (np.abs(root) < _DECISIVE_ROOT)
-    is_found[is_checked] = contour.is_extreme(
-        nulls[is_checked], entries[is_checked], root[is_checked]
+    is_found[is_checked] = is_extreme(
+        contour.fit, nulls[is_checked], entries[is_checked], root[is_checked]
     )
     return np.where(is_found, root, np.nan), x
 

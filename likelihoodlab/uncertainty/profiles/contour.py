@@ -5,8 +5,6 @@ This is Newton's method on the Lagrange conditions (Venzon and Moolgavkar 1988, 
 batch. What it fails to find, or cannot vouch for, is left to the careful search in `ends.py`.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -15,23 +13,20 @@ import numpy as np
 from likelihoodlab import differences
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite, pieces
-from likelihoodlab.estimation.branches import higher_branch
 from likelihoodlab.estimation.fit_result import Fit
-from likelihoodlab.estimation.restriction import Restriction
-from likelihoodlab.solvers import central_path, has_narrowed, whiten
+from likelihoodlab.solvers import central_path, chart_of, has_narrowed, in_chart, whiten
 from likelihoodlab.uncertainty.profiles.limiting_model import identified_factor
 from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
 )
-from likelihoodlab.uncertainty.profiles.region_boundary import RegionBoundary
 
 # The second number is for a function of a fit at a limit, whose careful search is very dear.
 _MOST_ITERATIONS, _MOST_IN_A_LAST_TRY = 40, 120
 # Within a singular covariance, a search that takes more than these is on its way to another face.
 _MOST_WITHIN_A_CHART = 8
 # In standard errors: a step that ends the search, and the step of a second difference.
-_LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
+LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
 # Beyond this root deviance the first and last steps grow in proportion, as rounding errors do.
 _FAR_ROOT = 8.0
 # Steps of a bounded coordinate: the longest, since its error is no guide near its bound, and one
@@ -49,8 +44,6 @@ _OVERSHOOT = 1.5
 _LEAST_REACHED = 0.1
 # The root deviances along a profile from which a target that Wald's start missed is sought.
 _RUNGS = np.array([0.5, 1.0, 1.5, 2.0, 2.7, 3.5, 5.0, 8.0])
-# Cut-offs this close count as alike.
-_CLOSE_CUTOFFS = 0.2
 # The shares of the way out at which a function is checked for moving steadily.
 _WAY_OUT = np.linspace(0, 1, 7)
 # On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
@@ -96,7 +89,7 @@ class Contour:
     it `keeps_face`, the profiles are those of the limiting model instead.
     """
 
-    def __init__(self, fit: Fit, last_step: float = _LAST_STEP, keeps_face: bool = False) -> None:
+    def __init__(self, fit: Fit, last_step: float = LAST_STEP, keeps_face: bool = False) -> None:
         self.fit, self.quantities, self._last_step = fit, fit.quantities, last_step
         self.centre, self.factor = fit.warm_start.x, fit.warm_start.factor
         if keeps_face:
@@ -106,9 +99,17 @@ class Contour:
         self._most_iterations = _MOST_WITHIN_A_CHART if is_in_chart else _MOST_ITERATIONS
         self._is_plane = np.tile(self.quantities.coordinate >= 0, (len(self.centre), 1))
         self._is_plane |= self.factor.shape[2] == 1
-        self._is_curved = np.zeros_like(self._is_plane)
+        self.is_curved = np.zeros_like(self._is_plane)
         self._longest = np.where(fit.problem.space.bounded, _LONGEST_BOUNDED_MOVE, np.inf)
-        self._is_at_limit = not np.array_equal(self.centre, fit.solution.finite_x)
+        self.is_at_limit = not np.array_equal(self.centre, fit.solution.finite_x)
+        self._starts_by_chords = bool(fit.latent) and has_one_regular_maximum(fit)
+
+    def position(self, x: Array) -> Array:
+        """From the fit's coordinates to those that are searched, in which all points here are."""
+        return x
+
+    def coordinates(self, position: Array) -> Array:
+        return position
 
     def points_within_edges(self, entry: Array, root: Array) -> Points:
         """Those of one series whose maximum is on an edge, by a barrier of falling weight."""
@@ -125,70 +126,6 @@ class Contour:
 
     def values(self, x: Array, entry: Array) -> Array:
         return self.quantities.each_own(x[:, None], entry)[:, 0]
-
-    def ends(self, series: Array, entry: Array, root: Array) -> Array:
-        """The value of each entry at its root deviance, or NaN if that needs the careful search."""
-        values = self._ends_from(series, entry, root, None)
-        is_function = self.quantities.coordinate[entry] < 0
-        if len(self.centre) == 1 and (rest := np.flatnonzero(np.isnan(values) & is_function)).size:
-            # A function may go furthest on a second branch, or on another face.
-            starts = np.empty((len(rest), self.fit.n_parameters))
-            for which, boundary in self._boundaries(root[rest]):
-                outline = boundary.outline
-                reached = (
-                    np.sign(root[rest[which]]) * self.quantities(outline)[:, entry[rest[which]]]
-                )
-                starts[which] = outline[np.nan_to_num(reached, nan=-np.inf).argmax(axis=0)]
-            values[rest] = self._ends_from(series[rest], entry[rest], root[rest], starts)
-        return self._also_from_nulls(values, entry, root) if len(self._lost_rows[0]) else values
-
-    def _also_from_nulls(self, values: Array, entry: Array, root: Array) -> Array:
-        """The ends of one series, with those that stop short of a null value sought from there.
-
-        A rate of zero can near a small one with both going to zero, or with both well above it.
-        The search from the estimate finds only the first way, which never reaches the null.
-        """
-        nulls, side = self.quantities.null_values, np.sign(root)
-        own = np.flatnonzero(self._is_curved[0, entry] & (side * values < side * nulls[entry]))
-        if own.size:
-            straight = Contour(replace(self.fit, quantities=self.quantities.straightened()))
-            x = straight.points_at(np.where(np.isin(range(len(nulls)), entry[own]), nulls, np.nan))
-            again = self._ends_from(0 * own, entry[own], root[own], x[entry[own]])
-            values[own] = side[own] * np.fmax(side[own] * values[own], side[own] * again)
-        return values
-
-    def _has_higher_branch(self, x: Array, entry: int, root: float) -> bool:
-        """With a slope held, a t regression can have a maximum at the normal and another inside."""
-        restriction = Restriction(self.fit, [self.fit.layout.labels[entry]])
-        target, value = restriction.position(x[None])[0], self._height[0] - root**2 / 2
-        return higher_branch(self.fit, restriction, target, x, value) is not None
-
-    def _ends_from(self, series: Array, entry: Array, root: Array, starts: Array | None) -> Array:
-        x = np.empty((len(root), self.fit.n_parameters))
-        for part in pieces(len(root), x.shape[1] ** 2, ENTRIES_AT_ONCE):
-            tasks = series[part], entry[part], root[part]
-            points = self.points(
-                *tasks, None if starts is None else starts[part], may_turn=starts is not None
-            )
-            x[part] = np.where(points.found[:, None], points.x, np.nan)
-        if self._is_at_limit and self.fit.likelihood.theory.may_branch:
-            for i in np.flatnonzero((self.quantities.coordinate[entry] >= 0) & ~np.isnan(x[:, 0])):
-                if self._has_higher_branch(x[i], entry[i], root[i]):
-                    x[i] = np.nan
-        return self.values_if_extreme(x, entry, root)
-
-    def _boundaries(self, root: Array) -> Iterator[tuple[Array, RegionBoundary]]:
-        """Cut-offs that are close share the likelihood region of the least of them."""
-        classes, fit = np.floor(np.abs(root) / _CLOSE_CUTOFFS), self.fit.with_coarse_integrals
-        for own in np.unique(classes[np.isfinite(classes)]):
-            which = np.flatnonzero(classes == own)
-            yield which, RegionBoundary(fit, 0, np.abs(root[which]).min() * (1 - tol.STEP))
-
-    def values_if_extreme(self, x: Array, entry: Array, root: Array) -> Array:
-        values, found = np.full(len(x), np.nan), np.flatnonzero(np.isfinite(x).all(axis=1))
-        if found.size:
-            values[found] = self.values(x[found], entry[found])
-        return np.where(self.is_extreme(values, entry, root), values, np.nan)
 
     def wald_roots(self, entry: Array, targets: Array, origins: Array | None = None) -> Array:
         """For one series, the standard errors from the centre or from `origins` to each target."""
@@ -242,7 +179,7 @@ class Contour:
         With a `target`, they are where the entries have those values instead. Unless a function
         `may_turn`, it has to move steadily on the way out from the centre, or from its `origin`.
         """
-        count, size, space = len(root), self.factor.shape[2], self.fit.problem.space
+        count, size, space = len(root), self.factor.shape[2], self._problem.space
         centre, factor = self.centre[series], self.factor[series]
         start = self._starts(series, entry, root) if start is None else start
         found = Points(
@@ -255,7 +192,7 @@ class Contour:
             [_FIRST_REACH, self._last_step], np.maximum(np.abs(root) / _FAR_ROOT, 1)
         )
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
-        is_last_try = may_turn and self._is_at_limit and not self.fit.latent
+        is_last_try = may_turn and self.is_at_limit and not self.fit.latent
         for _ in range(_MOST_IN_A_LAST_TRY if is_last_try else self._most_iterations):
             if not live.size:
                 break
@@ -302,10 +239,11 @@ class Contour:
         return found
 
     @cached_property
-    def _lost_rows(self) -> tuple[Array, Array]:
+    def lost_rows(self) -> tuple[Array, Array]:
         """The distinct linear predictors that are infinite on the face, and their offsets."""
-        face = self.fit.solution.face[0] if self._is_at_limit else None
-        if face is None or not (found := self._problem.density.predictors(self._problem.data)):
+        face = self.fit.solution.face[0] if self.is_at_limit else None
+        problem = self.fit.problem
+        if face is None or not (found := problem.density.predictors(problem.data)):
             return np.zeros((0, self.fit.n_parameters)), np.zeros(0)
         is_lost = np.any(np.abs(found.rows @ face.rays.T) > tol.ROUGH_RANK, axis=1)
         both = np.unique(np.column_stack([found.rows, found.offsets])[is_lost], axis=0)
@@ -314,7 +252,7 @@ class Contour:
 
     def _shortened(self, move: Array, x: Array) -> Array:
         """The errors of a log or a logit near its limit are no guide to a safe step."""
-        rows, offsets = self._lost_rows
+        rows, offsets = self.lost_rows
         longest = np.maximum(_SHARE_OF_DEPTH * np.abs(x @ rows.T + offsets), _LONGEST_BOUNDED_MOVE)
         shares = np.hstack([move / self._longest, move @ rows.T / longest])
         return move / np.max(np.abs(shares), axis=1, keepdims=True, initial=1)
@@ -323,7 +261,7 @@ class Contour:
     def _fall_to_centre(self) -> Array:
         return (
             self._height - self._problem.values(self.centre)[0]
-            if self._is_at_limit
+            if self.is_at_limit
             else 0 * self._height
         )
 
@@ -334,7 +272,7 @@ class Contour:
         start = self.centre[series] + self._shortened(
             np.clip(move, -self._longest, self._longest), self.centre[series]
         )
-        if self.fit.latent and has_one_regular_maximum(self.fit):
+        if self._starts_by_chords:
             own = np.flatnonzero(self.quantities.coordinate[entry] >= 0)
             near = ends_near_wald(self.fit, self.quantities.coordinate[entry[own]], root[own])
             start[own] = np.where(np.isnan(near), start[own], near)
@@ -348,28 +286,10 @@ class Contour:
         changes = np.diff(self.quantities.each_own(way, entry)) * np.sign(root)[:, None]
         if may_turn:
             return np.asarray(np.all(np.cumsum(changes[:, ::-1], axis=1) > 0, axis=1))
-        if not self._is_at_limit:
+        if not self.is_at_limit:
             return np.asarray(np.all(changes > 0, axis=1))
         # The centre is then not the estimate, and the way from it to a face can bend.
         return -np.minimum(changes, 0).sum(axis=1) < np.maximum(changes, 0).sum(axis=1)
-
-    def is_extreme(self, values: Array, entry: Array, root: Array) -> Array:
-        """For one series, whether no point on the outline of the likelihood region goes further.
-
-        One does where a function has a second branch, as the greater of two parameters has.
-        """
-        is_extreme, reached = np.ones(len(root), bool), np.sign(root) * values
-        is_function = (self.quantities.coordinate[entry] < 0) & np.isfinite(values)
-        is_checked = is_function & (len(self.centre) == 1)
-        for which, boundary in self._boundaries(np.where(is_checked, root, np.nan)):
-
-            def goes_further(points: Array, which: Array = which) -> Array:
-                values = np.sign(root[which]) * self.quantities(points)[:, entry[which]]
-                return values > reached[which]
-
-            outline = boundary.outline_where(lambda at: np.asarray(goes_further(at).any(axis=1)))
-            is_extreme[which] = ~goes_further(outline).any(axis=0)
-        return is_extreme
 
     @cached_property
     def _used(self) -> Array:
@@ -401,7 +321,7 @@ class Contour:
             span = self._spans(series[which], entry[which])
             moves = tol.STEP * (factor[which] @ span).mT
             # Off a face the errors are long, and a small slant would pass for a slope on it.
-            if self._is_at_limit:
+            if self.is_at_limit:
                 slopes = differences.extrapolated(differences.slopes, own, x[which], moves)
             else:
                 slopes = differences.slopes(own, x[which], moves)
@@ -443,8 +363,8 @@ class Contour:
             # A function of one linear predictor has flat level sets, which need no second look.
             # Those of any other also become flat on a face, so one curved point settles it.
             at, is_flat = (series[which], entry[which]), np.all(np.abs(curvature) < _PLANE, (1, 2))
-            np.logical_or.at(self._is_curved, at, ~is_flat)
-            self._is_plane[at] = ~self._is_curved[at]
+            np.logical_or.at(self.is_curved, at, ~is_flat)
+            self._is_plane[at] = ~self.is_curved[at]
         values, vectors = np.linalg.eigh(finite(information))
         # Taking each curvature by its size leads off a plateau that should be left.
         sizes = np.maximum(np.abs(values), _NO_INFORMATION)
@@ -478,6 +398,33 @@ class Contour:
 
     def _whitened(self, x: Array, series: Array) -> Array:
         return np.vecdot(self._inverse_factor[series], (x - self.centre[series])[:, None])
+
+
+class ChartContour(Contour):
+    """For entries that do not depend on the covariances of random effects, which are in a chart.
+
+    A profile meets a singular covariance there in a few steps, where its logs and logits take many.
+    """
+
+    def __init__(self, fit: Fit, last_step: float = LAST_STEP) -> None:
+        super().__init__(fit, last_step)
+        self._chart, self._problem = chart_of(fit.problem), in_chart(fit.problem)
+        self.centre, self.factor = self._chart.position(self.centre), fit.warm_start.factor_in_chart
+        self._longest = np.where(self._chart.own, np.inf, self._longest)
+        self._starts_by_chords = False
+
+    @staticmethod
+    def serves(fit: Fit) -> Array:
+        """Which entries it is for."""
+        if not fit.warm_start.has_chart or fit.problem.is_unbounded:
+            return np.zeros(fit.layout.size, bool)
+        return ~(fit.quantities.depends_on(fit.warm_start.x[0]) @ chart_of(fit.problem).own)
+
+    def position(self, x: Array) -> Array:
+        return self._chart.position(x)
+
+    def coordinates(self, position: Array) -> Array:
+        return self._chart.coordinates(position)
 
 
 def all_ends(n_series: int, entries: Array, tails: Array) -> tuple[Array, Array, Array]:

@@ -13,7 +13,14 @@ from likelihoodlab.arrays import Array, assign, finite, pieces, subset
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.sampling_distributions import normal_isf
-from likelihoodlab.uncertainty.profiles.contour import ENTRIES_AT_ONCE, Contour, Points, all_ends
+from likelihoodlab.uncertainty.profiles.contour import (
+    ENTRIES_AT_ONCE,
+    LAST_STEP,
+    ChartContour,
+    Contour,
+    Points,
+    all_ends,
+)
 from likelihoodlab.uncertainty.profiles.ends import Profile
 from likelihoodlab.uncertainty.profiles.limiting_model import has_limiting_model, identified_factor
 from likelihoodlab.uncertainty.profiles.profile_intervals import (
@@ -24,6 +31,7 @@ from likelihoodlab.uncertainty.profiles.profile_intervals import (
     signed_ends,
     with_other_pieces,
 )
+from likelihoodlab.uncertainty.profiles.region_boundary import values_if_extreme
 from likelihoodlab.uncertainty.profiles.rivals import rivals_of
 from likelihoodlab.uncertainty.profiles.score_covariances import (
     ScoreCovariances,
@@ -45,6 +53,10 @@ _SLOPES, _LAST_SECANT = (0.3, 3.0), 0.02
 # In a band whose covariances are dear, a first step is the last if it is shorter than this. That
 # moves an end by less than a hundredth of a standard error.
 _SINGLE_STEP = 0.3
+# Newton's last step is taken unchecked, and leaves its square, which is below an integral's error.
+_LAST_STEP_OF_AN_INTEGRAL = 1e-2
+# A search that only gives another its start ends at this step.
+_STEP_TO_A_START = 0.1
 _SERIES_AT_ONCE = 2**13
 
 
@@ -133,14 +145,25 @@ class ModifiedRoot:
             # The whole profile goes at least as far, so its ends are still to be found.
             return np.full(len(x), np.nan), np.where(is_found, shifts, np.nan)
         if not shift.any():
-            is_found &= ~np.isnan(self.contour.values_if_extreme(plain, entry, target))
+            is_found &= ~np.isnan(values_if_extreme(self.contour.fit, plain, entry, target))
         values = self.contour.values(finite(x), entry)
         return np.where(is_found, values, np.nan), np.where(is_found, shifts, np.nan)
+
+    def _starts(self, entry: Array, root: Array) -> Array | None:
+        """The formula needs the fit's own coordinates, but a chart finds the points sooner."""
+        fit = self.contour.fit
+        if self._is_on_face or not (own := np.flatnonzero(ChartContour.serves(fit)[entry])).size:
+            return None
+        chart = ChartContour(fit, _STEP_TO_A_START)
+        starts = self.contour.centre + self.contour.wald_moves(entry, root)
+        points = chart.points(0 * own, entry[own], root[own])
+        starts[own[points.found]] = chart.coordinates(points.x[points.found])
+        return starts
 
     def _ends(self, series: Array, entry: Array, target: Array, shift: Array) -> tuple[Array, ...]:
         """The points at the plain cut-off and at the ends, or NaN, and the shifts."""
         root = target + shift
-        points = self.contour.points(series, entry, root)
+        points = self.contour.points(series, entry, root, self._starts(entry, root))
         plain = np.where(points.found[:, None] & ~shift.any(), points.x, np.nan)
         live, last = np.flatnonzero(points.found), np.full((2, len(root)), np.nan)
         for done in range(_MOST_ROUNDS):
@@ -220,10 +243,12 @@ def _carefully(
     has_rivals = len(rivals_of(fit, finite(cutoffs).max())) > 0
     is_carried = is_carried_around_rivals(fit) & has_rivals
     limits[np.isfinite(cutoffs) & is_carried[:, None]] = np.nan
-    wanted = np.isnan(limits) & (fit.is_function | has_limiting_model(fit))[:, None]
+    is_served = fit.is_function | has_limiting_model(fit) | fit.warm_start.has_chart
+    wanted = np.isnan(limits) & is_served[:, None]
     # The shifts are less certain than a coarser integration is.
     roots = np.where(wanted, targets + borrowed, np.nan)
-    limits[wanted] = by_contour(fit.with_coarse_integrals, roots)[wanted]
+    last_step = _LAST_STEP_OF_AN_INTEGRAL if fit.latent else LAST_STEP
+    limits[wanted] = by_contour(fit.with_coarse_integrals, roots, last_step)[wanted]
     is_open[wanted] = (limits == fit.limits)[wanted]
     for k, label in enumerate(fit.layout.labels):
         missing = np.isnan(limits[:, k]) & fit.solution.has_maximum[:, None]

@@ -11,7 +11,8 @@ from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.progress import progress
 from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.uncertainty.profiles.contour import Contour, all_ends
+from likelihoodlab.uncertainty.profiles.contour import LAST_STEP, ChartContour, Contour, all_ends
+from likelihoodlab.uncertainty.profiles.contour_ends import ends_on
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.in_chart import ends_in_chart, ends_of_free_correlations
 from likelihoodlab.uncertainty.profiles.limiting_model import is_at_the_limit
@@ -19,6 +20,7 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
     ends_near_wald,
     has_one_regular_maximum,
 )
+from likelihoodlab.uncertainty.profiles.region_boundary import is_extreme, values_if_extreme
 from likelihoodlab.uncertainty.profiles.rivals import ends_beyond, rivals_of
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, in_pieces, named, reasons
 
@@ -53,7 +55,7 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     return Uncertainty.by(Method.PROFILE, limits, notes + explain_gaps(fit, limits, exceeded))
 
 
-def by_contour(fit: Fit, roots: Array) -> Array:
+def by_contour(fit: Fit, roots: Array, last_step: float = LAST_STEP) -> Array:
     """The ends that batches of Newton steps can vouch for, and NaN for the others.
 
     Both they and their signed root deviances are over (series, entry, end). A root of NaN asks for
@@ -63,8 +65,10 @@ def by_contour(fit: Fit, roots: Array) -> Array:
     is_on_edge, is_usable = _is_smooth_up_to_edges(fit), fit.is_regular
     if len(limits) == 1 and fit.solution.face[0] is not None:
         limits[0] = np.where(np.isnan(limits[0]), _ends_on_the_face(fit, roots[0]), limits[0])
-        limits[0] = np.where(np.isnan(limits[0]), _through_predictor(fit, roots[0]), limits[0])
         is_usable = ~fit.has_infinite_information
+    if len(limits) == 1 and (fit.solution.face[0] is not None or fit.latent):
+        rest = np.where(np.isnan(limits[0]), roots[0], np.nan)
+        limits[0] = np.where(np.isnan(rest), limits[0], _through_predictor(fit, rest, last_step))
     if (
         len(limits) == 1
         and fit.likelihood.objective.has_correlated_effects
@@ -80,22 +84,39 @@ def by_contour(fit: Fit, roots: Array) -> Array:
     which = np.flatnonzero(is_wanted.any(axis=(1, 2)))
     if not which.size or (fit.problem.is_unbounded and fit.likelihood.theory.has_components):
         return limits
-    contour, (series, entry, end) = Contour(fit.take(which)), np.nonzero(is_wanted[which])
+    contour, (series, entry, end) = (
+        Contour(fit.take(which), last_step),
+        np.nonzero(is_wanted[which]),
+    )
     root = roots[which[series], entry, end]
-    if _needs_chart(fit):
-        values, is_parameter = ends_in_chart(fit, entry, root), fit.quantities.is_parameter[entry]
-        is_extreme = contour.is_extreme(np.where(is_parameter, np.nan, values), entry, root)
-        limits[0, entry, end] = np.where(is_extreme, values, np.nan)
-    elif is_on_edge:
+    if is_on_edge:
         points = contour.points_within_edges(entry, root)
         x = np.where(points.found[:, None], points.x, np.nan)
-        limits[which[series], entry, end] = contour.values_if_extreme(x, entry, root)
+        limits[which[series], entry, end] = values_if_extreme(contour.fit, x, entry, root)
+        return limits
+    if fit.warm_start.has_chart:
+        values = _with_chart(contour, entry, root, last_step)
     else:
-        values = contour.ends(series, entry, root)
-        for rival in rivals:
-            values = ends_beyond(contour, rival, values, entry, root)
-        limits[which[series], entry, end] = values
+        values = ends_on(contour, series, entry, root)
+    for rival in rivals:
+        values = ends_beyond(contour, rival, values, entry, root)
+    limits[which[series], entry, end] = values
     return limits
+
+
+def _with_chart(contour: Contour, entry: Array, root: Array, last_step: float) -> Array:
+    """The ends of a mixed model with several variances, each by the quickest way that finds it."""
+    fit, values = contour.fit, np.full(len(root), np.nan)
+    is_served = ChartContour.serves(fit)[entry]
+    if (own := np.flatnonzero(is_served)).size:
+        values[own] = ends_on(ChartContour(fit, last_step), 0 * own, entry[own], root[own])
+    if (own := np.flatnonzero(~is_served & ~_needs_chart(fit))).size:
+        values[own] = ends_on(contour, 0 * own, entry[own], root[own])
+    if (own := np.flatnonzero(np.isnan(values))).size:
+        found = ends_in_chart(fit, entry[own], root[own])
+        of_functions = np.where(fit.quantities.is_parameter[entry[own]], np.nan, found)
+        values[own] = np.where(is_extreme(fit, of_functions, entry[own], root[own]), found, np.nan)
+    return values
 
 
 def _needs_chart(fit: Fit) -> np.bool_:
@@ -121,15 +142,15 @@ def _ends_on_the_face(fit: Fit, roots: Array) -> Array:
     is_beyond = SIDES * ends > SIDES * quantities(fit.warm_start.x).T
     entry, end = np.nonzero(is_beyond & is_at_the_limit(fit)[:, None] & (SIDES * roots > 0))
     found, values = np.full(ends.shape, np.nan), ends[entry, end]
-    is_extreme = Contour(fit).is_extreme(values, entry, roots[entry, end])
-    found[entry, end] = np.where(is_extreme, values, np.nan)
+    found[entry, end] = np.where(is_extreme(fit, values, entry, roots[entry, end]), values, np.nan)
     return found
 
 
-def _through_predictor(fit: Fit, roots: Array) -> Array:
+def _through_predictor(fit: Fit, roots: Array, last_step: float) -> Array:
     """The ends of rising functions of one linear predictor, from those of the predictor, or NaN.
 
-    Under separation a probability rounds to 0 or 1, and then has no slope to follow.
+    Under separation, or with a large variance, a probability rounds to 0 or 1, and then has no
+    slope to follow.
     """
     quantities, found = fit.quantities, np.full(roots.shape, np.nan)
     name, *others = set(quantities.variables)
@@ -138,7 +159,9 @@ def _through_predictor(fit: Fit, roots: Array) -> Array:
     linear, function = parts
     on_link = replace(quantities, derived={**quantities.derived, name: linear})
     ends = np.zeros((linear.shape[0], 2))
-    [ends[quantities.positions]] = by_contour(replace(fit, quantities=on_link), roots[None])
+    [ends[quantities.positions]] = by_contour(
+        replace(fit, quantities=on_link), roots[None], last_step
+    )
     checked = np.array([function(np.full(len(ends), at)) for at in _PREDICTORS_CHECKED])
     found = np.column_stack([function(np.nan_to_num(at).clip(*_FAR_PREDICTORS)) for at in ends.T])
     is_known = np.all(np.diff(checked, axis=0) >= 0, axis=0)[:, None] & ~np.isnan(ends)

@@ -4,7 +4,7 @@ A profile interval is the range of a quantity over that region. This search only
 it also serves functions that jump, stay level or have a pole.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ _DEAR_OUTLINE = 10_000
 _SCREENED, _SCREENED_IF_LARGE = _RAY_LENGTHS[:7], np.array([0.0, 1.2])
 # Screening saves nothing if the function costs this many times as much as the likelihood.
 _DEAR_FUNCTION = 4
+# Cut-offs this close count as alike.
+_CLOSE_CUTOFFS = 0.2
 _FIRST_RAYS, _RAYS_A_ROUND, _ROUNDS = 128, 24, 20
 
 
@@ -130,3 +132,37 @@ class RegionBoundary:
             _RAY_LENGTHS[-1] / 100 * np.linalg.norm(self._columns, axis=1),
         )
         return np.where(endless, np.sign(move) * np.inf, x)
+
+
+def boundaries_at(fit: Fit, root: Array) -> Iterator[tuple[Array, RegionBoundary]]:
+    """Cut-offs of one series that are close share the likelihood region of the least of them."""
+    classes, fit = np.floor(np.abs(root) / _CLOSE_CUTOFFS), fit.with_rough_integrals
+    for own in np.unique(classes[np.isfinite(classes)]):
+        which = np.flatnonzero(classes == own)
+        yield which, RegionBoundary(fit, 0, np.abs(root[which]).min() * (1 - tol.STEP))
+
+
+def is_extreme(fit: Fit, values: Array, entry: Array, root: Array) -> Array:
+    """For one series, whether no point on the outline of the likelihood region goes further.
+
+    One does where a function has a second branch, as the greater of two parameters has.
+    """
+    found, reached = np.ones(len(root), bool), np.sign(root) * values
+    is_function = (fit.quantities.coordinate[entry] < 0) & np.isfinite(values)
+    is_checked = is_function & (len(fit.solution.x) == 1)
+    for which, boundary in boundaries_at(fit, np.where(is_checked, root, np.nan)):
+
+        def goes_further(points: Array, which: Array = which) -> Array:
+            return np.sign(root[which]) * fit.quantities(points)[:, entry[which]] > reached[which]
+
+        outline = boundary.outline_where(lambda at: np.asarray(goes_further(at).any(axis=1)))
+        found[which] = ~goes_further(outline).any(axis=0)
+    return found
+
+
+def values_if_extreme(fit: Fit, x: Array, entry: Array, root: Array) -> Array:
+    """Each entry at its own point, or NaN if that point is, or if the outline goes further."""
+    values, found = np.full(len(x), np.nan), np.flatnonzero(np.isfinite(x).all(axis=1))
+    if found.size:
+        values[found] = fit.quantities.each_own(x[found, None], entry[found])[:, 0]
+    return np.where(is_extreme(fit, values, entry, root), values, np.nan)

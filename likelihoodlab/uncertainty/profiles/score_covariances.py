@@ -28,8 +28,9 @@ _DRAWS_OF_A_DIRECTION = 200
 # For a long vector of functions, such as a band, about this many rows are drawn in all, in at least
 # this many data sets. That moves an end by about a hundredth of a standard error.
 _LONG_VECTOR, _ROWS_FOR_A_BAND, _DATA_SETS_FOR_A_BAND = 16, 3000, 12
-# Where it has no separate rows, each of its functions gets this share of the budget.
-_SHARE_FOR_A_BAND = 0.2
+# Where it has no separate rows, each of its functions gets this share of the budget. Only a large
+# sample, whose adjustment is small, is thereby left with the second number of data sets.
+_FOR_A_BAND = (0.2, 40)
 # Nodes of less than this mass, in units, are left out.
 _LEAST_MASS = 1e-11
 # The standard errors from the estimate within which the ends of intervals are expected.
@@ -120,8 +121,8 @@ def is_dear_band(fit: Fit) -> bool:
 
 def _n_data_sets(fit: Fit) -> int:
     effort, n_units = fit.likelihood.objective.cost * fit.n_parameters, fit.likelihood.n_units[0]
-    budget = _SIMULATION_BUDGET * (_SHARE_FOR_A_BAND if has_long_vector(fit) else 1.0)
-    count = int(np.clip(budget / effort, *_DATA_SETS))
+    share, fewest = _FOR_A_BAND if has_long_vector(fit) else (1.0, _DATA_SETS[0])
+    count = int(np.clip(share * _SIMULATION_BUDGET / effort, fewest, _DATA_SETS[1]))
     if is_band(fit):
         return max(int(_ROWS_FOR_A_BAND / n_units), _DATA_SETS_FOR_A_BAND)
     if not _has_independent_draws(fit):
