@@ -65,6 +65,12 @@ class Face:
     def is_on_a_ray(self) -> Array:
         return np.asarray(self._shares[0].any(axis=0))
 
+    def joined(self, other: "Face") -> "Face":
+        """With the directions of a face in other coordinates too."""
+        return Face(
+            np.vstack([self.rays, other.rays]), np.vstack([self.flats, other.flats]), self.scale
+        )
+
     def spanned(self, directions: Array) -> Array:
         """Independent columns that span these rows, with no trace of other coordinates."""
         shares = _without_traces(directions / self.scale)

@@ -29,6 +29,7 @@ class NumpyDensity:
     responses, cost, has_forward_model, chart, rough_kernels = (), 12, False, None, None
     is_edge = moves_with_data = unit = np.zeros(0, bool)
     kernels = constraints = property(lambda self: self)
+    latent_scales = property(lambda self: np.zeros(self.space.size, bool))
     gradient_calls: int = 0
 
     def prepare(self, x, weights, data):

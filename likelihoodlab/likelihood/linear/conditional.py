@@ -105,6 +105,11 @@ class Conditional:
             slopes, curvatures = self.derivatives(self.origin, (0,), (0, 0))
             factor = self.factor(curvatures)
             return Mode(factor.solve(self.onto_slots(slopes)), factor, np.zeros((1, 1, 1)))
+        (v, factor, gain), step = self._search(start, tolerance)
+        return Mode(v + step * (gain <= tolerance).take(self.blocks.unit_of_slot, -1), factor, gain)
+
+    def _search(self, start: Array | None, tolerance: float) -> tuple[Mode, Array]:
+        """The last points and their next steps, which do not depend on the rest of the batch."""
         blocks, unit = self.blocks, self.blocks.unit_of_slot
         v = np.zeros((self.count, 1, blocks.size))
         step = v if start is None else v + start
@@ -127,12 +132,11 @@ class Conditional:
             if not (live := np.flatnonzero(length.any(axis=(1, 2)))).size:
                 break
             if iteration >= _PATIENCE and live.size < _FEW_LEFT * self.count:
-                v = v + step * (gain <= tolerance).take(unit, -1)
-                v[live], _, gain[live] = self._only(live).mode(v[live], tolerance)
+                (v[live], _, gain[live]), step[live] = self._only(live)._search(v[live], tolerance)
                 slopes, curvatures = self.derivatives(v, (0,), (0, 0))
-                return Mode(v, self._newton_step(self.gradient(v, slopes), curvatures)[0], gain)
-        is_found = gain <= tolerance
-        return Mode(v + step * is_found.take(unit, -1), factor, gain)
+                factor = self._newton_step(self.gradient(v, slopes), curvatures)[0]
+                break
+        return Mode(v, factor, gain), step
 
     def _only(self, which: Array) -> "Conditional":
         x, *data = (a if len(a) == 1 else a[which] for a in (self.x, *self.data))

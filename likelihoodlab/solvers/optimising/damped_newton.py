@@ -6,6 +6,7 @@ repeats is therefore taken several times over, as for a multiple root (Schröder
 needs no knowledge of which coordinate would make the limit a finite bound.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from likelihoodlab.arrays import Array, assign, decompose, finite, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.problem import Problem, Quadratic
 
-_MOST_PASSES = 40
+# The second number is for a search that its caller takes to be lost.
+_MOST_PASSES, _MOST_IF_LOST = 40, 10
 # In standard errors: a last step, whose square is the error that it leaves, and one that is a last
 # step even with no earlier one to show that they shrink.
 _LAST_STEP, _NO_STEP = 3e-3, 1e-5
@@ -33,8 +35,9 @@ _SAME_STEP = 1.4
 # The multiple of a repeated step grows by this factor each time, up to the second number, which is
 # also that of the last one.
 _MULTIPLE_GROWTH, _LARGEST_MULTIPLE = 3.0, 12.0
-# A loss that the error of an integral may explain. It is allowed only where little is left to gain.
-_HARMLESS_LOSS = tol.DISTINCT
+# A loss that is put down to error, in a plain likelihood and in an integral. It is allowed only
+# where less than the third number times as much is left to gain.
+_HARMLESS_LOSS, _LOSS_OF_AN_INTEGRAL, _GAIN_OVER_LOSS = tol.DISTINCT, 2e-3, 10.0
 
 
 class Climb(NamedTuple):
@@ -79,7 +82,13 @@ class _Step(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def damped_newton(problem: Problem, x: Array, factor: Array, is_rough: bool = False) -> Climb:
+def damped_newton(
+    problem: Problem,
+    x: Array,
+    factor: Array,
+    is_rough: bool = False,
+    is_lost: Callable[[Array], Array] | None = None,
+) -> Climb:
     """Ascend along the columns of a covariance factor, which all the problems may share.
 
     It gives up at a kink, an edge or a saddle, and cannot tell a start on a plateau from a limit.
@@ -92,6 +101,7 @@ def damped_newton(problem: Problem, x: Array, factor: Array, is_rough: bool = Fa
     steps = _Step(whole, repeated, level, zeros.copy(), zeros > 0, zeros.astype(int))
     radius, multiple, length = zeros + _FIRST_RADIUS, zeros + 1, zeros.copy()
     live, trial, looseness = np.arange(count), x, _ROUGHNESS if is_rough else 1.0
+    loss = _LOSS_OF_AN_INTEGRAL if problem.density.is_integral else _HARMLESS_LOSS
 
     def move_of(whitened: Array, which: Array) -> Array:
         return np.vecdot(factor[which], whitened[:, None])
@@ -99,10 +109,10 @@ def damped_newton(problem: Problem, x: Array, factor: Array, is_rough: bool = Fa
     def longest_bounded(moves: Array) -> Array:
         return np.max(np.abs(moves) * space.bounded, axis=1)
 
-    for _ in range(_MOST_PASSES):
+    for n_passes in range(_MOST_PASSES):
         record("iterations", live.size)
         found = problem.take(live).hessians(trial, factor[live])
-        slack = _HARMLESS_LOSS * (steps.gain[live] < tol.BETTER) * (multiple[live] == 1)
+        slack = loss * (steps.gain[live] < _GAIN_OVER_LOSS * loss) * (multiple[live] == 1)
         rises = found.value > climb.value[live] - slack - tol.LEVEL
         rises &= np.isfinite(found.gradient.sum(axis=1) + found.hessian.sum(axis=(1, 2)))
         took, failed = live[rises], live[~rises]
@@ -128,6 +138,8 @@ def damped_newton(problem: Problem, x: Array, factor: Array, is_rough: bool = Fa
         trial = space.confine(climb.x[live] + share[:, None] * plain + leap)
         is_open = ~climb.converged[live] & (length[live] > _NO_STEP**2)
         is_open &= (share == 1) | (length[live] > _LAST_STEP)
+        if is_lost and n_passes >= _MOST_IF_LOST:
+            is_open &= ~is_lost(trial)
         live, trial = live[is_open], trial[is_open]
         if not live.size:
             break

@@ -7,14 +7,15 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, subset
+from likelihoodlab.solvers.diagnosing.faces import find_faces
 from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.face import Face
-from likelihoodlab.solvers.optimising.damped_newton import damped_newton
+from likelihoodlab.solvers.optimising.damped_newton import Climb, damped_newton
 from likelihoodlab.solvers.optimising.level_crossing import find_crossing
 from likelihoodlab.solvers.optimising.newton import Ascent
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Chart, Data, Density, Derivatives, Problem, Quadratic
-from likelihoodlab.solvers.refitting.from_starts import quick_refit
+from likelihoodlab.solvers.refitting.from_starts import GROWN, growth, quick_refit
 from likelihoodlab.solvers.solution import Diagnosis, Solution
 from likelihoodlab.solvers.space import Space
 
@@ -33,7 +34,7 @@ class _Charted:
         self._density, self._chart, space = density, chart, density.space
         lower, upper = np.where(chart.own, [[-np.inf], [np.inf]], [space.lower, space.upper])
         self.space, self.kernels = Space(lower, upper, space.integer), self
-        self.cost, self.is_concave = density.cost, False
+        self.cost, self.is_concave, self.is_integral = density.cost, False, density.is_integral
 
     def jacobians(self, position: Array) -> Array:
         """Over (..., coordinate, entry of the position)."""
@@ -96,48 +97,74 @@ def ascend_in_chart(problem: Problem, x: Array) -> Array:
 
 
 def maximum_in_chart(problem: Problem, x: Array) -> Solution:
-    """The one near `x`, for a single problem. It is unknown unless it is regular in the chart."""
+    """The one near `x`, for a single problem. It is unknown unless it is regular within a face."""
     charted, factor = in_chart(problem), factor_in_chart(problem, x)
     position = chart_of(problem).position(x)
     for _ in range(2):
-        position = damped_newton(charted, position, factor).x
+        position = (climb := damped_newton(charted, position, factor)).x
+        if climb.n_level[0]:
+            break
     value, noise = charted.values(position)
     is_found = np.ones(1, bool)
-    ascent = Ascent(position, value, noise, is_found, ~is_found, np.ones(1))
-    return _solution(problem, position, value, factor, is_regular(charted, ascent))
+    is_plain = is_regular(charted, Ascent(position, value, noise, is_found, ~is_found, np.ones(1)))
+    solution = _solution(problem, position, value, factor, is_plain | (climb.n_level > 0))
+    return solution if is_plain[0] else _with_other_limits(problem, solution, None)
 
 
-def refit_in_chart(
-    problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rough: bool = False
-) -> Solution:
+def refit_in_chart(problem: Problem, x: Array, factor: Array, by_gradients: bool) -> Solution:
     """The same from starts off any limit, along the columns of a factor in the chart."""
-    charted, start = in_chart(problem), chart_of(problem).position(x)
-    factor, found = np.broadcast_to(factor, (*x.shape, x.shape[1])), Solution.unknown(start)
+    climb = _climb(problem, x, factor, by_gradients, is_rough=False)
+    solution = _solution(problem, climb.x, climb.value, factor, climb.converged)
+    if (far := np.flatnonzero(climb.n_level)).size:
+        found = _with_other_limits(problem.take(far), subset(solution, far), climb.n_level[far])
+        assign(solution, far, found)
+    return solution
+
+
+def local_maximum_in_chart(
+    problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rough: bool
+) -> Climb:
+    """The same points with no diagnosis."""
+    climb = _climb(problem, x, factor, by_gradients, is_rough)
+    found = _solution(problem, climb.x, climb.value, factor, climb.converged)
+    return climb._replace(x=found.finite_x, value=found.value, converged=found.has_maximum)
+
+
+def _climb(problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rough: bool) -> Climb:
+    chart, charted = chart_of(problem), in_chart(problem)
+    start, factor = chart.position(x), np.broadcast_to(factor, (*x.shape, x.shape[1]))
+    found, zeros = Solution.unknown(start), np.zeros(len(x))
     if by_gradients:
-        found = quick_refit(
-            charted, start, factor, may_be_zero=chart_of(problem).own, is_rough=is_rough
-        )
-    if (rest := np.flatnonzero(~found.has_maximum)).size:
-        climb = damped_newton(charted.take(rest), found.x[rest], factor[rest], is_rough)
-        is_plain = climb.converged & (climb.n_level == 0)
-        diagnosis = np.where(is_plain, Diagnosis.REGULAR, Diagnosis.UNKNOWN)[:, None]
-        assign(found, rest, Solution.at(climb.x, climb.value, diagnosis))
-    return _solution(problem, found.x, found.value, factor, found.has_maximum)
+        found = quick_refit(charted, start, factor, may_be_zero=chart.own, is_rough=is_rough)
+    climb = Climb(found.x, found.value, zeros, found.has_maximum, zeros.astype(int))
+    if (rest := np.flatnonzero(~climb.converged)).size:
+
+        def is_lost(position: Array) -> Array:
+            return growth(problem, chart.coordinates(position), x[0]) > GROWN
+
+        part = charted.take(rest)
+        assign(climb, rest, damped_newton(part, climb.x[rest], factor[rest], is_rough, is_lost))
+    return climb
 
 
 def _solution(
     problem: Problem, position: Array, value: Array, factor: Array, is_found: Array
 ) -> Solution:
+    """With the limits that the chart shows, and every other coordinate taken as regular."""
     chart = chart_of(problem)
-    x, finite_x, is_redundant = chart.limits(position, np.linalg.norm(factor, axis=2))
+    errors = np.broadcast_to(np.linalg.norm(factor, axis=2), position.shape)
+    x, finite_x, is_redundant = chart.limits(position, errors)
     kinds = [np.isnan(x), np.isinf(x) | is_redundant]
     diagnosis = np.select(kinds, [Diagnosis.FLAT, Diagnosis.BOUND], Diagnosis.REGULAR)
     solution = Solution.at(x, value, diagnosis)._replace(finite_x=finite_x)
     is_found, axes = is_found.copy(), np.eye(x.shape[1])
     if (far := np.flatnonzero(is_found & diagnosis.any(axis=1))).size:
-        solution.value[far] = problem.take(far).values(finite_x[far])[0]
+        # A refit's gradients come with a coarser integral than `values` has, and so are quicker.
+        points = np.vstack([finite_x[far], chart.coordinates(position[far])])
+        change = np.subtract(*np.split(problem.take(np.tile(far, 2)).gradients(points)[0], 2))
+        solution.value[far] += change
         # A maximum can be nearer to a limit than the chart reaches, as with an uncentred slope.
-        is_found[far] = np.abs(solution.value[far] - value[far]) < tol.BETTER
+        is_found[far] = np.abs(change) < tol.BETTER
         ways = np.where(np.isnan(x), 2, np.sign(x) * np.isinf(x))
         for way in np.unique(ways[far], axis=0):
             face = Face((way * axes)[np.abs(way) == 1], axes[way == 2], np.ones(len(way)))
@@ -145,6 +172,23 @@ def _solution(
     others = Solution.unknown(chart.coordinates(position))
     assign(solution, ~is_found, subset(others, ~is_found))
     return solution
+
+
+def _with_other_limits(problem: Problem, solution: Solution, n_level: Array | None) -> Solution:
+    """The faces of searches that have also reached a limit such as separation, or else unknown."""
+    joined, is_held = Solution.unknown(solution.finite_x), solution.diagnosis != Diagnosis.REGULAR
+    for held in np.unique(is_held[solution.has_maximum], axis=0):
+        which = np.flatnonzero(solution.has_maximum & np.all(is_held == held, axis=1))
+        own, part, is_over = subset(solution, which), problem.take(which), which >= 0
+        value, noise = part.values(own.finite_x)
+        ascent = Ascent(own.finite_x, value, noise, is_over, ~is_over, np.ones(len(which)))
+        levels = None if n_level is None else n_level[which]
+        found = find_faces(part.holding(held[None]), ascent, levels)
+        found.x[:, held], found.diagnosis[:, held] = own.x[:, held], own.diagnosis[:, held]
+        for i in np.flatnonzero(found.is_on_face & own.is_on_face):
+            found.face[i] = found.face[i].joined(own.face[i])
+        assign(joined, which[found.is_on_face], subset(found, found.is_on_face))
+    return joined
 
 
 def off_the_limits(problem: Problem, x: Array) -> Array:

@@ -27,6 +27,13 @@ _MOST_INFLATION, _LONGEST_LAST_STEP, _LONGEST_MOVE = 30.0, 1e-2, 8.0
 # In standard errors: a coordinate that counts as zero, and the last step of a rough refit.
 _AT_ZERO, _ROUGH_STEP = 1e-4, 0.03
 RETRY_STARTS = 12
+# A latent scale has grown if its log has risen by this much. One that goes on growing runs away.
+GROWN = 1.5
+
+
+def growth(problem: Problem, x: Array, origin: Array) -> Array:
+    """The greatest rise in the log of a latent scale."""
+    return np.max((x - origin) * problem.density.latent_scales, axis=1)
 
 
 def quick_refit(

@@ -19,9 +19,16 @@ from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.plateaus import within_reach
 from likelihoodlab.solvers.optimising.whitening import whiten
 from likelihoodlab.solvers.problem import Problem
-from likelihoodlab.solvers.refitting.charted import factor_in_chart, off_the_limits, refit_in_chart
+from likelihoodlab.solvers.refitting.charted import (
+    factor_in_chart,
+    local_maximum_in_chart,
+    off_the_limits,
+    refit_in_chart,
+)
 from likelihoodlab.solvers.refitting.from_starts import (
+    GROWN,
     RETRY_STARTS,
+    growth,
     keep_better,
     local_maximum,
     quick_refit,
@@ -43,9 +50,9 @@ _MANY_UNITS, _DEAR_RATIO = 30, 4.0
 _FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
 # Several cheap integrals that are solved together may take this many times that effort of calls.
 _SHARED_OVERHEADS = 5
-# A scale has grown if its log has risen by this much. Such problems are tried in the order of that
-# rise, until so many in a row have used up their budgets.
-_GROWN, _MOST_LOST_IN_A_ROW = 1.5, 3
+# Problems whose latent scales have grown are tried in the order of that growth, until so many in a
+# row have used up their budgets.
+_MOST_LOST_IN_A_ROW = 3
 # In a rough search, up to this share of the problems may be left where Newton's method got to.
 _FEW_UNFINISHED = 0.05
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
@@ -164,22 +171,24 @@ class WarmStart:
         is_rough = care == Care.ROUGH
         if self.is_smooth and not (problem.penalties or is_cautious):
             factor = np.broadcast_to(self.factor_given(which, held), (*x.shape, x.shape[1]))
+            by_gradients, is_open = self._suits_gradients(len(x)), np.ones(len(x), bool)
             if self._chart and not self._chart.own[list(held)].any():
                 own = _with_held(self.factor_in_chart, held)
-                found = refit_in_chart(problem, x, own, self._suits_gradients(len(x)), is_rough)
-                found, rest = found._replace(x=found.finite_x), np.flatnonzero(~found.has_maximum)
-            elif self._suits_gradients(len(x)):
+                climb = local_maximum_in_chart(problem, x, own, by_gradients, is_rough)
+                found.x[:], found.value[:], found.noise[:] = climb[:3]
+                rest, is_open = np.flatnonzero(~climb.converged), ~self._has_grown(found.x)
+            elif by_gradients:
                 found = quick_refit(problem, x, factor, is_rough=is_rough)
                 rest = np.flatnonzero(~found.has_maximum)
-            if rest.size:
-                climb = damped_newton(problem.take(rest), found.x[rest], factor[rest], is_rough)
-                found.x[rest], found.value[rest], found.noise[rest] = climb[:3]
-                rest = rest[~climb.converged & (care != Care.TENTATIVE)]
-                if is_rough and len(rest) <= _FEW_UNFINISHED * len(x):
-                    rest = rest[~np.isfinite(found.value[rest])]
-                elif is_rough and problem.density.is_integral:
-                    # Its variance is running away, and a careful search gets no further.
-                    rest = rest[~(self._growth(found.x[rest]) > _GROWN)]
+            if (some := rest[is_open[rest]]).size:
+                climb = damped_newton(problem.take(some), found.x[some], factor[some], is_rough)
+                found.x[some], found.value[some], found.noise[some] = climb[:3]
+                rest = np.setdiff1d(rest, some[climb.converged])
+            if care == Care.TENTATIVE or (is_rough and len(rest) <= _FEW_UNFINISHED * len(x)):
+                rest = rest[is_rough & ~np.isfinite(found.value[rest])]
+            elif is_rough:
+                # A careful search gets no further where a variance is running away.
+                rest = rest[~self._has_grown(found.x[rest])]
         self._with_care(found, rest, lambda some: local_maximum(problem.take(some), x[some]))
         return Solution.unknown(found.x)._replace(value=found.value, noise=found.noise)
 
@@ -187,9 +196,8 @@ class WarmStart:
         """It has a column of zeros for each held coordinate."""
         return _with_held(self.factor[which] if len(self.x) > 1 else self.factor, held)
 
-    def _growth(self, x: Array) -> Array:
-        """The greatest rise of the log of a latent scale above that of the first solved problem."""
-        return np.max((x - self.x[0]) * self._problem.density.latent_scales, axis=1)
+    def _has_grown(self, x: Array) -> Array:
+        return growth(self._problem, x, self.x[0]) > GROWN
 
     def _with_care(self, found: Solution, rest: Array, solve: Callable[[Array], Solution]) -> None:
         """Solve what Newton's method has left. In a batch of dear problems, each has a budget.
@@ -209,9 +217,9 @@ class WarmStart:
             with within(_SHARED_OVERHEADS * _MOST_OVERHEAD):
                 assign(found, rest, solve(rest))
                 return
-        growth = self._growth(found.finite_x[rest])
-        order, n_lost = np.argsort(growth, kind="stable"), 0
-        for one, has_grown in zip(rest[order, None], growth[order] > _GROWN, strict=True):
+        rises = growth(self._problem, found.finite_x[rest], self.x[0])
+        order, n_lost = np.argsort(rises, kind="stable"), 0
+        for one, has_grown in zip(rest[order, None], rises[order] > GROWN, strict=True):
             n_lost += has_grown
             with within(_MOST_OVERHEAD + each):
                 assign(found, one, solve(one))
@@ -228,6 +236,14 @@ class WarmStart:
         """Solve `count` problems that resemble the first, but have data or weights of their own."""
         x = np.tile(self.x[0], (count, 1))
         reweighted = all(a is b for a, b in zip(problem.data, self._problem.data, strict=True))
+        if reweighted and problem.density.is_integral and count > 1:
+            # A bootstrap of a few groups draws many resamples twice.
+            _, first, places = np.unique(
+                problem.weights, return_index=True, return_inverse=True, axis=0
+            )
+            if len(first) < count:
+                distinct = replace(problem, weights=np.asarray(problem.weights)[first])
+                return subset(self.refit(distinct, len(first)), places)
         if reweighted:
             problem = replace(problem, original_weights=self._problem.weights)
         if self._chart:
@@ -240,7 +256,8 @@ class WarmStart:
             solution = self._reweighting.refit(problem, count)
         else:
             solution = quick_refit(problem, x, self.factor[0])
-        if self.is_smooth and (rest := np.flatnonzero(solution.has(Diagnosis.UNKNOWN))).size:
+        is_open = solution.has(Diagnosis.UNKNOWN) & ~(self.has_chart & self._has_grown(solution.x))
+        if self.is_smooth and (rest := np.flatnonzero(is_open)).size:
             assign(solution, rest, smooth_refit(problem.take(rest), solution.x[rest], self.factor))
         narrow, rest = (
             self._too_narrow(is_much_narrower, problem, solution.finite_x),
