@@ -21,6 +21,7 @@ from likelihoodlab.deferred import jax
 from likelihoodlab.likelihood.compiling import tails
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.program import _if_known
+from likelihoodlab.likelihood.compiling.rising_factorial import LogRisingFactorial
 from likelihoodlab.likelihood.compiling.triangles import with_whole_matrices
 from likelihoodlab.likelihood.evaluating import accepted
 from likelihoodlab.likelihood.evaluating.expressions import Expression
@@ -29,6 +30,7 @@ from likelihoodlab.likelihood.evaluating.operations import NeedsCompilingError
 from likelihoodlab.likelihood.evaluating.tape import Tape
 from likelihoodlab.likelihood.graphs import evaluate, snapshot
 
+OUR_OWN = tails.LogTCdf, tails.LogNdtr, LogRisingFactorial
 _rng = np.random.default_rng(0)
 # Neither matrix is symmetric, and each triangle of each gives a positive definite one.
 STACK = _rng.uniform(-1, 1, (2, 3, 3)) + 3 * np.eye(3)
@@ -91,7 +93,7 @@ def compare(function, *arrays, by=by_evaluator):
 def scalar_operations():
     found = [one for module in (ps.basic, ps.math) for one in vars(module).values()]
     x = ps.float64()
-    found = [*found, tails.LogTCdf(), ps.Composite([x], [ps.sqr(ps.sqr(x)) * x])]
+    found = [*found, *(kind() for kind in OUR_OWN), ps.Composite([x], [ps.sqr(ps.sqr(x)) * x])]
     operations = (one for one in found if isinstance(one, ps.ScalarOp))
     return {str(one): one for one in operations if type(one).__name__ in accepted.OPERATIONS}
 
@@ -103,8 +105,8 @@ def arrays_for(operation, dtypes):
 
 
 def is_taken(operation, arrays):
-    """By PyTensor and by the evaluator. Our own operation is only ever given floats."""
-    if isinstance(operation, tails.LogTCdf) and any(array.dtype != float for array in arrays):
+    """By PyTensor and by the evaluator. Our own operations are only ever given floats."""
+    if isinstance(operation, OUR_OWN) and any(array.dtype != float for array in arrays):
         return False
     try:
         evaluate([output := Elemwise(operation)(*map(pt.constant, arrays))], {})
@@ -181,7 +183,7 @@ def test_an_elementwise_operation_in_jax(name):
     operation = scalar_operations()[name]
     # JAX leaves a division of integers by zero undefined, and our incomplete functions take no
     # notice of an invalid shape at the point zero.
-    wary = ps.IntDiv | ps.GammaInc | ps.GammaIncC | ps.BetaInc | tails.LogTCdf
+    wary = ps.IntDiv | ps.GammaInc | ps.GammaIncC | ps.BetaInc, OUR_OWN
     for dtype in ["float64"] if isinstance(operation, wary) else ["bool", "int64", "float64"]:
         arrays = arrays_for(operation, [dtype] * 2)
         arrays = [a[3:5] ** 2 for a in arrays] if isinstance(operation, wary) else arrays

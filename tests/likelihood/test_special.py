@@ -12,6 +12,7 @@ from pytensor import scalar as ps
 from scipy import special, stats
 
 import likelihoodlab as ll
+from likelihoodlab.likelihood.compiling import rising_factorial
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
 from likelihoodlab.likelihood.compiling.special import SPECIAL_FUNCTIONS
 from likelihoodlab.likelihood.compiling.tails import (
@@ -21,6 +22,9 @@ from likelihoodlab.likelihood.compiling.tails import (
     log_t_density,
 )
 from likelihoodlab.likelihood.evaluating import slopes
+from likelihoodlab.likelihood.evaluating.derivatives import Derivatives
+from likelihoodlab.likelihood.evaluating.expressions import Expression, elementwise
+from likelihoodlab.likelihood.evaluating.tape import Tape
 
 
 @pytest.mark.parametrize(
@@ -120,3 +124,46 @@ def test_t_tails_reach_the_normal_and_the_power_law():
 def test_tetragamma_of_rows():
     x = np.append(np.geomspace(1e-12, 1e12, 200), -0.5)
     assert_allclose(slopes.tetragamma(x), special.polygamma(2, x), rtol=1e-14)
+
+
+def derivatives_of(function, points, count):
+    x = Expression.input(points.shape, varies=True)
+    found = [function(x)]
+    chain = Derivatives(found[0], x, x, np.eye(len(points)))
+    for _ in range(count):
+        found.append(chain.partials(found[-1])[x])
+    return [one[0] for one in Tape([x], found)([points[None]])]
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 48, 49, 3000])
+def test_the_derivatives_of_a_rising_factorial_are_sums_over_its_factors(count):
+    a = np.array([1e-8, 0.3, 1, 7.5, 60, 1e6, 1e15, 1e40])
+    factors, function = a[:, None] + np.arange(count), rising_factorial.log_rising_factorial
+    value, *others = derivatives_of(lambda x: elementwise(function, x, 1.0 * count), a, 4)
+    assert_allclose(value, np.log(factors).sum(axis=1), rtol=1e-13)
+    for order, (found, size) in enumerate(zip(others, [1, -1, 2, -6], strict=True), 1):
+        assert_allclose(found, size * np.sum(factors**-order, axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("shapes", [((5, 9), (9,)), ((1, 1), (3, 9)), ((2, 4, 9), (2, 1, 9))])
+def test_a_rising_factorial_broadcasts_over_counts_of_every_kind(shapes):
+    rng = np.random.default_rng(0)
+    a, count = rng.gamma(2, size=shapes[0]), rng.choice([0, 2, 2.5, 11, 90], shapes[1])
+    found = derivatives_of(lambda n: elementwise(slopes.RISING_FACTORIALS[1], 0.7, n), a.ravel(), 1)
+    assert_allclose(found[1], special.polygamma(1, 0.7 + a.ravel()), rtol=1e-12)
+    expected = special.gammaln(a + count) - special.gammaln(a)
+    assert_allclose(rising_factorial.log_rising_factorial(a, count), expected, 1e-12, 1e-13)
+
+
+def test_the_derivatives_of_the_normal_log_cdf_hold_in_both_tails():
+    x = np.array([-1e6, -300, -12, -9, -3, 0, 2, 9])
+    _, slope, curvature, third = derivatives_of(lambda x: elementwise(special.log_ndtr, x), x, 3)
+    ratio = np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
+    assert_allclose(slope, ratio, rtol=1e-13)
+    # Far below zero, x plus the ratio is Laplace's continued fraction.
+    t, fraction = -x[:4], 0.0
+    for k in range(40, 0, -1):
+        fraction = k / (t + fraction)
+    gap = np.append(fraction, (x + ratio)[4:])
+    assert_allclose(curvature, -ratio * gap, rtol=1e-11)
+    assert_allclose(third[2:], (ratio * (gap * (gap + ratio) - 1))[2:], rtol=1e-7)

@@ -16,8 +16,7 @@ from likelihoodlab.arrays import Array, assign, decompose, finite, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.problem import Problem, Quadratic
 
-# The second number is for a search that its caller takes to be lost.
-_MOST_PASSES, _MOST_IF_LOST = 40, 10
+_MOST_PASSES = 40
 # In standard errors: a last step, whose square is the error that it leaves, and one that is a last
 # step even with no earlier one to show that they shrink.
 _LAST_STEP, _NO_STEP = 3e-3, 1e-5
@@ -48,6 +47,13 @@ class Climb(NamedTuple):
     converged: Array
     # The number of directions in which the likelihood has become level. It is regular in the rest.
     n_level: Array
+
+
+class GivingUp(NamedTuple):
+    """After so many passes, a test of some problems and their points ends the searches it picks."""
+
+    n_passes: int
+    is_lost: Callable[[Array, Array], Array]
 
 
 class _Step(NamedTuple):
@@ -87,7 +93,7 @@ def damped_newton(
     x: Array,
     factor: Array,
     is_rough: bool = False,
-    is_lost: Callable[[Array], Array] | None = None,
+    giving_up: GivingUp | None = None,
 ) -> Climb:
     """Ascend along the columns of a covariance factor, which all the problems may share.
 
@@ -138,8 +144,8 @@ def damped_newton(
         trial = space.confine(climb.x[live] + share[:, None] * plain + leap)
         is_open = ~climb.converged[live] & (length[live] > _NO_STEP**2)
         is_open &= (share == 1) | (length[live] > _LAST_STEP)
-        if is_lost and n_passes >= _MOST_IF_LOST:
-            is_open &= ~is_lost(trial)
+        if giving_up and n_passes >= giving_up.n_passes:
+            is_open &= ~giving_up.is_lost(live, climb.x[live])
         live, trial = live[is_open], trial[is_open]
         if not live.size:
             break

@@ -10,7 +10,7 @@ from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.solvers.diagnosing.faces import find_faces
 from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.face import Face
-from likelihoodlab.solvers.optimising.damped_newton import Climb, damped_newton
+from likelihoodlab.solvers.optimising.damped_newton import Climb, GivingUp, damped_newton
 from likelihoodlab.solvers.optimising.level_crossing import find_crossing
 from likelihoodlab.solvers.optimising.newton import Ascent
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -25,6 +25,8 @@ _COMPLEX_STEP, _REAL_STEP = 1e-20, 1e-7
 _OUTER_WEIGHT = 0.1
 # What a start gives up to be off the saddle that a scale of either sign has at zero.
 _FALL_TO_START = 0.3
+# Newton's method reaches a finite maximum in so many passes, even if a latent scale has grown.
+_PASSES_IF_GROWN = 10
 
 
 class _Charted:
@@ -139,11 +141,11 @@ def _climb(problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rou
     climb = Climb(found.x, found.value, zeros, found.has_maximum, zeros.astype(int))
     if (rest := np.flatnonzero(~climb.converged)).size:
 
-        def is_lost(position: Array) -> Array:
+        def runs_away(_: Array, position: Array) -> Array:
             return growth(problem, chart.coordinates(position), x[0]) > GROWN
 
-        part = charted.take(rest)
-        assign(climb, rest, damped_newton(part, climb.x[rest], factor[rest], is_rough, is_lost))
+        part, giving_up = charted.take(rest), GivingUp(_PASSES_IF_GROWN, runs_away)
+        assign(climb, rest, damped_newton(part, climb.x[rest], factor[rest], is_rough, giving_up))
     return climb
 
 

@@ -14,7 +14,7 @@ from likelihoodlab.effort import OverBudgetError, counting, within
 from likelihoodlab.solvers.diagnosing.runaways import interior_point
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, has_narrowed, is_much_narrower
 from likelihoodlab.solvers.optimising.active_set import preconditioner
-from likelihoodlab.solvers.optimising.damped_newton import damped_newton
+from likelihoodlab.solvers.optimising.damped_newton import GivingUp, damped_newton
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.plateaus import within_reach
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -57,6 +57,8 @@ _MOST_LOST_IN_A_ROW = 3
 _FEW_UNFINISHED = 0.05
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
 _COLLAPSING_WIDTH = 100.0
+# A scattered start that is still narrow after this many passes leads to no broader maximum.
+_PASSES_ON_A_SPIKE = 5
 # Refitting gains about half a unit for each parameter. It very rarely gains more than the first of
 # these, plus the second for each parameter.
 _MOST_GAIN, _MOST_GAIN_EACH = 6.0, 1.5
@@ -247,9 +249,10 @@ class WarmStart:
         if reweighted:
             problem = replace(problem, original_weights=self._problem.weights)
         if self._chart:
-            solution = refit_in_chart(
-                problem, x, self.factor_in_chart, self._suits_gradients(count)
-            )
+            # BFGS can stop on the way to infinity, where Newton's method shows a limit.
+            is_finite = not self._solution.has(Diagnosis.RUNAWAY)[0]
+            by_gradients = is_finite and self._suits_gradients(count)
+            solution = refit_in_chart(problem, x, self.factor_in_chart, by_gradients)
         elif not (self.is_regular and self._suits_gradients(count)):
             solution = Solution.unknown(x)
         elif reweighted:
@@ -282,7 +285,14 @@ class WarmStart:
         """Seek a broader maximum from scattered starts. A refit that has none has collapsed."""
         part, (count, size) = problem.take(which), solution.x[which].shape
         starts = scatter(part, self.x[0 * which], RETRY_STARTS, [0]).reshape(-1, size)
-        climb = damped_newton(part.repeated(count, RETRY_STARTS), starts, self.factor)
+        each = part.repeated(count, RETRY_STARTS)
+
+        def is_on_spike(some: Array, x: Array) -> Array:
+            return is_much_narrower(each.take(some), self.x[0 * some], x)
+
+        # On a spike an integral needs its finest rules, so each further pass would be dear.
+        giving_up = GivingUp(_PASSES_ON_A_SPIKE, is_on_spike) if part.density.is_integral else None
+        climb = damped_newton(each, starts, self.factor, giving_up=giving_up)
         # A limit such as a lost component is a smaller model, and proves no maximum spurious.
         is_maximum = (climb.converged & (climb.n_level == 0)).reshape(count, -1)
         points = climb.x.reshape(count, -1, size)
