@@ -54,6 +54,8 @@ SAME_HEIGHT = 1e-6
 DISTINCT = 1e-4
 # A gain that shows a better maximum than the fit.
 BETTER = 1e-3
+# A coarse integral's value and gradient can disagree, so that a good step seems to lose this much.
+LOSS_OF_AN_INTEGRAL = 2e-3
 # A fall that shows that the likelihood depends on a coordinate.
 SLIGHT = 1e-2
 # A fall that could change an inference.

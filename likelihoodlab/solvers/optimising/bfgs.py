@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, diagonal_of
 from likelihoodlab.solvers.problem import Problem
 
@@ -63,7 +64,10 @@ def bfgs(
         height, slope = (problem if live.size == count else problem.take(live)).gradients(trial)
         slope = np.einsum("bi,bik->bk", slope, factor[live])
         end_rate = np.sum(slope * step[live], axis=1)
-        rises = (height > value[live]) & np.isfinite(height) & np.isfinite(end_rate)
+        # For an integral these are approximate Wolfe conditions, which trust slopes over values.
+        is_near = (rate[live] / 2 < tol.SLIGHT) & (end_rate > -_WOLFE * rate[live])
+        slack = tol.LOSS_OF_AN_INTEGRAL * is_near * problem.density.is_integral
+        rises = (height > value[live] - slack) & np.isfinite(height) & np.isfinite(end_rate)
         levels = end_rate < _WOLFE * rate[live]
         tries[live] += 1
         accept = rises & (levels | (tries[live] >= _MOST_TRIALS))

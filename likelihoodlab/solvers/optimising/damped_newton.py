@@ -34,9 +34,8 @@ _SAME_STEP = 1.4
 # The multiple of a repeated step grows by this factor each time, up to the second number, which is
 # also that of the last one.
 _MULTIPLE_GROWTH, _LARGEST_MULTIPLE = 3.0, 12.0
-# A loss that is put down to error, in a plain likelihood and in an integral. It is allowed only
-# where less than the third number times as much is left to gain.
-_HARMLESS_LOSS, _LOSS_OF_AN_INTEGRAL, _GAIN_OVER_LOSS = tol.DISTINCT, 2e-3, 10.0
+# A loss that is put down to error is allowed only where the gain left is under this multiple.
+_GAIN_OVER_LOSS = 10.0
 
 
 class Climb(NamedTuple):
@@ -107,7 +106,7 @@ def damped_newton(
     steps = _Step(whole, repeated, level, zeros.copy(), zeros > 0, zeros.astype(int))
     radius, multiple, length = zeros + _FIRST_RADIUS, zeros + 1, zeros.copy()
     live, trial, looseness = np.arange(count), x, _ROUGHNESS if is_rough else 1.0
-    loss = _LOSS_OF_AN_INTEGRAL if problem.density.is_integral else _HARMLESS_LOSS
+    loss = tol.LOSS_OF_AN_INTEGRAL if problem.density.is_integral else tol.DISTINCT
 
     def move_of(whitened: Array, which: Array) -> Array:
         return np.vecdot(factor[which], whitened[:, None])
