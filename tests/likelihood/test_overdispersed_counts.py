@@ -133,3 +133,15 @@ def test_counts_at_the_poisson_limit_are_fitted_and_drawn_as_poisson(has_groups)
     [drawn] = ll.simulate(fit, draws=100, random_seed=0).data_vars.values()
     # These are over four standard errors of the mean and the variance of 10,000 counts.
     assert abs(drawn.mean() - y.mean()) < 0.08 and abs(drawn.var() - y.mean()) < 0.22
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_a_level_with_no_failures_leaves_the_beta_binomial_of_the_others(link):
+    y = np.repeat([0, 2, 3, 7, 9], 4)
+    model = ll.BetaBinomial(k=10, p=ll.Formula("~ full", link=link))
+    with pytest.warns(ll.FitWarning):
+        fit = ll.fit(model, np.r_[y, [10] * 5], covariates={"full": np.arange(25) >= 20})
+    best = optimize.minimize(lambda t: -stats.betabinom.logpmf(y, 10, *np.exp(t)).sum(), [0, 0])
+    assert fit.estimate["p_coef"][1] == np.inf and fit.solution.is_on_face[0]
+    assert_allclose(fit.log_likelihood, -best.fun, rtol=1e-9)
+    assert_allclose(fit.estimate["nu"], np.exp(best.x).sum(), rtol=1e-4)

@@ -40,6 +40,8 @@ def with_exact_links(outputs: Sequence[Variable]) -> list[Variable]:
         if is_in_range and (eta := _probit_of(x.owner.inputs[0])) is not None:
             # The check would cost a further error function for each row.
             return ~pt.isnan(eta + x.owner.inputs[1])
+        if (p := _argument(x, ps.Sub, 1.0)) is not None and p.type == x.type:
+            return _complement(p)
         negated = _argument(x.owner.inputs[0], ps.Neg) if _is(x, ps.Log1p) else None
         return logs[1] if negated is not None and (logs := _log_tails(negated)) else None
 
@@ -81,6 +83,14 @@ def _log_tails(p: Variable) -> tuple[Variable, Variable] | None:
     if (other := _argument(p, ps.Sub, 1.0)) is not None and (logs := _log_tails(other)):
         return logs[1], logs[0]
     return None
+
+
+def _complement(p: Variable) -> Variable | None:
+    """1 - p for a symmetric link, which keeps its digits as `p` rounds to one."""
+    if (eta := _argument(p, ps.Sigmoid)) is not None:
+        return pt.sigmoid(-eta)
+    eta = _probit_of(p)
+    return None if eta is None else 0.5 * pt.erfc(eta / np.sqrt(2))
 
 
 def _probit_of(p: Variable) -> Variable | None:

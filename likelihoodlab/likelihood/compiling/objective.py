@@ -156,6 +156,11 @@ class Objective(SentOnce):
         return not self._operations.isdisjoint([RowFunction, JointFunction])
 
     @property
+    def accuracy(self) -> float:
+        """The error that a rule of quadrature may leave in the log-likelihood."""
+        return 0.0
+
+    @property
     def coarse(self) -> "Objective":
         """The same function, with any integral worked out only as well as a refit needs."""
         return self

@@ -62,7 +62,7 @@ class Program:
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], n_varying: int
     ) -> None:
         self._source = (inputs, outputs, n_varying)
-        improved = with_shares_added_up(with_exact_links(outputs))
+        improved = with_exact_links(with_shares_added_up(outputs))
         graph = FunctionGraph(list(inputs), improved, clone=True)
         with np.errstate(all="ignore"), rewriting(), _scope_for_rewriting(graph):
             get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)

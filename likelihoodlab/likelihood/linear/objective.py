@@ -225,6 +225,12 @@ class LinearObjective(MarginalObjective):
         first = np.full((size, count), rules.first_trapezoidal(size) if has_tails else 0)
         return Accuracy(error / count, first, np.ones(rules.n_rules(size)))
 
+    @property
+    def accuracy(self) -> float:
+        """Without quadrature it is the same number, as nothing finer would show in a result."""
+        n_groups = len(self._small_blocks.groups.starts) if self._structure.by_quadrature else 1
+        return self._anchor.accuracy.tolerance * n_groups
+
     @cached_property
     def coarse(self) -> "LinearObjective":
         return self._with(self._anchor._replace(accuracy=self._anchor.of_refits), self._tilt)

@@ -11,6 +11,7 @@ import numpy as np
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array
 from likelihoodlab.solvers.problem import Problem
+from likelihoodlab.streams import stream
 
 # The number of observations deleted is the larger of the first, and the second times log n.
 # Chance clumps grow with the sample, at about that rate.
@@ -94,9 +95,11 @@ def _on_both_sides(problem: Problem, x: Array, shifts: Array) -> Array:
         data = list(problem.data)
         for i in problem.density.responses:
             y = np.asarray(data[i])
-            data[i] = y + side * shifts.reshape(-1, *[1] * (y.ndim - 1)) * y.std(
-                axis=min(y.ndim - 1, 1), keepdims=True
-            )
+            spread = y.std(axis=min(y.ndim - 1, 1), keepdims=True)
+            if problem.density.is_integral:
+                # A group's effect would take up a shift that all its rows share.
+                spread = spread * stream("signs of shifts").choice([-1, 1], y.shape[1:])
+            data[i] = y + side * shifts.reshape(-1, *[1] * (y.ndim - 1)) * spread
         total = total + problem.density.kernels.terms(x, tuple(data))
     return total
 

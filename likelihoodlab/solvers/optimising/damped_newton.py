@@ -6,7 +6,6 @@ repeats is therefore taken several times over, as for a multiple root (Schröder
 needs no knowledge of which coordinate would make the limit a finite bound.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from likelihoodlab.arrays import Array, assign, decompose, finite, subset
 from likelihoodlab.effort import record
 from likelihoodlab.solvers.problem import Problem, Quadratic
 
-_MOST_PASSES = 40
+MOST_PASSES = 40
 # In standard errors: a last step, whose square is the error that it leaves, and one that is a last
 # step even with no earlier one to show that they shrink.
 _LAST_STEP, _NO_STEP = 3e-3, 1e-5
@@ -46,13 +45,6 @@ class Climb(NamedTuple):
     converged: Array
     # The number of directions in which the likelihood has become level. It is regular in the rest.
     n_level: Array
-
-
-class GivingUp(NamedTuple):
-    """After so many passes, a test of some problems and their points ends the searches it picks."""
-
-    n_passes: int
-    is_lost: Callable[[Array, Array], Array]
 
 
 class _Step(NamedTuple):
@@ -92,7 +84,7 @@ def damped_newton(
     x: Array,
     factor: Array,
     is_rough: bool = False,
-    giving_up: GivingUp | None = None,
+    most_passes: int = MOST_PASSES,
 ) -> Climb:
     """Ascend along the columns of a covariance factor, which all the problems may share.
 
@@ -114,7 +106,7 @@ def damped_newton(
     def longest_bounded(moves: Array) -> Array:
         return np.max(np.abs(moves) * space.bounded, axis=1)
 
-    for n_passes in range(_MOST_PASSES):
+    for _ in range(most_passes):
         record("iterations", live.size)
         found = problem.take(live).hessians(trial, factor[live])
         slack = loss * (steps.gain[live] < _GAIN_OVER_LOSS * loss) * (multiple[live] == 1)
@@ -143,8 +135,6 @@ def damped_newton(
         trial = space.confine(climb.x[live] + share[:, None] * plain + leap)
         is_open = ~climb.converged[live] & (length[live] > _NO_STEP**2)
         is_open &= (share == 1) | (length[live] > _LAST_STEP)
-        if giving_up and n_passes >= giving_up.n_passes:
-            is_open &= ~giving_up.is_lost(live, climb.x[live])
         live, trial = live[is_open], trial[is_open]
         if not live.size:
             break

@@ -10,7 +10,7 @@ from likelihoodlab.arrays import Array, assign, subset
 from likelihoodlab.solvers.diagnosing.faces import find_faces
 from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.face import Face
-from likelihoodlab.solvers.optimising.damped_newton import Climb, GivingUp, damped_newton
+from likelihoodlab.solvers.optimising.damped_newton import Climb, damped_newton
 from likelihoodlab.solvers.optimising.level_crossing import find_crossing
 from likelihoodlab.solvers.optimising.newton import Ascent
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -25,8 +25,8 @@ _COMPLEX_STEP, _REAL_STEP = 1e-20, 1e-7
 _OUTER_WEIGHT = 0.1
 # What a start gives up to be off the saddle that a scale of either sign has at zero.
 _FALL_TO_START = 0.3
-# Newton's method reaches a finite maximum in so many passes, even if a latent scale has grown.
-_PASSES_IF_GROWN = 10
+# After so many passes of Newton's method, a search whose latent scale has grown goes no further.
+_FIRST_PASSES = 11
 
 
 class _Charted:
@@ -129,7 +129,8 @@ def local_maximum_in_chart(
     """The same points with no diagnosis."""
     climb = _climb(problem, x, factor, by_gradients, is_rough)
     found = _solution(problem, climb.x, climb.value, factor, climb.converged)
-    return climb._replace(x=found.finite_x, value=found.value, converged=found.has_maximum)
+    value = np.where(found.has_maximum, found.value, climb.value)
+    return climb._replace(x=found.finite_x, value=value, converged=found.has_maximum)
 
 
 def _climb(problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rough: bool) -> Climb:
@@ -140,12 +141,15 @@ def _climb(problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rou
         found = quick_refit(charted, start, factor, may_be_zero=chart.own, is_rough=is_rough)
     climb = Climb(found.x, found.value, zeros, found.has_maximum, zeros.astype(int))
     if (rest := np.flatnonzero(~climb.converged)).size:
-
-        def runs_away(_: Array, position: Array) -> Array:
-            return growth(problem, chart.coordinates(position), x[0]) > GROWN
-
-        part, giving_up = charted.take(rest), GivingUp(_PASSES_IF_GROWN, runs_away)
-        assign(climb, rest, damped_newton(part, climb.x[rest], factor[rest], is_rough, giving_up))
+        first = damped_newton(
+            charted.take(rest), climb.x[rest], factor[rest], is_rough, _FIRST_PASSES
+        )
+        assign(climb, rest, first)
+        rest = rest[~first.converged & ~(growth(problem, chart.coordinates(first.x), x[0]) > GROWN)]
+    if rest.size:
+        assign(
+            climb, rest, damped_newton(charted.take(rest), climb.x[rest], factor[rest], is_rough)
+        )
     return climb
 
 

@@ -32,8 +32,12 @@ GROWN = 1.5
 
 
 def growth(problem: Problem, x: Array, origin: Array) -> Array:
-    """The greatest rise in the log of a latent scale."""
-    return np.max((x - origin) * problem.density.latent_scales, axis=1)
+    """The greatest rise in the log of a latent scale that could run away.
+
+    That needs outcomes which can become certain, and so a bounded likelihood.
+    """
+    density = problem.density
+    return np.max((x - origin) * (density.latent_scales & density.is_bounded), axis=1)
 
 
 def quick_refit(

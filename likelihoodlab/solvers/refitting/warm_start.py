@@ -14,7 +14,7 @@ from likelihoodlab.effort import OverBudgetError, counting, within
 from likelihoodlab.solvers.diagnosing.runaways import interior_point
 from likelihoodlab.solvers.diagnosing.spurious import best_genuine, has_narrowed, is_much_narrower
 from likelihoodlab.solvers.optimising.active_set import preconditioner
-from likelihoodlab.solvers.optimising.damped_newton import GivingUp, damped_newton
+from likelihoodlab.solvers.optimising.damped_newton import MOST_PASSES, damped_newton
 from likelihoodlab.solvers.optimising.newton import newton
 from likelihoodlab.solvers.optimising.plateaus import within_reach
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -57,8 +57,8 @@ _MOST_LOST_IN_A_ROW = 3
 _FEW_UNFINISHED = 0.05
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
 _COLLAPSING_WIDTH = 100.0
-# A scattered start that is still narrow after this many passes leads to no broader maximum.
-_PASSES_ON_A_SPIKE = 5
+# On a spike an integral needs its finest rules. A regular maximum is reached in fewer passes.
+_PASSES_OF_AN_INTEGRAL = 12
 # Refitting gains about half a unit for each parameter. It very rarely gains more than the first of
 # these, plus the second for each parameter.
 _MOST_GAIN, _MOST_GAIN_EACH = 6.0, 1.5
@@ -286,13 +286,8 @@ class WarmStart:
         part, (count, size) = problem.take(which), solution.x[which].shape
         starts = scatter(part, self.x[0 * which], RETRY_STARTS, [0]).reshape(-1, size)
         each = part.repeated(count, RETRY_STARTS)
-
-        def is_on_spike(some: Array, x: Array) -> Array:
-            return is_much_narrower(each.take(some), self.x[0 * some], x)
-
-        # On a spike an integral needs its finest rules, so each further pass would be dear.
-        giving_up = GivingUp(_PASSES_ON_A_SPIKE, is_on_spike) if part.density.is_integral else None
-        climb = damped_newton(each, starts, self.factor, giving_up=giving_up)
+        most = _PASSES_OF_AN_INTEGRAL if part.density.is_integral else MOST_PASSES
+        climb = damped_newton(each, starts, self.factor, most_passes=most)
         # A limit such as a lost component is a smaller model, and proves no maximum spurious.
         is_maximum = (climb.converged & (climb.n_level == 0)).reshape(count, -1)
         points = climb.x.reshape(count, -1, size)

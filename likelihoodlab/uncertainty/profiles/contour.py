@@ -26,7 +26,7 @@ _MOST_ITERATIONS, _MOST_IN_A_LAST_TRY = 40, 120
 # Within a singular covariance, a search that takes more than these is on its way to another face.
 _MOST_WITHIN_A_CHART = 8
 # In standard errors: a step that ends the search, and the step of a second difference.
-LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
+_LAST_STEP, _CURVATURE_STEP = 1e-5, 0.02
 # Beyond this root deviance the first and last steps grow in proportion, as rounding errors do.
 _FAR_ROOT = 8.0
 # Steps of a bounded coordinate: the longest, since its error is no guide near its bound, and one
@@ -49,6 +49,8 @@ _WAY_OUT = np.linspace(0, 1, 7)
 # On the way to a face, each of Newton's steps takes the information down by a factor of e. Where
 # less than the first of these is left, steps are longer by the second. The third counts as none.
 _FADING, _STRETCH, _NO_INFORMATION = 0.02, 3.0, 1e-6
+# A log or a logit that has gone this far may have no end, which only the careful search can tell.
+_FARTHEST_BOUNDED = 15.0
 # A curvature of the wrong sign that the differences of a function's level set can leave.
 _LOST_IN_DIFFERENCES = 1e-4
 # The weights of the log barriers, down to about a millionth. Each is a quarter of the one before,
@@ -89,8 +91,10 @@ class Contour:
     it `keeps_face`, the profiles are those of the limiting model instead.
     """
 
-    def __init__(self, fit: Fit, last_step: float = LAST_STEP, keeps_face: bool = False) -> None:
-        self.fit, self.quantities, self._last_step = fit, fit.quantities, last_step
+    def __init__(self, fit: Fit, last_step: float | None = None, keeps_face: bool = False) -> None:
+        self.fit, self.quantities = fit, fit.quantities
+        # The last step is taken unchecked and leaves its square, which an integral's error hides.
+        self._last_step = last_step or max(_LAST_STEP, fit.likelihood.objective.accuracy**0.5)
         self.centre, self.factor = fit.warm_start.x, fit.warm_start.factor
         if keeps_face:
             self.centre, self.factor = fit.solution.finite_x, identified_factor(fit)
@@ -192,6 +196,8 @@ class Contour:
             [_FIRST_REACH, self._last_step], np.maximum(np.abs(root) / _FAR_ROOT, 1)
         )
         allowed = (np.abs(root) + _OVERSHOOT) ** 2 / 2 + self._fall_to_centre[series]
+        is_own = self.quantities.coordinate[entry, None] == np.arange(space.size)
+        is_watched = is_own & space.bounded & (target is None)
         is_last_try = may_turn and self.is_at_limit and not self.fit.latent
         for _ in range(_MOST_IN_A_LAST_TRY if is_last_try else self._most_iterations):
             if not live.size:
@@ -227,7 +233,8 @@ class Contour:
             found.found[live] = is_inside | is_level
             found.frame[live] = step.frame
             found.log_determinant[live] = np.where(is_inside, step.log_determinant, np.nan)
-            live = live[~found.found[live]]
+            gone = np.max(np.abs(x - centre[live]) * is_watched[live], axis=1)
+            live = live[~found.found[live] & (gone < _FARTHEST_BOUNDED)]
         if self._problem.is_unbounded and (which := np.flatnonzero(found.found)).size:
             problem = self._problem.take(series[which])
             found.found[which] = ~has_narrowed(problem, centre[which], found.x[which])
@@ -406,7 +413,7 @@ class ChartContour(Contour):
     A profile meets a singular covariance there in a few steps, where its logs and logits take many.
     """
 
-    def __init__(self, fit: Fit, last_step: float = LAST_STEP) -> None:
+    def __init__(self, fit: Fit, last_step: float | None = None) -> None:
         super().__init__(fit, last_step)
         self._chart, self._problem = chart_of(fit.problem), in_chart(fit.problem)
         self.centre, self.factor = self._chart.position(self.centre), fit.warm_start.factor_in_chart

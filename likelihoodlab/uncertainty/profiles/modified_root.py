@@ -13,9 +13,9 @@ from likelihoodlab.arrays import Array, assign, finite, pieces, subset
 from likelihoodlab.errors import ModelError
 from likelihoodlab.estimation.fit_result import Fit
 from likelihoodlab.sampling_distributions import normal_isf
+from likelihoodlab.solvers import chart_of
 from likelihoodlab.uncertainty.profiles.contour import (
     ENTRIES_AT_ONCE,
-    LAST_STEP,
     ChartContour,
     Contour,
     Points,
@@ -37,7 +37,7 @@ from likelihoodlab.uncertainty.profiles.score_covariances import (
     ScoreCovariances,
     has_long_vector,
     has_own_scores,
-    is_dear_band,
+    is_dear_to_simulate,
 )
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 
@@ -46,17 +46,17 @@ from likelihoodlab.uncertainty.reporting import Method, Uncertainty, named
 LARGEST_ADJUSTMENT = 1.5
 # The formula is 0 / 0 at the estimate, so within this root deviance it is interpolated.
 _NEAR_ZERO = 0.2
-# The search for r* = z ends after a change in r this small: with exact covariances, and simulated.
+# The search for r* = z ends after a change in r this small: with exact covariances, and others.
 _SETTLED, _MOST_ROUNDS = (2e-4, 2e-2), 10
 # The range of slopes of r* in r that a secant may take, and a step along it that is the last.
 _SLOPES, _LAST_SECANT = (0.3, 3.0), 0.02
-# In a band whose covariances are dear, a first step is the last if it is shorter than this. That
+# Where the covariances are dear, a first step is the last if it is shorter than this. That
 # moves an end by less than a hundredth of a standard error.
 _SINGLE_STEP = 0.3
-# Newton's last step is taken unchecked, and leaves its square, which is below an integral's error.
-_LAST_STEP_OF_AN_INTEGRAL = 1e-2
 # A search that only gives another its start ends at this step.
 _STEP_TO_A_START = 0.1
+# With smaller standard errors than this, the logs and logits of a covariance serve as well.
+_NEARLY_QUADRATIC = 0.3
 _SERIES_AT_ONCE = 2**13
 
 
@@ -87,11 +87,10 @@ class ModifiedRoot:
         self._covariances = fit.once(
             ("score covariances", may_simulate, has_long_vector(fit)), build
         )
-        self._settled = _SETTLED[self._covariances.is_simulated]
-        if self._covariances.is_simulated:
-            # Their Monte Carlo error is far larger than that of a coarser integration.
-            fit = fit.with_coarse_integrals
-        self._is_dear = self._covariances.is_simulated and is_dear_band(fit)
+        self._settled = _SETTLED[self._covariances.is_simulated or bool(fit.latent)]
+        # The covariances then have a far larger error than a coarser integration has.
+        fit = fit.with_coarse_integrals
+        self._is_dear = self._covariances.is_simulated and is_dear_to_simulate(fit)
         self._is_on_face = has_limiting_model(fit)
         self.contour = Contour(fit, self._settled, keeps_face=self._is_on_face)
 
@@ -153,6 +152,9 @@ class ModifiedRoot:
         """The formula needs the fit's own coordinates, but a chart finds the points sooner."""
         fit = self.contour.fit
         if self._is_on_face or not (own := np.flatnonzero(ChartContour.serves(fit)[entry])).size:
+            return None
+        errors = np.linalg.norm(self.contour.factor[0, chart_of(fit.problem).own], axis=1)
+        if errors.max() < _NEARLY_QUADRATIC:
             return None
         chart = ChartContour(fit, _STEP_TO_A_START)
         starts = self.contour.centre + self.contour.wald_moves(entry, root)
@@ -247,8 +249,7 @@ def _carefully(
     wanted = np.isnan(limits) & is_served[:, None]
     # The shifts are less certain than a coarser integration is.
     roots = np.where(wanted, targets + borrowed, np.nan)
-    last_step = _LAST_STEP_OF_AN_INTEGRAL if fit.latent else LAST_STEP
-    limits[wanted] = by_contour(fit.with_coarse_integrals, roots, last_step)[wanted]
+    limits[wanted] = by_contour(fit.with_coarse_integrals, roots)[wanted]
     is_open[wanted] = (limits == fit.limits)[wanted]
     for k, label in enumerate(fit.layout.labels):
         missing = np.isnan(limits[:, k]) & fit.solution.has_maximum[:, None]

@@ -11,7 +11,7 @@ from likelihoodlab.estimation.label_switching import Labelling
 from likelihoodlab.progress import progress
 from likelihoodlab.sampling_distributions import normal_isf
 from likelihoodlab.solvers import Diagnosis
-from likelihoodlab.uncertainty.profiles.contour import LAST_STEP, ChartContour, Contour, all_ends
+from likelihoodlab.uncertainty.profiles.contour import ChartContour, Contour, all_ends
 from likelihoodlab.uncertainty.profiles.contour_ends import ends_on
 from likelihoodlab.uncertainty.profiles.ends import Ends, Profile
 from likelihoodlab.uncertainty.profiles.in_chart import ends_in_chart, ends_of_free_correlations
@@ -22,6 +22,7 @@ from likelihoodlab.uncertainty.profiles.near_quadratic import (
 )
 from likelihoodlab.uncertainty.profiles.region_boundary import is_extreme, values_if_extreme
 from likelihoodlab.uncertainty.profiles.rivals import ends_beyond, rivals_of
+from likelihoodlab.uncertainty.profiles.score_covariances import has_long_vector
 from likelihoodlab.uncertainty.reporting import Method, Uncertainty, in_pieces, named, reasons
 
 SIDES = np.array([-1.0, 1.0])
@@ -39,7 +40,9 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
         # The parameters of a regular fit have the chord method, and then the careful search.
         is_left = ~usable.is_function & ~usable.solution.is_on_face.any() & ~_needs_chart(fit)
         roots = np.where(is_left[:, None], np.nan, SIDES * cutoffs)
-        limits[which] = by_contour(usable, np.broadcast_to(roots, limits[which].shape))
+        # The ends of a band are many, and a coarser integration moves them far less than shows.
+        quick = usable.with_coarse_integrals if has_long_vector(fit) else usable
+        limits[which] = by_contour(quick, np.broadcast_to(roots, limits[which].shape))
         if has_one_regular_maximum(fit) and is_left.any():
             limits[0, is_left] = _of_parameters_near_wald(fit, tails)
         with progress("Profiling", fit.layout.size, progressbar) as advance:
@@ -55,7 +58,7 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
     return Uncertainty.by(Method.PROFILE, limits, notes + explain_gaps(fit, limits, exceeded))
 
 
-def by_contour(fit: Fit, roots: Array, last_step: float = LAST_STEP) -> Array:
+def by_contour(fit: Fit, roots: Array) -> Array:
     """The ends that batches of Newton steps can vouch for, and NaN for the others.
 
     Both they and their signed root deviances are over (series, entry, end). A root of NaN asks for
@@ -68,7 +71,7 @@ def by_contour(fit: Fit, roots: Array, last_step: float = LAST_STEP) -> Array:
         is_usable = ~fit.has_infinite_information
     if len(limits) == 1 and (fit.solution.face[0] is not None or fit.latent):
         rest = np.where(np.isnan(limits[0]), roots[0], np.nan)
-        limits[0] = np.where(np.isnan(rest), limits[0], _through_predictor(fit, rest, last_step))
+        limits[0] = np.where(np.isnan(rest), limits[0], _through_predictor(fit, rest))
     if (
         len(limits) == 1
         and fit.likelihood.objective.has_correlated_effects
@@ -85,7 +88,7 @@ def by_contour(fit: Fit, roots: Array, last_step: float = LAST_STEP) -> Array:
     if not which.size or (fit.problem.is_unbounded and fit.likelihood.theory.has_components):
         return limits
     contour, (series, entry, end) = (
-        Contour(fit.take(which), last_step),
+        Contour(fit.take(which)),
         np.nonzero(is_wanted[which]),
     )
     root = roots[which[series], entry, end]
@@ -95,7 +98,7 @@ def by_contour(fit: Fit, roots: Array, last_step: float = LAST_STEP) -> Array:
         limits[which[series], entry, end] = values_if_extreme(contour.fit, x, entry, root)
         return limits
     if fit.warm_start.has_chart:
-        values = _with_chart(contour, entry, root, last_step)
+        values = _with_chart(contour, entry, root)
     else:
         values = ends_on(contour, series, entry, root)
     for rival in rivals:
@@ -104,15 +107,16 @@ def by_contour(fit: Fit, roots: Array, last_step: float = LAST_STEP) -> Array:
     return limits
 
 
-def _with_chart(contour: Contour, entry: Array, root: Array, last_step: float) -> Array:
+def _with_chart(contour: Contour, entry: Array, root: Array) -> Array:
     """The ends of a mixed model with several variances, each by the quickest way that finds it."""
     fit, values = contour.fit, np.full(len(root), np.nan)
     is_served = ChartContour.serves(fit)[entry]
     if (own := np.flatnonzero(is_served)).size:
-        values[own] = ends_on(ChartContour(fit, last_step), 0 * own, entry[own], root[own])
+        values[own] = ends_on(ChartContour(fit), 0 * own, entry[own], root[own])
     if (own := np.flatnonzero(~is_served & ~_needs_chart(fit))).size:
         values[own] = ends_on(contour, 0 * own, entry[own], root[own])
-    if (own := np.flatnonzero(np.isnan(values))).size:
+    # The careful search of any other parameter is in the chart too.
+    if (own := np.flatnonzero(np.isnan(values) & (fit.is_function[entry] | ~is_served))).size:
         found = ends_in_chart(fit, entry[own], root[own])
         of_functions = np.where(fit.quantities.is_parameter[entry[own]], np.nan, found)
         values[own] = np.where(is_extreme(fit, of_functions, entry[own], root[own]), found, np.nan)
@@ -146,7 +150,7 @@ def _ends_on_the_face(fit: Fit, roots: Array) -> Array:
     return found
 
 
-def _through_predictor(fit: Fit, roots: Array, last_step: float) -> Array:
+def _through_predictor(fit: Fit, roots: Array) -> Array:
     """The ends of rising functions of one linear predictor, from those of the predictor, or NaN.
 
     Under separation, or with a large variance, a probability rounds to 0 or 1, and then has no
@@ -159,9 +163,7 @@ def _through_predictor(fit: Fit, roots: Array, last_step: float) -> Array:
     linear, function = parts
     on_link = replace(quantities, derived={**quantities.derived, name: linear})
     ends = np.zeros((linear.shape[0], 2))
-    [ends[quantities.positions]] = by_contour(
-        replace(fit, quantities=on_link), roots[None], last_step
-    )
+    [ends[quantities.positions]] = by_contour(replace(fit, quantities=on_link), roots[None])
     checked = np.array([function(np.full(len(ends), at)) for at in _PREDICTORS_CHECKED])
     found = np.column_stack([function(np.nan_to_num(at).clip(*_FAR_PREDICTORS)) for at in ends.T])
     is_known = np.all(np.diff(checked, axis=0) >= 0, axis=0)[:, None] & ~np.isnan(ends)

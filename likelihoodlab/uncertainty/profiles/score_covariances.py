@@ -113,10 +113,10 @@ def is_band(fit: Fit) -> bool:
     return has_long_vector(fit) and is_plain and not fit.likelihood.predictive.why_not_simulated
 
 
-def is_dear_band(fit: Fit) -> bool:
-    """Whether it reports many functions, and even the fewest simulations are over budget."""
+def is_dear_to_simulate(fit: Fit) -> bool:
+    """Whether even the fewest simulations are over budget, for a band or for latent variables."""
     effort = fit.likelihood.objective.cost * fit.n_parameters * _DATA_SETS[0]
-    return effort > _SIMULATION_BUDGET and has_long_vector(fit)
+    return effort > _SIMULATION_BUDGET and (has_long_vector(fit) or bool(fit.latent))
 
 
 def _n_data_sets(fit: Fit) -> int:
