@@ -44,19 +44,23 @@ def simulated(subjects, items):
 
 def jobs():
     births, pupils = (pd.read_csv(DATA / f"{name}.csv") for name in ("birthwt", "quine"))
-    small = simulated(20, 8)
+    small, large = simulated(20, 8), simulated(200, 8)
     empty = small.assign(f=np.resize([*"pqrs"], 160), count=small["count"] * (small.index % 4 < 3))
     return {
         "Logistic regression, 189 births": Job(births, "low ~ lwt + smoke + race", "Bernoulli"),
         "Negative binomial, 146 pupils": Job(pupils, "days ~ male + form1", "NegativeBinomial"),
         "Poisson with an empty level, 160 rows": Job(empty, "count ~ x + f", "Poisson"),
         "Normal, correlated slopes, 20 groups": Job(small, "y ~ x + (x | g)"),
-        "The same, 200 groups": Job(simulated(200, 8), "y ~ x + (x | g)"),
+        "The same, 200 groups": Job(large, "y ~ x + (x | g)"),
         "Normal, 20 × 8 crossed groups": Job(small, "y ~ x + (1 | g) + (1 | item)"),
         "Normal, singular slopes, 24 groups": Job(simulated(24, 16), "y ~ a * b + (a * b | g)"),
         "Logistic, 20 groups": Job(small, "won ~ x + (1 | g)", "Bernoulli"),
-        "Logistic, 200 groups": Job(simulated(200, 8), "won ~ x + (1 | g)", "Bernoulli"),
+        "Logistic, 200 groups": Job(large, "won ~ x + (1 | g)", "Bernoulli"),
+        "Logistic, correlated slopes, 20 groups": Job(small, "won ~ x + (x | g)", "Bernoulli"),
+        "Logistic, correlated slopes, 200 groups": Job(large, "won ~ x + (x | g)", "Bernoulli"),
+        "Logistic, 200 × 8 crossed groups": Job(large, "won ~ x + (1|g) + (1|item)", "Bernoulli"),
         "Poisson, 40 groups nested in 20": Job(small, "count ~ x + (1 | g/room)", "Poisson"),
+        "Poisson, 400 groups nested in 200": Job(large, "count ~ x + (1 | g/room)", "Poisson"),
     }
 
 

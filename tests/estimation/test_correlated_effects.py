@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, optimize, stats
+from scipy import linalg, optimize, special, stats
 
 import likelihoodlab as ll
 from likelihoodlab.likelihood.linear import kenward_roger
@@ -140,3 +140,57 @@ def test_small_nested_groups_are_integrated_as_nested_sums():
     of_rooms = stats.poisson.pmf(rows["y"].to_numpy().reshape(10, 2, 4, 1, 1), means).prod(axis=2)
     expected = np.log((of_rooms @ weights).prod(axis=1) @ weights).sum()
     assert_allclose(fit.log_likelihood, expected, atol=1e-5)
+
+
+def test_the_profile_of_an_intercept_ends_at_the_cut_off_in_a_singular_model():
+    rows = two_slopes(0, groups=6)
+    fit = ll.fit(ll.Normal(mu="y ~ (a | g)"), rows)
+    design, same = np.c_[np.ones(len(rows)), rows["a"]], np.equal.outer(*[rows["g"].values] * 2)
+
+    def loss(t, intercept):
+        z = design @ [[t[0], 0], [t[1], t[2]]]
+        covariance = same * (z @ z.T) + t[3] ** 2 * np.eye(len(rows))
+        return -stats.multivariate_normal.logpdf(rows["y"] - intercept, cov=covariance)
+
+    for end in ll.interval(fit, method="profile", var_names="mu_coef")["mu_coef"].values[0]:
+        least = min(optimize.minimize(loss, [1, s, 0.3, 1], (end,)).fun for s in (-0.5, 0.5))
+        assert_allclose(2 * (fit.log_likelihood + least), stats.chi2.ppf(0.95, 1), atol=1e-4)
+
+
+def test_a_level_with_no_events_and_no_variance_make_one_face():
+    rows = pd.DataFrame({"y": [1, 2, 2, 3, 0, 0], "t": [-1, 1, -1, 1, -1, 1], "h": list("aaaabb")})
+    rows = pd.concat([rows.assign(g=g) for g in range(5)], ignore_index=True)
+    fit = ll.fit(ll.Poisson(mu="y ~ h + t + (t | g)"), rows)
+    assert fit.status == "no_maximum" and fit.solution.is_on_face[0]
+    # The groups are alike, so the rates are the means 1.5 and 2.5 of the level with events.
+    expected = [np.log(1.5 * 2.5) / 2, -np.inf, np.log(2.5 / 1.5) / 2]
+    assert_allclose(fit.estimate["mu_coef"], expected, rtol=1e-6)
+    assert_allclose(fit.estimate["mu_sd"], 0)
+    replicates = ll.bootstrap(fit, draws=40, random_seed=0).values.reshape(40, -1)
+    assert_allclose(replicates[:, :5], np.tile([*expected, 0, 0], (40, 1)), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_complete_separation_leaves_the_variances_undetermined():
+    rows = two_slopes(1, groups=8)
+    fit = ll.fit(ll.Bernoulli(p="y ~ a + (b | g)"), rows.assign(y=1 * (rows["a"] > 0.2)))
+    assert_allclose(fit.estimate["p_coef"], [-np.inf, np.inf])
+    assert fit.estimate["p_sd"].isnull().all()
+    assert_allclose(ll.interval(fit, var_names="p_sd")["p_sd"], [[0, np.inf]] * 2)
+
+
+def test_a_typical_probability_has_the_ends_of_its_linear_predictor():
+    rows = two_slopes(2)
+    fit = ll.fit(ll.Bernoulli(p="y ~ a + (a | g)"), rows.assign(y=1 * (rows["y"] > 0)))
+    found = ll.interval(ll.predict(fit, {"a": [0.0]}, groups="typical"), method="profile")["mean"]
+    ends = ll.interval(fit, method="profile", var_names="p_coef")["p_coef"][0]
+    assert_allclose(found[0], special.expit(ends), rtol=1e-5)
+
+
+@pytest.mark.parametrize("effects", ["(1 | g)", "(a | g)"])
+def test_only_a_standard_deviation_of_the_effects_can_count_as_running_away(effects):
+    rows = two_slopes(3)
+    counts = rows.assign(y=np.round(np.exp(rows["y"].clip(upper=3))))
+    fit = ll.fit(ll.NegativeBinomial(mu=f"y ~ {effects}"), counts)
+    expected = np.r_[fit.likelihood.parameters.slices["mu_sd"]]
+    assert np.array_equal(np.flatnonzero(fit.problem.density.latent_scales), expected)

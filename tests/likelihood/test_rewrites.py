@@ -9,11 +9,13 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import graph_replace
 
 from likelihoodlab.likelihood.compiling.jax_runtime import double_precision
+from likelihoodlab.likelihood.compiling.links import with_exact_links
 from likelihoodlab.likelihood.compiling.program import Program
 from likelihoodlab.likelihood.compiling.speedups import (
     streamlined,
     with_costly_functions_masked,
     with_logs_taken_once,
+    with_shares_added_up,
 )
 from likelihoodlab.likelihood.compiling.structure import with_data_as_inputs
 from likelihoodlab.likelihood.compiling.tails import with_exact_tails
@@ -22,6 +24,7 @@ from likelihoodlab.likelihood.graphs import evaluate
 A = pt.dscalar("a")
 Y = pt.constant(np.linspace(0.3, 2.5, 12))
 AT = 1.3
+SHARE = pt.sigmoid(A * Y)
 
 
 def masked(outputs):
@@ -43,6 +46,9 @@ CASES = {
     "a sigmoid is at most one": (streamlined, pt.le(pt.sigmoid(A * Y), 1) * A),
     "sum over components": (streamlined, pt.exp(Y[:, None] * A * np.arange(3)).sum(axis=1)),
     "maximum over components": (streamlined, pt.sin(Y[:, None] * A * np.arange(3)).max(axis=1)),
+    "two shares of a whole": (with_shares_added_up, SHARE * A + A * (1 - SHARE)),
+    "one less a probability": (with_exact_links, 1 - SHARE),
+    "log of a probit": (with_exact_links, pt.log(0.5 * pt.erfc(A * (3 - 4 * Y)))),
     "unused incomplete gamma": (masked, pt.switch(Y > 1, pt.gammainc(A, Y), A * Y)),
     "log of a ratio": (logs_once, pt.log(Y / A)),
     "power of a product": (logs_once, (Y * A) ** A),

@@ -35,7 +35,7 @@ _FINE_RESOLUTION = 0.25
 # to zero is put further out, so that it prints as nothing beside data of any size.
 _DEPTH, _DEPTH_OF_A_BOUND = 16.0, 28.0
 # A row whose log probability is above minus this is certain.
-_CERTAIN = 1e-7
+CERTAIN = 1e-7
 # The extreme rays of a cone in more dimensions than this are too many to list.
 _MOST_DIMENSIONS = 7
 _DECIMALS = 7
@@ -210,7 +210,7 @@ class _Design:
             return np.zeros(len(x), bool)
         densities = grouped.densities(x, problem.data) if grouped else problem.terms(x)
         is_used = predictors.are_observed(np.asarray(problem.weights))[:, rows]
-        return np.all((densities[:, own] > -_CERTAIN) | ~is_used, axis=1)
+        return np.all((densities[:, own] > -CERTAIN) | ~is_used, axis=1)
 
 
 def _null_space(rows: Array, size: float | None = None) -> Array:
@@ -254,7 +254,7 @@ def _checked(problem: Problem, ascent: Ascent, candidate: _Candidate, design: _D
     holds = ~np.isnan(ways).any(axis=1) & ~tol.is_higher(ascent.value, value, noise, tol.NEGLIGIBLE)
     if len(candidate.rays):
         # Rows that are certain can gain nothing, so no point further in could be higher.
-        is_known = design.are_certain(problem, x, candidate.is_lost) | (value > -_CERTAIN)
+        is_known = design.are_certain(problem, x, candidate.is_lost) | (value > -CERTAIN)
         holds &= is_known & problem.density.is_bounded
     solution = Solution.at(x, value, Diagnosis.UNKNOWN)
     for way in np.unique(ways[holds], axis=0) if holds.any() else ():

@@ -7,10 +7,10 @@ import numpy as np
 
 from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, assign, subset
-from likelihoodlab.solvers.diagnosing.faces import find_faces
+from likelihoodlab.solvers.diagnosing.faces import CERTAIN, find_faces
 from likelihoodlab.solvers.diagnosing.regularity import is_regular
 from likelihoodlab.solvers.face import Face
-from likelihoodlab.solvers.optimising.damped_newton import Climb, damped_newton
+from likelihoodlab.solvers.optimising.damped_newton import MOST_PASSES, Climb, damped_newton
 from likelihoodlab.solvers.optimising.level_crossing import find_crossing
 from likelihoodlab.solvers.optimising.newton import Ascent
 from likelihoodlab.solvers.optimising.whitening import whiten
@@ -140,16 +140,14 @@ def _climb(problem: Problem, x: Array, factor: Array, by_gradients: bool, is_rou
     if by_gradients:
         found = quick_refit(charted, start, factor, may_be_zero=chart.own, is_rough=is_rough)
     climb = Climb(found.x, found.value, zeros, found.has_maximum, zeros.astype(int))
-    if (rest := np.flatnonzero(~climb.converged)).size:
-        first = damped_newton(
-            charted.take(rest), climb.x[rest], factor[rest], is_rough, _FIRST_PASSES
-        )
-        assign(climb, rest, first)
-        rest = rest[~first.converged & ~(growth(problem, chart.coordinates(first.x), x[0]) > GROWN)]
-    if rest.size:
-        assign(
-            climb, rest, damped_newton(charted.take(rest), climb.x[rest], factor[rest], is_rough)
-        )
+    rest = np.flatnonzero(~climb.converged)
+    for passes in (_FIRST_PASSES, MOST_PASSES):
+        if rest.size:
+            last = damped_newton(charted.take(rest), climb.x[rest], factor[rest], is_rough, passes)
+            assign(climb, rest, last)
+            # With every outcome nearly certain, a scale has only drifted, and does not run away.
+            has_grown = growth(problem, chart.coordinates(last.x), x[0]) > GROWN
+            rest = rest[~last.converged & (~has_grown | (last.value > -tol.CLEAR))]
     return climb
 
 
@@ -182,17 +180,23 @@ def _solution(
 
 def _with_other_limits(problem: Problem, solution: Solution, n_level: Array | None) -> Solution:
     """The faces of searches that have also reached a limit such as separation, or else unknown."""
+    if problem.density.is_bounded:
+        # If the predictors tell every outcome, the random effects no longer matter.
+        own, is_certain = chart_of(problem).own, solution.has_maximum & (solution.value > -CERTAIN)
+        is_flat, axes = is_certain[:, None] & own, np.eye(len(own))[own]
+        solution.x[is_flat], solution.diagnosis[is_flat] = np.nan, Diagnosis.FLAT
+        solution.face[is_certain] = Face(axes[:0], axes, np.ones(len(own)))
     joined, is_held = Solution.unknown(solution.finite_x), solution.diagnosis != Diagnosis.REGULAR
     for held in np.unique(is_held[solution.has_maximum], axis=0):
         which = np.flatnonzero(solution.has_maximum & np.all(is_held == held, axis=1))
-        own, part, is_over = subset(solution, which), problem.take(which), which >= 0
-        value, noise = part.values(own.finite_x)
-        ascent = Ascent(own.finite_x, value, noise, is_over, ~is_over, np.ones(len(which)))
+        some, part, is_over = subset(solution, which), problem.take(which), which >= 0
+        value, noise = part.values(some.finite_x)
+        ascent = Ascent(some.finite_x, value, noise, is_over, ~is_over, np.ones(len(which)))
         levels = None if n_level is None else n_level[which]
         found = find_faces(part.holding(held[None]), ascent, levels)
-        found.x[:, held], found.diagnosis[:, held] = own.x[:, held], own.diagnosis[:, held]
-        for i in np.flatnonzero(found.is_on_face & own.is_on_face):
-            found.face[i] = found.face[i].joined(own.face[i])
+        found.x[:, held], found.diagnosis[:, held] = some.x[:, held], some.diagnosis[:, held]
+        for i in np.flatnonzero(found.is_on_face & some.is_on_face):
+            found.face[i] = found.face[i].joined(some.face[i])
         assign(joined, which[found.is_on_face], subset(found, found.is_on_face))
     return joined
 

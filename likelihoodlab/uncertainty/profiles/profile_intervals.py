@@ -142,6 +142,9 @@ def _ends_on_the_face(fit: Fit, roots: Array) -> Array:
     """Those that an entry reaches with no loss of likelihood, as a rate of zero does, or NaN."""
     [face], [x], quantities = fit.solution.face, fit.solution.finite_x, fit.quantities
     ends = np.clip(face.extremes(quantities.confined, x), *fit.limits.T[:, :, None])
+    # The face is followed only as far as numbers go, which is short of a level scale's limits.
+    is_level = face.is_level[quantities.coordinate] & (quantities.coordinate >= 0)
+    ends[is_level] = fit.limits[is_level]
     ends = SIDES * np.fmax(SIDES * ends, SIDES * fit.values.T)
     is_beyond = SIDES * ends > SIDES * quantities(fit.warm_start.x).T
     entry, end = np.nonzero(is_beyond & is_at_the_limit(fit)[:, None] & (SIDES * roots > 0))
