@@ -97,8 +97,8 @@ def _on_both_sides(problem: Problem, x: Array, shifts: Array) -> Array:
             y = np.asarray(data[i])
             spread = y.std(axis=min(y.ndim - 1, 1), keepdims=True)
             if problem.density.is_integral:
-                # A group's effect would take up a shift that all its rows share.
-                spread = spread * stream("signs of shifts").choice([-1, 1], y.shape[1:])
+                # A group's effect would take up a shift that its rows share.
+                spread = spread * stream("shifts of rows").normal(size=y.shape[1:])
             data[i] = y + side * shifts.reshape(-1, *[1] * (y.ndim - 1)) * spread
         total = total + problem.density.kernels.terms(x, tuple(data))
     return total
