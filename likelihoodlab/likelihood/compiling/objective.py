@@ -157,7 +157,7 @@ class Objective(SentOnce):
 
     @property
     def accuracy(self) -> float:
-        """The error that a rule of quadrature may leave in the log-likelihood."""
+        """The error that the numerical work on an integral may leave in the log-likelihood."""
         return 0.0
 
     @property

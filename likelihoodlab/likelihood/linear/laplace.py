@@ -6,7 +6,7 @@ entries of the inverse, and central differences of that gradient give its Hessia
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from likelihoodlab import tolerances as tol
 from likelihoodlab.arrays import Array, finite, pieces
 from likelihoodlab.likelihood.compiling.kernels import UNIT_ROUNDOFF
 from likelihoodlab.likelihood.integrating.joint import HALF_LOG_TWO_PI
-from likelihoodlab.likelihood.linear.conditional import Conditional, Mode
+from likelihoodlab.likelihood.linear.conditional import Conditional
 from likelihoodlab.likelihood.linear.factor import inverse_factors
 from likelihoodlab.likelihood.linear.integral import pairs_of, quadratic_form
 from likelihoodlab.likelihood.linear.network import Network
-from likelihoodlab.likelihood.linear.row_model import Layout
+from likelihoodlab.likelihood.linear.row_model import Layout, Order
 
 # A step of the differences changes the curvatures and the loadings by about this share.
 _RELATIVE_STEP = 1e-4
@@ -45,7 +45,10 @@ class Determinant(NamedTuple):
 
 
 class Laplace:
-    """An `Integral`. `weights` are over (point, unit), and `mode` is known if it is given."""
+    """An `Integral`. `weights` are over (point, unit), and `mode` is known if it is given.
+
+    If it `needs_slopes`, all that those use of the rows is worked out in one pass.
+    """
 
     def __init__(
         self,
@@ -54,16 +57,26 @@ class Laplace:
         determinant: Determinant,
         start: Array | None = None,
         mode: Array | None = None,
+        needs_slopes: bool = False,
     ) -> None:
         self.given, self._weights, self._determinant = given, weights, determinant
+        self._others, self._known = range(1, 1 + given.model.n_others), dict[Order, Array]()
         found = None if mode is not None else given.mode(start)
-        if found is None or not given.is_quadratic:
-            v = mode if found is None else found.v
-            assert v is not None
-            factor = given.factor(given.derivatives(v, (0, 0))[0])
-            found = Mode(v, factor, np.zeros((1, 1, 1)) if found is None else found.gain)
-        self.v, self.factor, self._gain = found
-        self._others = range(1, 1 + given.model.n_others)
+        self.v = cast(Array, mode if found is None else found.v)
+        self._gain = np.zeros((1, 1, 1)) if found is None else found.gain
+        if needs_slopes and not given.is_quadratic:
+            in_channels = [(*first, j) for first in ((), (0,), (0, 0)) for j in (0, *self._others)]
+            self._at_mode((), *in_channels)
+        if found is not None and given.is_quadratic:
+            self.factor = found.factor
+        else:
+            self.factor = given.factor(*self._at_mode((0, 0)))
+
+    def _at_mode(self, *orders: Order) -> list[Array]:
+        """Derivatives of the rows' log densities, each of which is worked out only once."""
+        if missing := [order for order in orders if order not in self._known]:
+            self._known.update(zip(missing, self.given.derivatives(self.v, *missing), strict=True))
+        return [self._known[order] for order in orders]
 
     @cached_property
     def _row_weights(self) -> Array:
@@ -75,14 +88,14 @@ class Laplace:
 
     @cached_property
     def terms(self) -> Array:
-        height = self.given.height(self.v, *self.given.derivatives(self.v, ()))
+        height = self.given.height(self.v, *self._at_mode(()))
         terms = height - self.given.blocks.sum_slots(self.factor.half_log_determinants)
         return np.where(np.isnan(terms), -np.inf, terms)[:, 0]
 
     @property
     def errors(self) -> Array:
         given, blocks = self.given, self.given.blocks
-        own, slopes = given.derivatives(self.v, None, (0,))
+        own, slopes = self._at_mode(None, (0,))
         own = own + np.abs(slopes) * given.model.offset_errors(given.x, given.data)
         rounding = blocks.sum_rows(own) + blocks.sum_slots(self.factor.inflation + self.v**2)
         unfinished = np.where(self._gain > tol.NEARLY_CONVERGED, np.sqrt(self._gain), 0.0)
@@ -98,7 +111,7 @@ class Laplace:
         given, columns = self.given, self._determinant.fixed_effects
         axes = np.eye(given.x.shape[1])[None]
         design = given.model.jacobians(given.x[:1], axes, given.data)[0][:, columns]
-        weights = -given.derivatives(self.v, (0, 0))[0]
+        weights = -self._at_mode((0, 0))[0]
         effects = self.factor.solve(given.onto_slots(weights * design))
         residuals = design - given.through_rows(effects)
         information = (self._row_weights * weights * residuals) @ residuals.mT
@@ -126,7 +139,10 @@ class Laplace:
 
     def joint_slopes(self, v: Array) -> list[Array]:
         """Those of the joint log density with the effects at `v`, over (point, vector, row)."""
-        first, *others = self.given.derivatives(v, (0,), *((j,) for j in self._others))
+        orders = [(j,) for j in (0, *self._others)]
+        first, *others = (
+            self._at_mode(*orders) if v is self.v else self.given.derivatives(v, *orders)
+        )
         return [
             first,
             *np.moveaxis(self.given.blocks.on_links(first) * self.given.blocks.at_rows(v), 2, 0),
@@ -141,13 +157,13 @@ class Laplace:
         A `pull` on the effects is multiplied by the movement of their mode, and added.
         """
         given, others, count = self.given, self._others, len(self._others)
-        second, *of_others = given.derivatives(self.v, (0, 0), *((0, 0, j) for j in others))
+        second, *of_others = self._at_mode((0, 0), *((0, 0, j) for j in others))
         loadings = given.blocks.on_links(second) * covariances
         of_others = [variances * third / 2 for third in of_others]
         offset = np.zeros((1, 1, 1))
         if not given.is_quadratic:
             orders = (0,), (0, 0, 0), *((0, j) for j in others)
-            first, third, *mixed = given.derivatives(self.v, *orders)
+            first, third, *mixed = self._at_mode(*orders)
             offset = variances * third / 2
             moved = self.factor.solve(given.onto_slots(offset) + (0.0 if pull is None else pull))
             change = given.through_rows(moved)
@@ -188,7 +204,7 @@ class Laplace:
         given, blocks = self.given, self.given.blocks
         jacobians = given.model.jacobians(given.x, basis, given.data)
         of_loadings, channels = self._channels(jacobians)
-        first, *seconds = given.derivatives(self.v, (0,), *pairs_of(len(channels)))
+        first, *seconds = self._at_mode((0,), *pairs_of(len(channels)))
         hessian = quadratic_form(channels, [self._row_weights * second for second in seconds])
         pulls = sum(second * channel for second, channel in zip(seconds, channels, strict=False))
         mixed = (
@@ -214,7 +230,7 @@ class Laplace:
         """About the relative change in the curvature for a unit step along each direction."""
         given, (of_loadings, channels) = self.given, self._channels(jacobians)
         orders, dot = [(0, 0), *((0, 0, j) for j in range(len(channels)))], given.blocks.dot
-        second, *thirds = map(np.abs, given.derivatives(self.v, *orders))
+        second, *thirds = map(np.abs, self._at_mode(*orders))
         spread = given.blocks.size + np.sum(second * dot(given.loadings, given.loadings), axis=2)
         rates = np.sqrt(np.sum(second * dot(of_loadings, of_loadings), axis=2) / spread)
         for third, channel in zip(thirds, channels, strict=True):
@@ -258,7 +274,8 @@ class Laplace:
                 v = at(self.v, own) + shifts[:, None]
             data = tuple(at(array, own) for array in given.data)
             moved = Conditional(given.model, blocks, given.is_quadratic, x[part], data)
-            other = Laplace(moved, at(self._weights, own), self._determinant, mode=v)
+            weights = at(self._weights, own)
+            other = Laplace(moved, weights, self._determinant, mode=v, needs_slopes=True)
             gradients[part] = other._gradient_of_determinant
         ahead, *others = np.moveaxis(gradients.reshape(count, each, sides, size), 2, 0)
         behind = others[0] if others else self._gradient_of_determinant[:, None]

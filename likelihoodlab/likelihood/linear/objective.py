@@ -200,7 +200,10 @@ class LinearObjective(MarginalObjective):
         is_own = self._start is not None and self._is_fitted(data)
         start = self._start if is_own else start
         if not self._structure.by_quadrature:
-            return Laplace(given, weights, self._determinant._replace(is_rough=is_refit), start)
+            determinant = self._determinant._replace(
+                is_rough=is_refit or self.accuracy >= _REFIT_ACCURACY
+            )
+            return Laplace(given, weights, determinant, start, needs_slopes=order > 0)
         accuracy = self._anchor.of_refits if is_refit else self._anchor.accuracy
         if not is_own:
             levels = accuracy.first_levels
@@ -227,7 +230,7 @@ class LinearObjective(MarginalObjective):
 
     @property
     def accuracy(self) -> float:
-        """Without quadrature it is the same number, as nothing finer would show in a result."""
+        """Laplace's formula is held to the same, and its coarse form has a rougher Hessian."""
         n_groups = len(self._small_blocks.groups.starts) if self._structure.by_quadrature else 1
         return self._anchor.accuracy.tolerance * n_groups
 
