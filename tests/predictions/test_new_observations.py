@@ -98,7 +98,8 @@ def test_a_new_observation_is_from_the_group_that_is_named(rng):
     a, tau = float(fit.estimate["a"]), float(fit.estimate["tau"])
     own = ll.predict(fit, {"group": [3]})
     spread = np.hypot(1, ll.standard_error(own)["mean"].item())
-    found = ll.prediction_interval(fit, {"group": [3]})["observation"]
+    # The default number of draws has a Monte Carlo error of a third of the tolerance.
+    found = ll.prediction_interval(fit, {"group": [3]}, draws=20_000)["observation"]
     assert_allclose(
         found[0], stats.norm.interval(0.95, own.estimate["mean"].item(), spread), atol=0.03
     )

@@ -53,6 +53,8 @@ _SHARED_OVERHEADS = 5
 # Problems whose latent scales have grown are tried in the order of that growth, until so many in a
 # row have used up their budgets.
 _MOST_LOST_IN_A_ROW = 3
+# A bootstrap of up to this many groups draws some resamples twice.
+_FEW_GROUPS = 10
 # In a rough search, up to this share of the problems may be left where Newton's method got to.
 _FEW_UNFINISHED = 0.05
 # A refit that has not converged, and is this many times as narrow, is on its way up a spike.
@@ -238,8 +240,7 @@ class WarmStart:
         """Solve `count` problems that resemble the first, but have data or weights of their own."""
         x = np.tile(self.x[0], (count, 1))
         reweighted = all(a is b for a, b in zip(problem.data, self._problem.data, strict=True))
-        if reweighted and problem.density.is_integral and count > 1:
-            # A bootstrap of a few groups draws many resamples twice.
+        if reweighted and problem.density.is_integral and problem.n_units <= _FEW_GROUPS:
             _, first, places = np.unique(
                 problem.weights, return_index=True, return_inverse=True, axis=0
             )

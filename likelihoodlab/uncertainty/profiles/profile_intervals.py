@@ -87,10 +87,7 @@ def by_contour(fit: Fit, roots: Array) -> Array:
     which = np.flatnonzero(is_wanted.any(axis=(1, 2)))
     if not which.size or (fit.problem.is_unbounded and fit.likelihood.theory.has_components):
         return limits
-    contour, (series, entry, end) = (
-        Contour(fit.take(which)),
-        np.nonzero(is_wanted[which]),
-    )
+    contour, (series, entry, end) = Contour(fit.take(which)), np.nonzero(is_wanted[which])
     root = roots[which[series], entry, end]
     if is_on_edge:
         points = contour.points_within_edges(entry, root)
