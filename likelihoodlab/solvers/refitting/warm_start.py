@@ -43,8 +43,8 @@ from likelihoodlab.solvers.solution import Diagnosis, Solution
 # Refits by gradients alone take more steps than Newton's method. They can pay from the first number
 # of problems times coordinates, and from the second of entries times coordinates.
 _WORTH_QUICK, _DEAR_HESSIAN = 100, 1e5
-# They do pay for an integral, with this many units for each coordinate, or if a Hessian takes this
-# many gradients.
+# They do pay for many integrals, with this many units for each coordinate, or if a Hessian takes
+# this many gradients.
 _MANY_UNITS, _DEAR_RATIO = 30, 4.0
 # In a batch of more than this, one integral may take so many Hessians, and this effort of calls.
 _FEW_PROBLEMS, _MOST_HESSIANS, _MOST_OVERHEAD = 16, 200, 1.5e5
@@ -144,7 +144,8 @@ class WarmStart:
     @cached_property
     def _gradient_effort(self) -> float:
         """A single kernel counts its effort before it runs, so a budget of zero saves compiling."""
-        return self._effort_of(Problem.gradients, 0.0)
+        budget = np.inf if self._problem.density.is_integral else 0.0
+        return self._effort_of(Problem.gradients, budget)
 
     @cached_property
     def hessian_effort(self) -> float:
@@ -155,8 +156,9 @@ class WarmStart:
         size, cost = self.x.shape[1], self._problem.density.cost
         if not self.is_smooth or (count * size < _WORTH_QUICK and cost * size < _DEAR_HESSIAN):
             return False
-        has_many_units = self._problem.total_weight.min() >= _MANY_UNITS * size
-        if self._problem.density.is_integral or (self.is_regular and has_many_units):
+        if self._problem.density.is_integral and count * size >= _WORTH_QUICK:
+            return True
+        if self.is_regular and self._problem.total_weight.min() >= _MANY_UNITS * size:
             return True
         return self.hessian_effort > _DEAR_RATIO * self._gradient_effort
 

@@ -45,6 +45,9 @@ def profile_limits(fit: Fit, tails: Array, progressbar: bool = False) -> Uncerta
         limits[which] = by_contour(quick, np.broadcast_to(roots, limits[which].shape))
         if has_one_regular_maximum(fit) and is_left.any():
             limits[0, is_left] = _of_parameters_near_wald(fit, tails)
+        if fit.warm_start.has_chart and (rest := np.isnan(limits) & is_left[:, None]).any():
+            # A profile that meets a singular covariance is slow in the careful search.
+            limits[rest] = by_contour(usable, np.where(rest, SIDES * cutoffs, np.nan))[rest]
         with progress("Profiling", fit.layout.size, progressbar) as advance:
             for k, label in enumerate(fit.layout.labels):
                 if (rest := np.isnan(limits[which, k])).any():
